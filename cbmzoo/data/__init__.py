@@ -1,0 +1,1 @@
+"""From files to cases: tables, images, downloads and splits."""

@@ -1,0 +1,43 @@
+"""The one error that users see, and the wording that its messages share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class CbmzooError(Exception):
+    """A problem that the user can fix. The message names the cause and the remedy."""
+
+
+def fold(text: str) -> str:
+    """Drop the differences that people do not mean: letter case and spacing."""
+    return " ".join(text.split()).casefold()
+
+
+def quoted(names: Sequence[str], most: int = 20) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") -> CbmzooError:
+    """An error that offers the valid names nearest to a mistyped one."""
+    folded = {fold(candidate): candidate for candidate in valid}
+    wanted = fold(name)
+    close = get_close_matches(wanted, folded, n=3, cutoff=0.6)
+    containing = [key for key in folded if len(wanted) > 2 and wanted in key]
+    nearest = [folded[key] for key in dict.fromkeys(close + containing)][:5]
+    message = f"Unknown {kind} '{name}'{f' {where}' if where else ''}."
+    if nearest:
+        message += f" Did you mean {quoted(nearest)}?"
+    if folded and (not nearest or len(nearest) < len(folded) <= 8):
+        message += f" Valid: {quoted(list(folded.values()))}."
+    return CbmzooError(message)
+
+
+def find_name(kind: str, name: str, valid: Sequence[str], where: str = "") -> int:
+    """The position of `name` in `valid`. Case and spacing count only if they tell names apart."""
+    if name in valid:
+        return valid.index(name)
+    matches = [i for i, candidate in enumerate(valid) if fold(candidate) == fold(name)]
+    if len(matches) != 1:
+        raise unknown_name(kind, name, valid, where)
+    return matches[0]

@@ -1,0 +1,36 @@
+"""Where cbmzoo keeps things, and how a folder appears whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    moved = os.environ.get("CBMZOO_CACHE")
+    return Path(moved).expanduser() if moved else platformdirs.user_cache_path("cbmzoo")
+
+
+def registry_folder(kind: str) -> Path:
+    return Path(str(files("cbmzoo_registry"))) / kind
+
+
+def temporary_name(path: Path) -> Path:
+    """A hidden name beside `path`, so that a rename never crosses file systems."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty folder to fill and then rename to `folder`. What is not renamed is removed."""
+    staged = temporary_name(folder)
+    staged.mkdir(parents=True)
+    try:
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

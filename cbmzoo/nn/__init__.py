@@ -1,0 +1,39 @@
+"""What methods and backbones are made of."""
+
+from cbmzoo.nn.interfaces import (
+    Backbone,
+    BackboneOptions,
+    Batch,
+    Bottleneck,
+    ConceptHead,
+    LabelHead,
+    Losses,
+    Method,
+    Network,
+    Parts,
+    Stage,
+    Strategy,
+)
+from cbmzoo.nn.joint import Joint, JointMethod
+from cbmzoo.nn.layers import NeckOptions, PerceptronLabelHead
+from cbmzoo.nn.states import States
+
+__all__ = [
+    "Backbone",
+    "BackboneOptions",
+    "Batch",
+    "Bottleneck",
+    "ConceptHead",
+    "Joint",
+    "JointMethod",
+    "LabelHead",
+    "Losses",
+    "Method",
+    "NeckOptions",
+    "Network",
+    "Parts",
+    "PerceptronLabelHead",
+    "Stage",
+    "States",
+    "Strategy",
+]

@@ -1,0 +1,58 @@
+"""Training concepts and diagnosis together, which most methods do or build on."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cbmzoo.nn.interfaces import Batch, Losses, Method, Network, Stage, Strategy
+from cbmzoo.schema import UNKNOWN
+
+
+class JointMethod(Method):
+    concept_weight: float = Field(1.0, ge=0)
+    """The weight of the concept loss against the label loss."""
+    concept_reduction: Literal["mean", "sum"] = "mean"
+    """Average over concepts, or sum and divide the whole loss by 1 + weight x states, as Koh does."""
+    reveal: float = Field(0.25, ge=0, le=1)
+    """The chance that a concept is set to its true state in a training step."""
+
+
+def reveal(concepts: Tensor, chance: float) -> Tensor:
+    """Corrections [B, G] that disclose each true state at random. Unknown ones stay unknown."""
+    shown = torch.rand(concepts.shape, device=concepts.device) < chance
+    return torch.where(shown, concepts, UNKNOWN)
+
+
+class Joint(Strategy):
+    def __init__(self, options: JointMethod, after: Callable[[Batch], None] | None = None) -> None:
+        super().__init__()
+        self.options, self.after = options, after
+
+    def stages(self, network: Network) -> list[Stage]:
+        modules = [*network.encoder, network.concept_head, network.label_head, self]
+        return [Stage("joint", modules, partial(self.loss, network), self.after)]
+
+    def loss(self, network: Network, batch: Batch) -> Losses:
+        options = self.options
+        known = reveal(batch.concepts, options.reveal if self.training else 0.0)
+        bottleneck, concept_loss = network.concept_head.forward_with_loss(
+            batch.features, known, batch.concepts
+        )
+        losses = {
+            "label": network.label_loss(bottleneck, batch.labels),
+            "concept": options.concept_weight * concept_loss,
+            **self.further_losses(batch),
+        }
+        if options.concept_reduction == "mean":
+            return losses | {"concept": losses["concept"] / batch.concepts.shape[1]}
+        assert bottleneck.probs is not None
+        scale = 1 + options.concept_weight * bottleneck.probs.shape[1]
+        return {name: loss / scale for name, loss in losses.items()}
+
+    def further_losses(self, batch: Batch) -> Losses:
+        """What a subclass adds to the label and concept losses."""
+        return {}

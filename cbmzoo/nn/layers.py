@@ -1,0 +1,81 @@
+"""The neck between backbone and heads, and the label head that most methods use."""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from cbmzoo.nn.interfaces import LabelHead
+from cbmzoo.options import Options
+
+
+class NeckOptions(Options):
+    standardize: bool = True
+    """Scale each backbone feature by its mean and deviation in the training part."""
+    input_dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout on the backbone's features."""
+    width: int = Field(512, ge=0, le=16384)
+    """Units in the trainable layer that all heads share. 0 leaves it out."""
+    dropout: float = Field(0.5, ge=0, lt=1)
+    """Dropout on the neck's output."""
+
+
+class Neck(nn.Module):
+    """With a frozen backbone, this is the only place where one head's loss can help another."""
+
+    def __init__(self, inputs: int, options: NeckOptions, *, drifting: bool) -> None:
+        super().__init__()
+        self.width = options.width or inputs
+        self.scale = Standardize(inputs, drifting) if options.standardize else nn.Identity()
+        hidden = [nn.Linear(inputs, options.width), nn.ReLU()] if options.width else []
+        self.layers = nn.Sequential(
+            nn.Dropout(options.input_dropout), *hidden, nn.Dropout(options.dropout)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        output: Tensor = self.layers(self.scale(features))
+        return output
+
+
+class Standardize(nn.Module):
+    """Zero mean and unit variance per feature.
+
+    Frozen features are measured once, by `fit`. Those of a backbone in training are `drifting`,
+    so they are followed batch by batch, as batch normalisation does.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int, drifting: bool) -> None:
+        super().__init__()
+        self.drifting = drifting
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+        self.register_buffer("batches", torch.tensor(0))
+
+    def fit(self, features: Tensor) -> None:
+        self.mean.copy_(features.mean(0))
+        # A feature that hardly varies in training must not blow up on a new image.
+        variance = features.var(0, correction=0)
+        self.variance.copy_(variance.clamp(min=1e-3 * float(variance.mean())))
+
+    def forward(self, features: Tensor) -> Tensor:
+        follow = self.drifting and self.training and len(features) > 1
+        # A plain average of the first ten batches, so that the initial values leave no trace.
+        momentum = max(0.1, 1 / int(self.get_buffer("batches").add_(1))) if follow else 0.0
+        return nn.functional.batch_norm(
+            features, self.mean, self.variance, training=follow, momentum=momentum
+        )
+
+
+class PerceptronLabelHead(LabelHead):
+    """A linear map from code to classes, with one hidden layer if `hidden` is not 0."""
+
+    def __init__(self, code: int, classes: int, hidden: int = 0) -> None:
+        super().__init__()
+        first = [nn.Linear(code, hidden), nn.ReLU()] if hidden else []
+        self.layers = nn.Sequential(*first, nn.Linear(hidden or code, classes))
+
+    def forward(self, code: Tensor) -> Tensor:
+        logits: Tensor = self.layers(code)
+        return logits

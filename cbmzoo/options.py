@@ -1,0 +1,52 @@
+"""Validated, immutable settings, with errors in plain words."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from cbmzoo.errors import CbmzooError, unknown_name
+
+
+class Options(BaseModel):
+    """Settings that reject unknown keys. The docstring under a field is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str) -> Self:
+        """Validate what a user wrote. `where` ends the message, as in "in recipe 'til'"."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [cls._explain(problem, where) for problem in error.errors()]
+            raise CbmzooError("\n".join(problems[:10])) from None
+
+    @classmethod
+    def _explain(cls, problem: ErrorDetails, where: str) -> str:
+        key = ".".join(map(str, problem["loc"]))
+        field = cls.model_fields.get(key)
+        if problem["type"] == "extra_forbidden":
+            valid = cls.model_fields if len(problem["loc"]) == 1 else ()
+            return str(unknown_name("option", key, valid, where))
+        if problem["type"] == "missing":
+            return f"'{key}' is missing {where}."
+        if field and get_origin(field.annotation) is Literal:
+            choices = map(str, get_args(field.annotation))
+            return str(unknown_name("value", str(problem["input"]), choices, f"of '{key}' {where}"))
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not key:
+            return f"Conflicting options {where}: {reason}."
+        return f"Bad value {problem['input']!r} for '{key}' {where}: {reason}."
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise CbmzooError(f"Cannot read {path} as TOML: {error}") from None

@@ -1,0 +1,20 @@
+"""Registers the backbones. The timm models listed are suggestions: any of its names will do."""
+
+from cbmzoo.plugins import Entry, hookimpl
+
+
+@hookimpl
+def cbmzoo_backbones() -> list[Entry]:
+    timm = f"{__name__}.timm_models:TimmOptions"
+    return [
+        Entry("resnet18", "The default. Any other timm model works too, by its name", timm),
+        Entry("efficientnet_b0", "EfficientNet-B0, from timm", timm),
+        Entry("mobilenetv3_small_100", "A fast MobileNetV3, from timm", timm),
+        Entry("inception_v3", "Inception V3, from timm: the coop paper's backbone", timm),
+        Entry("vit_small_patch14_dinov2", "DINOv2, from timm; reads images at one size", timm),
+        Entry(
+            "convnet",
+            "Four convolutions trained from scratch; needs no download",
+            f"{__name__}.convnet:ConvnetOptions",
+        ),
+    ]

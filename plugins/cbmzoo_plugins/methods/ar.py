@@ -1,0 +1,145 @@
+"""Autoregressive concept bottleneck: each hard concept depends on the image and the earlier ones.
+
+Havasi, Parbhoo and Doshi-Velez, "Addressing Leakage in Concept Bottleneck Models", NeurIPS 2022.
+
+    P(c | x) = prod_g P(c_g | x, c_<g)        P(y | x) = sum_c P(c | x) P(y | c)
+
+The sum is estimated by sampling. A corrected concept is clamped, and each sample is weighted by the
+probability that it gave to the clamped states. That is how a correction informs earlier concepts.
+
+Departures:
+- Concepts are categorical, and there is no side channel.
+- The neck takes the place of the paper's linear projection of the features.
+- Inference uses one fixed, evenly spread set of random numbers, so a prediction is repeatable.
+- An unknown concept adds nothing to the loss. Where it is an input, to later concepts and to the
+  label head, it is drawn from the model given the case's known concepts.
+"""
+
+from functools import partial
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from cbmzoo.nn import (
+    Batch,
+    Bottleneck,
+    ConceptHead,
+    Losses,
+    Method,
+    Network,
+    Parts,
+    PerceptronLabelHead,
+    Stage,
+    States,
+    Strategy,
+)
+from cbmzoo.schema import Schema
+
+SAMPLES_TO_FILL_IN = 16
+
+
+class Ar(Method):
+    samples: int = Field(256, ge=1, le=65536)
+    """Concept vectors drawn for each prediction."""
+    hidden: int = Field(50, ge=1, le=4096)
+    """Hidden units of each concept's predictor."""
+    label_hidden: int = Field(200, ge=0, le=16384)
+    """Hidden units of the label head. 0 makes it linear."""
+
+    def build(self, schema: Schema, features: int) -> Parts:
+        head = AutoregressiveHead(features, States(schema.sizes), self.hidden, self.samples)
+        label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
+        return Parts(head, label_head, TeacherForcing())
+
+
+class AutoregressiveHead(ConceptHead):
+    """G small networks, held as blocks of shared matrices so that training runs them at once."""
+
+    noise: Tensor
+    """[S, G] uniform numbers that every row shares."""
+    earlier: Tensor
+    """[G * H, K] 1 where a hidden unit may read a state."""
+
+    def __init__(self, features: int, states: States, hidden: int, samples: int) -> None:
+        super().__init__()
+        self.states, self.slices, self.hidden = states, states.slices, hidden
+        self.from_image = nn.Linear(features, states.concepts * hidden)
+        self.from_earlier = nn.Linear(states.total, states.concepts * hidden, bias=False)
+        self.output = nn.Linear(hidden, states.total)
+        # The input is one state per concept, not K dense values: the default would be too faint.
+        nn.init.normal_(self.from_earlier.weight, std=states.concepts**-0.5)
+        reader = torch.arange(states.concepts).repeat_interleave(hidden)
+        self.register_buffer("earlier", (states.owner < reader[:, None]).float(), persistent=False)
+        sobol = torch.quasirandom.SobolEngine(states.concepts, scramble=True, seed=0)
+        self.register_buffer("noise", sobol.draw(samples))
+
+    def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
+        code, conditionals, log_weight = self.sample(features, known, self.noise[None])
+        # A state's conditional probability varies less than its 0-or-1 sample. It has the same
+        # mean, unless a later correction tells us more about this concept.
+        informed = (known >= 0).flip(1).cumsum(1).flip(1) > 0
+        estimates = torch.where(informed[:, None, self.states.owner], code, conditionals)
+        probs = (log_weight.exp()[:, None] @ estimates)[:, 0]
+        return Bottleneck(self.states.correct(probs, known), code - 0.5, log_weight)
+
+    def sample(
+        self, features: Tensor, known: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One-hot samples [B, S, K], the probabilities [B, S, K] behind them, log weights [B, S]."""
+        code = features.new_zeros(len(features), noise.shape[1], 0)
+        log_weight = features.new_zeros(code.shape[:2])
+        conditionals = []
+        from_image = self.from_image(features).split(self.hidden, dim=1)
+        from_earlier = self.from_earlier.weight.split(self.hidden)
+        for g, own in enumerate(self.slices):
+            hidden = (from_image[g][:, None] + code @ from_earlier[g][:, : own.start].T).relu()
+            log_probs = (hidden @ self.output.weight[own].T + self.output.bias[own]).log_softmax(-1)
+            probs = log_probs.exp()
+            drawn = (probs.cumsum(-1)[..., :-1] <= noise[..., g, None]).sum(-1)
+            clamped = known[:, g, None] >= 0
+            state = torch.where(clamped, known[:, g, None], drawn)
+            log_weight = log_weight + clamped * log_probs.gather(-1, state[..., None])[..., 0]
+            code = torch.cat([code, nn.functional.one_hot(state, probs.shape[-1])], dim=-1)
+            conditionals.append(probs)
+        return code, torch.cat(conditionals, dim=-1), log_weight.log_softmax(1)
+
+    def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
+        return self.states.nll(self.log_probs(features, self.fill_in(features, concepts)), concepts)
+
+    def log_probs(self, features: Tensor, code: Tensor) -> Tensor:
+        """Teacher forcing: log P(state | x, earlier concepts) [B, K], for one-hot `code` [B, K]."""
+        hidden = self.from_image(features) + code @ (self.from_earlier.weight * self.earlier).T
+        hidden = hidden.relu().unflatten(1, (-1, self.hidden)).index_select(1, self.states.owner)
+        return self.states.log_softmax((hidden * self.output.weight).sum(-1) + self.output.bias)
+
+    @torch.no_grad()
+    def fill_in(self, features: Tensor, concepts: Tensor) -> Tensor:
+        """The true concepts, one-hot [B, K], with each unknown one drawn given the known ones."""
+        code = self.states.one_hot(concepts)
+        rows = (concepts < 0).any(1).nonzero()[:, 0]
+        if len(rows):
+            shape = len(rows), SAMPLES_TO_FILL_IN, self.states.concepts
+            noise = torch.rand(shape, device=features.device)
+            samples, _, log_weight = self.sample(features[rows], concepts[rows], noise)
+            # Gumbel-max picks a sample by its weight, and leaves a NaN for the loss to report.
+            chosen = (log_weight - torch.empty_like(log_weight).exponential_().log()).argmax(1)
+            code[rows] = samples[torch.arange(len(rows)), chosen]
+        return code
+
+
+class TeacherForcing(Strategy):
+    """Both heads learn from the true concepts, so no label gradient reaches the features."""
+
+    def stages(self, network: Network) -> list[Stage]:
+        modules = [*network.encoder, network.concept_head, network.label_head]
+        return [Stage("independent", modules, partial(self.loss, network))]
+
+    def loss(self, network: Network, batch: Batch) -> Losses:
+        head = network.concept_head
+        assert isinstance(head, AutoregressiveHead)
+        code = head.fill_in(batch.features, batch.concepts)
+        return {
+            "concept": head.states.nll(head.log_probs(batch.features, code), batch.concepts),
+            "label": network.label_loss(Bottleneck.single(code, code - 0.5), batch.labels),
+        }

@@ -1,0 +1,186 @@
+"""Concept bottleneck model: a linear layer predicts the concepts, and the diagnosis reads only them.
+
+Koh, Nguyen, Tang, Mussmann, Pierson, Kim and Liang, "Concept Bottleneck Models", ICML 2020.
+
+Departures, each undone by the option in brackets:
+- A concept is a softmax over its states, and the label head reads probabilities. The paper has one
+  logit per state, corrected by percentiles, which fails for rare states (`bottleneck=logit`).
+- A quarter of the concepts are revealed in joint training, as in CEM, so that the label head has
+  seen corrected concepts (`reveal=0`).
+- The concept loss is averaged over concepts, not summed (`concept_reduction=sum`).
+Not undone: concepts are not weighted by rarity, and percentiles come from the training part,
+whereas the authors' code takes them from the evaluation split.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from cbmzoo.nn import (
+    Batch,
+    Bottleneck,
+    ConceptHead,
+    Joint,
+    JointMethod,
+    Losses,
+    Network,
+    Parts,
+    PerceptronLabelHead,
+    Stage,
+    States,
+    Strategy,
+)
+from cbmzoo.schema import UNKNOWN, Schema
+
+
+class LinearBottleneck(JointMethod):
+    """The options that `cbm` and `coop` share."""
+
+    bottleneck: Literal["softmax", "sigmoid", "logit"] = "softmax"
+    """What the label head reads: a softmax per concept, or a sigmoid or raw logit per state."""
+    label_hidden: int = Field(0, ge=0, le=16384)
+    """Hidden units of the label head. 0 makes it linear."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _logits_are_not_revealed(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"reveal": 0.0} | values if values.get("bottleneck") == "logit" else values
+
+    @model_validator(mode="after")
+    def _check_reveal(self) -> Self:
+        if self.bottleneck == "logit" and self.reveal:
+            raise ValueError(
+                "bottleneck=logit needs reveal=0: percentiles exist only after training"
+            )
+        return self
+
+    def heads(self, schema: Schema, features: int) -> tuple["LinearHead", PerceptronLabelHead]:
+        kind = {"softmax": LinearHead, "sigmoid": SigmoidHead, "logit": LogitHead}[self.bottleneck]
+        label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
+        return kind(features, States(schema.sizes)), label_head
+
+
+class Cbm(LinearBottleneck):
+    training: Literal["joint", "sequential", "independent"] = "joint"
+    """Both heads at once; or concepts first, then the diagnosis from predicted or true concepts."""
+
+    @model_validator(mode="after")
+    def _check_training(self) -> Self:
+        if self.bottleneck == "logit" and self.training == "independent":
+            raise ValueError(
+                "true concepts have no logits; use bottleneck=sigmoid with independent"
+            )
+        return self
+
+    def build(self, schema: Schema, features: int) -> Parts:
+        concept_head, label_head = self.heads(schema, features)
+        if self.training == "joint":
+            return Parts(concept_head, label_head, Joint(self, concept_head.after))
+        strategy = TwoStages(self.training == "independent", concept_head.after)
+        return Parts(concept_head, label_head, strategy)
+
+
+class LinearHead(ConceptHead):
+    """A softmax per concept. A correction replaces it with the true state."""
+
+    after: Callable[[Batch], None] | None = None
+
+    def __init__(self, features: int, states: States) -> None:
+        super().__init__()
+        self.states, self.slices = states, states.slices
+        self.linear = nn.Linear(features, states.total)
+
+    def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
+        return self.bottleneck(self.scores(features), known)
+
+    def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
+        return self.misfit(self.scores(features), concepts)
+
+    def forward_with_loss(
+        self, features: Tensor, known: Tensor, concepts: Tensor
+    ) -> tuple[Bottleneck, Tensor]:
+        scores = self.scores(features)
+        return self.bottleneck(scores, known), self.misfit(scores, concepts)
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[B, K] log-probabilities here, and plain logits in the subclasses."""
+        return self.states.log_softmax(self.linear(features))
+
+    def bottleneck(self, scores: Tensor, known: Tensor) -> Bottleneck:
+        probs = self.states.correct(scores.exp(), known)
+        return Bottleneck.single(probs, probs)
+
+    def misfit(self, scores: Tensor, concepts: Tensor) -> Tensor:
+        return self.states.nll(scores, concepts)
+
+
+class SigmoidHead(LinearHead):
+    """Each state is its own yes-or-no question. They are normalised only to be reported."""
+
+    def scores(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.linear(features)
+        return logits
+
+    def bottleneck(self, scores: Tensor, known: Tensor) -> Bottleneck:
+        probs = self.states.log_softmax(nn.functional.logsigmoid(scores)).exp()
+        return Bottleneck.single(self.states.correct(probs, known), self.code(scores, known))
+
+    def code(self, logits: Tensor, known: Tensor) -> Tensor:
+        return self.states.correct(logits.sigmoid(), known)
+
+    def misfit(self, scores: Tensor, concepts: Tensor) -> Tensor:
+        targets, mask = self.states.one_hot(concepts), self.states.is_known(concepts).float()
+        total = nn.functional.binary_cross_entropy_with_logits(
+            scores, targets, mask, reduction="sum"
+        )
+        return total / len(concepts)
+
+
+class LogitHead(SigmoidHead):
+    """The papers' form: a true state gets its 95th percentile logit, and the others their 5th."""
+
+    percentiles: Tensor
+
+    def __init__(self, features: int, states: States) -> None:
+        super().__init__(features, states)
+        self.register_buffer("percentiles", torch.zeros(2, states.total))
+        self.after = self.fit_percentiles
+
+    def code(self, logits: Tensor, known: Tensor) -> Tensor:
+        low, high = self.percentiles
+        corrected = torch.where(self.states.one_hot(known).bool(), high, low)
+        return torch.where(self.states.is_known(known), corrected, logits)
+
+    def fit_percentiles(self, batch: Batch) -> None:
+        levels = self.percentiles.new_tensor([0.05, 0.95])
+        for state, logits in enumerate(self.scores(batch.features).T):
+            self.percentiles[:, state] = logits.quantile(levels)
+
+
+class TwoStages(Strategy):
+    """Concepts first. The label head then learns from the true concepts, or the predicted ones."""
+
+    def __init__(self, from_truth: bool, after: Callable[[Batch], None] | None) -> None:
+        super().__init__()
+        self.from_truth, self.after = from_truth, after
+
+    def stages(self, network: Network) -> list[Stage]:
+        first = [*network.encoder, network.concept_head]
+        return [
+            Stage("concepts", first, partial(self.concept_loss, network), self.after),
+            Stage("label", [network.label_head], partial(self.label_loss, network)),
+        ]
+
+    def concept_loss(self, network: Network, batch: Batch) -> Losses:
+        loss = network.concept_head.loss(batch.features, batch.concepts)
+        return {"concept": loss / batch.concepts.shape[1]}
+
+    def label_loss(self, network: Network, batch: Batch) -> Losses:
+        # Where the truth is unknown, the prediction stands in for it.
+        known = batch.concepts if self.from_truth else torch.full_like(batch.concepts, UNKNOWN)
+        bottleneck = network.concept_head(batch.features, known)
+        return {"label": network.label_loss(bottleneck, batch.labels)}

@@ -1,0 +1,1 @@
+"""Data only: recipes and dataset sources, as TOML."""
