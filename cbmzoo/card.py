@@ -8,6 +8,7 @@ from cbmzoo.text import decimal, markdown, percent
 def model_card(config: Config, test: Scores) -> str:
     data, about = config.data, config.data.about
     mode = "fine-tuned" if config.backbone.options["finetune"] else "frozen"
+    majority = percent(test["majority_accuracy"])
     lines = [
         f"# {markdown(config.method.name)} on {markdown(data.name)}",
         "",
@@ -28,7 +29,7 @@ def model_card(config: Config, test: Scores) -> str:
         "| Score | Value |",
         "|---|---|",
         f"| Accuracy | {percent(test['accuracy'])} |",
-        f"| Always answering {markdown(data.majority_class)} | {percent(test['majority_accuracy'])} |",
+        f"| Always answering {markdown(data.majority_class)} | {majority} |",
         f"| Balanced accuracy | {percent(test['balanced_accuracy'])} |",
         f"| AUROC | {decimal(test['auroc'])} |",
         f"| Accuracy with every concept corrected | {percent(test['corrected_accuracy'])} |",

@@ -61,7 +61,7 @@ def label_scores(schema: Schema, probs: Tensor, labels: Tensor, majority_class: 
 
 def concept_scores(schema: Schema, probs: Tensor | None, concepts: Tensor) -> Scores:
     """State probabilities [N, K], or None for a model without concepts, against indices [N, G]."""
-    each = {}
+    each: dict[str, Scores] = {}
     for position, block in enumerate(() if probs is None else probs.split(schema.sizes, dim=1)):
         concept = schema.concepts[position]
         scores = classification(block, concepts[:, position])

@@ -47,7 +47,7 @@ class Settings:
 
 
 def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Settings:
-    """Lay `changes` over the recipe. A key is `section.option`, or a bare option if that is clear."""
+    """Lay `changes` over the recipe. A key is `section.option`, or just the option."""
     layers = dict(recipe.methods.get(method.name, {}))
     shared = {name: layers.pop(name, {}) for name in ("backbone", "image", "neck", "train")}
     values: dict[str, Section] = {

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +43,7 @@ class Cases:
 
     def __post_init__(self) -> None:
         count = len(self.ids)
-        parts = [self.images, self.labels, self.groups, *self.columns.values()]
+        parts: list[Sized] = [self.images, self.labels, self.groups, *self.columns.values()]
         if any(len(part) != count for part in parts):
             raise CbmzooError("Every case needs an id, an image, a label and a group.")
         if len(set(self.ids)) != count:

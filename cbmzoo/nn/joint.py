@@ -16,7 +16,7 @@ class JointMethod(Method):
     concept_weight: float = Field(1.0, ge=0)
     """The weight of the concept loss against the label loss."""
     concept_reduction: Literal["mean", "sum"] = "mean"
-    """Average over concepts, or sum and divide the whole loss by 1 + weight x states, as Koh does."""
+    """Average over concepts, or sum and divide the whole loss by 1 + weight x states (Koh)."""
     reveal: float = Field(0.25, ge=0, le=1)
     """The chance that a concept is set to its true state in a training step."""
 

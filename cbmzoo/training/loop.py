@@ -121,7 +121,7 @@ class Trainer:
         wrapped, optimizer = self.fabric.setup(step, bare)
         history: list[Record] = []
         stopper = EarlyStopper(step, options.patience)
-        bar = progress(None, f"Training ({stage.name})", "step", steps * options.epochs)
+        bar = progress(range(steps * options.epochs), f"Training ({stage.name})", "step")
         with bar:
             for epoch in range(1, options.epochs + 1):
                 seen = Meter(f"stage '{stage.name}', epoch {epoch}", options)

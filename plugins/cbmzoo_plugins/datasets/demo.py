@@ -99,7 +99,7 @@ def draw(states: dict[str, str], tone: float, rng: np.random.RandomState) -> Ima
     inside = np.clip(radius * (1 + roughness * waves) - np.hypot(along, across), 0, 1)[..., None]
 
     skin = np.array([238, 200, 178]) * (1 - tone) + np.array([186, 136, 102]) * tone
-    lesion = np.array(_COLOURS[states["colour"]]) * rng.uniform(0.85, 1.15) + rng.normal(0, 6, 3)
+    lesion = np.array(_COLOURS[states["colour"]]) * rng.uniform(0.85, 1.15) + rng.normal(0, 3, 3)
     pixels = skin * (1 - inside) + lesion * inside
     for _ in range(rng.randint(3, 7) if states["dots"] == "present" else 0):
         u, v = rng.uniform(-0.5, 0.5, 2) * radius

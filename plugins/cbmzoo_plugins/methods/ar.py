@@ -86,7 +86,7 @@ class AutoregressiveHead(ConceptHead):
     def sample(
         self, features: Tensor, known: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """One-hot samples [B, S, K], the probabilities [B, S, K] behind them, log weights [B, S]."""
+        """One-hot samples and the probabilities behind them [B, S, K], and log weights [B, S]."""
         code = features.new_zeros(len(features), noise.shape[1], 0)
         log_weight = features.new_zeros(code.shape[:2])
         conditionals = []

@@ -1,4 +1,4 @@
-"""Concept bottleneck model: a linear layer predicts the concepts, and the diagnosis reads only them.
+"""Concept bottleneck model: a linear layer predicts the concepts, and the label head reads them.
 
 Koh, Nguyen, Tang, Mussmann, Pierson, Kim and Liang, "Concept Bottleneck Models", ICML 2020.
 

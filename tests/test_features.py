@@ -1,0 +1,126 @@
+"""Backbones, and the cache of their features."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import timm
+import torch
+from PIL import Image
+
+import cbmzoo
+from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.source import locate
+from cbmzoo.features import Extractor
+from cbmzoo_plugins.backbones.convnet import ConvnetOptions
+from cbmzoo_plugins.backbones.timm_models import TimmOptions
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CBMZOO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def extractor(seed=0, **image):
+    """Also a list that grows by one whenever the backbone runs."""
+    torch.manual_seed(seed)
+    options, steps = ConvnetOptions(name="convnet", finetune=False), Preprocessing(size=32, **image)
+    backbone, calls = options.build(steps, initialise=True), []
+    backbone.register_forward_hook(lambda *_: calls.append(1))
+    return Extractor(backbone, options, steps), calls
+
+
+def cases_of(data):
+    return locate(data).cases().take(range(20))
+
+
+def test_features_are_reused_wherever_the_same_images_lie(small, editable):
+    first = extractor()[0].features(cases_of(small))
+    second, calls = extractor()
+    assert torch.equal(second.features(cases_of(editable)), first)
+    assert not calls
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"fit": "crop"}, {"mean": (0.1, 0.2, 0.3)}])
+def test_other_weights_or_preprocessing_never_get_old_features(small, change):
+    extractor()[0].features(cases_of(small))
+    other, calls = extractor(**change)
+    other.features(cases_of(small))
+    assert len(calls) == 20
+
+
+def test_an_image_changed_in_place_is_encoded_again(editable, pictures):
+    frozen, calls = extractor()
+    before = frozen.features(cases_of(editable))
+    path = cases_of(editable).images[3]
+    times = shutil.copy2(path, "times")
+    shutil.copyfile(pictures[50], path)
+    shutil.copystat(times, path)
+    after = frozen.features(cases_of(editable))
+    assert len(calls) == 21
+    assert (before != after).any(1).nonzero().tolist() == [[3]]
+
+
+def test_a_damaged_entry_is_encoded_again(small, cache):
+    frozen, calls = extractor()
+    before = frozen.features(cases_of(small))
+    cut, zeroed, *_ = (cache / "features").glob("*/*/*")
+    cut.write_bytes(cut.read_bytes()[:100])
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    assert torch.equal(frozen.features(cases_of(small)), before)
+    assert len(calls) == 22
+
+
+def test_runs_can_fill_one_cache_at_the_same_time(small, cache):
+    cases, extractors = locate(small).cases(), [extractor()[0] for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda frozen: frozen.features(cases), extractors))
+    assert len(list((cache / "features").glob("*/*/*"))) == len(cases)
+    shutil.rmtree(cache)
+    alone = extractor()[0].features(cases)
+    assert all(torch.equal(result, alone) for result in results)
+
+
+def test_stage_pooling_is_the_root_of_each_channels_mean_and_deviation():
+    options = TimmOptions(name="resnet18", pretrained=False)
+    options, image = options.resolve(Preprocessing(fit="native"))
+    backbone, inputs = options.build(image, initialise=True), torch.randn(1, 3, 100, 150)
+    whole = timm.create_model("resnet18").eval()
+    whole.load_state_dict(backbone.trunk.state_dict(), strict=False)
+    with torch.no_grad():
+        stages = whole.forward_intermediates(inputs, intermediates_only=True)[:-1]
+        pooled = [part for s in stages for part in (s.mean((2, 3)), s.std((2, 3), correction=0))]
+        assert backbone.width == 1024
+        torch.testing.assert_close(
+            backbone(inputs), torch.cat(pooled, 1).sqrt(), atol=0.011, rtol=0
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mobilenetv3_small_050", {"pooling": "last"}),
+        ("test_efficientnet", {"fit": "native"}),
+        ("test_vit", {"fit": "native"}),
+        ("test_vit", {"pooling": "last"}),
+        ("test_mambaout", {}),
+    ],
+)
+def test_timm_architectures_train_and_reload(quick, pictures, no_network, name, options):
+    run = quick(backbone=name, limit=10, epochs=1, options={"pretrained": False, **options})
+    odd = Image.open(pictures[0]).resize((131, 17))
+    assert cbmzoo.load(run.folder, device="cpu").predict(odd) == run.model.predict(odd)
+    assert run.model.config.image.mean is not None
+
+
+def test_fine_tuning_takes_images_of_different_sizes(quick, editable):
+    for number, path in enumerate((editable.data_dir / "images").iterdir()):
+        with Image.open(path) as image:
+            image.resize((90 + number % 13, 100 + number % 7)).save(path)
+    frozen, tuned = (
+        quick("coop", editable, finetune=finetune, epochs=1, limit=20, options={"fit": "native"})
+        for finetune in (False, True)
+    )
+    first = [run.model.network.backbone.layers[0][0].weight for run in (frozen, tuned)]
+    assert not torch.equal(*first)
