@@ -2,6 +2,7 @@
 
 from cbmzoo import plugins
 from cbmzoo.errors import find_name
+from cbmzoo.hub.index import published_models
 from cbmzoo.plugins import Entry
 from cbmzoo.recipes import recipe_entries
 
@@ -9,11 +10,13 @@ _LISTS = {
     "methods": lambda: plugins.entries("method"),
     "datasets": lambda: plugins.entries("dataset"),
     "backbones": lambda: plugins.entries("backbone"),
+    "policies": lambda: plugins.entries("policy"),
     "recipes": recipe_entries,
+    "models": lambda: plugins.unique("model", published_models()),
 }
 KINDS = tuple(_LISTS)
 
 
 def available(kind: str) -> list[Entry]:
-    """The installed "methods", "datasets", "backbones" or "recipes": names and summaries."""
+    """The installed "methods", "datasets", "backbones", "policies", "recipes" or "models"."""
     return _LISTS[KINDS[find_name("kind", kind, KINDS)]]()

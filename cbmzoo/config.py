@@ -4,26 +4,29 @@ import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cbmzoo import plugins
+from cbmzoo.data.dataset import About
+from cbmzoo.data.description import Columns
 from cbmzoo.data.preprocessing import Preprocessing
-from cbmzoo.data.source import About
 from cbmzoo.data.split import SplitOptions
 from cbmzoo.errors import CbmzooError
+from cbmzoo.folders import CONFIG
 from cbmzoo.nn import NeckOptions
 from cbmzoo.options import Options
 from cbmzoo.schema import Concept, Schema
 from cbmzoo.settings import Settings, TrainOptions
 
 FORMAT_VERSION = 1
+MAX_CONFIG_BYTES = 2**22
 
 
 class Component(Options):
     """A method or backbone, by its registered name. A config never names code to import."""
 
     name: str
-    distribution: str | None
+    distribution: str | None = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
     options: dict[str, Any]
 
     @classmethod
@@ -32,9 +35,35 @@ class Component(Options):
         return cls(name=entry.name, distribution=entry.distribution, options=values)
 
 
+class ConceptQuality(Options):
+    """How well a concept was predicted on the validation part."""
+
+    n: int
+    accuracy: float | None
+    majority_accuracy: float | None
+    auroc: float | None
+    reliable: bool
+    """False if it was not shown to beat always naming the commonest state."""
+
+
+class Score(Options):
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+class TestSummary(Options):
+    n: int = 0
+    majority_accuracy: float | None = None
+    scores: dict[str, Score] = Field(default_factory=dict)
+
+
 class TrainedOn(Options):
     name: str
+    listed: bool
+    """`name` is a registered dataset. A user's own table is not named."""
     about: About
+    columns: Columns | None
     fingerprint: str
     split: SplitOptions
     test_digest: str
@@ -55,14 +84,28 @@ class Config(Options):
     seed: int
     concepts: tuple[Concept, ...]
     classes: tuple[str, ...] = Field(min_length=1)
+    temperature: float = Field(1.0, ge=0.01, le=100)
+    """Divides the log-probabilities of the diagnosis, to calibrate them."""
+    concept_quality: dict[str, ConceptQuality] = Field(default_factory=dict)
+    test: TestSummary = TestSummary()
     data: TrainedOn
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.data.majority_class not in self.vocabulary.classes:
+            raise ValueError("the majority class is not one of the classes")
+        if not set(self.concept_quality) <= set(self.vocabulary.names):
+            raise ValueError("concept_quality names a concept that the model lacks")
+        return self
+
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, remedy: str = "Copy the model again.") -> Self:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise CbmzooError(f"{path} is too large to describe a cbmzoo model.")
         try:
             values = json.loads(path.read_text(encoding="utf-8"))
-        except ValueError as error:
-            raise CbmzooError(f"{path} is damaged ({error}). Copy the model again.") from None
+        except (ValueError, RecursionError) as error:
+            raise CbmzooError(f"{path} is damaged ({error}). {remedy}") from None
         found = values.get("format_version") if isinstance(values, dict) else None
         if not isinstance(found, int):
             raise CbmzooError(f"{path} does not describe a cbmzoo model.")
@@ -87,9 +130,9 @@ class Config(Options):
         except CbmzooError as error:
             raise CbmzooError(
                 f"{error} The model was made with the package '{component.distribution}'. "
-                "Install it, or upgrade it."
+                f"If you trust it, install or upgrade it: pip install -U {component.distribution}"
             ) from None
-        where = "in the model's config.json"
+        where = f"in the model's {CONFIG}"
         return Settings(
             method.load().parse(self.method.options, where),
             backbone.load().parse(self.backbone.options | {"name": backbone.name}, where),

@@ -1,10 +1,21 @@
-"""Where the arithmetic runs."""
+"""Where the arithmetic runs: one device, or several processes that work as a team."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import torch
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.strategies import DDPStrategy
 
 from cbmzoo.errors import CbmzooError, find_name
+from cbmzoo.launch import launched_layout
 
 CHOICES = ("auto", "cpu", "cuda")
+T = TypeVar("T")
 
 
 def choose_device(name: str) -> torch.device:
@@ -16,3 +27,64 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda":
         raise CbmzooError("PyTorch finds no CUDA device here. Use --device cpu.")
     return torch.device("cpu")
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """bfloat16 on a GPU that has it. It needs no loss scaling, so there is no state to resume."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def team(device: str, devices: int | None) -> Fabric:
+    """Starts `devices` processes, or joins those that torchrun or SLURM started."""
+    accelerator, (nodes, per_node) = choose_device(device).type, launched_layout()
+    if devices is not None and devices < 1:
+        raise CbmzooError(f"--devices must be at least 1, not {devices}.")
+    if nodes * per_node > 1 and devices not in (None, per_node):
+        raise CbmzooError(
+            f"The launcher started {per_node} processes on each node, but --devices is {devices}. "
+            "Leave --devices out."
+        )
+    count = devices or per_node
+    if accelerator == "cuda" and count > torch.cuda.device_count():
+        raise CbmzooError(f"{count} GPUs are asked for, and {torch.cuda.device_count()} are here.")
+    return _fabric(accelerator, nodes, count, launched=nodes * per_node > 1)
+
+
+@cache
+def _fabric(accelerator: str, nodes: int, count: int, *, launched: bool) -> Fabric:
+    # Left to itself inside a SLURM allocation, Fabric would wait for processes that nobody starts.
+    cluster = None if launched else LightningEnvironment()
+    if nodes * count == 1:
+        return Fabric(accelerator=accelerator, devices=1, plugins=cluster)
+    # A stage may leave some of the parameters that it trains unused in a step.
+    strategy = DDPStrategy(find_unused_parameters=True)
+    warnings.filterwarnings("ignore", message=".*find_unused_parameters.*")
+    fabric = Fabric(
+        accelerator=accelerator, devices=count, num_nodes=nodes, strategy=strategy, plugins=cluster
+    )
+    fabric.launch()
+    return fabric
+
+
+def gather(fabric: Fabric | None, value: T) -> list[T]:
+    """Every process's `value`, in the order of their ranks."""
+    if fabric is None or fabric.world_size == 1:
+        return [value]
+    values: list[T] = [value] * fabric.world_size
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def on_first(fabric: Fabric, action: Callable[[], T]) -> T:
+    """Runs `action` in the first process alone. All get its result, or its error."""
+    outcome: tuple[Any, Exception | None] = None, None
+    if fabric.is_global_zero:
+        try:
+            outcome = action(), None
+        except Exception as error:
+            outcome = None, error
+    result, failure = gather(fabric, outcome)[0]
+    if failure:
+        raise failure
+    return cast("T", result)

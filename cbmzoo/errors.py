@@ -41,3 +41,9 @@ def find_name(kind: str, name: str, valid: Sequence[str], where: str = "") -> in
     if len(matches) != 1:
         raise unknown_name(kind, name, valid, where)
     return matches[0]
+
+
+def missing_extra(purpose: str, extra: str) -> CbmzooError:
+    return CbmzooError(
+        f"{purpose} needs the '{extra}' extra. In the cbmzoo folder, run: pip install '.[{extra}]'"
+    )

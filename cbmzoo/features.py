@@ -2,23 +2,28 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import torch
+from lightning_fabric import Fabric
 from torch import Tensor
 
+from cbmzoo.cache import Cache
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.images import DECODER_VERSION, Pixels, decode_file, read_bytes
 from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.devices import gather
 from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import cache_folder, temporary_name
 from cbmzoo.nn import Backbone, BackboneOptions
 from cbmzoo.progress import progress
 
 log = logging.getLogger(__name__)
+MOST_IMAGES_AT_ONCE = 8
+"""More would multiply the memory that a large image takes."""
 
 
 class Extractor:
@@ -27,14 +32,17 @@ class Extractor:
     def __init__(self, backbone: Backbone, options: BackboneOptions, image: Preprocessing) -> None:
         self.backbone, self.options, self.image = backbone, options, image
 
-    @torch.no_grad()
     def encode(self, pixels: Pixels, name: object = "the image") -> Tensor:
-        """One image's features [D], on the CPU."""
+        """One image's features [D], on the CPU. The backbone must be in eval mode."""
         try:
-            inputs = self.image.apply(pixels)
+            views = self.image.all_views(pixels)
         except CbmzooError as error:
             raise CbmzooError(f"Cannot use {name}: {error}") from None
-        features: Tensor = self.backbone.eval()(inputs[None].to(self._device))[0].float().cpu()
+        return torch.cat([self.forward(view[None], name) for view in views]).mean(0)
+
+    @torch.no_grad()
+    def forward(self, inputs: Tensor, name: object = "the vectors") -> Tensor:
+        features: Tensor = self.backbone(inputs.to(self._device)).float().cpu()
         if not features.isfinite().all():
             raise CbmzooError(
                 f"The backbone gives non-finite features for {name}. If it was fine-tuned, "
@@ -42,23 +50,25 @@ class Extractor:
             )
         return features
 
-    def features(self, cases: Cases) -> Tensor:
-        """[N, D], on the CPU. Only a frozen backbone's are cached: others are never seen again."""
-        if self.options.finetune:
-            paths = progress(cases.images, "Computing features")
-            return torch.stack([self.encode(decode_file(p, read_bytes(p)), p) for p in paths])
-        cache = FeatureCache(cache_folder() / "features" / self.key(), self.backbone.width)
+    def features(self, cases: Cases, team: Fabric | None = None) -> Tensor:
+        """[N, D], on the CPU. Only a frozen backbone's are cached: others are never seen again.
+
+        The processes of a `team` each encode their share of the images, and all get the whole.
+        """
+        self.backbone.eval()
+        if (cases.vectors is None) != (self.image.vector is None):
+            raise CbmzooError(f"The backbone reads {self.options.reads}, and this data has none.")
+        if cases.vectors is not None:
+            if cases.vectors.shape[1] != self.image.vector:
+                raise CbmzooError(f"The model reads vectors of {self.image.vector} numbers only.")
+            return self.forward(torch.from_numpy(cases.vectors))
+        rank, size = (team.global_rank, team.world_size) if team else (0, 1)
+        share = self._share(cases.images[rank::size], cases.file_digests[rank::size])
+        if size == 1:
+            return share
         features = torch.empty(len(cases), self.backbone.width)
-        missing = []
-        for row, key in enumerate(cases.image_digests):
-            if (cached := cache.get(key)) is None:
-                missing.append(row)
-            else:
-                features[row] = cached
-        if missing:
-            log.info("Computing features of %s images; later runs reuse them.", f"{len(missing):,}")
-        for row in progress(missing, "Computing features"):
-            features[row] = self._through(cache, cases.images[row])
+        for rank, theirs in enumerate(gather(team, share)):
+            features[rank::size] = theirs
         return features
 
     def key(self) -> str:
@@ -75,43 +85,52 @@ class Extractor:
         options = self.options.model_dump(), self.image.model_dump(exclude={"augment"})
         return digest([weights.hexdigest(), options, code, self._device.type])[:32]
 
-    def _through(self, cache: "FeatureCache", path: Path) -> Tensor:
-        # The key comes from the very bytes that are decoded, in case the file has just changed.
-        content = read_bytes(path)
-        key = hashlib.sha256(content).hexdigest()
-        features = cache.get(key)  # Another run may have got here first.
-        if features is None:
-            features = self.encode(decode_file(path, content), path)
-            cache.put(key, features)
-        return features
+    def _share(self, paths: Sequence[Path], digests: Sequence[str]) -> Tensor:
+        cache = None if self.options.finetune else Cache("features", self.key())
+        features = np.empty((len(paths), self.backbone.width), dtype=np.float32)
+        missing = []
+        for row in range(len(paths)):
+            if cache and (cached := cache.get(digests[row])):
+                features[row] = np.frombuffer(cached, "<f4")
+            else:
+                missing.append(row)
+        if cache and missing:
+            log.info("Computing features of %s images; later runs reuse them.", f"{len(missing):,}")
+
+        def compute(row: int) -> None:
+            # The key comes from the very bytes that are decoded, in case the file has just changed.
+            content = read_bytes(paths[row])
+            key = hashlib.sha256(content).hexdigest()
+            if cache and (cached := cache.get(key)):  # Another run got here first.
+                features[row] = np.frombuffer(cached, "<f4")
+                return
+            features[row] = self.encode(decode_file(paths[row], content), paths[row]).numpy()
+            if cache:
+                cache.put(key, features[row].astype("<f4").tobytes())
+
+        if missing:
+            done = _side_by_side(compute, missing)
+            for _ in progress(done, "Computing features", total=len(missing)):
+                pass
+        return torch.from_numpy(features)
 
     @property
     def _device(self) -> torch.device:
         return next(self.backbone.parameters(), torch.empty(0)).device
 
 
-class FeatureCache:
-    """A file for each image. Files appear by renaming, so runs share them without locks."""
+def _side_by_side(work: Callable[[int], None], rows: Sequence[int]) -> Iterator[None]:
+    """An image for each core beats all cores on one image, and hides the time spent decoding."""
+    cores = torch.get_num_threads()
+    workers = min(cores, MOST_IMAGES_AT_ONCE)
+    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=[cores // workers])
+    try:
+        yield from pool.map(work, rows)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
-    def __init__(self, folder: Path, width: int) -> None:
-        self.folder, self.width = folder, width
 
-    def get(self, key: str) -> Tensor | None:
-        try:
-            content = self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
-        values, checksum = content[:-32], content[-32:]
-        if len(values) != 4 * self.width or hashlib.sha256(values).digest() != checksum:
-            return None
-        return torch.from_numpy(np.frombuffer(values, "<f4").astype(np.float32))
-
-    def put(self, key: str, features: Tensor) -> None:
-        path, values = self._path(key), features.numpy().astype("<f4").tobytes()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = temporary_name(path)
-        partial.write_bytes(values + hashlib.sha256(values).digest())
-        partial.replace(path)
-
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / key[2:]
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # Sets up this thread's pool, which would otherwise undo the next line.
+    torch.set_num_threads(count)

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import platformdirs
 
+CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+"""The files of a saved model. Whatever else a run folder holds is private."""
+
 
 def cache_folder() -> Path:
     moved = os.environ.get("CBMZOO_CACHE")
@@ -34,3 +37,17 @@ def staging(folder: Path) -> Iterator[Path]:
         yield staged
     finally:
         shutil.rmtree(staged, ignore_errors=True)
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """`path` keeps its old content unless all of the new is written, even on a full disk."""
+    partial = temporary_name(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

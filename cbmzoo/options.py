@@ -1,7 +1,7 @@
 """Validated, immutable settings, with errors in plain words."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -50,3 +50,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise CbmzooError(f"Cannot read {path} as TOML: {error}") from None
+
+
+def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
+    """Values are read as TOML where they can be, as in `stages=[0,1]`, and else as text."""
+    options = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise CbmzooError(f"--set takes KEY=VALUE, as in --set lr=0.001, not '{pair}'.")
+        try:
+            options[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            options[key.strip()] = text.strip()
+    return options

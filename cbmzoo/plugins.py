@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
@@ -9,28 +10,47 @@ from typing import Any, Literal
 
 import pluggy
 
-from cbmzoo.errors import CbmzooError, find_name
+from cbmzoo.errors import CbmzooError, find_name, unknown_name
 
 log = logging.getLogger(__name__)
 hookspec = pluggy.HookspecMarker("cbmzoo")
 hookimpl = pluggy.HookimplMarker("cbmzoo")
 
-Kind = Literal["method", "dataset", "backbone"]
+Kind = Literal["method", "dataset", "backbone", "policy", "model"]
+HOOKS: dict[Kind, str] = {
+    "method": "cbmzoo_methods",
+    "dataset": "cbmzoo_datasets",
+    "backbone": "cbmzoo_backbones",
+    "policy": "cbmzoo_policies",
+    "model": "cbmzoo_models",
+}
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One method, dataset or backbone on offer."""
+    """One method, dataset, backbone, policy or published model on offer."""
 
     name: str
     summary: str
     target: Any
     """The object itself, or "module:name" to put off importing it (and torch) until it is used."""
-    distribution: str | None = None
-    """The package that provides it; filled in on discovery."""
+    plugin: str = ""
+    """As "distribution:entry point"; filled in on discovery."""
+
+    @property
+    def distribution(self) -> str | None:
+        return self.plugin.rpartition(":")[0] or None
 
     def load(self) -> Any:
-        return pkgutil.resolve_name(self.target) if isinstance(self.target, str) else self.target
+        if not isinstance(self.target, str):
+            return self.target
+        try:
+            return pkgutil.resolve_name(self.target)
+        except (Exception, SystemExit) as error:
+            raise CbmzooError(
+                f"'{self.name}', from the plugin {self.plugin}, failed to load: {error!r}. "
+                "Repair or upgrade that package."
+            ) from error
 
 
 class Hooks:
@@ -41,12 +61,22 @@ class Hooks:
 
     @hookspec
     def cbmzoo_datasets(self) -> list[Entry]:
-        """Entries whose targets are subclasses of `cbmzoo.data.source.Dataset`."""
+        """Entries whose targets are subclasses of `cbmzoo.data.dataset.Dataset`."""
         raise NotImplementedError
 
     @hookspec
     def cbmzoo_backbones(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.nn.BackboneOptions`."""
+        raise NotImplementedError
+
+    @hookspec
+    def cbmzoo_policies(self) -> list[Entry]:
+        """Entries whose targets are subclasses of `cbmzoo.analysis.policy.Policy`."""
+        raise NotImplementedError
+
+    @hookspec
+    def cbmzoo_models(self) -> list[Entry]:
+        """Entries whose targets are instances of `cbmzoo.hub.index.Published`."""
         raise NotImplementedError
 
 
@@ -59,37 +89,67 @@ def manager() -> pluggy.PluginManager:
         # pluggy's own loader gives up at the first failure, and skips a repeated name in silence.
         name = f"{point.dist.name if point.dist else ''}:{point.name}"
         try:
-            plugins.register(point.load(), name)
-        except Exception as error:
-            log.warning("The plugin %s failed to load and is left out: %r", name, error)
+            plugin = point.load()
+            plugins.register(plugin, name)
+            for hook in plugins.get_hookcallers(plugin) or ():
+                if not hook.has_spec():
+                    raise unknown_name("hook", hook.name, HOOKS.values())
+        except (Exception, SystemExit) as error:
+            plugins.set_blocked(name)
+            _report(name, repr(error))
     return plugins
 
 
+@cache
+def _report(plugin: str, error: str) -> None:
+    log.warning("The plugin %s failed to load and is left out: %s", plugin, error)
+
+
+def offered(kind: Kind) -> list[Entry]:
+    """What the working plugins register, the built-in ones first. Names may clash."""
+    found = []
+    hooks = getattr(manager().hook, HOOKS[kind]).get_hookimpls()
+    for hook in sorted(hooks, key=lambda hook: not hook.plugin_name.startswith("cbmzoo:")):
+        try:
+            found += [replace(entry, plugin=hook.plugin_name) for entry in hook.function() or ()]
+        except Exception as error:
+            _report(hook.plugin_name, repr(error))
+    return found
+
+
+def unique(kind: Kind, candidates: Iterable[Entry]) -> list[Entry]:
+    found: dict[str, Entry] = {}
+    for entry in candidates:
+        if found.setdefault(entry.name, entry) is not entry:
+            raise CbmzooError(
+                f"The plugins {found[entry.name].plugin} and {entry.plugin} both provide "
+                f"the {kind} '{entry.name}'. Uninstall one of them."
+            )
+    return list(found.values())
+
+
 def entries(kind: Kind) -> list[Entry]:
-    found: dict[str, tuple[str, Entry]] = {}
-    for plugin in getattr(manager().hook, f"cbmzoo_{kind}s").get_hookimpls():
-        distribution = plugin.plugin_name.rpartition(":")[0] or None
-        for entry in plugin.function():
-            if entry.name in found:
-                raise CbmzooError(
-                    f"The plugins {found[entry.name][0]} and {plugin.plugin_name} both provide "
-                    f"the {kind} '{entry.name}'. Uninstall one of them."
-                )
-            found[entry.name] = plugin.plugin_name, replace(entry, distribution=distribution)
-    return [entry for _, entry in found.values()]
+    return unique(kind, offered(kind))
 
 
 def find(kind: Kind, name: str) -> Entry:
-    offered = entries(kind)
-    return offered[find_name(kind, name, [entry.name for entry in offered])]
+    """A clash between two plugins stops only those who ask for that name."""
+    candidates = offered(kind)
+    names = list(dict.fromkeys(entry.name for entry in candidates))
+    name = names[find_name(kind, name, names)]
+    return unique(kind, (entry for entry in candidates if entry.name == name))[0]
 
 
 def find_backbone(name: str) -> Entry:
     """Like `find`, but a backbone plugin may also answer to names that it does not list."""
-    listed = {entry.name: entry for entry in entries("backbone")}
-    if name not in listed:
-        for options, entry in {entry.load(): entry for entry in listed.values()}.items():
-            listed = dict.fromkeys(options.other_names(), entry) | listed
+    listed = {entry.name: entry for entry in offered("backbone")}
+    if name in listed:
+        return find("backbone", name)
+    for entry in {entry.target: entry for entry in listed.values()}.values():
+        try:
+            listed = dict.fromkeys(entry.load().other_names(), entry) | listed
+        except CbmzooError as error:
+            _report(entry.plugin, repr(error.__cause__))
     names = list(listed)
     name = names[find_name("backbone", name, names)]
     return replace(listed[name], name=name)

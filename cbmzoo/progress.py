@@ -5,8 +5,13 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from cbmzoo.launch import is_first_process
+
 T = TypeVar("T")
 
 
-def progress(items: Iterable[T], title: str, unit: str = "image") -> "tqdm[T]":
-    return tqdm(items, title, unit=unit, disable=None, leave=False, delay=0.5)
+def progress(
+    items: Iterable[T], title: str, unit: str = "image", total: int | None = None
+) -> "tqdm[T]":
+    hidden = None if is_first_process() else True
+    return tqdm(items, title, total, unit=unit, disable=hidden, leave=False, delay=0.5)

@@ -25,6 +25,19 @@ class Recipe(Options):
     """Changes to `train` that apply when the backbone is trained too."""
     methods: dict[str, Section] = Field(default_factory=dict)
     """Per method: its own options, and changes to the other sections as in `train.epochs = 5`."""
+    datasets: dict[str, Section] = Field(default_factory=dict)
+    """Per listed dataset: changes to any of the sections above."""
+
+    def for_dataset(self, name: str | None) -> "Recipe":
+        changes = self.datasets.get(name or "", {})
+        return Recipe.parse(_overlaid(self.model_dump(), changes), f"under [datasets.{name}]")
+
+
+def _overlaid(values: Section, changes: Section) -> Section:
+    def merged(old: Any, new: Any) -> Any:
+        return _overlaid(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
+
+    return values | {key: merged(values.get(key), new) for key, new in changes.items()}
 
 
 def recipe_entries() -> list[Entry]:

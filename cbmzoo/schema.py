@@ -1,24 +1,65 @@
 """What a model speaks of: named concepts with their states, and the classes of the diagnosis."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from cbmzoo.data.numbers import bin_names, number_name, readings
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.options import Options
 
 UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""
+MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
 
 
 class Concept(Options):
     name: str
     states: tuple[str, ...] = Field(min_length=1)
+    edges: tuple[float, ...] | None = None
+    """Where a numeric concept is cut into its states. An edge belongs to the state above it."""
+
+    @classmethod
+    def binned(cls, name: str, edges: Sequence[float]) -> Self:
+        return cls(name=name, states=bin_names(edges), edges=tuple(edges))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.edges is not None and len(self.edges) + 1 != len(self.states):
+            raise ValueError(f"'{self.name}' needs one state more than it has edges")
+        return self
+
+    def position(self, state: str | float) -> int:
+        """Of a state given by name or, if the concept is numeric, by a number."""
+        state = str(state)
+        found = readings(state)
+        if found and state not in self.states:
+            value = found.get(".", found.get(",", 0.0))
+            if self.edges is not None:
+                return bisect_right(self.edges, value)
+            if "." in state or "," in state:
+                state = number_name(value)
+        return find_name("state", state, self.states, f"of '{self.name}'")
 
 
 class Schema(Options):
     concepts: tuple[Concept, ...]
     classes: tuple[str, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.concepts) > MAX_CONCEPTS or sum(self.sizes) > MAX_STATES_IN_ALL:
+            raise CbmzooError(
+                f"{len(self.concepts):,} concepts with {sum(self.sizes):,} states are past the "
+                f"limit of {MAX_CONCEPTS:,} with {MAX_STATES_IN_ALL:,}. Leave some out."
+            )
+        for names in (self.names, self.classes, *(concept.states for concept in self.concepts)):
+            if len(set(names)) < len(names):
+                twice = next(name for name in names if names.count(name) > 1)
+                raise CbmzooError(f"The name '{twice}' is used twice. Rename one of the two.")
+        return self
 
     @property
     def names(self) -> list[str]:
@@ -28,7 +69,7 @@ class Schema(Options):
     def sizes(self) -> list[int]:
         return [len(concept.states) for concept in self.concepts]
 
-    def encode(self, corrections: Mapping[str, str]) -> list[int]:
+    def encode(self, corrections: Mapping[str, str | float]) -> list[int]:
         """One state index per concept, `UNKNOWN` for those that `corrections` leaves out."""
         known = [UNKNOWN] * len(self.concepts)
         for name, state in corrections.items():
@@ -36,5 +77,5 @@ class Schema(Options):
             concept = self.concepts[position]
             if known[position] != UNKNOWN:
                 raise CbmzooError(f"'{concept.name}' is corrected twice. Give it one state.")
-            known[position] = find_name("state", str(state), concept.states, f"of '{concept.name}'")
+            known[position] = concept.position(state)
         return known

@@ -21,7 +21,9 @@ class TrainOptions(Options):
     """Passes over the training part, in each stage."""
     batch_size: int = Field(128, ge=1)
     """The most cases in one step. An epoch's batches are evened out."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    min_batches: int = Field(16, ge=1)
+    """Shrinks the batches of a small dataset, so that an epoch has at least this many steps."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     """SGD uses momentum 0.9."""
     lr: float = Field(1e-3, gt=0)
     """The peak learning rate."""
@@ -30,9 +32,10 @@ class TrainOptions(Options):
     backbone_lr_scale: float = Field(1.0, gt=0)
     """Multiplies `lr` for a fine-tuned backbone."""
     weight_decay: float = Field(0.01, ge=0)
-    """Decoupled under AdamW, an L2 penalty under SGD."""
-    schedule: Literal["cosine", "thirds", "constant"] = "cosine"
-    """`cosine` warms up for 5% of the steps; `thirds` divides the rate by ten after each third."""
+    """Decoupled under AdamW, an L2 penalty under Adam and SGD."""
+    schedule: Literal["cosine", "thirds", "plateau", "constant"] = "cosine"
+    """`cosine` warms up for 5% of the steps. `thirds` divides the rate by ten after each third,
+    and `plateau` after each ten epochs without a lower validation loss."""
     patience: int = Field(0, ge=0)
     """Stop after this many epochs without a lower validation loss, and keep the best. 0 is off."""
 
@@ -89,6 +92,7 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
 def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:
     known = [(section, name) for section, kind in kinds.items() for name in kind.model_fields]
     known.remove(("backbone", "name"))
+    known.remove(("image", "vector"))
     wanted = key.strip().replace("-", "_")
     matches = [(section, name) for section, name in known if wanted in (name, f"{section}.{name}")]
     if len(matches) > 1:

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from cbmzoo.analysis.scores import classification, concept_scores, label_scores
 from sklearn import metrics
 
 from cbmzoo.schema import Concept, Schema
-from cbmzoo.scores import classification, concept_scores, label_scores
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")

@@ -1,20 +1,60 @@
-"""The command line: it parses, calls the public API and prints."""
+"""The command line: it parses, calls the public API and prints.
+
+`cbmzoo.NAME` imports on first use, which keeps torch out of help and `list`.
+"""
 
 import logging
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
-from cbmzoo.cli.commands import app
+import typer
+
+from cbmzoo.cli import data, sharing, training, using
 from cbmzoo.errors import CbmzooError
+from cbmzoo.launch import is_first_process
+from cbmzoo.text import printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group in (training, using, sharing):
+    app.add_typer(group.app)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cbmzoo {version('cbmzoo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Train, compare, correct and share concept-based models.
+
+    Start with: cbmzoo train coop --dataset demo
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:
     log, handler = logging.getLogger("cbmzoo"), logging.StreamHandler(sys.stderr)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.addHandler(handler)
     try:
         app(arguments, prog_name="cbmzoo")
     except (CbmzooError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
     finally:
         log.removeHandler(handler)

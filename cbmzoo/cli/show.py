@@ -2,84 +2,180 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from cbmzoo.text import decimal, percent
+from cbmzoo.sheets import Sheet
+from cbmzoo.text import SCORE_TITLES, counted, decimal, percent, printable, with_interval
 
 if TYPE_CHECKING:
-    from cbmzoo import Prediction
+    from cbmzoo import Explanation, Prediction
+
+MOST_EXAMPLES = 5
+_DOUBTED = "\N{DAGGER} On validation data, the model did no better than this concept's base rate."
 
 
 def as_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def messages(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(line, file=sys.stderr)
+def lines(texts: Iterable[str]) -> None:
+    for text in texts:
+        print(printable(text))
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1) -> None:
-    """The first `words` columns hold text, and the rest numbers."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for position, name in enumerate(header):
-        grid.add_column(name, justify="left" if position < words else "right", overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    # Without markup, a state called "[red]" or ":x:" is printed as it is.
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(title, style="bold", soft_wrap=True)
-    console.print(grid)
-    console.print()
+def messages(texts: Iterable[str]) -> None:
+    for text in texts:
+        print(printable(text), file=sys.stderr)
 
 
-def listing(listed: Mapping[str, Sequence[Mapping[str, str]]]) -> None:
-    for kind, entries in listed.items():
-        rows = [(entry["name"], entry["summary"]) for entry in entries]
-        table(kind.capitalize(), ["Name", "Summary"], rows, words=2)
+def sheets(*all_sheets: Sheet) -> None:
+    # Without markup, a state called "[red]" or ":x:" is printed as it is. A pipe has no width.
+    width = None if sys.stdout.isatty() else 120
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    for sheet in all_sheets:
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for position, name in enumerate(sheet.header):
+            side: Any = "left" if position < sheet.words else "right"
+            grid.add_column(printable(name), justify=side, overflow="fold")
+        for row in sheet.rows:
+            grid.add_row(*map(printable, row))
+        console.print(printable(sheet.title), style="bold", soft_wrap=True)
+        if sheet.rows:
+            console.print(grid)
+        if sheet.note:
+            console.print(printable(sheet.note), style="dim")
+        console.print()
 
 
 def scores(title: str, test: Mapping[str, Any]) -> None:
+    intervals = test["intervals"]
     rows = [
-        ("Accuracy", percent(test["accuracy"])),
-        (
-            f"Majority baseline (always {test['majority_class']})",
-            percent(test["majority_accuracy"]),
-        ),
-        ("Balanced accuracy", percent(test["balanced_accuracy"])),
-        ("AUROC", decimal(test["auroc"])),
+        [text, with_interval(name, intervals[name]) if name in intervals else decimal(test[name])]
+        for name, text in SCORE_TITLES.items()
+        if test[name] is not None or name == "auroc"
     ]
-    if test["concepts"]:
-        rows += [
-            ("Accuracy with every concept corrected", percent(test["corrected_accuracy"])),
-            ("Mean concept AUROC", decimal(test["concept_auroc"])),
-            ("Mean concept macro-F1", decimal(test["concept_f1"])),
-        ]
-    table(f"{title}: {test['n']:,} test cases", ["Score", "Value"], rows)
+    majority = f"Majority baseline (always {test['majority_class']})"
+    rows.insert(1, [majority, percent(test["majority_accuracy"])])
+    sheets(Sheet(f"{title}: {test['n']:,} test cases", ["Score", "Value (95% interval)"], rows))
     if test["concepts"]:
         header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
-        table("Concepts", header, (_concept_row(*item) for item in test["concepts"].items()))
+        sheets(
+            Sheet("Concepts", header, [_concept_row(*item) for item in test["concepts"].items()])
+        )
 
 
-def _concept_row(name: str, scores: Mapping[str, Any]) -> list[str]:
-    counts = [f"{scores['n']:,}", str(len(scores["counts"]))]
-    shares = [percent(scores["accuracy"]), percent(scores["majority_accuracy"])]
-    return [name, *counts, *shares, decimal(scores["auroc"]), decimal(scores["f1"])]
+def _concept_row(name: str, own: Mapping[str, Any]) -> list[str]:
+    counts = [f"{own['n']:,}", str(len(own["counts"]))]
+    shares = [percent(own["accuracy"]), percent(own["majority_accuracy"])]
+    return [name, *counts, *shares, decimal(own["auroc"]), decimal(own["f1"])]
 
 
-def prediction(result: "Prediction") -> None:
-    ranked = sorted(result.probabilities.items(), key=lambda item: -item[1])
-    rows = [(name, percent(probability)) for name, probability in ranked[:5]]
-    table(f"{result.image}: {result.label}", ["Diagnosis", "Probability"], rows)
+def _likeliest(probabilities: Mapping[str, float]) -> list[str]:
+    return sorted(probabilities, key=lambda name: -probabilities[name])[:5]
+
+
+def prediction(result: "Prediction", unreliable: Collection[str]) -> None:
+    rows = [
+        [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
+    ]
+    sheets(Sheet(f"{result.image}: {result.label}", ["Diagnosis", "Probability"], rows))
     states = []
     for name, probabilities in result.concepts.items():
-        state = max(probabilities, key=probabilities.__getitem__)
-        corrected = name in result.corrections
-        states.append((name, state, "corrected" if corrected else percent(probabilities[state])))
+        state = _likeliest(probabilities)[0]
+        sure = "corrected" if name in result.corrections else percent(probabilities[state])
+        states.append([name + " \N{DAGGER}" * (name in unreliable), state, sure])
     if states:
-        table("Concepts", ["Concept", "State", "Probability"], states, words=2)
+        note = _DOUBTED if unreliable else ""
+        sheets(Sheet("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
+
+
+def explanation(result: "Explanation") -> None:
+    columns = {"Probability": result.probabilities}
+    if result.corrections:
+        columns = {"Before": result.before.probabilities, "After": result.probabilities}
+    names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
+    rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
+    sheets(Sheet(f"{result.image}: {result.label}", ["Diagnosis", *columns], rows))
+    if not result.concepts:
+        lines(["This model has no concepts."])
+        return
+    rows = [
+        [
+            concept.name + " \N{DAGGER}" * (not concept.reliable),
+            concept.state,
+            "corrected" if concept.corrected else percent(concept.probability),
+            f"{100 * concept.effect:+.1f}",
+        ]
+        for concept in sorted(result.concepts, key=lambda concept: -abs(concept.effect))
+    ]
+    note = f"The effect is what the state adds to {result.label}, in points, over the other states."
+    note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
+    sheets(Sheet("Concepts", ["Concept", "State", "Probability", "Effect"], rows, note, words=2))
+    lines([f"Most worth checking next: {result.check_next}"] if result.check_next else [])
+
+
+def curves(result: Mapping[str, Any]) -> None:
+    names, bands = list(result["curves"]), result["bands"]
+
+    def point(name: str, k: int) -> str:
+        ends = {end: bands[name][end][k] for end in ("low", "high")}
+        return with_interval("accuracy", {"mean": result["curves"][name][k], **ends})
+
+    steps = range(len(result["curves"][names[0]]) - len(result["withheld"]))
+    rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
+    rows.append(["Area", *(with_interval("accuracy", result["areas"][name]) for name in names)])
+    header = [
+        "Corrected",
+        *(name + " (sees the truth)" * (name in result["oracles"]) for name in names),
+    ]
+    note = "Brackets hold 95% intervals. The area is the mean height of the curve."
+    sheets(Sheet(f"Accuracy on {result['n']:,} cases of {result['dataset']}", header, rows, note))
+
+
+def audit(report: Mapping[str, Any]) -> None:
+    parts = "".join(f", {count:,} {part}" for part, count in report["parts"].items())
+    title = f"{report['dataset']}: {counted(report['n'], 'case')} in {counted(report['groups'], 'group')}{parts}"
+    classes = [[name, f"{n:,}", percent(n / report["n"])] for name, n in report["classes"].items()]
+    note = (
+        f"Accuracy from the true concepts alone: {percent(report['accuracy_from_concepts'])}. "
+        f"From always naming the commonest class: {percent(report['majority_accuracy'])}."
+    )
+    concepts = [
+        [
+            name,
+            _states(counts),
+            str(len(counts)),
+            str(report["rare"][name]),
+            f"{report['unknown'][name]:,}",
+        ]
+        for name, counts in report["concepts"].items()
+    ]
+    sheets(
+        Sheet(title, ["Class", "Cases", "Share"], classes, note),
+        Sheet(
+            "Concepts",
+            ["Concept", "Cases of each state", "States", "Rare", "Unknown"],
+            concepts,
+            words=2,
+        ),
+    )
+    for finding in report["findings"]:
+        examples = finding["examples"]
+        shown = examples if finding["kind"] == "unusable" else examples[:MOST_EXAMPLES]
+        more = [f"and {len(examples) - len(shown):,} more: see --json"] * (shown != examples)
+        lines([f"{'Warning' if finding['serious'] else 'Note'}: {finding['text']}"])
+        lines(f"    {example}" for example in [*shown, *more])
+    lines(f"Note: {note}" for note in report["notes"])
+    lines([] if report["findings"] else ["The audit found nothing amiss."])
+
+
+def _states(counts: Mapping[str, int]) -> str:
+    shown = list(counts) if len(counts) <= 4 else sorted(counts, key=lambda s: -counts[s])[:3]
+    return ", ".join(
+        [*(f"{state}: {counts[state]:,}" for state in shown), *["..."] * (len(counts) > 4)]
+    )

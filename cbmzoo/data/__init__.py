@@ -1,1 +1,1 @@
-"""From files to cases: tables, images, downloads and splits."""
+"""From files to cases: tables, images, downloads, splits and the audit."""

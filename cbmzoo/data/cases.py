@@ -2,26 +2,41 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo.data.images import read_bytes
-from cbmzoo.errors import CbmzooError, find_name, quoted
-from cbmzoo.progress import progress
-from cbmzoo.schema import UNKNOWN, Schema
+from cbmzoo.data.numbers import Floats, digitise, number_name, quantile_edges
+from cbmzoo.data.tables import header_key
+from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
+from cbmzoo.schema import UNKNOWN, Concept, Schema
 
 Indices = NDArray[np.int64]
+T = TypeVar("T")
 
 
 def digest(value: Any) -> str:
     """The SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class Numbers(NamedTuple):
+    """What a numeric concept measured, before it was cut into states."""
+
+    values: Floats
+    bins: int | None = None
+    """How many bins to fit on the training part. None keeps the concept's states as they are."""
+
+
+class LeftOut(NamedTuple):
+    place: str
+    """The row or the file."""
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +47,7 @@ class Cases:
     ids: Sequence[str]
     """A unique name for each case."""
     images: Sequence[Path]
+    """Empty if the cases are `vectors`."""
     labels: Indices
     """[N] positions in `schema.classes`."""
     concepts: Indices
@@ -40,11 +56,24 @@ class Cases:
     """Cases of one group, usually a patient, are never split apart."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Further facts about each case, such as its hospital. No model reads them."""
+    parts: Sequence[str] = ()
+    """An official split: "train", "val" or "test" for each case."""
+    vectors: NDArray[np.float32] | None = None
+    """[N, D] plain inputs, in place of images."""
+    numbers: Mapping[str, Numbers] = field(default_factory=dict)
+    unusable: Sequence[LeftOut] = ()
+    """What should have been a case, but lacks an image, a label or a group."""
+    notes: Sequence[str] = ()
+    """What the reader decided, for the user to check."""
+    file_digests: Sequence[str] = ()
+    pixel_digests: Sequence[str] = ()
+    """These two are filled in when the images are checked."""
 
     def __post_init__(self) -> None:
         count = len(self.ids)
-        parts: list[Sized] = [self.images, self.labels, self.groups, *self.columns.values()]
-        if any(len(part) != count for part in parts):
+        inputs = self.images if self.vectors is None else self.vectors
+        parts: list[Sized] = [inputs, self.labels, self.groups, *self.columns.values()]
+        if any(len(part) != count for part in [*parts, self.parts or self.ids]):
             raise CbmzooError("Every case needs an id, an image, a label and a group.")
         if len(set(self.ids)) != count:
             raise CbmzooError("Two cases have the same id. Give each case its own.")
@@ -59,65 +88,103 @@ class Cases:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def column(self, name: str, purpose: str) -> Sequence[str]:
+        for title in sorted(self.columns, key=lambda title: title != name):
+            if header_key(title) == header_key(name):
+                return self.columns[title]
+        raise unknown_name("column", name, self.columns, purpose)
+
     def take(self, rows: Iterable[int]) -> Self:
         chosen = list(rows)
-        return type(self)(
-            self.schema,
-            [self.ids[row] for row in chosen],
-            [self.images[row] for row in chosen],
-            self.labels[chosen],
-            self.concepts[chosen],
-            [self.groups[row] for row in chosen],
-            {name: [cells[row] for row in chosen] for name, cells in self.columns.items()},
+
+        def pick(values: Sequence[T]) -> list[T]:
+            return [values[row] for row in chosen] if values else []
+
+        return replace(
+            self,
+            ids=pick(self.ids),
+            images=pick(self.images),
+            labels=self.labels[chosen],
+            concepts=self.concepts[chosen],
+            groups=pick(self.groups),
+            columns={name: pick(cells) for name, cells in self.columns.items()},
+            parts=pick(self.parts),
+            vectors=None if self.vectors is None else self.vectors[chosen],
+            numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
+            file_digests=pick(self.file_digests),
+            pixel_digests=pick(self.pixel_digests),
         )
 
     def sorted(self) -> Self:
         return self.take(sorted(range(len(self)), key=self.ids.__getitem__))
 
     @cached_property
-    def image_digests(self) -> list[str]:
-        paths = progress(self.images, "Reading images")
-        return [hashlib.sha256(read_bytes(path)).hexdigest() for path in paths]
-
-    @cached_property
     def fingerprint(self) -> str:
-        """Equal for data that splits alike: the same images, ids, groups and classes.
+        """Equal for data that splits alike: the same images, ids, groups, classes and parts.
 
         Concepts are left out on purpose. A model's training cases stay its training cases when
         their annotation is revised, and must still be kept out of its scores.
         """
-        facts = zip(self.ids, self.image_digests, self.groups, self.labels.tolist(), strict=True)
-        return digest(sorted(facts))
+        facts = [self.ids, self.file_digests, self.groups, self.labels.tolist(), self.parts]
+        return digest(sorted(zip(*filter(None, facts), strict=True)))
+
+    def fitted_schema(self) -> Schema:
+        """The schema with the edges of its numeric concepts fitted on these cases."""
+        concepts = list(self.schema.concepts)
+        for name, (values, bins) in self.numbers.items():
+            if bins:
+                fitted = Concept.binned(name, quantile_edges(values, bins))
+                concepts[self.schema.names.index(name)] = fitted
+        return Schema(concepts=tuple(concepts), classes=self.schema.classes)
 
     def in_terms_of(self, schema: Schema) -> Self:
         """The same cases, indexed by another schema's classes and states, matched by name.
 
         A concept that these cases lack, or a state that the schema lacks, becomes unknown.
         """
-        classes = _positions(self.schema.classes, schema.classes)
+        classes = _positions(self.schema.classes, schema.classes, fold)
         if foreign := [self.schema.classes[i] for i in np.unique(self.labels) if classes[i] < 0]:
             raise CbmzooError(
-                f"The data has classes that the model does not: {quoted(foreign)}. "
-                f"The model knows {quoted(schema.classes)}. Rename those cases or leave them out."
+                f"The data has classes that the model does not: {quoted(foreign)}. The model knows "
+                f"{quoted(schema.classes)}. Rename them, or leave them out with `exclude` in a "
+                "TOML description."
             )
-        concepts = np.full((len(self), len(schema.concepts)), UNKNOWN)
-        for ours, theirs in enumerate(_positions(self.schema.names, schema.names)):
-            if theirs >= 0:
-                states = _positions(
-                    self.schema.concepts[ours].states, schema.concepts[theirs].states
-                )
-                concepts[:, theirs] = np.append(states, UNKNOWN)[self.concepts[:, ours]]
+        concepts, notes = np.full((len(self), len(schema.concepts)), UNKNOWN), list(self.notes)
+        sources = _positions(schema.names, self.schema.names, header_key)
+        for theirs, ours in enumerate(sources.tolist()):
+            if ours >= 0:
+                concepts[:, theirs], lost = self._states_as(ours, schema.concepts[theirs])
+                if lost:
+                    notes.append(
+                        f"The model has no state {quoted(lost, 5)} of '{schema.names[theirs]}', "
+                        "so those cells count as unknown."
+                    )
+        if lacking := [name for name, ours in zip(schema.names, sources, strict=True) if ours < 0]:
+            notes.append(f"The data lacks {quoted(lacking)}, so these concepts are not scored.")
         labels = classes[self.labels]
-        return type(self)(
-            schema, self.ids, self.images, labels, concepts, self.groups, self.columns
+        return replace(
+            self, schema=schema, labels=labels, concepts=concepts, numbers={}, notes=notes
         )
 
+    def _states_as(self, position: int, target: Concept) -> tuple[Indices, list[str]]:
+        """One concept's column in the states of `target`, and the states that it lacks."""
+        own, indices = self.schema.concepts[position], self.concepts[:, position]
+        names: Sequence[str] = own.states
+        if own.name in self.numbers:
+            values = self.numbers[own.name].values
+            if target.edges is not None:
+                return digitise(values, target.edges), []
+            if own.edges is not None:
+                distinct, inverse = np.unique(values, return_inverse=True)
+                names = [number_name(value) for value in distinct]
+                indices = np.where(np.isnan(values), UNKNOWN, inverse)
+        states = _positions(names, target.states, fold)
+        lost = [names[i] for i in np.unique(indices[indices >= 0]) if states[i] < 0]
+        return np.append(states, UNKNOWN)[indices], lost
 
-def _positions(names: Sequence[str], among: Sequence[str]) -> Indices:
-    def position(name: str) -> int:
-        try:
-            return find_name("name", name, among)
-        except CbmzooError:
-            return UNKNOWN
 
-    return np.array([position(name) for name in names], dtype=np.int64)
+def _positions(names: Sequence[str], among: Sequence[str], key: Callable[[str], str]) -> Indices:
+    loose = {key(name): position for position, name in enumerate(among)}
+    exact = {name: position for position, name in enumerate(among)}
+    found = [exact.get(name, loose.get(key(name), UNKNOWN)) for name in names]
+    return np.array(found, dtype=np.int64)

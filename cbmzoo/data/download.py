@@ -3,8 +3,9 @@
 import logging
 import shutil
 import tarfile
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cbmzoo.errors import CbmzooError
 log = logging.getLogger(__name__)
 RETRIES = 2
 MAX_UNPACKED_BYTES = 4 * 2**30
+_BROKEN_ARCHIVE = (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 class DownloadError(Exception):
@@ -32,7 +34,7 @@ def downloading(folder: Path, by_hand: str) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         yield scratch
-    except (DownloadError, OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
+    except (DownloadError, OSError, ValueError, *_BROKEN_ARCHIVE) as error:
         raise CbmzooError(
             f"The download failed: {error}\n"
             f"Run the command again, or place the files by hand. {by_hand}\n"
@@ -63,7 +65,18 @@ def unpack_tar(archive: Path, inside: str, target: Path) -> None:
                 tar.extract(member.replace(name=name.removeprefix(inside)), target, filter="data")
 
 
-def place(names: list[str], source: Path, folder: Path) -> None:
+def unpack_zip(archive: Path, names: Sequence[str], target: Path) -> None:
+    """Unpack the named files only. `ZipFile.extract` keeps them inside `target`."""
+    with zipfile.ZipFile(archive) as bundle:
+        members = {member.filename: member for member in bundle.infolist()}
+        if lacking := [name for name in names if name not in members]:
+            raise DownloadError(f"the archive lacks {lacking[0]}.")
+        if sum(members[name].file_size for name in names) > MAX_UNPACKED_BYTES:
+            raise DownloadError("the archive is far larger than the dataset.")
+        bundle.extractall(target, names)
+
+
+def place(names: Sequence[str], source: Path, folder: Path) -> None:
     """Move files into `folder` in the given order. A file that is already there stays."""
     for name in names:
         if not (folder / name).exists():

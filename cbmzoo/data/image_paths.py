@@ -1,14 +1,41 @@
 """Finds the file that a table's cell means."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from cbmzoo.data.tables import Column
 from cbmzoo.errors import CbmzooError, quoted
 
-EXTENSIONS = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
+EXTENSIONS = {"png", "jpg", "jpeg", "tif", "tiff", "bmp", "gif", "webp", "dcm", "dicom"}
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def without_extension(name: str) -> str:
+    stem, _, extension = name.rpartition(".")
+    return stem if stem and extension.lower() in EXTENSIONS else name
+
+
+def find_images(column: Column, folder: Path, elsewhere: Sequence[Path]) -> list[Path | None]:
+    """None where an image is missing. Whole paths may start `elsewhere`, if `folder` has none."""
+    for finder in [ImageFinder(folder), *(ImageFinder(f, search=False) for f in elsewhere)]:
+        found = []
+        for row, cell in enumerate(column.cells):
+            try:
+                found.append(finder.find(cell) if cell else None)
+            except CbmzooError as error:
+                raise CbmzooError(f"{column.at(row)}: {error}") from None
+        if any(found):
+            return found
+    example = next(filter(None, column.cells), "")
+    raise CbmzooError(
+        f"None of the images that {column.place} names, such as '{example}', is in {folder}. "
+        "Give their folder with --data-dir."
+    )
 
 
 def _fold(path: str) -> str:
@@ -18,33 +45,59 @@ def _fold(path: str) -> str:
 class ImageFinder:
     """Forgives backslashes, letter case, and a missing folder or extension, but never guesses."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, search: bool = True) -> None:
+        self.folder, self.search = folder, search
+        self._moved: dict[str, str] = {}
 
     def find(self, cell: str) -> Path | None:
-        written = PurePosixPath(cell.replace("\\", "/"))
+        written = str(PurePosixPath(cell.replace("\\", "/")))
         if os.path.isfile(self.folder / written):  # noqa: PTH113 (never raises, unlike Path's)
             return self.folder / written
-        wanted = _fold(str(written))
+        if not self.search:
+            return None
+        wanted = _fold(written)
         matches = self._by_ending.get(wanted, [])
-        whole = [path for path in matches if _fold(path) == wanted]
-        matches = whole or matches
+        matches = [path for path in matches if _is_whole(path, wanted)] or matches
+        if not matches and _ABSOLUTE.match(written):
+            matches = self._from_another_machine(wanted)
         if len(matches) > 1:
             raise CbmzooError(f"'{cell}' could be {quoted(sorted(matches), 4)}. Write which one.")
         return self.folder / matches[0] if matches else None
 
+    def _from_another_machine(self, wanted: str) -> list[str]:
+        """A file counts only if its whole path below the folder is how the cell ends."""
+        parts = wanted.split("/")
+        for ending in ("/".join(parts[start:]) for start in range(1, len(parts))):
+            if matches := [p for p in self._by_ending.get(ending, []) if _is_whole(p, ending)]:
+                other = self._moved.setdefault(matches[0], wanted)
+                if other != wanted:
+                    raise CbmzooError(
+                        f"'{wanted}' and '{other}' would both be {matches[0]}. "
+                        "Write the paths as they are on this machine."
+                    )
+                return matches
+        return []
+
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        """Each image below the folder, under every ending of its path, with and without suffix."""
-        index = defaultdict(list)
-        for parent, folders, names in os.walk(self.folder):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            above = Path(parent).relative_to(self.folder).parts
+        """Each file below the folder, under every ending of its path, with and without suffix."""
+        index, visited = defaultdict(list), set()
+        for parent, folders, names in os.walk(self.folder, followlinks=True):
+            real = os.path.realpath(parent)
+            if real in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            below = Path(parent).relative_to(self.folder).parts
+            above = (self.folder.name, *below)
             for name in names:
-                stem, dot, suffix = name.rpartition(".")
-                if (dot + suffix).lower() in EXTENSIONS:
-                    path = "/".join((*above, name))
-                    for start in range(len(above) + 1):
-                        index[_fold("/".join((*above[start:], name)))].append(path)
-                        index[_fold("/".join((*above[start:], stem)))].append(path)
+                path = "/".join((*below, name))
+                for start in range(len(above) + 1):
+                    for last in {name, without_extension(name)}:
+                        index[_fold("/".join((*above[start:], last)))].append(path)
         return index
+
+
+def _is_whole(path: str, wanted: str) -> bool:
+    return wanted in (_fold(path), _fold(without_extension(path)))

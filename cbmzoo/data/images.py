@@ -1,24 +1,44 @@
 """Decoding. Training and prediction both come through `decode`, so they see the same pixels."""
 
+import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cbmzoo.data import dicom
 from cbmzoo.errors import CbmzooError
 
 DECODER_VERSION = 1
 """Part of the feature cache's key. Raise it whenever a file would give other pixels."""
 MAX_PIXELS = 64_000_000
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
+"""Not all that Pillow knows: for some formats it would start another program."""
+_READ_UNSEEN = 2**24
+_SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"}
+
+# `MAX_PIXELS` is stricter than Pillow's own limit, and is an error.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
 
 ImageSource = str | PathLike[str] | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8] | NDArray[np.float32]
 """[height, width, 3] RGB: bytes, or floats from 0 to 1 where the source has more than 8 bits."""
+
+
+class ImageError(CbmzooError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"Cannot use the image {self.path}: {self.reason}"
 
 
 def decode(source: ImageSource) -> Pixels:
@@ -32,27 +52,69 @@ def decode(source: ImageSource) -> Pixels:
         raise CbmzooError(f"Cannot use the image: {error}") from None
 
 
+def preview(source: ImageSource, side: int) -> Image.Image:
+    """The pixels that a model gets, to look at: at most `side` wide, and without any metadata."""
+    pixels = decode(source)
+    image = Image.fromarray(pixels if pixels.dtype == np.uint8 else (255 * pixels).astype(np.uint8))
+    image.thumbnail((side, side))
+    return image
+
+
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > _READ_UNSEEN:
+                # A whole slide is refused by its header, without reading gigabytes first.
+                with _explained(path):
+                    _open(file)
+                file.seek(0)
+            return file.read()
     except OSError as error:
-        raise CbmzooError(f"Cannot open the image {path}: {error.strerror}.") from None
+        raise ImageError(path, f"it cannot be opened ({error.strerror}).") from None
 
 
 def decode_file(path: Path, content: bytes) -> Pixels:
     """`content` is what the file holds; `path` only names it in errors."""
+    with _explained(path):
+        image = _open(BytesIO(content))
+        if isinstance(image, Image.Image):
+            return _from_pillow(image)
+        return _from_array(dicom.read_pixels(image))
+
+
+def _open(file: IO[bytes]) -> Any:
+    """Reads the header alone: a PIL image or a DICOM dataset, within the limits."""
+    if dicom.is_dicom(file):
+        header = dicom.read_header(file)
+        if header.Rows * header.Columns > MAX_PIXELS:
+            raise ValueError(_TOO_LARGE)
+        return header
+    image = Image.open(file, formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    # A later, smaller page is a thumbnail, and a phone's JPEG may hold a depth map.
+    if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise ValueError("it has several frames. Export the one to use.")
+        image.seek(0)
+    return image
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            return _from_pillow(Image.open(BytesIO(content)))
+        yield
     except Image.DecompressionBombError:
-        reason = _TOO_LARGE
+        raise ImageError(path, _TOO_LARGE) from None
     except UnidentifiedImageError:
         reason = "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
-    except (OSError, SyntaxError) as error:
-        reason = f"it is damaged ({error}). Copy or export it again."
+        raise ImageError(path, _TOO_LARGE if path.suffix.lower() in _SLIDES else reason) from None
+    except (OSError, SyntaxError, EOFError, TypeError) as error:
+        raise ImageError(path, f"it is damaged ({error}). Copy or export it again.") from None
     except ValueError as error:
-        reason = str(error)
-    raise CbmzooError(f"Cannot use the image {path}: {reason}")
+        raise ImageError(path, str(error)) from None
 
 
 _TOO_LARGE = (

@@ -16,26 +16,41 @@ MAX_NATIVE_PIXELS = 16_000_000
 """A backbone needs roughly 300 bytes of memory for each pixel that it reads."""
 MIN_NATIVE_SIDE = 96
 """Smaller images are padded, because some backbones shrink them to nothing."""
+_VIEWS = [(0, 0), (1, 1), (0, 2), (1, 3), (1, 0), (0, 1), (1, 2), (0, 3)]
+"""Whether to mirror, and how many quarter turns. The first ones differ the most."""
 
 
 class Preprocessing(Options):
     fit: Literal["resize", "crop", "native"] = "resize"
     """`resize` scales the whole image into a square, `crop` cuts one out, `native` does neither."""
-    size: int = Field(224, ge=8, le=4000)
+    size: int = Field(224, ge=8, le=2048)
     """The side of that square in pixels."""
-    pad: int = Field(0, ge=0, le=4000)
+    pad: int = Field(0, ge=0, le=2048)
     """Pad each side to at least this many pixels before cropping."""
+    trim: int = Field(0, ge=0, le=4000)
+    """Cut this many pixels off each edge first."""
+    views: int = Field(1, ge=1, le=8)
+    """Average the features over this many flips and quarter turns. Each costs one more pass."""
     augment: Literal["none", "flip", "dihedral"] = "flip"
     """When fine-tuning: `flip` mirrors, `dihedral` also turns; both move the crop at random."""
     mean: tuple[float, float, float] | None = None
     """Subtracted from each channel. The default is the backbone's own."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """Divides each channel. The default is the backbone's own."""
+    vector: int | None = Field(None, ge=1, le=2**16)
+    """The length of each input, if they are plain vectors. The data sets this."""
+
+    def all_views(self, pixels: Pixels) -> list[Tensor]:
+        image = self.apply(pixels)
+        mirrors = image, image.flip(2) if self.views > 1 else image
+        return [mirrors[mirror].rot90(turns, (1, 2)) for mirror, turns in _VIEWS[: self.views]]
 
     def apply(self, pixels: Pixels, rng: np.random.Generator | None = None) -> Tensor:
         """A normalised image [3, height, width]. With `rng`, it is augmented."""
         if self.augment == "none":
             rng = None
+        if self.trim and min(pixels.shape[:2]) > 2 * self.trim:
+            pixels = pixels[self.trim : -self.trim, self.trim : -self.trim]
         image = torch.from_numpy(pixels).permute(2, 0, 1)
         if self.fit == "resize":
             image = _pad(self._normalise(self._shrink(image)), self.size)

@@ -1,55 +1,28 @@
-"""What a dataset plugin implements, and how a user's choice of data becomes cases."""
+"""How a choice of data becomes checked cases."""
 
+import logging
 import os
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from cbmzoo import plugins
 from cbmzoo.data.cases import Cases, digest
+from cbmzoo.data.checks import checked, refusal
+from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.data.dataset import Dataset, TableDataset
+from cbmzoo.data.description import Columns
+from cbmzoo.data.own import OwnTable
+from cbmzoo.data.table_files import SUFFIXES
+from cbmzoo.data.tables import header_key
 from cbmzoo.errors import CbmzooError
 from cbmzoo.folders import cache_folder
-from cbmzoo.options import Options
+from cbmzoo.schema import Schema
 
-
-class About(Options):
-    """What travels with a model trained on the data."""
-
-    licence: str | None = None
-    citation: str | None = None
-    notes: tuple[str, ...] = ()
-    """What a reader of the scores must be told."""
-    synthetic: bool = False
-    """Generated data. It lives in the cache rather than under `$CBMZOO_DATA`."""
-
-
-class Dataset(ABC):
-    about: About = About()
-    recipe: str = "general"
-    """The default recipe: a name in the registry, or the path of a TOML file."""
-
-    def is_present(self, folder: Path) -> bool:
-        return folder.is_dir() and any(folder.iterdir())
-
-    def fetch(self, folder: Path, url: str | None) -> None:
-        """Download or generate the files. `url` is a mirror that the user chose."""
-        raise CbmzooError(f"This dataset does not download itself. Put its files in {folder}.")
-
-    @abstractmethod
-    def load(self, folder: Path) -> Cases: ...
-
-
-@dataclass(frozen=True)
-class Data:
-    """A choice of data. Wherever one is taken, a dataset's name will do."""
-
-    dataset: str
-    data_dir: str | Path | None = None
-    """The dataset's own folder. The default is `$CBMZOO_DATA/NAME`, or else in the cache."""
-    group: str | None = None
-    """A column whose values are never split apart, in addition to the dataset's own groups."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +32,9 @@ class Source:
     name: str
     dataset: Dataset
     folder: Path
+    data: Data
+    file: Path | None = None
+    """The table or description, if this is the user's own data."""
 
     def fetch(self, url: str | None = None) -> Path:
         if not self.dataset.is_present(self.folder):
@@ -69,23 +45,77 @@ class Source:
                     self.dataset.fetch(self.folder, url)
         return self.folder
 
+    def usable_cases(self) -> Cases:
+        return checked(self.dataset.load(self.fetch()))
+
     def cases(self) -> Cases:
-        return self.dataset.load(self.fetch())
+        """Refuses data with unusable cases, unless the user chose to skip them."""
+        cases = self.usable_cases()
+        if cases.unusable and not self.data.skip_unusable:
+            raise refusal(cases.unusable, len(cases))
+        for note in cases.notes:
+            log.info(note)
+        return cases
+
+    def columns(self, schema: Schema) -> Columns | None:
+        """What a model keeps of the description, so that it can read other tables alike."""
+        if not isinstance(self.dataset, TableDataset):
+            return None
+        kept = self.dataset.description.model_dump(include=set(Columns.model_fields))
+        for column, rules in kept["concepts"].items():
+            if rules["separator"]:
+                # In another table, a value that never occurs is absent rather than unknown.
+                start = f"{column}: "
+                rules["values"] = [n[len(start) :] for n in schema.names if n.startswith(start)]
+        return Columns(**kept)
+
+    def subgroups(self, asked: Sequence[str], cases: Cases) -> list[str]:
+        """The columns to score by: those asked for, or else the dataset's own."""
+        if asked or not isinstance(self.dataset, TableDataset):
+            return [asked] if isinstance(asked, str) else list(asked)
+        present = set(map(header_key, cases.columns))
+        return [name for name in self.dataset.description.subgroups if header_key(name) in present]
+
+    def record(self) -> dict[str, Any]:
+        """The choice as JSON, with whole paths. It is private: it stays in the run folder."""
+        where = {"dataset": str(self.file or self.name), "data_dir": str(self.folder)}
+        return asdict(self.data) | where
 
 
-def locate(data: Data) -> Source:
-    entry = plugins.find("dataset", data.dataset)
+def locate(choice: DataLike, inherited: Columns | None = None) -> Source:
+    """`inherited` is how a model read its own table. Flags change it."""
+    data = as_data(choice)
+    if data.dataset is None:
+        raise CbmzooError("Say which data to use, with --dataset.")
+    keys = ("image", "label", "concepts", "sheet")
+    flags = {key: getattr(data, key) for key in keys if getattr(data, key) is not None}
+    if isinstance(data.concepts, str):
+        flags["concepts"] = [name.strip() for name in data.concepts.split(",")]
+    folder = Path(data.data_dir).expanduser().absolute() if data.data_dir is not None else None
+    path = Path(data.dataset).expanduser().absolute()
+    if path.suffix.lower() in {*SUFFIXES, ".toml"}:
+        own = OwnTable(path, flags | ({"group": data.group} if data.group else {}), inherited)
+        return Source(path.stem, own, folder or path.parent / own.description.images, data, path)
+
+    try:
+        entry = plugins.find("dataset", str(data.dataset))
+    except CbmzooError as error:
+        raise CbmzooError(
+            f"{error} For your own data, give a .csv, .tsv, .xlsx or .toml."
+        ) from None
+    if flags:
+        raise CbmzooError(
+            f"--{next(iter(flags))} is for your own table. '{entry.name}' knows its columns."
+        )
     dataset: Dataset = entry.load()()
     shared = os.environ.get("CBMZOO_DATA")
-    if data.data_dir is not None:
-        folder = Path(data.data_dir)
-    elif shared and not dataset.about.synthetic:
-        folder = Path(shared) / entry.name
+    if shared and not dataset.about.synthetic:
+        default = Path(shared, entry.name).expanduser().absolute()
     else:
-        folder = cache_folder() / "data" / entry.name
-    return Source(entry.name, dataset, folder.expanduser().absolute())
+        default = cache_folder().absolute() / "data" / entry.name
+    return Source(entry.name, dataset, folder or default, data)
 
 
 def fetch(dataset: str, data_dir: str | Path | None = None, *, url: str | None = None) -> Path:
     """Download or generate a dataset unless it is there already, and return its folder."""
-    return locate(Data(dataset, data_dir)).fetch(url)
+    return locate(Data(plugins.find("dataset", dataset).name, data_dir)).fetch(url)

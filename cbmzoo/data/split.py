@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from pydantic import Field
@@ -11,12 +13,13 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
 from cbmzoo.data.cases import Cases, Indices, digest
-from cbmzoo.errors import CbmzooError, find_name
+from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.options import Options
 
 FOLDS = 5
 VALIDATION_FOLDS = 8
 PARTS = ("train", "val", "test")
+_TOO_FEW_GROUPS = "The groups are too few or too uneven to split. Use a finer group."
 
 
 class SplitOptions(Options):
@@ -30,6 +33,8 @@ class SplitOptions(Options):
 
 @dataclass(frozen=True)
 class Split:
+    joined: Cases
+    """The three parts, one after another."""
     train: Cases
     val: Cases
     test: Cases
@@ -42,56 +47,84 @@ class Split:
 
 
 def draw_split(cases: Cases, options: SplitOptions) -> Split:
-    """Depends on the options and the cases alone, not on their order."""
-    groups = _linked_groups(cases, options.group)
+    """Depends on the options and the cases alone, not on their order.
+
+    An official split is kept. Numeric concepts are binned on the training part.
+    """
+    groups = units(cases, options.group)
     # The seed enters through a hash that orders the groups. The rest is free of randomness, so a
     # library's change of generator cannot move a saved model's test cases.
     order = np.unique([digest([options.seed, group]) for group in groups], return_inverse=True)[1]
-    everything = np.arange(len(cases))
-    if len(set(groups)) < FOLDS or np.bincount(cases.labels).max() < FOLDS:
+    if cases.parts:
+        train, val, test = _official(cases, options)
+    elif len(set(groups)) < FOLDS or np.bincount(cases.labels).max() < FOLDS:
         raise CbmzooError(
             f"Too little data to split: {len(cases)} cases in {len(set(groups))} groups. "
             f"It takes at least {FOLDS} groups, and a class with at least {FOLDS} cases."
         )
-    rest, test = _hold_out(everything, cases.labels, order, FOLDS, options.fold)
-    train, val = _hold_out(rest, cases.labels, order, VALIDATION_FOLDS, 0)
+    else:
+        train, test = _hold_out(np.arange(len(cases)), cases.labels, order, FOLDS, options.fold)
+        val = train[:0]
+    if not len(val):
+        train, val = _hold_out(train, cases.labels, order, VALIDATION_FOLDS, 0)
 
-    def part(rows: Indices) -> Cases:
+    def part(rows: Indices) -> list[int]:
         if not len(rows):
-            raise CbmzooError("The groups are too few or too uneven to split. Use a finer group.")
+            raise CbmzooError(_TOO_FEW_GROUPS)
         if options.limit:
             shuffled = sorted(rows, key=lambda row: digest([options.seed, "limit", cases.ids[row]]))
             rows = np.array(shuffled[: math.ceil(len(rows) * options.limit / len(cases))])
-        return cases.take(rows).sorted()
+        return sorted(rows.tolist(), key=cases.ids.__getitem__)
 
-    return Split(part(train), part(val), part(test), dict(zip(cases.ids, groups, strict=True)))
+    parts = part(train), part(val), part(test)
+    joined = cases.take(chain(*parts)).in_terms_of(cases.take(parts[0]).fitted_schema())
+    ends = pairwise(accumulate(map(len, parts), initial=0))
+    first, second, third = (joined.take(range(*span)) for span in ends)
+    return Split(joined, first, second, third, dict(zip(cases.ids, groups, strict=True)))
+
+
+def _official(cases: Cases, options: SplitOptions) -> list[Indices]:
+    if options.fold:
+        raise CbmzooError("This data has an official split, and so no folds. Vary --seed instead.")
+    for name in ("train", "test"):
+        if name not in cases.parts:
+            raise CbmzooError(
+                f"The official split has no {name} cases. Mark some as {name}, or leave the split "
+                "out of the description so that one is drawn."
+            )
+    return [np.flatnonzero(np.array(cases.parts) == name) for name in PARTS]
 
 
 def _hold_out(
-    rows: Indices, labels: Indices, groups: Indices, folds: int, fold: int
+    rows: Indices, labels: Indices, groups: Indices, folds: int, number: int
 ) -> tuple[Indices, Indices]:
     folds = min(folds, len(np.unique(groups[rows])), np.bincount(labels[rows]).max())
+    if folds < 2:
+        raise CbmzooError(_TOO_FEW_GROUPS)
     # A class with fewer cases than folds is expected: its scores come out as undefined.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        splitter = StratifiedGroupKFold(max(folds, 2))
-        kept, held = list(splitter.split(rows, labels[rows], groups[rows]))[fold]
+        splitter = StratifiedGroupKFold(folds)
+        kept, held = list(splitter.split(rows, labels[rows], groups[rows]))[number]
     return rows[kept], rows[held]
 
 
-def _linked_groups(cases: Cases, column: str | None) -> list[str]:
+def units(cases: Cases, column: str | None) -> list[str]:
     """Cases that share a group, an image or a value of `column` form one unit, named after one."""
-    names, links = cases.groups, [cases.groups, cases.image_digests]
+    links = [cases.groups, cases.pixel_digests or cases.groups]
     if column is not None:
-        offered = list(cases.columns)
-        names = cases.columns[offered[find_name("column", column, offered, "to group by")]]
-        names = [name or group for name, group in zip(names, cases.groups, strict=True)]
-        links.append(names)
-    firsts = []
-    for link in links:
-        _, first, inverse = np.unique(np.array(link), return_index=True, return_inverse=True)
-        firsts.append(first[inverse])
-    edges = np.tile(np.arange(len(cases)), len(links)), np.concatenate(firsts)
-    graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(cases), len(cases)))
-    units = connected_components(graph, directed=False)[1].tolist()
-    smallest = dict(sorted(zip(units, names, strict=True), reverse=True))
-    return [smallest[unit] for unit in units]
+        cells = cases.column(column, "to group by")
+        links.insert(0, [fold(c) or own for c, own in zip(cells, cases.groups, strict=True)])
+    return link(links)
+
+
+def link(links: Sequence[Sequence[str]]) -> list[str]:
+    """Rows that agree in any of `links` get one name: their smallest in the first of them."""
+    count, firsts = len(links[0]), list[int]()
+    for values in links:
+        first: dict[str, int] = {}
+        firsts += [first.setdefault(value, row) for row, value in enumerate(values)]
+    edges = np.tile(np.arange(count), len(links)), firsts
+    graph = coo_array((np.ones(len(firsts)), edges), shape=(count, count))
+    components = connected_components(graph, directed=False)[1].tolist()
+    smallest = dict(sorted(zip(components, links[0], strict=True), reverse=True))
+    return [smallest[component] for component in components]

@@ -1,21 +1,14 @@
-"""Reads a table as people really save it. Every cell stays text: `007` is not 7, `NA` is a word."""
+"""A table of text cells, each of which remembers the file and row that it came from."""
 
-import csv
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from io import StringIO
-from itertools import islice
-from pathlib import Path
-
-import charset_normalizer
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from cbmzoo.errors import CbmzooError, unknown_name
 
-SEPARATORS = ",;\t|"
-HEADER_SEARCH_ROWS = 50
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+Origin = tuple[str, int]
+"""A file, and a row's number as a spreadsheet shows it."""
 
 
 def header_key(name: str) -> str:
@@ -24,91 +17,100 @@ def header_key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
-    path: Path
-    header: list[str]
-    rows: list[list[str]]
-    numbers: list[int]
-    """Each row's number as a spreadsheet shows it."""
+class Column:
+    name: str
+    cells: Sequence[str]
+    origins: Sequence[Origin]
+    decimal: str | None = "."
+    """The decimal mark to assume where the cells do not show it. None if it could be either."""
 
-    def column(self, name: str) -> list[str]:
-        found = [i for i, title in enumerate(self.header) if title == name]
-        keys = [header_key(title) for title in self.header]
-        found = found or [i for i, key in enumerate(keys) if key == header_key(name)]
-        if not found:
-            raise unknown_name("column", name, filter(None, self.header), f"in {self.path}")
-        if len(found) > 1:
-            raise CbmzooError(
-                f"{self.path} has the column '{name}' more than once (columns "
-                f"{' and '.join(str(i + 1) for i in found)}). Rename or remove all but one."
-            )
-        return [row[found[0]] for row in self.rows]
-
-    def at(self, row: int, column: str) -> str:
+    def at(self, row: int) -> str:
         """Where a cell is, for the start of a message."""
-        return f"{self.path}, row {self.numbers[row]}, column '{column}'"
+        file, number = self.origins[row]
+        return f"{file}, row {number}, column '{self.name}'"
+
+    @property
+    def place(self) -> str:
+        return f"{self.origins[0][0]}, column '{self.name}'"
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Table:
-    """The header is the row, and the separator the one, that shows most of `columns`."""
-    text = _read_text(path)
-    wanted = {header_key(name) for name in columns}
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Sequence[Column]
 
-    def merit(row: list[str]) -> tuple[int, int]:
-        return len(wanted & set(map(header_key, row))), sum(map(bool, row))
+    def __len__(self) -> int:
+        return len(self.columns[0].cells)
 
-    def best(separator: str) -> tuple[int, int]:
-        rows = islice(_reader(text, separator, strict=False), HEADER_SEARCH_ROWS)
-        try:
-            return max(map(merit, rows), default=(0, 0))
-        except csv.Error:
-            return 0, 0
+    def has(self, name: str) -> bool:
+        return any(header_key(column.name) == header_key(name) for column in self.columns)
 
-    grid = _parse(path, text, max(SEPARATORS, key=best))
-    if not any(map(any, grid)):
-        raise CbmzooError(f"{path} is empty. It needs a header row and one row for each case.")
-    start = max(range(min(len(grid), HEADER_SEARCH_ROWS)), key=lambda i: merit(grid[i]))
-    header = grid[start]
-    rows, numbers = [], []
-    for number, row in enumerate(grid[start + 1 :], start + 2):
-        if not any(row) or row == header:
-            continue
-        if any(row[len(header) :]):
+    def column(self, name: str) -> Column:
+        found = [column for column in self.columns if column.name == name]
+        found = found or [c for c in self.columns if header_key(c.name) == header_key(name)]
+        if not found:
+            titles = [column.name for column in self.columns if column.name]
+            raise unknown_name("column", name, titles, f"in {self.name}")
+        if any(other.cells != found[0].cells for other in found[1:]):
             raise CbmzooError(
-                f"{path}, row {number} has {len(row)} cells, but the header has {len(header)}. "
-                "Put quotes around a cell that holds the separator."
+                f"{self.name} has the column '{name}' more than once, with different cells. "
+                "Rename or remove all but one."
             )
-        rows.append(row + [""] * (len(header) - len(row)))
-        numbers.append(number)
-    if not rows:
-        raise CbmzooError(f"{path} has a header but no rows below it.")
-    return Table(path, header, rows, numbers)
+        return found[0]
+
+    def take(self, rows: Sequence[int]) -> Self:
+        if len(rows) == len(self):
+            return self
+        return replace(self, columns=[_pick(column, rows) for column in self.columns])
+
+    def with_column(self, name: str, cells: Sequence[str]) -> Self:
+        return replace(self, columns=[*self.columns, Column(name, cells, self.columns[0].origins)])
+
+    def join(self, other: "Table", ours: str, theirs: str, key: Callable[[str], str]) -> "Table":
+        """Add the columns of `other`. They are blank in a row whose key `other` lacks."""
+        keys, index = other.column(theirs), dict[str, int]()
+        for row, cell in enumerate(keys.cells):
+            first = index.setdefault(key(cell), row) if cell else row
+            if first != row and any(c.cells[first] != c.cells[row] for c in other.columns):
+                raise CbmzooError(
+                    f"{keys.at(row)}: '{cell}' is in row {keys.origins[first][1]} too, so the "
+                    "tables cannot be joined by it. Keep one row for each key."
+                )
+        own = self.column(ours)
+        matches = [index.get(key(cell)) for cell in own.cells]
+        if all(match is None for match in matches):
+            raise CbmzooError(
+                f"No cell of {own.place} (such as '{own.cells[0]}') is in {keys.place} (such as "
+                f"'{keys.cells[0]}'). Join the tables by columns that hold the same keys."
+            )
+        origins = [own.origins[r] if m is None else keys.origins[m] for r, m in enumerate(matches)]
+        added = [
+            replace(c, cells=["" if m is None else c.cells[m] for m in matches], origins=origins)
+            for c in other.columns
+            if c is not keys or not self.has(c.name)
+        ]
+        return Table(f"{self.name} joined with {other.name}", [*self.columns, *added])
 
 
-def _read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise CbmzooError(f"Cannot open the table {path}: {error.strerror}.") from None
-    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if text is None:
-        raise CbmzooError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
-    return unicodedata.normalize("NFC", str(text))
+def stack(tables: Sequence[Table], required: Iterable[str]) -> Table:
+    """One table below another, by column name. Only the columns that all have are kept."""
+    for name in required:
+        if any(table.has(name) for table in tables):
+            for table in tables:
+                table.column(name)
+    columns = []
+    for first in tables[0].columns:
+        if first.name and all(table.has(first.name) for table in tables):
+            parts = [table.column(first.name) for table in tables]
+            cells = [cell for part in parts for cell in part.cells]
+            origins = [origin for part in parts for origin in part.origins]
+            columns.append(replace(first, cells=cells, origins=origins))
+    return Table(", ".join(table.name for table in tables), columns)
 
 
-def _reader(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
-    return csv.reader(
-        StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict
+def _pick(column: Column, rows: Sequence[int]) -> Column:
+    return replace(
+        column,
+        cells=[column.cells[row] for row in rows],
+        origins=[column.origins[row] for row in rows],
     )
-
-
-def _parse(path: Path, text: str, separator: str) -> list[list[str]]:
-    grid: list[list[str]] = []
-    try:
-        for row in _reader(text, separator, strict=True):
-            grid.append([cell.strip() for cell in row])
-    except csv.Error as error:
-        raise CbmzooError(
-            f"{path}, row {len(grid) + 1} cannot be read ({error}). Check its quotation marks."
-        ) from None
-    return grid

@@ -9,7 +9,7 @@ width, C classes. Concept targets and corrections are state indices [B, G], -1 w
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -109,6 +109,8 @@ class Batch(NamedTuple):
     """[B, G] true state indices, -1 where unknown."""
     labels: Tensor
     """[B] class indices."""
+    progress: float = 1.0
+    """The share of the stage's steps that are done, for anything that is annealed."""
 
 
 Losses = dict[str, Tensor]
@@ -148,6 +150,9 @@ class Method(Options, ABC):
 
 class BackboneOptions(Options, ABC):
     """The options of a backbone, and how it is built from them."""
+
+    reads: ClassVar[str] = "images"
+    """Or "vectors"."""
 
     name: str
     finetune: bool = False

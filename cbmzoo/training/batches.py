@@ -1,7 +1,7 @@
-"""What a stage is fed: ready features, or images when the backbone learns too."""
+"""What a stage is fed: ready features, or the backbone's inputs when it learns too."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,65 +9,91 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cbmzoo.data.cases import Cases
+from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.images import decode
 from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.settings import TrainOptions
+
+SMALLEST_SHRUNK_BATCH = 8
 
 
 class Rows(NamedTuple):
     inputs: Tensor | list[Tensor]
-    """Backbone features [B, D], or a list of B images."""
+    """Features or vectors [B, D], images [B, 3, H, W], or a list of images of their own sizes."""
     concepts: Tensor
     labels: Tensor
 
 
-def batch_rows(count: int, batch_size: int, rng: np.random.Generator | None) -> list[list[int]]:
+def batch_count(cases: int, options: TrainOptions) -> int:
+    most = math.ceil(cases / SMALLEST_SHRUNK_BATCH)
+    return max(math.ceil(cases / options.batch_size), min(options.min_batches, most))
+
+
+def batch_rows(cases: int, batches: int, rng: np.random.Generator | None) -> list[Indices]:
     """Near-equal batches, so that no stray last case gets a step to itself."""
-    order = np.arange(count) if rng is None else rng.permutation(count)
-    return [rows.tolist() for rows in np.array_split(order, math.ceil(count / batch_size))]
+    return np.array_split(np.arange(cases) if rng is None else rng.permutation(cases), batches)
 
 
-class FeatureFeed:
-    def __init__(self, cases: Cases, features: Tensor, device: torch.device) -> None:
-        self.features = features.to(device)
-        self.concepts = torch.tensor(cases.concepts, device=device)
-        self.labels = torch.tensor(cases.labels, device=device)
+class TensorFeed:
+    def __init__(self, cases: Cases, inputs: Tensor, device: torch.device) -> None:
+        self.all = Rows(
+            inputs.to(device),
+            torch.tensor(cases.concepts, device=device),
+            torch.tensor(cases.labels, device=device),
+        )
 
-    def batches(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[Rows]:
-        for positions in batch_rows(len(self.labels), batch_size, rng):
-            rows = torch.tensor(positions, device=self.labels.device)
-            yield Rows(self.features[rows], self.concepts[rows], self.labels[rows])
+    def __len__(self) -> int:
+        return len(self.all.labels)
+
+    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
+        inputs, concepts, labels = self.all
+        assert isinstance(inputs, Tensor)
+        for positions in batches:
+            rows = torch.from_numpy(np.ascontiguousarray(positions)).to(labels.device)
+            yield Rows(inputs.index_select(0, rows), concepts.index_select(0, rows), labels[rows])
 
 
-class ImageFeed:
+class ImageFeed(Dataset[Tensor]):
+    """Streams the images from their files, a batch at a time."""
+
     def __init__(self, cases: Cases, image: Preprocessing, device: torch.device) -> None:
         self.cases, self.image, self.device = cases, image, device
+        self.seed: int | None = None
 
-    def batches(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[Rows]:
-        """With `rng` the images are shuffled and augmented."""
-        batches = batch_rows(len(self.cases), batch_size, rng)
-        seed = None if rng is None else int(rng.integers(2**63))
-        loader = DataLoader(
-            _Images(self.cases, self.image, seed),
-            batch_sampler=batches,
-            collate_fn=list,
-            # On a CPU, workers would only take cores from the backbone.
-            num_workers=0 if self.device.type == "cpu" else min(8, torch.get_num_threads()),
-            generator=torch.Generator(),
-        )
-        for rows, images in zip(batches, loader, strict=True):
-            yield Rows(
-                [image.to(self.device) for image in images],
-                torch.tensor(self.cases.concepts[rows], device=self.device),
-                torch.tensor(self.cases.labels[rows], device=self.device),
-            )
-
-
-class _Images(Dataset[Tensor]):
-    def __init__(self, cases: Cases, image: Preprocessing, seed: int | None) -> None:
-        self.paths, self.image, self.seed = cases.images, image, seed
+    def __len__(self) -> int:
+        return len(self.cases)
 
     def __getitem__(self, row: int) -> Tensor:
         # A generator for each image: the augmentation must not depend on the number of workers.
         rng = None if self.seed is None else np.random.default_rng([self.seed, row])
-        return self.image.apply(decode(self.paths[row]), rng)
+        return self.image.apply(decode(self.cases.images[row]), rng)
+
+    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
+        """With a `seed` the images are augmented."""
+        self.seed, on_gpu = seed, self.device.type == "cuda"
+        loader = DataLoader(
+            self,
+            batch_sampler=[rows.tolist() for rows in batches],
+            collate_fn=list if self.image.fit == "native" else _stack,
+            # On a CPU, workers would only take cores from the backbone.
+            num_workers=min(8, torch.get_num_threads()) if on_gpu else 0,
+            pin_memory=on_gpu,
+            generator=torch.Generator(),
+        )
+        for rows, images in zip(batches, loader, strict=True):
+            yield Rows(
+                self._moved(images) if isinstance(images, Tensor) else [*map(self._moved, images)],
+                torch.tensor(self.cases.concepts[rows], device=self.device),
+                torch.tensor(self.cases.labels[rows], device=self.device),
+            )
+
+    def _moved(self, images: Tensor) -> Tensor:
+        return images.to(self.device, non_blocking=True)
+
+
+def _stack(images: list[Tensor]) -> Tensor:
+    """[B, 3, H, W] with the channels last in memory, where convolutions are fastest."""
+    return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
+
+
+Feed = TensorFeed | ImageFeed

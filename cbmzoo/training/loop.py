@@ -1,59 +1,35 @@
-"""The one training loop. It runs any strategy's stages, and knows no method."""
+"""The one training loop. It runs any strategy's stages, and knows no method.
 
-import copy
+Every random draw is seeded by its place in the run: the stage, the step and the process. So a run
+goes on from a checkpoint exactly as it would have, and no generator's state needs saving.
+"""
+
 import math
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from lightning_fabric import Fabric
-from torch import Tensor, nn
+from torch import Tensor
 
+from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import Split
+from cbmzoo.devices import gather
 from cbmzoo.errors import CbmzooError
 from cbmzoo.features import Extractor
-from cbmzoo.nn import Batch, Losses, Network, Stage, Strategy
+from cbmzoo.nn import Batch, Losses, Network, Strategy
 from cbmzoo.nn.layers import Standardize
 from cbmzoo.progress import progress
-from cbmzoo.settings import Settings, TrainOptions
-from cbmzoo.training.batches import FeatureFeed, ImageFeed, Rows
+from cbmzoo.settings import Settings
+from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows
+from cbmzoo.training.checkpoint import Checkpoint, Position, Record, State, detached
+from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
+from cbmzoo.training.step import Step
 
-Record = dict[str, str | int | float]
-"""One epoch of one stage in the history."""
 
-
-class Step(nn.Module):
-    """Rows -> losses. Fabric wraps this, so that all the arithmetic lies inside one `forward`."""
-
-    def __init__(self, network: Network, strategy: Strategy, stage: Stage, per_image: bool) -> None:
-        super().__init__()
-        self.network, self.strategy, self.stage = network, strategy, stage
-        self.per_image = per_image
-
-    def forward(self, rows: Rows) -> Losses:
-        return self.stage.loss(self.batch(rows))
-
-    def batch(self, rows: Rows) -> Batch:
-        if isinstance(rows.inputs, Tensor):
-            features = rows.inputs
-        elif self.per_image:
-            features = torch.cat([self.network.backbone(image[None]) for image in rows.inputs])
-        else:
-            features = self.network.backbone(torch.stack(rows.inputs))
-        return Batch(self.network.neck(features), rows.concepts, rows.labels)
-
-    def learn(self, modules: Iterable[nn.Module]) -> None:
-        """Put `modules` in training mode, and freeze the rest, batch statistics included."""
-        self.eval().requires_grad_(False)
-        self.strategy.training = True
-        for module in modules:
-            module.train().requires_grad_(True)
-        if self.per_image:
-            # Statistics of one image would erase what sets it apart from the others.
-            self.network.backbone.eval()
+class DivergedError(CbmzooError):
+    """Resuming would only diverge again."""
 
 
 @dataclass
@@ -63,152 +39,186 @@ class Trainer:
     settings: Settings
     split: Split
     seed: int
+    checkpoint: Checkpoint | None = None
+    """Only the first process has one."""
 
     def __post_init__(self) -> None:
-        self.extractor = Extractor(
-            self.network.backbone, self.settings.backbone, self.settings.image
-        )
-        self._features: list[FeatureFeed] | None = None
-
-    def fit(self, strategy: Strategy) -> list[Record]:
         self.network.to(self.fabric.device)
+        backbone, image = self.settings.backbone, self.settings.image
+        self.extractor = Extractor(self.network.backbone, backbone, image)
+        self._features: dict[str, Tensor] = {}
+
+    def fit(self, strategy: Strategy, state: State) -> list[Record]:
+        """Runs the stages from `state` on, and returns the history."""
         strategy.to(self.fabric.device)
-        if not self.settings.backbone.finetune:
+        finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
+        if not finetune:
             for module in self.network.neck.modules():
                 if isinstance(module, Standardize):
-                    module.fit(self.feature_feeds()[0].features)
-        history = []
+                    module.fit(self.features("train"))
         for number, stage in enumerate(strategy.stages(self.network)):
-            step = Step(self.network, strategy, stage, self.settings.image.fit == "native")
-            history += self._run(step, np.random.default_rng([self.seed, number]))
-            step.eval().requires_grad_(False)
+            if number < state.position.stage:
+                continue
+            step = Step(self.network, strategy, stage, finetune=finetune, native=native)
+            step.load_state_dict(state.under("weights"), strict=False)
+            step.learn()
+            if any(True for _ in step.learning()):
+                StageRun(self, step, state).run()
+            step.freeze()
+            if step.reads_inputs:
+                self._features.clear()
             if stage.after:
-                feed = self.feature_feeds()[0]
-                stage.after(step.batch(Rows(feed.features, feed.concepts, feed.labels)))
-        return history
+                feed = TensorFeed(self.split.train, self.features("train"), self.fabric.device)
+                features, concepts, labels = feed.all
+                self.reseed([self.seed, number])
+                stage.after(Batch(self.network.neck(features), concepts, labels))
+            state = State(Position(number + 1, history=state.position.history))
+        return state.position.history
 
-    def feature_feeds(self) -> list[FeatureFeed]:
-        """The training and validation parts, as the backbone sees them now."""
-        if self._features is None:
-            parts = self.split.train, self.split.val
-            self._features = [
-                FeatureFeed(part, self.extractor.features(part), self.fabric.device)
-                for part in parts
-            ]
-        return self._features
+    def features(self, part: str) -> Tensor:
+        """Of "train", "val" or "test", as the backbone sees them now."""
+        parts = self.split.parts
+        if part not in self._features and self.settings.backbone.finetune:
+            self._features[part] = self.extractor.features(parts[part], self.fabric)
+        elif part not in self._features:
+            every = self.extractor.features(self.split.joined, self.fabric)
+            self._features = dict(zip(parts, every.split([*map(len, parts.values())]), strict=True))
+        return self._features[part]
 
-    def _run(self, step: Step, rng: np.random.Generator) -> list[Record]:
-        options, stage, backbone = self.settings.train, step.stage, self.network.backbone
-        modules = [m for m in stage.train if m is not backbone or self.settings.backbone.finetune]
-        train: FeatureFeed | ImageFeed
-        val: FeatureFeed | ImageFeed
-        if backbone in modules:
-            self._features = None
-            parts = self.split.train, self.split.val
-            train, val = (ImageFeed(p, self.settings.image, self.fabric.device) for p in parts)
-        else:
-            train, val = self.feature_feeds()
-        step.learn(modules)
-        if not any(parameter.requires_grad for parameter in step.parameters()):
-            return []
+    def feed(self, part: str, *, inputs: bool) -> Feed:
+        cases: Cases = self.split.parts[part]
+        if not inputs:
+            return TensorFeed(cases, self.features(part), self.fabric.device)
+        if cases.vectors is not None:
+            return TensorFeed(cases, torch.from_numpy(cases.vectors), self.fabric.device)
+        return ImageFeed(cases, self.settings.image, self.fabric.device)
 
-        # Seeded here, so that a strategy's extra parts do not shift the dropout of the others.
-        torch.manual_seed(int(rng.integers(2**63)))
-        steps = math.ceil(len(self.split.train) / options.batch_size)
-        bare = _optimizer(step, options)
-        rate = partial(_rate, options.schedule, steps * options.epochs)
-        schedule = torch.optim.lr_scheduler.LambdaLR(bare, rate)
-        wrapped, optimizer = self.fabric.setup(step, bare)
-        history: list[Record] = []
-        stopper = EarlyStopper(step, options.patience)
-        bar = progress(range(steps * options.epochs), f"Training ({stage.name})", "step")
-        with bar:
-            for epoch in range(1, options.epochs + 1):
-                seen = Meter(f"stage '{stage.name}', epoch {epoch}", options)
-                step.learn(modules)
-                for rows in train.batches(options.batch_size, rng):
-                    losses = wrapped(rows)
-                    seen.add(losses, len(rows.labels))
-                    optimizer.zero_grad()
-                    self.fabric.backward(torch.stack(list(losses.values())).sum())
-                    optimizer.step()
-                    schedule.step()
+    def reseed(self, place: Sequence[int]) -> None:
+        # Integers hash alike in every process. `torch.manual_seed` would cost as much as a step.
+        seed = hash(tuple(place)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self.fabric.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+class StageRun:
+    """One stage, from the position in `state` to its end."""
+
+    def __init__(self, trainer: Trainer, step: Step, state: State) -> None:
+        self.trainer, self.fabric, self.step = trainer, trainer.fabric, step
+        self.options, self.position = trainer.settings.train, state.position
+        self.train, self.val = (trainer.feed(p, inputs=step.reads_inputs) for p in ("train", "val"))
+        self.per_epoch = batch_count(len(self.train), self.options)
+        self.total = self.per_epoch * self.options.epochs
+        self.best = state.under("best")
+        self.optimizer = make_optimizer(step.learning(), trainer.network, self.options)
+        for number, parameter in enumerate(step.learning()):
+            for name, saved in state.under(f"optimizer/{number}").items():
+                # In the parameter's own memory layout, which a fused step takes for granted.
+                like = torch.empty_like(parameter) if saved.shape == parameter.shape else saved
+                self.optimizer.state[parameter][name] = like.copy_(saved).to(parameter.device)
+        self.wrapped = self.fabric.setup_module(step, move_to_device=False)
+
+    def run(self) -> None:
+        title = f"Training ({self.step.stage.name})"
+        with progress(range(self.total), title, "step") as bar:
+            bar.update(self.position.step)
+            while self.position.step < self.total and not self._stops_early():
+                for _ in self._epoch():
                     bar.update()
-                checked = Meter(f"validation after {seen.where}", options)
-                step.eval()
-                with torch.no_grad():
-                    for rows in val.batches(options.batch_size, None):
-                        checked.add(wrapped(rows), len(rows.labels))
-                scores = seen.means("train") | checked.means("val")
-                history.append({"stage": stage.name, "epoch": epoch, **scores})
-                bar.set_postfix(epoch=epoch, val_loss=scores["val_loss"], refresh=False)
-                if stopper.should_stop(scores["val_loss"]):
-                    break
-        stopper.restore_best()
-        return history
+                    if self.trainer.checkpoint:
+                        self.trainer.checkpoint.save_if_due(self._state)
+                bar.set_postfix(val_loss=self._val_losses()[-1], refresh=False)
+        self.step.load_state_dict(self.best, strict=False)
 
+    def _epoch(self) -> Iterator[None]:
+        """Yields after each step, when the state is one that can be saved."""
+        position, fabric = self.position, self.fabric
+        epoch, done = divmod(position.step, self.per_epoch)
+        rng = np.random.default_rng([self.trainer.seed, position.stage, epoch])
+        batches = batch_rows(len(self.train), self.per_epoch, rng)[done:]
+        fed = self.train.batches([*map(self._own, batches)], int(rng.integers(2**63)))
+        where, val_losses = f"stage '{self.step.stage.name}', epoch {epoch + 1}", self._val_losses()
+        self.step.learn()
+        for batch, rows in zip(batches, fed, strict=True):
+            self.trainer.reseed(
+                [self.trainer.seed, position.stage, position.step, fabric.global_rank]
+            )
+            share = rate(self.options.schedule, position.step, self.total, val_losses)
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["peak"] * share
+            losses = self.wrapped(rows, position.step / self.total)
+            count = len(batch[fabric.global_rank :: fabric.world_size])
+            self._add(position.sums, losses, count, where)
+            # DDP averages the processes' gradients, though their shares of a batch may differ.
+            loss = torch.stack(list(losses.values())).sum() * (
+                count * fabric.world_size / len(batch)
+            )
+            self.optimizer.zero_grad()
+            fabric.backward(loss)
+            self.optimizer.step()
+            position.step += 1
+            if position.step % self.per_epoch == 0:
+                self._end_epoch(epoch + 1, f"validation after {where}")
+            yield
 
-class Meter:
-    """Averages named losses over cases, and stops the run at the first that is not finite."""
+    def _end_epoch(self, epoch: int, where: str) -> None:
+        position, fabric, sums = self.position, self.fabric, dict[str, float]()
+        if fabric.world_size > 1:
+            for buffer in self.step.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        self.step.eval()
+        batches = batch_rows(
+            len(self.val), math.ceil(len(self.val) / self.options.batch_size), None
+        )
+        with torch.no_grad():
+            fed = self.val.batches([*map(self._own, batches)], None)
+            for batch, rows in zip(batches, fed, strict=True):
+                count = len(batch[fabric.global_rank :: fabric.world_size])
+                self._add(sums, self.step(rows), count, where)
+        record: Record = {"stage": self.step.stage.name, "epoch": epoch}
+        for part, totals, cases in [("train", position.sums, self.train), ("val", sums, self.val)]:
+            means = {f"{part}_{name}": total / len(cases) for name, total in totals.items()}
+            record |= {f"{part}_loss": sum(means.values()), **means}
+        position.history.append(record)
+        position.sums = {}
+        if self.options.patience and epochs_waited(self._val_losses())[-1] == 0:
+            self.best = detached(self._weights())
 
-    def __init__(self, where: str, options: TrainOptions) -> None:
-        self.where, self.options = where, options
-        self.sums: dict[str, float] = defaultdict(float)
-        self.count = 0
+    def _own(self, batch: Indices) -> Indices:
+        """This process's rows. One with none still has to take part, with a row of weight 0."""
+        rows = batch[self.fabric.global_rank :: self.fabric.world_size]
+        return rows if len(rows) else batch[:1]
 
-    def add(self, losses: Losses, count: int) -> None:
-        for name, loss in losses.items():
-            value = loss.item()
-            if not math.isfinite(value):
-                raise CbmzooError(
-                    f"Training stopped: the {name} loss is not finite ({value}) in {self.where}. "
-                    f"The learning rate (lr={self.options.lr:g}) or that loss's weight is most "
-                    "likely too high; lower it with --set. Nothing was saved."
-                )
-            self.sums[name] += value * count
-        self.count += count
+    def _add(self, sums: dict[str, float], losses: Losses, count: int, where: str) -> None:
+        """Adds every process's losses, and stops all of them at the first that is not finite."""
+        own = {name: loss.item() for name, loss in losses.items()}
+        for values, cases in gather(self.fabric, (own, count)):
+            for name, value in values.items():
+                if not math.isfinite(value):
+                    raise DivergedError(
+                        f"Training stopped: the {name} loss is not finite ({value}) in {where}. "
+                        f"The learning rate (lr={self.options.lr:g}) or that loss's weight is most "
+                        "likely too high; lower it with --set. Nothing was saved."
+                    )
+                sums[name] = sums.get(name, 0.0) + value * cases
 
-    def means(self, prefix: str) -> dict[str, float]:
-        terms = {f"{prefix}_{name}": total / self.count for name, total in self.sums.items()}
-        return {f"{prefix}_loss": sum(terms.values()), **terms}
+    def _val_losses(self) -> list[float]:
+        epochs, history = self.position.step // self.per_epoch, self.position.history
+        return [float(record["val_loss"]) for record in history[len(history) - epochs :]]
 
+    def _stops_early(self) -> bool:
+        patience = self.options.patience
+        return 0 < patience <= max(epochs_waited(self._val_losses()), default=0)
 
-class EarlyStopper:
-    def __init__(self, module: nn.Module, patience: int) -> None:
-        self.module, self.patience = module, patience
-        self.lowest, self.waited = math.inf, 0
-        self.best: dict[str, Tensor] | None = None
+    def _weights(self) -> dict[str, Tensor]:
+        """All that training can have changed."""
+        weights, tuned = self.step.state_dict(), self.trainer.settings.backbone.finetune
+        return {k: v for k, v in weights.items() if tuned or not k.startswith("network.backbone.")}
 
-    def should_stop(self, loss: float) -> bool:
-        if not self.patience:
-            return False
-        self.waited += 1
-        if loss < self.lowest:
-            self.lowest, self.waited, self.best = loss, 0, copy.deepcopy(self.module.state_dict())
-        return self.waited >= self.patience
-
-    def restore_best(self) -> None:
-        if self.best is not None:
-            self.module.load_state_dict(self.best)
-
-
-def _optimizer(step: Step, options: TrainOptions) -> torch.optim.Optimizer:
-    scales = dict.fromkeys(step.network.label_head.parameters(), options.label_lr_scale)
-    scales |= dict.fromkeys(step.network.backbone.parameters(), options.backbone_lr_scale)
-    by_rate = defaultdict(list)
-    for parameter in step.parameters():
-        if parameter.requires_grad:
-            by_rate[options.lr * scales.get(parameter, 1.0)].append(parameter)
-    groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
-    if options.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, weight_decay=options.weight_decay)
-    return torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=True)
-
-
-def _rate(schedule: str, total: int, step: int) -> float:
-    """The share of the peak learning rate to use at `step`."""
-    if schedule == "thirds":
-        return 0.1 ** (3 * step // total)
-    if schedule == "cosine":
-        return min(1.0, (step + 1) / (0.05 * total)) * (1 + math.cos(math.pi * step / total)) / 2
-    return 1.0
+    def _state(self) -> State:
+        parts = {"weights": self._weights(), "best": self.best}
+        for number, parameter in enumerate(self.step.learning()):
+            parts[f"optimizer/{number}"] = self.optimizer.state.get(parameter, {})
+        flat = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
+        return State(self.position, flat)

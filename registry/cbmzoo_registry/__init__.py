@@ -1,1 +1,1 @@
-"""Data only: recipes and dataset sources, as TOML."""
+"""Data only, as TOML: recipes, dataset sources, published results and published models."""

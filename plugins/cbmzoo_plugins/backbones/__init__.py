@@ -17,4 +17,5 @@ def cbmzoo_backbones() -> list[Entry]:
             "Four convolutions trained from scratch; needs no download",
             f"{__name__}.convnet:ConvnetOptions",
         ),
+        Entry("mlp", "A perceptron for plain vectors", f"{__name__}.mlp:MlpOptions"),
     ]

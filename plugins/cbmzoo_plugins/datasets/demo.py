@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cbmzoo.data.cases import Cases
-from cbmzoo.data.description import ConceptColumn, Description, read_cases
+from cbmzoo.data.dataset import About, TableDataset
+from cbmzoo.data.description import ConceptColumn, Description
 from cbmzoo.data.download import place
-from cbmzoo.data.source import About, Dataset
 from cbmzoo.folders import staging
 from cbmzoo.progress import progress
 from cbmzoo.text import write_csv
 
 log = logging.getLogger(__name__)
 
+TABLE = "synthetic-cases.csv"
 PATIENTS, PICTURES_EACH, SIDE = 750, 2, 64
 STATES = {
     "shape": ("round", "elongated"),
@@ -34,7 +34,7 @@ UNANNOTATED = 0.03
 _COLOURS = {"brown": (130, 80, 48), "red": (172, 66, 62), "black": (62, 44, 42)}
 
 
-class Demo(Dataset):
+class Demo(TableDataset):
     about = About(
         licence="CC0-1.0",
         notes=("The demo data is synthetic: its scores say nothing about real patients.",),
@@ -42,7 +42,7 @@ class Demo(Dataset):
     )
     recipe = "demo"
     description = Description(
-        table="synthetic-cases.csv",
+        table=TABLE,
         id="id",
         image="image",
         label="diagnosis",
@@ -51,15 +51,12 @@ class Demo(Dataset):
     )
 
     def is_present(self, folder: Path) -> bool:
-        return (folder / self.description.table).is_file()
+        return (folder / TABLE).is_file()
 
     def fetch(self, folder: Path, url: str | None) -> None:
         log.info("Drawing %s synthetic pictures.", f"{PATIENTS * PICTURES_EACH:,}")
         with staging(folder / "drawing") as staged:
             place(generate(staged, PATIENTS), staged, folder)
-
-    def load(self, folder: Path) -> Cases:
-        return read_cases(self.description, folder)
 
 
 def generate(folder: Path, patients: int) -> list[str]:
@@ -75,9 +72,8 @@ def generate(folder: Path, patients: int) -> list[str]:
         draw(states, tone, rng).save(folder / "images" / f"{name}.png")
         cells = ["" if rng.rand() < UNANNOTATED else state for state in states.values()]
         rows.append([name, f"images/{name}.png", f"p{patient:03}", diagnose(states), *cells])
-    table = Demo.description.table
-    write_csv(folder / table, ["id", "image", "patient", "diagnosis", *STATES], rows)
-    return [*(row[1] for row in rows), table]
+    write_csv(folder / TABLE, ["id", "image", "patient", "diagnosis", *STATES], rows)
+    return [*(row[1] for row in rows), TABLE]
 
 
 def diagnose(states: dict[str, str]) -> str:

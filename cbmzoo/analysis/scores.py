@@ -11,6 +11,7 @@ from torchmetrics.functional import classification as metrics
 from cbmzoo.schema import Schema
 
 Scores = dict[str, Any]
+CALIBRATION_BINS = 10
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -50,6 +51,8 @@ def classification(probs: Tensor, truth: Tensor) -> Scores:
 def label_scores(schema: Schema, probs: Tensor, labels: Tensor, majority_class: str) -> Scores:
     scores = classification(probs, labels)
     counts, recalls = scores.pop("counts"), scores.pop("recalls")
+    error = metrics.multiclass_calibration_error(probs, labels, probs.shape[1], CALIBRATION_BINS)
+    scores["calibration_error"] = float(error)
     scores["majority_class"] = majority_class
     scores["majority_accuracy"] = counts[schema.classes.index(majority_class)] / len(labels)
     scores["classes"] = {

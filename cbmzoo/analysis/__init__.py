@@ -1,0 +1,1 @@
+"""What a trained model is worth: scores, intervals, interventions and explanations."""

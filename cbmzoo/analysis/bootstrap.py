@@ -1,0 +1,112 @@
+"""95% intervals from a bootstrap over patients.
+
+A resample draws whole groups with replacement, so it is a weight for each group. A score is an
+array of 1 + DRAWS values: on the cases as they are, and then on each resample. Scores that come
+from one `Bootstrap` share its resamples, so their differences are paired.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+from scipy.sparse import csr_array
+
+from cbmzoo.analysis.scores import CALIBRATION_BINS
+
+DRAWS = 1000
+Array = NDArray[Any]
+Draws = NDArray[np.float64]
+"""[1 + DRAWS], NaN where the score is undefined."""
+
+
+class Interval(TypedDict):
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+class Bootstrap:
+    """Over N rows. A case that several repeats tested has a row for each, all in its group."""
+
+    def __init__(self, groups: Sequence[str] | Array, seed: int = 0) -> None:
+        names, self.group = np.unique(np.asarray(groups), return_inverse=True)
+        self.groups, rng = len(names), np.random.default_rng(seed)
+        self.weights = np.ones((self.groups, 1 + DRAWS), dtype=np.float32)
+        for draw in range(1, 1 + DRAWS):
+            drawn = rng.integers(self.groups, size=self.groups)
+            self.weights[:, draw] = np.bincount(drawn, minlength=self.groups)
+
+    def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
+        """[size, 1 + DRAWS]: the weighted sum of `values` [N] in each of the rows' `bins` [N]."""
+        bins = np.zeros_like(self.group) if bins is None else bins
+        rows = np.flatnonzero(values)
+        entries = values[rows].astype(np.float32), (bins[rows], self.group[rows])
+        return np.asarray(csr_array(entries, shape=(size, self.groups)) @ self.weights, np.float64)
+
+    def mean(self, values: Array) -> Draws:
+        draws = _ratio(self.totals(values), self.totals(np.ones(len(values))))[0]
+        draws[0] = np.mean(values, dtype=np.float64)
+        return np.asarray(draws)
+
+    def classification(self, probs: Array, truth: Array) -> dict[str, Draws]:
+        """Probabilities [N, C] against indices [N], where -1 leaves a row out."""
+        known, width = truth >= 0, probs.shape[1]
+        guess, confidence = probs.argmax(1), probs.max(1)
+        right = guess == truth
+        hits, support = self.totals(right, guess, width), self.totals(known, truth, width)
+        level = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
+        gaps = self.totals(known * (right - confidence), level, CALIBRATION_BINS)
+        error = _ratio(np.abs(gaps).sum(0), support.sum(0))
+        # Resampling adds noise to every bin's gap, which can only raise the error. Take that out.
+        error[1:] = (error[1:] - mean_of(error[1:]) + error[0]).clip(min=0)
+        ranked = [self._auroc(probs[:, c], truth == c, known) for c in np.unique(truth[known])]
+        scores = {
+            "accuracy": _ratio(hits.sum(0), support.sum(0)),
+            "balanced_accuracy": mean_of(_ratio(hits, support)),
+            "f1": mean_of(_ratio(2 * hits, support + self.totals(known, guess, width))),
+            "auroc": mean_of(np.array(ranked).reshape(-1, 1 + DRAWS)),
+            "calibration_error": error,
+        }
+        return scores if width > 1 else {name: draws * np.nan for name, draws in scores.items()}
+
+    def _auroc(self, score: Array, positive: Array, known: Array) -> Draws:
+        """The chance that a positive outranks a negative, with half for a tie."""
+        negative = known & ~positive
+        if positive.sum() > negative.sum():
+            # The work grows with the positives, and the question is the same with the sides swapped.
+            score, positive, negative = -score, negative, positive
+        levels = np.unique(score[positive])
+        below, up_to = np.searchsorted(levels, score), np.searchsorted(levels, score, "right")
+        positives = self.totals(positive, below, len(levels))
+        # Bin 2i holds the negatives just under level i, and bin 2i + 1 those tied with it.
+        negatives = self.totals(negative, below + up_to, 2 * len(levels) + 1)
+        outranked = negatives.cumsum(0)[1::2] - negatives[1::2] / 2
+        return _ratio((positives * outranked).sum(0), positives.sum(0) * negatives.sum(0))
+
+    def interval(self, draws: Draws, *, share: bool = True) -> Interval:
+        """`share` says that the score lies between 0 and 1, as a difference does not."""
+        value, resampled = float(draws[0]), draws[1:][~np.isnan(draws[1:])]
+        if np.isnan(value) or self.groups < 2 or not len(resampled):
+            return {"mean": None if np.isnan(value) else value, "low": None, "high": None}
+        # Plain percentiles are too narrow with few groups. This is Hesterberg's expansion.
+        spread = np.sqrt(self.groups / (self.groups - 1)) * stats.t.ppf(0.975, self.groups - 1)
+        low, high = np.quantile(resampled, stats.norm.cdf([-spread, spread])).tolist()
+        if share and low == high and value in (0, 1):
+            # No resample of faultless cases holds a fault. The exact binomial bound stands in.
+            bound = 0.025 ** (1 / self.groups)
+            low, high = (bound, 1.0) if value else (0.0, 1 - bound)
+        return {"mean": value, "low": min(low, value), "high": max(high, value)}
+
+    def intervals(self, scores: dict[str, Draws]) -> dict[str, Interval]:
+        return {name: self.interval(draws) for name, draws in scores.items()}
+
+
+def mean_of(values: Array) -> Draws:
+    """The mean along the first axis, of the values that are defined."""
+    return _ratio(np.nansum(values, 0), np.sum(~np.isnan(values), 0))
+
+
+def _ratio(top: Array, bottom: Array) -> Draws:
+    return np.asarray(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0))

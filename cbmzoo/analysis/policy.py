@@ -1,0 +1,82 @@
+"""What an intervention policy implements: which concept to ask the clinician about next."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cbmzoo.model import Model
+from cbmzoo.schema import UNKNOWN
+
+_ROWS_AT_ONCE = 8192
+
+
+class Truth(NamedTuple):
+    answers: Tensor
+    """[N, G] the state that the clinician would give for each concept."""
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class Situation:
+    """N cases, part of the way through their corrections."""
+
+    model: Model
+    hidden: Tensor
+    """[N, D] the neck's output."""
+    known: Tensor
+    """[N, G] the corrections so far."""
+    classes: Tensor
+    """[N, C] the diagnosis given those corrections."""
+    states: Tensor
+    """[N, K] each state's probability given those corrections."""
+    lots: Tensor
+    """[N, G] uniform random numbers. Every model gets the same ones."""
+    truth: Truth | None = None
+    """Given only to a policy that declares `sees_truth`."""
+
+    def what_if(self, rows: Tensor, concepts: Tensor, states: Tensor) -> Tensor:
+        """The diagnosis [M, C] of each of `rows` [M] with one more concept [M] in a state [M]."""
+        results = [self.classes[:0]]
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            known = self.known[rows[part]].scatter(1, concepts[part, None], states[part, None])
+            results.append(self.model.infer_from_neck(self.hidden[rows[part]], known)[0])
+        return torch.cat(results)
+
+    def expected_change(self, least: float = 0.0) -> Tensor:
+        """[N, G] how far the answer about each concept is expected to move the diagnosis.
+
+        It is the mean of KL(after || before) over the concept's states, weighted by their
+        probabilities. States less likely than `least` are not tried.
+        """
+        sizes = self.model.schema.sizes
+        owner = torch.repeat_interleave(torch.tensor(sizes))
+        position = torch.cat([torch.arange(size) for size in sizes])
+        tried = (self.states >= least) & (self.known[:, owner] == UNKNOWN)
+        rows, columns = tried.nonzero().T
+        after = self.what_if(rows, owner[columns], position[columns])
+        change = torch.zeros(self.known.shape)
+        weighted = self.states[rows, columns] * divergence(after, self.classes[rows])
+        return change.index_put_((rows, owner[columns]), weighted, accumulate=True)
+
+
+def divergence(after: Tensor, before: Tensor) -> Tensor:
+    """KL(after || before) along the last axis, of probabilities."""
+    return (after.xlogy(after) - after * before.clamp(min=1e-30).log()).sum(-1).clamp(min=0)
+
+
+class Policy(ABC):
+    sees_truth: ClassVar[bool] = False
+    """An oracle: a bound to compare with, which no clinic could follow. It is labelled so."""
+    is_random: ClassVar[bool] = False
+    """It uses `lots`, so its curve is a mean over several draws of them."""
+
+    def applies_to(self, model: Model) -> bool:
+        return model.has_concepts
+
+    @abstractmethod
+    def priorities(self, situation: Situation) -> Tensor:
+        """[N, G]. Of the concepts that can still be corrected, the highest is next."""

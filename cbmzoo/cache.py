@@ -1,0 +1,26 @@
+"""Results that are dear to compute, stored under the digest of what they were computed from."""
+
+import hashlib
+
+from cbmzoo.folders import cache_folder, write_whole
+
+
+class Cache:
+    """A file for each key. Files appear by renaming, so runs share them without locks."""
+
+    def __init__(self, kind: str, version: str) -> None:
+        self.folder = cache_folder() / kind / version
+
+    def get(self, key: str) -> bytes | None:
+        """None if the entry is missing or damaged."""
+        try:
+            content = (self.folder / key[:2] / key[2:]).read_bytes()
+        except FileNotFoundError:
+            return None
+        value, checksum = content[:-32], content[-32:]
+        return value if hashlib.sha256(value).digest() == checksum else None
+
+    def put(self, key: str, value: bytes) -> None:
+        path = self.folder / key[:2] / key[2:]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, value + hashlib.sha256(value).digest(), durable=False)

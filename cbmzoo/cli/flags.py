@@ -1,0 +1,133 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cbmzoo.data.choice import Data
+from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.options import parse_options
+
+Command = Callable[..., None]
+
+
+def with_flags(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Gives a command the flags of each function in `groups`, and passes it what they return."""
+    flags = {name: inspect.signature(build).parameters for name, build in groups.items()}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            built = {n: groups[n](**{flag: given.pop(flag) for flag in flags[n]}) for n in groups}
+            command(**given, **built)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        every = [*own, *(flag for group in flags.values() for flag in group.values())]
+        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in every])
+        run.__dict__["__signature__"] = signature
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+        return run
+
+    return decorate
+
+
+def _data(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="Data")
+
+
+def _training(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="Training")
+
+
+ModelName = Annotated[
+    str,
+    Argument(metavar="MODEL", help="A folder, a published model, or a Hub id (owner/name@rev)."),
+]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON value instead of tables.")]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column.")
+]
+Correct = Annotated[
+    list[str] | None, Option(metavar="CONCEPT=STATE", help="Set a concept to its true state.")
+]
+Withhold = Annotated[
+    list[str] | None, Option(metavar="CONCEPT", help="Never correct this concept.")
+]
+ErrorRate = Annotated[float, Option(help="The share of corrections that are wrong, from 0 to 1.")]
+Orders = Annotated[int, Option(help="Random orders of correction for each case.")]
+DataDir = Annotated[
+    Path | None,
+    _data("A table's images, or a listed dataset (default: $CBMZOO_DATA/NAME, else the cache)."),
+]
+
+
+def data_flags(
+    dataset: Annotated[
+        str | None, _data("A listed dataset, a .csv, .tsv or .xlsx table, or a .toml description.")
+    ] = None,
+    data_dir: DataDir = None,
+    image: Annotated[
+        str | None, _data("A table's column of image files.", metavar="COLUMN")
+    ] = None,
+    label: Annotated[str | None, _data("A table's column of diagnoses.", metavar="COLUMN")] = None,
+    concepts: Annotated[
+        list[str] | None, _data("A table's columns of concepts.", metavar="A,B,C")
+    ] = None,
+    group: Annotated[
+        str | None, _data("Never split this column's values apart.", metavar="COLUMN")
+    ] = None,
+    sheet: Annotated[str | None, _data("The sheet of a workbook.")] = None,
+    skip_unusable: Annotated[
+        bool, _data("Go on without cases that lack an image, label or group.", "--skip-unusable")
+    ] = False,
+) -> Data:
+    columns = listed(concepts) if concepts else None
+    return Data(dataset, data_dir, group, image, label, columns, sheet, skip_unusable)
+
+
+def training_flags(
+    recipe: Annotated[
+        str | None, _training("A name or a TOML file. Default: the dataset's.")
+    ] = None,
+    backbone: Annotated[str | None, _training("Any timm model, or a listed backbone.")] = None,
+    finetune: Annotated[
+        bool | None, _training("Train the backbone too, or not.", "--finetune/--frozen")
+    ] = None,
+    epochs: Annotated[int | None, _training("Passes over the training part.")] = None,
+    changes: Annotated[
+        list[str] | None, _training("Change one option.", "--set", metavar="KEY=VALUE")
+    ] = None,
+    seed: Annotated[int, _training("Seeds the weights and the training.")] = 0,
+    split_seed: Annotated[int, _training("Seeds the five folds.")] = 0,
+    limit: Annotated[int | None, _training("Use about this many cases, for a trial.")] = None,
+    device: Annotated[str, _training("auto, cpu or cuda.")] = "auto",
+    devices: Annotated[int | None, _training("Processes to train with, one for each GPU.")] = None,
+) -> dict[str, Any]:
+    arguments = dict(locals())
+    return {"options": parse_options(arguments.pop("changes") or []), **arguments}
+
+
+def listed(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]:
+    """A flag may be repeated, or hold several names with commas. Those in `whole` are not cut."""
+    cut = ([value] if value in whole else value.split(",") for value in values or ())
+    return [name.strip() for names in cut for name in names if name.strip()]
+
+
+def parse_corrections(pairs: Sequence[str], concepts: Sequence[str]) -> dict[str, str]:
+    """Both sides may hold an equals sign, so a pair is cut where its left side is a concept."""
+    names = set(map(fold, concepts))
+    corrections: dict[str, str] = {}
+    for pair in pairs:
+        cuts = [i for i, character in enumerate(pair) if character == "="]
+        if not cuts:
+            raise CbmzooError(f"--correct takes CONCEPT=STATE, not '{pair}'.")
+        cut = next((i for i in reversed(cuts) if fold(pair[:i]) in names), cuts[0])
+        name, state = pair[:cut].strip(), pair[cut + 1 :].strip()
+        if corrections.setdefault(name, state) != state:
+            raise CbmzooError(f"'{name}' is corrected twice. Give it one state.")
+    return corrections

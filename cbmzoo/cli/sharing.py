@@ -1,0 +1,111 @@
+"""The zoo: what is installed, the Hub, and plugins of your own."""
+
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import cbmzoo
+from cbmzoo.catalog import KINDS
+from cbmzoo.cli import flags, show
+from cbmzoo.sheets import Sheet
+
+app = typer.Typer()
+plugin_app = typer.Typer(no_args_is_help=True, help="Start a plugin, or test one.")
+app.add_typer(plugin_app, name="plugin")
+
+
+@app.command("list")
+def list_(
+    kind: Annotated[str | None, Argument(help=f"One of: {', '.join(KINDS)}. Default: all.")] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Show what is installed."""
+    listed = {
+        name: [{"name": entry.name, "summary": entry.summary} for entry in cbmzoo.available(name)]
+        for name in ([kind] if kind else KINDS)
+    }
+    if as_json:
+        show.as_json(listed[kind] if kind else listed)
+        return
+    for name, entries in listed.items():
+        rows = [list(entry.values()) for entry in entries]
+        note = "" if rows else "None yet."
+        show.sheets(Sheet(name.capitalize(), ["Name", "Summary"], rows, note, words=2))
+
+
+@app.command()
+def push(
+    model: flags.ModelName,
+    repository: Annotated[str, Argument(metavar="REPO", help="As owner/name.")],
+    public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Upload a model to the Hugging Face Hub, without any record of its cases."""
+    pushed = cbmzoo.push(model, repository, public=public, dry_run=dry_run)
+    if as_json:
+        show.as_json(asdict(pushed))
+        return
+    verb, kind = (
+        "Would upload" if dry_run else "Uploaded",
+        "private" if pushed.private else "public",
+    )
+    rows = [[name, f"{size:,}"] for name, size in pushed.files.items()]
+    show.sheets(Sheet(f"{verb} to the {kind} repository {repository}", ["File", "Bytes"], rows))
+    if pushed.entry:
+        when = "Once it is public, list" if pushed.private else "List"
+        invitation = f"{when} it in the zoo by adding this to registry/cbmzoo_registry/models.toml:"
+        show.lines([str(pushed.url), "", invitation, "", pushed.entry])
+
+
+@app.command()
+def pull(
+    repository: Annotated[str, Argument(metavar="REPO", help="owner/name[@revision], or a name.")],
+    out: Annotated[Path | None, Option(help="Also copy it into this new folder.")] = None,
+    force: Annotated[bool, Option("--force", help="Download it even if it is cached.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Download a model, and print its folder. It then works offline."""
+    folder = cbmzoo.pull(repository, out, force=force)
+    if as_json:
+        show.as_json({"name": repository, "folder": str(folder)})
+    else:
+        print(folder)
+
+
+@plugin_app.command()
+def new(
+    name: Annotated[str, Argument(help="The name of the new method.")],
+    out: Annotated[Path | None, Option(help="The package's folder. Default: cbmzoo-NAME.")] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Write an installable package with a working method, a dataset and their tests."""
+    folder = cbmzoo.new_plugin(name, out)
+    if as_json:
+        show.as_json({"name": name, "folder": str(folder)})
+    else:
+        print(folder)
+    show.messages([f"Next:\n  pip install -e '{folder}'\n  cbmzoo plugin check {name}"])
+
+
+@plugin_app.command()
+def check(
+    name: Annotated[str, Argument(help="An installed method or dataset.")],
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the method's options.")
+    ] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Run the conformance checks on a plugin."""
+    results = import_module("cbmzoo.testing").run_checks(name, flags.parse_options(changes or []))
+    if as_json:
+        show.as_json([asdict(result) for result in results])
+    else:
+        rows = [[r.name, "passed" if r.passed else "FAILED", r.message] for r in results]
+        show.sheets(Sheet(f"Checks of {name}", ["Check", "Result", ""], rows, words=3))
+    if failed := sum(not result.passed for result in results):
+        raise cbmzoo.CbmzooError(f"{name} fails {failed} of {len(results)} checks.")

@@ -1,0 +1,102 @@
+"""`train` and `compare`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import cbmzoo
+from cbmzoo.cli import flags, show
+from cbmzoo.comparison import tables
+from cbmzoo.data.choice import Data
+from cbmzoo.launch import is_first_process
+
+app = typer.Typer()
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+def train(
+    method: Annotated[str, Argument(help="See `cbmzoo list methods`.")],
+    data: Data,
+    shared: dict[str, Any],
+    fold: Annotated[int, Option(help="The fold to test on, 0 to 4.")] = 0,
+    out: Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Train a method, score it on held-out cases, and save it."""
+    try:
+        run = cbmzoo.train(
+            method, data, **shared, fold=fold, out=out, overwrite=overwrite, resume=resume
+        )
+    except KeyboardInterrupt:
+        show.messages(["Interrupted. To go on, give the same command with --resume."])
+        raise
+    if not is_first_process():
+        return
+    trained, test = run.model.config.data, run.split.test
+    if as_json:
+        about = {"dataset": trained.name, "notes": trained.about.notes, "run": str(run.folder)}
+        show.as_json(run.metrics | about)
+    else:
+        show.scores(f"{run.model.config.method.name} on {trained.name}", run.metrics["test"])
+    show.messages([*trained.about.notes, f"Saved to {run.folder}."])
+    if test.images:
+        command = shlex.join(["cbmzoo", "predict", str(run.folder), str(test.images[0])])
+        show.messages([f"Try it on a test case:\n  {command}"])
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+def compare(
+    data: Data,
+    shared: dict[str, Any],
+    methods: Annotated[
+        list[str] | None,
+        Argument(help="Methods, or variants as in coop:orthogonality_weight=1. Default: five."),
+    ] = None,
+    repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
+    by: flags.By = None,
+    policy: Annotated[list[str] | None, Option(help="Add this policy's curves.")] = None,
+    withhold: flags.Withhold = None,
+    error_rate: flags.ErrorRate = 0.0,
+    orders: flags.Orders = 2,
+    out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
+    _resume: Annotated[
+        bool, Option("--resume", help="Does nothing: compare always resumes.")
+    ] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Compare methods on shared splits, and write a report. A rerun skips finished runs."""
+    done = cbmzoo.compare(
+        methods,
+        data,
+        **shared,
+        repeats=repeats,
+        by=flags.listed(by),
+        policies=flags.listed(policy),
+        withhold=flags.listed(withhold),
+        error_rate=error_rate,
+        orders=orders,
+        out=out,
+        overwrite=overwrite,
+    )
+    if not is_first_process():
+        return
+    if as_json:
+        show.as_json(done.results | {"folder": str(done.folder)})
+    else:
+        show.sheets(*tables.main_sheets(done.results))
+        show.lines(tables.conclusions(done.results))
+    show.messages(
+        [*done.results["about"]["notes"], f"The report is {done.folder / 'report.html'}."]
+    )
+    if done.failures:
+        raise cbmzoo.CbmzooError(
+            "\n".join(f"{m} failed: {why}" for m, why in done.failures.items())
+        )

@@ -1,0 +1,132 @@
+"""The commands that use a saved model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import cbmzoo
+from cbmzoo.cli import flags, show
+from cbmzoo.comparison.tables import subgroup_sheet
+from cbmzoo.data.choice import Data
+
+app = typer.Typer()
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def evaluate(
+    model: flags.ModelName,
+    data: Data,
+    by: flags.By = None,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Score a saved model: on its own test part, or on all of some other data."""
+    loaded = cbmzoo.load(model, device=device)
+    result, method = cbmzoo.evaluate(loaded, data, by=flags.listed(by)), loaded.config.method.name
+    if as_json:
+        show.as_json(result)
+    else:
+        show.scores(f"{method} on {result['dataset']}", result["test"])
+        show.sheets(*(subgroup_sheet(c, {method: own}) for c, own in result["subgroups"].items()))
+    show.messages(result["notes"])
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def intervene(
+    model: flags.ModelName,
+    data: Data,
+    policy: Annotated[
+        list[str] | None, Option(help="See `cbmzoo list policies`. Default: random.")
+    ] = None,
+    withhold: flags.Withhold = None,
+    error_rate: flags.ErrorRate = 0.0,
+    orders: flags.Orders = 10,
+    seed: Annotated[int, Option(help="Seeds the orders and the errors.")] = 0,
+    out: Annotated[Path | None, Option(help="Draw the curves in this .png, .pdf or .svg.")] = None,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Measure accuracy against the number of corrected concepts."""
+    loaded = cbmzoo.load(model, device=device)
+    result = cbmzoo.intervene(
+        loaded,
+        data,
+        policies=flags.listed(policy),
+        withhold=flags.listed(withhold, loaded.schema.names),
+        error_rate=error_rate,
+        orders=orders,
+        seed=seed,
+    )
+    if as_json:
+        show.as_json(result)
+    else:
+        show.curves(result)
+    if out:
+        cbmzoo.draw_curves(result, out)
+    show.messages(result["notes"])
+
+
+@app.command()
+def predict(
+    model: flags.ModelName,
+    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files.")],
+    correct: flags.Correct = None,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Predict the concepts and the diagnosis of images. A correction applies to each."""
+    loaded = cbmzoo.load(model, device=device)
+    predictions = loaded.predict(
+        images, flags.parse_corrections(correct or [], loaded.schema.names)
+    )
+    if as_json:
+        show.as_json([asdict(prediction) for prediction in predictions])
+    else:
+        for prediction in predictions:
+            show.prediction(prediction, loaded.unreliable_concepts)
+
+
+@app.command()
+def explain(
+    model: flags.ModelName,
+    image: Annotated[str, Argument(metavar="IMAGE", help="An image file.")],
+    correct: flags.Correct = None,
+    out: Annotated[
+        Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")
+    ] = None,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Show what each concept does to one case's diagnosis, and draw it."""
+    loaded = cbmzoo.load(model, device=device)
+    result = cbmzoo.explain(
+        loaded, image, flags.parse_corrections(correct or [], loaded.schema.names)
+    )
+    picture = cbmzoo.draw_explanation(result, None if loaded.config.image.vector else image, out)
+    if as_json:
+        show.as_json(asdict(result) | {"picture": str(picture)})
+    else:
+        show.explanation(result)
+    show.messages([f"The picture is {picture}."])
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def serve(
+    model: flags.ModelName,
+    data: Data,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Default: 7860, or the next.")
+    ] = None,
+    review: Annotated[
+        Path | None, Option(help="Where corrections are kept. Default: a folder in reviews/.")
+    ] = None,
+    device: flags.Device = "auto",
+) -> None:
+    """Open a page on this machine, where a clinician checks and corrects the concepts."""
+    cbmzoo.serve(model, data, port=port, review=review, device=device)

@@ -1,0 +1,1 @@
+"""Several methods on shared splits: the runs, their statistics and the report."""

@@ -1,0 +1,210 @@
+"""Finds what would make scores on a dataset misleading."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.choice import DataLike
+from cbmzoo.data.giveaways import Giveaway, cross_validated_accuracy, find_giveaways, group_folds
+from cbmzoo.data.source import locate
+from cbmzoo.data.split import FOLDS, link, units
+from cbmzoo.errors import fold, quoted
+from cbmzoo.text import counted
+
+log = logging.getLogger(__name__)
+RARE_STATE = 10
+"""A state with fewer cases can hardly be learned."""
+FEWEST_TEST_CASES = 5
+_LIKE_UNKNOWN = {"?", "-", "--", "n/a", "na", "n.a.", "nan", "null", "unknown", "missing", "#n/a"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    serious: bool
+    """It changes what the scores mean. `train` prints these."""
+    text: str
+    """Names no case, so a report may hold it."""
+    examples: list[str] = field(default_factory=list)
+    """The cases or groups concerned. They are private."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    findings: list[Finding]
+    giveaways: list[Giveaway]
+
+    def warn(self) -> None:
+        for finding in self.findings:
+            if finding.serious:
+                log.warning("Warning: %s", finding.text)
+
+    @property
+    def giveaway_concepts(self) -> list[str]:
+        return [name for giveaway in self.giveaways for name in giveaway.concepts]
+
+
+def audit(cases: Cases, group: str | None = None) -> Audit:
+    giveaways = find_giveaways(cases, group_folds(units(cases, None)))
+    findings = [
+        *map(_gives_away, giveaways),
+        *_copies(cases),
+        *_straddling_groups(cases, group),
+        *_small_classes(cases, group),
+        *_weak_concepts(cases),
+    ]
+    return Audit(sorted(findings, key=lambda finding: not finding.serious), giveaways)
+
+
+def check_data(dataset: DataLike) -> dict[str, Any]:
+    """Counts and findings, as `cbmzoo data check --json` prints them."""
+    source = locate(dataset)
+    cases = source.usable_cases()
+    found = audit(cases, source.data.group)
+    findings = found.findings
+    if cases.unusable:
+        text = f"{counted(len(cases.unusable), 'case')} cannot be used."
+        findings = [
+            Finding("unusable", True, text, list(map(": ".join, cases.unusable))),
+            *findings,
+        ]
+    labels, concepts = np.bincount(cases.labels), cases.schema.concepts
+    return {
+        "dataset": source.name,
+        "n": len(cases),
+        "groups": len(set(units(cases, source.data.group))),
+        "parts": {part: cases.parts.count(part) for part in dict.fromkeys(cases.parts)},
+        "classes": dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
+        "concepts": {
+            concept.name: dict(zip(concept.states, counts, strict=True))
+            for concept, counts in zip(concepts, _state_counts(cases), strict=True)
+        },
+        "rare": _rare_states(cases),
+        "unknown": dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
+        "majority_accuracy": float(labels.max() / len(cases)),
+        "accuracy_from_concepts": cross_validated_accuracy(cases, group_folds(units(cases, None))),
+        "giveaways": [asdict(giveaway) for giveaway in found.giveaways],
+        "findings": [asdict(finding) for finding in findings],
+        "warnings": [finding.text for finding in findings],
+        "notes": [*cases.notes, *source.dataset.about.notes],
+    }
+
+
+def _gives_away(giveaway: Giveaway) -> Finding:
+    names = " and ".join(f"'{name}'" for name in giveaway.concepts)
+    subject, it = ("together nearly are", "them") if giveaway.concepts[1:] else ("nearly is", "it")
+    return Finding(
+        "giveaway",
+        True,
+        f"{names} {subject} the label: the true states alone give {giveaway.accuracy:.1%} "
+        f"accuracy. Correcting {it} gives the answer away, which flatters intervention scores.",
+    )
+
+
+def _sets(keys: Sequence[str]) -> list[list[int]]:
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return [members for members in rows.values() if len(members) > 1]
+
+
+def _copies(cases: Cases) -> Iterator[Finding]:
+    def finding(kind: str, serious: bool, sets: list[list[int]], text: str) -> Finding:
+        examples = [" = ".join(cases.ids[row] for row in rows) for rows in sets]
+        return Finding(kind, serious, f"{counted(len(sets), 'set')} of identical {text}", examples)
+
+    copies = _sets(cases.pixel_digests)
+    if conflicts := [rows for rows in copies if len(set(cases.labels[rows])) > 1]:
+        text = "images with different labels. One label in each is wrong."
+        yield finding("conflicting copies", True, conflicts, text)
+    if crossing := [rows for rows in copies if cases.parts and _parts_of(cases, rows) > 1]:
+        text = "images in more than one part of the official split, which inflates the scores."
+        yield finding("copies across parts", True, crossing, text)
+    if copies:
+        kept = "" if cases.parts else " Each set stays in one part of the split."
+        yield finding("copies", False, copies, f"images in all.{kept}")
+
+
+def _parts_of(cases: Cases, rows: list[int]) -> int:
+    return len({cases.parts[row] for row in rows})
+
+
+def _straddling_groups(cases: Cases, column: str | None) -> Iterator[Finding]:
+    groups = cases.groups
+    if column is not None:
+        cells = zip(cases.column(column, "to group by"), groups, strict=True)
+        groups = link([[fold(cell) or own for cell, own in cells], groups])
+    if cases.parts and (sets := [rows for rows in _sets(groups) if _parts_of(cases, rows) > 1]):
+        yield Finding(
+            "straddling groups",
+            True,
+            f"{counted(len(sets), 'group')} (patients, as a rule) with cases in more than one "
+            "part of the official split. A model can recognise them, which inflates the scores.",
+            [groups[rows[0]] for rows in sets],
+        )
+
+
+def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
+    groups, small = np.array(units(cases, column)), []
+    parts = np.array(cases.parts or ["any"] * len(cases))
+    for position, name in enumerate(cases.schema.classes):
+        own = cases.labels == position
+        if cases.parts:
+            tested = np.sum(own & (parts == "test"))
+            scorable = tested >= FEWEST_TEST_CASES and np.any(own & (parts == "train"))
+        else:
+            tested = own.sum() / FOLDS
+            scorable = tested >= FEWEST_TEST_CASES and len(set(groups[own])) >= FOLDS
+        if not scorable:
+            small.append(f"'{name}' ({counted(int(own.sum()), 'case')})")
+    if small:
+        yield Finding(
+            "small classes",
+            True,
+            f"Too small to score: {', '.join(small[:20])}{' and more' if small[20:] else ''}. A "
+            f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
+            "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes.",
+        )
+
+
+def _state_counts(cases: Cases) -> list[list[int]]:
+    return [
+        np.bincount(column[column >= 0], minlength=size).tolist()
+        for column, size in zip(cases.concepts.T, cases.schema.sizes, strict=True)
+    ]
+
+
+def _rare_states(cases: Cases) -> dict[str, int]:
+    counts = zip(cases.schema.names, _state_counts(cases), strict=True)
+    return {name: sum(0 < count < RARE_STATE for count in own) for name, own in counts}
+
+
+def _weak_concepts(cases: Cases) -> Iterator[Finding]:
+    counts = dict(zip(cases.schema.names, _state_counts(cases), strict=True))
+    if constant := [name for name, own in counts.items() if sum(map(bool, own)) < 2]:
+        text = f"{counted(len(constant), 'concept')} with one state or none, so nothing to learn"
+        yield Finding("constant concepts", False, f"{text}: {quoted(constant, 8)}.")
+    rare = _rare_states(cases)
+    if any(rare.values()):
+        text = f"{counted(sum(rare.values()), 'state')} with under {RARE_STATE} cases, in"
+        yield Finding("rare states", False, f"{text} {quoted([n for n in rare if rare[n]], 8)}.")
+    if sparse := [name for name, own in counts.items() if 2 * sum(own) < len(cases)]:
+        yield Finding("sparse concepts", False, f"Unknown in most cases: {quoted(sparse, 8)}.")
+    suspects = [
+        f"{concept.name}={state}"
+        for concept in cases.schema.concepts
+        for state in concept.states
+        if fold(state) in _LIKE_UNKNOWN and sum(counts[concept.name])
+    ]
+    if suspects:
+        yield Finding(
+            "unknown as a state",
+            False,
+            f"Read as real states: {quoted(suspects, 8)}. If they mean that nobody knows, leave "
+            "the cells blank, or list them under `unknown` in a TOML description.",
+        )

@@ -1,0 +1,81 @@
+"""Opens every image before any work starts, and reports all that cannot be used at once."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from cbmzoo.cache import Cache
+from cbmzoo.data.cases import Cases, LeftOut
+from cbmzoo.data.images import DECODER_VERSION, ImageError, decode_file, read_bytes
+from cbmzoo.errors import CbmzooError
+from cbmzoo.progress import progress
+from cbmzoo.schema import Schema
+
+_CHUNK = 256
+
+
+def checked(cases: Cases) -> Cases:
+    """The cases whose images decode, with their digests. The others join `unusable`."""
+    if cases.vectors is not None:
+        digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in cases.vectors]
+        return replace(cases, file_digests=digests, pixel_digests=digests)
+    inspect = partial(_inspect, Cache("pixels", f"{DECODER_VERSION}-{version('pillow')}"))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        chunks = (cases.images[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK))
+        results = chain.from_iterable(pool.map(inspect, chunk) for chunk in chunks)
+        found = list(progress(results, "Checking images", total=len(cases)))
+    unusable = [*cases.unusable, *(result for result in found if isinstance(result, LeftOut))]
+    good = [row for row, result in enumerate(found) if not isinstance(result, LeftOut)]
+    if not good:
+        raise refusal(unusable, 0)
+    notes = [f"{len(unusable):,} unusable cases are left out."] if unusable else []
+    cases = replace(
+        cases.take(good),
+        file_digests=[found[row][0] for row in good],
+        pixel_digests=[found[row][1] for row in good],
+        unusable=unusable,
+        notes=[*cases.notes, *notes],
+    )
+    return cases if len(good) == len(found) else _without_empty_classes(cases)
+
+
+def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
+    """The remedy comes last, where it is still on the screen after a long list."""
+    listed = "".join(f"\n  {place}: {reason}" for place, reason in unusable)
+    remedy = ", or add --skip-unusable to go on without them" if usable else ""
+    return CbmzooError(
+        f"These cases cannot be used:{listed}\nThat is {len(unusable):,} of "
+        f"{len(unusable) + usable:,}. Put them right{remedy}."
+    )
+
+
+def _inspect(cache: Cache, path: Path) -> tuple[str, str] | LeftOut:
+    """The digests of the file and of its pixels. Copies may differ in format or in metadata."""
+    try:
+        content = read_bytes(path)
+        key = hashlib.sha256(content).hexdigest()
+        pixels = cache.get(key)
+        if pixels is None:
+            image = np.ascontiguousarray(decode_file(path, content))
+            hashed = hashlib.sha256(str(image.shape).encode())
+            hashed.update(image.data)
+            cache.put(key, pixels := hashed.digest())
+    except ImageError as error:
+        return LeftOut(str(path), error.reason)
+    return key, pixels.hex()
+
+
+def _without_empty_classes(cases: Cases) -> Cases:
+    present, labels = np.unique(cases.labels, return_inverse=True)
+    classes = tuple(cases.schema.classes[i] for i in present)
+    return replace(
+        cases, schema=Schema(concepts=cases.schema.concepts, classes=classes), labels=labels
+    )

@@ -1,0 +1,66 @@
+"""What a dataset plugin implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.description import Description
+from cbmzoo.data.reader import read_cases, read_described
+from cbmzoo.data.tables import Table
+from cbmzoo.errors import CbmzooError
+from cbmzoo.options import Options
+
+
+class About(Options):
+    """What travels with a model trained on the data."""
+
+    licence: str | None = None
+    citation: str | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader of the scores must be told."""
+    synthetic: bool = False
+    """Generated data. It lives in the cache rather than under `$CBMZOO_DATA`."""
+
+
+class Dataset(ABC):
+    about: About = About()
+    recipe: str = "general"
+    """The default recipe: a name in the registry, or the path of a TOML file."""
+    access: str = "Put its files in {folder}."
+    """How to get data that does not download itself."""
+
+    def is_present(self, folder: Path) -> bool:
+        return folder.is_dir() and any(folder.iterdir())
+
+    def fetch(self, folder: Path, url: str | None) -> None:
+        """Download or generate the files. `url` is a mirror that the user chose."""
+        raise CbmzooError(
+            f"This dataset is not in {folder}, and does not download itself. "
+            f"{self.access.replace('{folder}', str(folder))} "
+            "If it is somewhere else already, give that folder with --data-dir."
+        )
+
+    @abstractmethod
+    def load(self, folder: Path) -> Cases: ...
+
+
+class TableDataset(Dataset):
+    """Images and a table. A subclass sets `description`, or calls `describe`."""
+
+    description: Description
+
+    def describe(self, facts: Mapping[str, Any], where: str) -> None:
+        """Take the description, the credit and the recipe from a TOML description's content."""
+        keys = dict(facts)
+        self.about = About.parse(keys.pop("about", {}), f"under [about] {where}")
+        self.recipe = str(keys.pop("recipe", self.recipe))
+        self.description = Description.parse(keys, where)
+
+    def table(self, folder: Path) -> Table:
+        """Override this where the publisher's layout needs more than a description can say."""
+        return read_described(self.description, folder)
+
+    def load(self, folder: Path) -> Cases:
+        return read_cases(self.description, self.table(folder), folder / self.description.images)

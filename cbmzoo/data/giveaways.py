@@ -1,0 +1,112 @@
+"""How much of the label the true concepts hold, without any image."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+from cbmzoo.data.cases import Cases, Indices, digest
+from cbmzoo.data.split import FOLDS, Split
+
+GIVEAWAY = 0.9
+"""The share of the way from the majority baseline to 100% at which concepts give the label away."""
+_MOST_CASES_TO_FIT = 5000
+
+
+@dataclass(frozen=True)
+class Giveaway:
+    concepts: list[str]
+    accuracy: float
+
+
+def group_folds(groups: Sequence[str]) -> Indices:
+    """A fold for each case. A patient's other cases must not be what reveals the label."""
+    folds = {name: rank % FOLDS for rank, name in enumerate(sorted(set(groups), key=digest))}
+    return np.array([folds[name] for name in groups])
+
+
+def find_giveaways(cases: Cases, folds: Indices) -> list[Giveaway]:
+    """One or two concepts at a time, best first, until the others no longer tell the label."""
+    baseline = np.bincount(cases.labels).max() / len(cases)
+    enough = baseline + GIVEAWAY * (1 - baseline)
+    if baseline == 1:
+        return []
+
+    def accuracy(*chosen: int) -> float:
+        return float(np.mean(_look_up(cases, chosen, folds) == cases.labels))
+
+    alone = {g: accuracy(g) for g in range(len(cases.schema.concepts))}
+    found = []
+    while alone:
+        first = max(alone, key=alone.__getitem__)
+        best, chosen = alone.pop(first), [first]
+        paired = {g: accuracy(first, g) for g in alone}
+        if paired and max(paired.values()) >= best + 0.01:
+            chosen.append(max(paired, key=paired.__getitem__))
+            best = paired[chosen[1]]
+            del alone[chosen[1]]
+        if best < enough:
+            break
+        found.append(Giveaway([cases.schema.names[g] for g in chosen], best))
+    return found
+
+
+def _look_up(cases: Cases, chosen: Sequence[int], folds: Indices) -> Indices:
+    """Each case's guess: the commonest label among other folds' cases with the same states.
+
+    A combination that no other fold has falls back on fewer of the concepts.
+    """
+    classes = len(cases.schema.classes)
+    guesses, keys = np.zeros_like(cases.labels), np.zeros_like(cases.labels)
+    for g in (None, *chosen):
+        if g is not None:
+            combined = keys * (cases.schema.sizes[g] + 1) + cases.concepts[:, g] + 1
+            keys = np.unique(combined, return_inverse=True)[1]
+        counts = np.zeros((FOLDS, keys.max() + 1, classes), dtype=np.int32)
+        np.add.at(counts, (folds, keys, cases.labels), 1)
+        others = counts.sum(0) - counts
+        guesses = np.where(others.any(2)[folds, keys], others.argmax(2)[folds, keys], guesses)
+    return guesses
+
+
+def cross_validated_accuracy(cases: Cases, folds: Indices) -> float | None:
+    """From the true concepts alone, by the better of a linear model and a tree."""
+    rows = sorted(range(len(cases)), key=lambda row: digest(cases.ids[row]))[:_MOST_CASES_TO_FIT]
+    cases, folds = cases.take(rows), folds[rows]
+    if len(np.unique(folds)) < 2 or not cases.schema.concepts:
+        return None
+    right = np.zeros(2)
+    for fold in np.unique(folds):
+        train, test = (cases.take(np.flatnonzero((folds == fold) == own)) for own in (False, True))
+        right += [np.sum(model.predict(_one_hot(test)) == test.labels) for model in _fitted(train)]
+    return float(right.max() / len(cases))
+
+
+def guess_from_concepts(split: Split) -> Indices:
+    """The test part's labels as its true concepts suggest. Validation chooses the classifier."""
+    val = _one_hot(split.val)
+    best = max(_fitted(split.train), key=lambda model: model.score(val, split.val.labels))
+    return np.asarray(best.predict(_one_hot(split.test)))
+
+
+def _fitted(train: Cases) -> Iterator[Any]:
+    inputs = _one_hot(train)
+    tree = DecisionTreeClassifier(min_samples_leaf=2, random_state=0).fit(inputs, train.labels)
+    if len(np.unique(train.labels)) < 2:
+        yield tree
+    else:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            linear = LogisticRegression(C=10).fit(inputs, train.labels)
+        yield linear
+    yield tree
+
+
+def _one_hot(cases: Cases) -> Any:
+    states = [np.arange(size) for size in cases.schema.sizes]
+    return OneHotEncoder(categories=states, handle_unknown="ignore").fit_transform(cases.concepts)

@@ -1,0 +1,50 @@
+"""Accuracy against the number of corrected concepts."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from cbmzoo.figures import COLOURS, MARKERS, save
+
+
+def look(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def plot_curve(axes: Axes, curve: Mapping[str, Sequence[Any]], last: int, number: int) -> Line2D:
+    """`curve` has `accuracy`, `low` and `high`. It is drawn up to `last` corrections."""
+    accuracy, low, high = (
+        np.array(curve[k][: last + 1], float) for k in ("accuracy", "low", "high")
+    )
+    style = look(number)
+    axes.fill_between(range(last + 1), low, high, color=style["color"], alpha=0.15, linewidth=0)
+    axes.set(xlabel="Concepts corrected", ylabel="Accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.25)
+    return axes.plot(accuracy, markersize=4, markevery=max(1, last // 15), **style)[0]
+
+
+def draw_curves(result: Mapping[str, Any], path: str | Path) -> None:
+    """Draws what `cbmzoo.intervene` returned."""
+
+    def draw() -> Figure:
+        figure = Figure((6.4, 4.2))
+        axes, lines = figure.subplots(), {}
+        for number, (name, accuracy) in enumerate(result["curves"].items()):
+            curve = {"accuracy": accuracy, **result["bands"][name]}
+            title = f"{name} (sees the truth)" if name in result["oracles"] else name
+            lines[title] = plot_curve(
+                axes, curve, len(accuracy) - 1 - len(result["withheld"]), number
+            )
+        axes.legend(lines.values(), lines)
+        axes.set_title(f"{result['n']:,} cases of {result['dataset']}, with 95% bands")
+        return figure
+
+    save(draw, path)

@@ -1,0 +1,53 @@
+"""Published models by name: the registry's `models.toml`, and what plugins add to it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from pydantic import Field
+
+from cbmzoo import plugins
+from cbmzoo.folders import CONFIG, WEIGHTS, registry_folder
+from cbmzoo.options import Options, read_toml
+
+REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9._-]*/[A-Za-z0-9][A-Za-z0-9._-]*"
+
+
+class Published(Options):
+    repository: str = Field(pattern=f"^{REPOSITORY}$")
+    commit: str = Field(pattern="^[0-9a-f]{40}$")
+    checksum: str = Field(pattern="^[0-9a-f]{64}$")
+    """See `checksum`."""
+    scores: dict[str, float] = Field(default_factory=dict)
+
+    def as_toml(self, name: str, summary: str) -> str:
+        fields = {"summary": summary, **self.model_dump(exclude={"scores"})}
+        scores = ", ".join(f"{key} = {value:.4f}" for key, value in self.scores.items())
+        lines = [
+            f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()
+        ]
+        return "\n".join([f"[{json.dumps(name)}]", *lines, f"scores = {{ {scores} }}", ""])
+
+
+def checksum(folder: Path) -> str:
+    """The SHA-256 of the config followed by the weights. A changed config changes predictions too."""
+    with (folder / WEIGHTS).open("rb") as weights:
+        start = hashlib.sha256((folder / CONFIG).read_bytes())
+        return hashlib.file_digest(weights, lambda: start).hexdigest()
+
+
+def read_index(path: Path) -> list[plugins.Entry]:
+    """A plugin's `cbmzoo_models` hook can return this for a file of its own."""
+    return [
+        plugins.Entry(
+            name,
+            fields.pop("summary", ""),
+            Published.parse(fields, f"for '{name}' in {path}"),
+            "cbmzoo:registry",
+        )
+        for name, fields in read_toml(path).items()
+    ]
+
+
+def published_models() -> list[plugins.Entry]:
+    return [*read_index(registry_folder("models.toml")), *plugins.offered("model")]

@@ -1,0 +1,100 @@
+"""Putting a model on the Hub. What goes is made afresh from the model, never read from its run."""
+
+import logging
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
+
+from cbmzoo.config import Config
+from cbmzoo.errors import CbmzooError
+from cbmzoo.folders import CARD, CONFIG, WEIGHTS
+from cbmzoo.hub.card import model_card
+from cbmzoo.hub.failures import LOG_IN, explained
+from cbmzoo.hub.index import REPOSITORY, Published, checksum
+from cbmzoo.loading import as_model
+from cbmzoo.model import Model
+from cbmzoo.text import without_paths
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pushed:
+    repository: str
+    files: dict[str, int]
+    """Their sizes in bytes."""
+    private: bool
+    commit: str | None = None
+    url: str | None = None
+    entry: str | None = None
+    """The TOML that lists it in the registry's index. These three are None after a dry run."""
+
+
+def push(
+    model: Model | str | Path, repository: str, *, public: bool = False, dry_run: bool = False
+) -> Pushed:
+    """Upload the config, the weights and a model card in one commit. A dry run uses no network."""
+    if not re.fullmatch(REPOSITORY, repository):
+        raise CbmzooError(f"'{repository}' is not a Hub id. Write it as owner/name.")
+    if not dry_run and not get_token():
+        raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
+    model = as_model(model)
+    _refuse_paths(model.config)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        model.write(folder)
+        (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
+        files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
+        if dry_run:
+            return Pushed(repository, files, not public)
+        with explained(repository, pushing=True):
+            api = HfApi()
+            private = _prepare(api, repository, public)
+            additions = [CommitOperationAdd(name, folder / name) for name in files]
+            commit = api.create_commit(
+                repository, additions, commit_message="Upload a cbmzoo model"
+            )
+        config = model.config
+        scores = {name: s.mean for name, s in config.test.scores.items() if s.mean is not None}
+        published = Published(
+            repository=repository, commit=commit.oid, checksum=checksum(folder), scores=scores
+        )
+    summary = f"{config.method.name} on {config.data.name}, with {config.backbone.name}"
+    entry = published.as_toml(repository.partition("/")[2], summary)
+    return Pushed(repository, files, private, commit.oid, commit.commit_url, entry)
+
+
+def _prepare(api: HfApi, repository: str, public: bool) -> bool:
+    """Creates the repository if need be, and says whether it is private."""
+    try:
+        private = api.model_info(repository).private
+    except errors.RepositoryNotFoundError:
+        api.create_repo(repository, private=not public, exist_ok=True)
+        # An organisation's rules, or someone else's push, may have decided otherwise.
+        private = api.model_info(repository).private
+    if not private and not public:
+        raise CbmzooError(
+            f"{repository} is public, so nothing was uploaded. Add --public to publish the model "
+            "there, or push to another repository."
+        )
+    if private and public:
+        log.warning(
+            "%s is private and stays so, because its history would become public too. "
+            "Change that in its settings on the Hub.",
+            repository,
+        )
+    return bool(private)
+
+
+def _refuse_paths(config: Config) -> None:
+    """A plugin's options may hold anything."""
+    for component in (config.method, config.backbone):
+        for key, value in component.options.items():
+            if without_paths(value) is not value:
+                raise CbmzooError(
+                    f"The option '{key}' of {component.name} holds a local path, which must not "
+                    f"leave this machine. Remove it from the model's {CONFIG}."
+                )

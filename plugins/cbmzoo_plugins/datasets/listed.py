@@ -1,0 +1,23 @@
+"""What the built-in table datasets share: their facts are TOML descriptions in the registry."""
+
+from typing import Any
+
+from cbmzoo.data.dataset import TableDataset
+from cbmzoo.folders import registry_folder
+from cbmzoo.options import read_toml
+
+
+def registry_facts(name: str) -> dict[str, Any]:
+    return read_toml(registry_folder("datasets") / f"{name}.toml")
+
+
+class ListedTable(TableDataset):
+    name: str
+
+    def __init__(self) -> None:
+        facts = self.facts()
+        self.source: dict[str, Any] = facts.pop("source", {})
+        self.describe(facts, f"in the description of {self.name}")
+
+    def facts(self) -> dict[str, Any]:
+        return registry_facts(self.name)

@@ -1,0 +1,86 @@
+"""Two sets of clinical skin photographs, with the 48 concepts that SkinCon's dermatologists added.
+
+Daneshjou et al., NeurIPS Datasets and Benchmarks, 2022. The facts are in the registry's
+`datasets/skincon.toml`, `ddi.toml` and `fitzpatrick17k.toml`. The images must be applied for; the
+public tables are downloaded if they are not found.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from cbmzoo.data.download import download, downloading, place
+from cbmzoo.data.image_paths import EXTENSIONS
+from cbmzoo.data.reader import read_described
+from cbmzoo.data.tables import Table
+from cbmzoo.folders import cache_folder
+from cbmzoo_plugins.datasets.listed import ListedTable, registry_facts
+
+FINDING = {"merge": {"absent": ["0"], "present": ["1"]}}
+
+
+class SkinCon(ListedTable):
+    def facts(self) -> dict[str, Any]:
+        shared = registry_facts("skincon")
+        return shared | {"concepts": dict.fromkeys(shared["concepts"], FINDING)} | super().facts()
+
+    def is_present(self, folder: Path) -> bool:
+        names = (name for _, _, names in os.walk(folder, followlinks=True) for name in names)
+        return any(name.rpartition(".")[2].lower() in EXTENSIONS for name in names)
+
+    def table(self, folder: Path) -> Table:
+        own = self.description
+        assert own.join
+        join = own.join.model_copy(update={"table": str(self._find(own.join.table, folder))})
+        paths = {"table": str(self._find(str(own.table), folder)), "join": join}
+        table = read_described(own.model_copy(update=paths), folder)
+        # SkinCon's first release has no column of flags.
+        (flag,) = own.drop
+        return table if table.has(flag) else table.with_column(flag, [""] * len(table))
+
+    def _find(self, name: str, folder: Path) -> Path:
+        if name not in self.source["sha256"]:
+            return folder / name
+        cache, shared = (
+            cache_folder().absolute() / "data" / "skincon",
+            os.environ.get("CBMZOO_DATA"),
+        )
+        homes = [folder, folder.parent / "skincon", *([Path(shared, "skincon")] if shared else [])]
+        for home in homes:
+            if (home / name).is_file():
+                return (home / name).absolute()
+        cache.mkdir(parents=True, exist_ok=True)
+        url = self.source["url"] + name
+        with FileLock(cache / ".lock"):
+            if not (cache / name).is_file():
+                with downloading(cache, f"Put {url} in {folder}.") as scratch:
+                    download(url, scratch / name, self.source["sha256"][name])
+                    place([name], scratch, cache)
+        return cache / name
+
+
+class Ddi(SkinCon):
+    name = "ddi"
+    access = (
+        "Accept Stanford's research use agreement at https://ddi-dataset.github.io, and put "
+        "ddi_metadata.csv and the images in {folder}, loose or in a subfolder."
+    )
+
+    def is_present(self, folder: Path) -> bool:
+        return (folder / "ddi_metadata.csv").is_file() and super().is_present(folder)
+
+    def table(self, folder: Path) -> Table:
+        table, other_name = super().table(folder), "malignancy(malig=1)"
+        if table.has(other_name) and not table.has(self.description.label):
+            return table.with_column(self.description.label, table.column(other_name).cells)
+        return table
+
+
+class Fitzpatrick17k(SkinCon):
+    name = "fitzpatrick17k"
+    access = (
+        "Ask for the images with the form at https://github.com/mattgroh/fitzpatrick17k, and put "
+        "them in {folder}, named by their md5hash. With only some, add --skip-unusable."
+    )

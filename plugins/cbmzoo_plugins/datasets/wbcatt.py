@@ -1,0 +1,49 @@
+"""White blood cells of five types, each with 11 morphological attributes.
+
+Tsutsui, Pang and Wen, NeurIPS 2023. The facts are in the registry's `datasets/wbcatt.toml`.
+"""
+
+from pathlib import Path
+
+from cbmzoo.data.download import download, downloading, place, unpack_zip
+from cbmzoo_plugins.datasets.listed import ListedTable
+
+IMAGES = "PBC_dataset_normal_DIB"
+
+
+class Wbcatt(ListedTable):
+    name = "wbcatt"
+
+    @property
+    def tables(self) -> list[str]:
+        assert isinstance(self.description.table, dict)
+        return list(self.description.table.values())
+
+    def is_present(self, folder: Path) -> bool:
+        return self._has_images(folder) and all((folder / name).is_file() for name in self.tables)
+
+    def fetch(self, folder: Path, url: str | None) -> None:
+        """A mirror is a folder that holds the three tables and `PBC_dataset_normal_DIB.zip`."""
+        source, archive = self.source, f"{IMAGES}.zip"
+        mirror = url and f"{url.rstrip('/')}/"
+        by_hand = (
+            f"Put {', '.join(self.tables)} from {source['tables']} in {folder}, and unpack "
+            f"{source['images']} there, so that {folder / IMAGES} exists."
+        )
+        with downloading(folder, by_hand) as scratch:
+            for name in self.tables:
+                download(
+                    (mirror or source["tables"]) + name, scratch / name, source["sha256"][name]
+                )
+            if not self._has_images(folder):
+                # The archive also holds three classes without attributes, and a stray file.
+                listed = self.table(scratch).column(self.description.image).cells
+                address = mirror + archive if mirror else source["images"]
+                download(address, scratch / archive, source["sha256"][archive])
+                unpack_zip(scratch / archive, listed, scratch)
+                # One rename, so that an interruption cannot leave half of the images.
+                (scratch / IMAGES).rename(folder / IMAGES)
+            place(self.tables, scratch, folder)
+
+    def _has_images(self, folder: Path) -> bool:
+        return any((folder / IMAGES).glob("*"))

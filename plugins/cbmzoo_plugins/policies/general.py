@@ -1,0 +1,46 @@
+"""Policies that work with any method. Each ranks the concepts anew after every correction.
+
+`Uncertainty` and `ExpectedChange` are UCP and ECTP of Shin, Jo, Ahn and Lee, "A Closer Look at the
+Intervention Procedure of Concept Bottleneck Models", ICML 2023, which ranks once.
+"""
+
+import torch
+from torch import Tensor
+
+from cbmzoo.analysis.policy import Policy, Situation
+from cbmzoo.schema import UNKNOWN
+
+LEAST_LIKELY_STATE = 0.005
+"""Rarer states add next to nothing to an expectation, and would be most of the work."""
+
+
+class Random(Policy):
+    is_random = True
+
+    def priorities(self, situation: Situation) -> Tensor:
+        return situation.lots
+
+
+class Uncertainty(Policy):
+    def priorities(self, situation: Situation) -> Tensor:
+        terms = torch.special.entr(situation.states).split(situation.model.schema.sizes, dim=1)
+        return torch.stack([own.sum(1) for own in terms], dim=1)
+
+
+class ExpectedChange(Policy):
+    def priorities(self, situation: Situation) -> Tensor:
+        return situation.expected_change(LEAST_LIKELY_STATE)
+
+
+class Oracle(Policy):
+    """The correction that gives the true class most. It is greedy, so not a strict upper bound."""
+
+    sees_truth = True
+
+    def priorities(self, situation: Situation) -> Tensor:
+        assert situation.truth
+        answers, labels = situation.truth
+        rows, concepts = ((answers != UNKNOWN) & (situation.known == UNKNOWN)).nonzero().T
+        after = situation.what_if(rows, concepts, answers[rows, concepts])
+        gained = after[torch.arange(len(rows)), labels[rows]]
+        return torch.zeros(answers.shape).index_put_((rows, concepts), gained)
