@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from cbmzoo.cli.flags import parse_corrections, parse_options
 
 import cbmzoo
+from cbmzoo.cli.flags import parse_corrections, parse_options
 from cbmzoo.plugins import Entry
 from conftest import METHODS
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from cbmzoo.analysis.scores import classification, concept_scores, label_scores
 from sklearn import metrics
 
+from cbmzoo.analysis.scores import classification, concept_scores, label_scores
 from cbmzoo.schema import Concept, Schema
 
 

@@ -33,9 +33,15 @@ class Scope:
     notes: list[str]
 
 
-def scope_of(model: Model, dataset: DataLike | None) -> Scope:
+def scope_of(model: Model, dataset: DataLike | None, *, fetch: bool = True) -> Scope:
     trained, asked, facts = model.config.data, as_data(dataset), _run_facts(model)
     source = locate(asked if asked.dataset else _own_data(model, asked, facts), trained.columns)
+    if (
+        not fetch
+        and not source.dataset.about.synthetic
+        and not source.dataset.is_present(source.folder)
+    ):
+        raise CbmzooError(f"To get the model's own test cases, add --dataset {source.name}.")
     everything = source.usable_cases()
     held_out = everything.fingerprint == trained.fingerprint
     if everything.unusable and not (held_out or source.data.skip_unusable):

@@ -47,10 +47,14 @@ class Joint(Strategy):
             "concept": options.concept_weight * concept_loss,
             **self.further_losses(batch),
         }
-        if options.concept_reduction == "mean":
-            return losses | {"concept": losses["concept"] / batch.concepts.shape[1]}
         assert bottleneck.probs is not None
-        scale = 1 + options.concept_weight * bottleneck.probs.shape[1]
+        return self.reduced(losses, batch.concepts.shape[1], bottleneck.probs.shape[1])
+
+    def reduced(self, losses: Losses, concepts: int, states: int) -> Losses:
+        """Applies `concept_reduction` to losses whose "concept" is summed over the concepts."""
+        if self.options.concept_reduction == "mean":
+            return losses | {"concept": losses["concept"] / concepts}
+        scale = 1 + self.options.concept_weight * states
         return {name: loss / scale for name, loss in losses.items()}
 
     def further_losses(self, batch: Batch) -> Losses:

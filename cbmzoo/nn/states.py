@@ -27,11 +27,29 @@ class States(nn.Module):
 
     def log_softmax(self, logits: Tensor) -> Tensor:
         """Logits [B, K] -> log-probabilities [B, K], normalised within each concept."""
-        peaks = logits.new_zeros(len(logits), self.concepts).scatter_reduce(
-            1, self.owner.expand_as(logits), logits.detach(), "amax", include_self=False
+        # With the states in rows, gathering and summing them moves whole rows, which is far faster.
+        shifted = logits.T.contiguous()
+        shifted = shifted - self._peaks(shifted.detach())
+        totals = shifted.new_zeros(self.concepts, len(logits)).index_add(
+            0, self.owner, shifted.exp()
         )
-        shifted = logits - peaks.index_select(1, self.owner)
-        return shifted - (shifted.exp() @ self.member).log() @ self.member.T
+        return (shifted - totals.log().index_select(0, self.owner)).T
+
+    def hardened(self, scores: Tensor) -> Tensor:
+        """Scores [B, K] -> one-hot [B, K], at the highest state of each concept."""
+        best = [scores[:, own].argmax(1) for own in self.slices]
+        return self.one_hot(torch.stack(best, dim=1))
+
+    def total_per_concept(self, values: Tensor) -> Tensor:
+        """[B, K, m] -> [B, G, m]."""
+        totals = values.new_zeros(len(values), self.concepts, values.shape[2])
+        return totals.index_add(1, self.owner, values)
+
+    def _peaks(self, rows: Tensor) -> Tensor:
+        """[K, B] -> [K, B]: the highest value among the states of each one's concept."""
+        owners = self.owner[:, None].expand_as(rows)
+        peaks = rows.new_full((self.concepts, rows.shape[1]), -torch.inf)
+        return peaks.scatter_reduce_(0, owners, rows, "amax").index_select(0, self.owner)
 
     def is_known(self, indices: Tensor) -> Tensor:
         """State indices [B, G] -> [B, K], True for every state of a known concept."""

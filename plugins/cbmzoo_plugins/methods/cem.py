@@ -52,24 +52,27 @@ class EmbeddingHead(ConceptHead):
         self.scorer = nn.Linear(embedding, 1, bias=False)
 
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
-        return self._mix(*self._states(features), known)
+        return self._bottleneck(*self.embed_states(features), known)
 
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
-        return self.states.nll(self._states(features)[1], concepts)
+        return self.states.nll(self.embed_states(features)[1], concepts)
 
     def forward_with_loss(
         self, features: Tensor, known: Tensor, concepts: Tensor
     ) -> tuple[Bottleneck, Tensor]:
-        embeddings, log_probs = self._states(features)
+        embeddings, log_probs = self.embed_states(features)
         # The loss takes the predicted probabilities, never the revealed ones.
-        return self._mix(embeddings, log_probs, known), self.states.nll(log_probs, concepts)
+        return self._bottleneck(embeddings, log_probs, known), self.states.nll(log_probs, concepts)
 
-    def _states(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def embed_states(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings [B, K, m] and log-probabilities [B, K]."""
         embeddings = self.embed(features)
         return embeddings, self.states.log_softmax(self.scorer(embeddings).squeeze(-1))
 
-    def _mix(self, embeddings: Tensor, log_probs: Tensor, known: Tensor) -> Bottleneck:
+    def _bottleneck(self, embeddings: Tensor, log_probs: Tensor, known: Tensor) -> Bottleneck:
         probs = self.states.correct(log_probs.exp(), known)
-        mixed = self.states.member.T @ (probs[..., None] * embeddings)
-        return Bottleneck.single(probs, mixed.flatten(1))
+        return Bottleneck.single(probs, self.mix(embeddings, probs).flatten(1))
+
+    def mix(self, embeddings: Tensor, probs: Tensor) -> Tensor:
+        """Each concept's embedding [B, G, m], given its states' probabilities [B, K]."""
+        return self.states.total_per_concept(probs[..., None] * embeddings)

@@ -1,0 +1,38 @@
+"""`plugin new`: writes a package that works as it is, for its author to change."""
+
+import re
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from cbmzoo import plugins
+from cbmzoo.errors import CbmzooError
+
+_FILES = {
+    "pyproject.toml": "pyproject.toml",
+    "README.md": "README.md",
+    "hooks.py": "$package/__init__.py",
+    "method.py": "$package/method.py",
+    "dataset.py": "$package/dataset.py",
+    "test_plugin.py": "tests/test_plugin.py",
+}
+
+
+def new_plugin(name: str, out: str | Path | None = None) -> Path:
+    """A package in `out` with the method `name` and the dataset `name-shapes`. Returns `out`."""
+    if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
+        raise CbmzooError(
+            f"'{name}' cannot name a plugin. Use small letters, digits and hyphens, as in my-method."
+        )
+    if name in {"plugins", "registry", *(entry.name for entry in plugins.offered("method"))}:
+        raise CbmzooError(f"The name '{name}' is taken. Choose another.")
+    folder = Path(out).expanduser() if out else Path(f"cbmzoo-{name}")
+    words = {"name": name, "package": f"cbmzoo_{name.replace('-', '_')}"}
+    targets = {source: folder / Template(path).substitute(words) for source, path in _FILES.items()}
+    if present := [path for path in targets.values() if path.exists()]:
+        raise CbmzooError(f"{present[0]} exists already. Choose another --out.")
+    for source, path in targets.items():
+        text = (files(__package__) / "template" / f"{source}.in").read_text(encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(Template(text).substitute(words), encoding="utf-8")
+    return folder

@@ -1,0 +1,118 @@
+"""A tiny task on plain vectors, and the real training loop to run a method on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbmzoo import plugins
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.split import SplitOptions, draw_split
+from cbmzoo.devices import team
+from cbmzoo.model import build_network
+from cbmzoo.nn import Backbone, BackboneOptions, Batch, Bottleneck, Method, NeckOptions
+from cbmzoo.schema import UNKNOWN, Concept, Schema
+from cbmzoo.settings import Settings, TrainOptions
+from cbmzoo.training.checkpoint import State
+from cbmzoo.training.loop import Trainer
+
+MethodLike = str | Method | type[Method]
+SIZES, CLASSES, CASES = (2, 3, 4), 3, 150
+SCHEMA = Schema(
+    concepts=tuple(Concept(name=f"c{n}", states=tuple(map(str, range(n)))) for n in SIZES),
+    classes=tuple(map(str, range(CLASSES))),
+)
+
+
+def require(condition: object, reason: str) -> None:
+    """An assert statement would vanish under `python -O`."""
+    if not condition:
+        raise AssertionError(reason)
+
+
+class _Vectors(Backbone):
+    width = sum(SIZES)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+
+class _VectorOptions(BackboneOptions):
+    reads: ClassVar[str] = "vectors"
+
+    def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
+        return _Vectors()
+
+
+def _cases() -> Cases:
+    """The inputs show the concepts through noise, and the label is the second concept."""
+    rng, ids = np.random.default_rng(0), [f"{row:03}" for row in range(CASES)]
+    truth = rng.integers(SIZES, size=(CASES, len(SIZES)))
+    vectors = np.hstack([np.eye(size)[column] for size, column in zip(SIZES, truth.T, strict=True)])
+    vectors += rng.normal(0, 0.15, vectors.shape)
+    concepts = np.where(rng.random(truth.shape) < 0.1, UNKNOWN, truth)
+    return Cases(SCHEMA, ids, (), truth[:, 1], concepts, ids, vectors=vectors.astype(np.float32))
+
+
+class Bench:
+    """A freshly built network. Use it inside `seeded`."""
+
+    def __init__(self, method: MethodLike, epochs: int = 2, batch_size: int = 16) -> None:
+        kind = plugins.find("method", method).load() if isinstance(method, str) else method
+        self.method: Method = kind if isinstance(kind, Method) else kind()
+        self.settings = Settings(
+            self.method,
+            _VectorOptions(name="vectors"),
+            Preprocessing(vector=_Vectors.width),
+            NeckOptions(width=24, dropout=0.1),
+            TrainOptions(epochs=epochs, batch_size=batch_size, min_batches=1, lr=0.02),
+        )
+        self.split = draw_split(_cases(), SplitOptions())
+        self.network, self.strategy = build_network(self.settings, SCHEMA, initialise=True)
+        test = self.split.test
+        self.inputs, self.labels = torch.tensor(test.vectors), torch.tensor(test.labels)
+        self.concepts = torch.tensor(test.concepts)
+        self.unknown = torch.full_like(self.concepts, UNKNOWN)
+
+    def fit(self, cases: int | None = None) -> "Bench":
+        split = (
+            replace(self.split, train=self.split.train.take(range(cases))) if cases else self.split
+        )
+        split = replace(split, joined=split.joined.take(self._rows(len(split.train))))
+        Trainer(team("cpu", None), self.network, self.settings, split, 0).fit(
+            self.strategy, State()
+        )
+        self.network.eval()
+        return self
+
+    def _rows(self, training: int) -> list[int]:
+        return [*range(training), *range(len(self.split.train), len(self.split.joined))]
+
+    def batch(self, concepts: Tensor) -> Batch:
+        return Batch(self.network.neck(self.inputs), concepts, self.labels, progress=0.5)
+
+    @torch.no_grad()
+    def bottleneck(self, known: Tensor, rows: slice = slice(None)) -> Bottleneck:
+        result: Bottleneck = self.network.concept_head(
+            self.network.neck(self.inputs[rows]), known[rows]
+        )
+        return result
+
+    @torch.no_grad()
+    def predict(self, known: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Class probabilities, followed by the states' if there are any."""
+        bottleneck = self.bottleneck(known, rows)
+        parts = [self.network.diagnose(bottleneck).exp(), bottleneck.probs]
+        return torch.cat([part for part in parts if part is not None], dim=1)
+
+
+@contextmanager
+def seeded(seed: int = 0) -> Iterator[None]:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        yield

@@ -1,0 +1,36 @@
+"""What cbmzoo relies on in every dataset. Each check takes a dataset's name, or a `Data`."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cbmzoo.data.choice import DataLike
+from cbmzoo.data.source import locate
+from cbmzoo.data.split import SplitOptions, draw_split
+from cbmzoo.recipes import read_recipe
+from cbmzoo.testing.bench import require
+
+
+def check_credit_and_recipe(dataset: DataLike) -> None:
+    found = locate(dataset).dataset
+    require(found.about.licence, "`about` states no licence.")
+    require(found.about.citation or found.about.synthetic, "`about` gives no citation.")
+    read_recipe(found.recipe)
+
+
+def check_loading_twice_gives_the_same_cases(dataset: DataLike) -> None:
+    first, second = (locate(dataset).cases().sorted() for _ in range(2))
+    same = (first.fingerprint, first.schema) == (second.fingerprint, second.schema)
+    require(same and np.array_equal(first.concepts, second.concepts), "Two loads differ.")
+
+
+def check_it_can_be_split(dataset: DataLike) -> None:
+    split = draw_split(locate(dataset).cases(), SplitOptions())
+    require(len(set(split.train.labels.tolist())) > 1, "The training part has only one class.")
+
+
+DATASET_CHECKS: list[Callable[[DataLike], None]] = [
+    check_credit_and_recipe,
+    check_loading_twice_gives_the_same_cases,
+    check_it_can_be_split,
+]

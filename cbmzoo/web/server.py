@@ -1,0 +1,80 @@
+"""`serve`: from a model's name to a running page."""
+
+import logging
+import os
+import re
+import signal
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from cbmzoo.analysis.scope import scope_of
+from cbmzoo.data.cases import Cases, digest
+from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.errors import CbmzooError, missing_extra
+from cbmzoo.loading import load
+from cbmzoo.model import Model
+from cbmzoo.review import Review
+from cbmzoo.web.desk import Desk
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    model: Model | str | Path,
+    dataset: DataLike | None = None,
+    *,
+    port: int | None = None,
+    review: str | Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Serve the review page on this machine alone, until Ctrl-C.
+
+    It steps through the cases that `evaluate` would score, if their data is here. Corrections are
+    kept in the folder `review`, by default one in `reviews/` that is named after the concepts.
+    """
+    if find_spec("gradio") is None:
+        raise missing_extra("cbmzoo serve", "serve")
+    model = model if isinstance(model, Model) else load(model, device=device)
+    if model.config.image.vector:
+        raise CbmzooError("This model reads vectors, not images. Use `cbmzoo explain` for it.")
+    name = re.sub(r"\W+", "-", model.config.data.name)[:40]
+    folder = review or Path("reviews", f"{name}-{digest(model.schema.names)[:6]}")
+    desk = Desk(model, _cases(model, as_data(dataset)), Review(folder, model.schema))
+
+    # Uploads would otherwise stay in a folder that every Gradio app on this machine shares.
+    with tempfile.TemporaryDirectory(prefix="cbmzoo-") as uploads:
+        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
+        from cbmzoo.web import page
+
+        blocks = page.build(desk)
+        try:
+            address = page.launch(blocks, port)
+        except OSError:
+            raise CbmzooError(f"Port {port or 7860} is in use. Choose another --port.") from None
+        log.info("Open %s in a browser on this machine. Ctrl-C stops it.", address)
+        log.info("Corrections are saved in %s.", desk.review.folder)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(1)
+        blocks.close(verbose=False)
+
+
+def _cases(model: Model, data: Data) -> Cases | None:
+    """Data that nobody asked for is used if it is here, and never downloaded."""
+    asked = data != Data()
+    try:
+        scope = scope_of(model, data, fetch=asked)
+    except CbmzooError as error:
+        if asked:
+            raise
+        log.info("There are no cases to step through, only your own images. %s", error)
+        return None
+    for note in scope.notes:
+        log.info(note)
+    return scope.cases

@@ -1,0 +1,153 @@
+"""Stochastic concept bottleneck: the concepts' logits are jointly Gaussian.
+
+Vandenhirtz, Laguna, Marcinkevics and Vogt, "Stochastic Concept Bottleneck Models", NeurIPS 2024.
+
+    logits ~ N(mu(x), L L^T)        c ~ softmax(logits)        P(y | x) = mean of g(c)
+
+A correction moves its concept's logits towards the true state, and the other logits are drawn given
+those. So it moves every concept that is correlated with it, in either direction.
+
+Departures:
+- Concepts are categorical: there is one logit per state, and a correction fixes all of a concept's.
+- The covariance is the paper's global variant. One per image would have K^2 / 2 outputs.
+- The corrected logits are the nearest that give the true state 95%, pulled back into the paper's
+  99% confidence region. The paper solves an optimisation problem inside that region.
+- In training, a quarter of the samples' concepts are set to the truth (`reveal=0` undoes this).
+- Inference uses one fixed set of random numbers, so a prediction is repeatable.
+"""
+
+import math
+
+import torch
+from pydantic import Field
+from scipy import stats
+from torch import Tensor, nn
+
+from cbmzoo.nn import (
+    Batch,
+    Bottleneck,
+    ConceptHead,
+    Joint,
+    JointMethod,
+    Losses,
+    Network,
+    Parts,
+    PerceptronLabelHead,
+    States,
+)
+from cbmzoo.schema import UNKNOWN, Schema
+
+CERTAINTY, CONFIDENCE_REGION = 0.95, 0.99
+COVARIANCE_PACE = 10
+"""Scales the covariance's parameters. At the network's own pace they would hardly move."""
+
+
+class Scbm(JointMethod):
+    samples: int = Field(100, ge=1, le=4096)
+    """Concept vectors drawn for each prediction."""
+    training_samples: int = Field(16, ge=1, le=1024)
+    """And for each case in a training step."""
+
+    def build(self, schema: Schema, features: int) -> Parts:
+        head = GaussianHead(features, States(schema.sizes), self.samples, self.training_samples)
+        return Parts(
+            head, PerceptronLabelHead(sum(schema.sizes), len(schema.classes)), Cooling(self)
+        )
+
+
+class GaussianHead(ConceptHead):
+    normal: Tensor
+    gumbel: Tensor
+    """Both [S, K]: noise that every row shares."""
+    temperature = 0.5
+
+    def __init__(self, features: int, states: States, samples: int, training_samples: int) -> None:
+        super().__init__()
+        self.states, self.slices, self.training_samples = states, states.slices, training_samples
+        self.mean = nn.Linear(features, states.total)
+        self.spread = nn.Parameter(torch.zeros(states.total, states.total))
+        generator = torch.Generator().manual_seed(0)
+        half = torch.randn((samples + 1) // 2, states.total, generator=generator)
+        self.register_buffer("normal", torch.cat([half, -half])[:samples])
+        self.register_buffer(
+            "gumbel", _gumbel(torch.rand(samples, states.total, generator=generator))
+        )
+
+    def factor(self) -> Tensor:
+        """L [K, K], lower triangular with a positive diagonal."""
+        spread = COVARIANCE_PACE * self.spread
+        # Each row is scaled by its length, so that a late state's variance grows no faster.
+        lengths = torch.arange(1, len(spread) + 1, device=spread.device).sqrt()[:, None]
+        return spread.tril(-1) / lengths + (nn.functional.softplus(spread.diagonal()) + 1e-3).diag()
+
+    def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
+        mean, factor = self.mean(features), self.factor()
+        logits = mean[:, None] + self.normal @ factor.T
+        if (rows := (known != UNKNOWN).any(1)).any():
+            given = self._conditioned(logits[rows], mean[rows], known[rows], factor @ factor.T)
+            logits = logits.index_put((rows,), given)
+        return self._sampled(self._log_probs(logits), self.gumbel, known)
+
+    def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
+        return self.forward_with_loss(features, torch.full_like(concepts, UNKNOWN), concepts)[1]
+
+    def forward_with_loss(
+        self, features: Tensor, known: Tensor, concepts: Tensor
+    ) -> tuple[Bottleneck, Tensor]:
+        normal, gumbel = self.normal, self.gumbel
+        if self.training:
+            normal = torch.randn_like(normal[:1].expand(self.training_samples, -1))
+            gumbel = _gumbel(torch.rand(len(features), *normal.shape, device=normal.device))
+        log_probs = self._log_probs(self.mean(features)[:, None] + normal @ self.factor().T)
+        # The log of a mean, not the mean of logs: only this rewards correlations.
+        likelihoods = (log_probs * self.states.one_hot(concepts)[:, None]).sum(-1)
+        loss = (math.log(len(normal)) - likelihoods.logsumexp(1)).mean()
+        return self._sampled(log_probs, gumbel, known), loss
+
+    def _conditioned(
+        self, logits: Tensor, mean: Tensor, known: Tensor, covariance: Tensor
+    ) -> Tensor:
+        """Samples [B, S, K] of the prior become samples given the corrections (Matheron's rule)."""
+        states = self.states
+        fixed, true = states.is_known(known).float(), states.one_hot(known)
+        own = ((states.log_softmax(mean) * true) @ states.member).exp()
+        gap = (torch.tensor(CERTAINTY).logit() - own.logit(eps=1e-6)).clamp(min=0) @ states.member.T
+        move = fixed * gap * (true - 0.5)
+
+        # Each row has its own corrected concepts, so the others are swapped for an identity.
+        used = fixed.any(0).nonzero()[:, 0]
+        fixed, move, reach = fixed[:, used], move[:, used], covariance[used]
+        block = reach[:, used] * fixed[:, :, None] * fixed[:, None] + (1 - fixed).diag_embed()
+        root = torch.linalg.cholesky(block + 1e-5 * block.diagonal(0, 1, 2).diag_embed())
+        distance = (move * torch.cholesky_solve(move[..., None], root)[..., 0]).sum(1)
+        region = move.new_tensor(stats.chi2.ppf(CONFIDENCE_REGION, fixed.sum(1).numpy(force=True)))
+        target = mean[:, used] + move * (region / distance.clamp(min=region)).sqrt()[:, None]
+        residual = (target[:, None] - logits[..., used]) * fixed[:, None]
+        return logits + torch.cholesky_solve(residual.mT, root).mT @ reach
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        return self.states.log_softmax(logits.flatten(0, 1)).view_as(logits)
+
+    def _sampled(self, log_probs: Tensor, gumbel: Tensor, known: Tensor) -> Bottleneck:
+        """Hard samples, through which a relaxed one's gradient passes."""
+        states, noisy = self.states, log_probs + gumbel
+        code = states.hardened(noisy.detach().flatten(0, 1)).view_as(noisy)
+        if noisy.requires_grad:
+            soft = self._log_probs(noisy / self.temperature).exp()
+            code = code + soft - soft.detach()
+        code = torch.where(states.is_known(known)[:, None], states.one_hot(known)[:, None], code)
+        log_weight = code.new_full(code.shape[:2], -math.log(code.shape[1]))
+        return Bottleneck(states.correct(log_probs.exp().mean(1), known), code, log_weight)
+
+
+def _gumbel(uniform: Tensor) -> Tensor:
+    return -(-uniform.clamp(min=1e-20).log()).log()
+
+
+class Cooling(Joint):
+    """Joint training, while the relaxed samples' temperature falls from 1 to 0.5."""
+
+    def loss(self, network: Network, batch: Batch) -> Losses:
+        assert isinstance(network.concept_head, GaussianHead)
+        network.concept_head.temperature = 0.5**batch.progress
+        return super().loss(network, batch)
