@@ -32,8 +32,9 @@ class Options(BaseModel):
         key = ".".join(map(str, problem["loc"]))
         field = cls.model_fields.get(key)
         if problem["type"] == "extra_forbidden":
-            valid = cls.model_fields if len(problem["loc"]) == 1 else ()
-            return str(unknown_name("option", key, valid, where))
+            *above, last = map(str, problem["loc"])
+            under = f"under '{'.'.join(above)}' {where}" if above else where
+            return str(unknown_name("option", last, cls._fields_under(above), under))
         if problem["type"] == "missing":
             return f"'{key}' is missing {where}."
         if field and get_origin(field.annotation) is Literal:
@@ -43,6 +44,16 @@ class Options(BaseModel):
         if not key:
             return f"Conflicting options {where}: {reason}."
         return f"Bad value {problem['input']!r} for '{key}' {where}: {reason}."
+
+    @classmethod
+    def _fields_under(cls, path: Sequence[str]) -> list[str]:
+        """The keys that are valid inside nested options. A mapping's own keys are stepped over."""
+        for position, name in enumerate(path):
+            if field := cls.model_fields.get(name):
+                for kind in (field.annotation, *get_args(field.annotation)):
+                    if isinstance(kind, type) and issubclass(kind, Options):
+                        return kind._fields_under(path[position + 1 :])
+        return list(cls.model_fields)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

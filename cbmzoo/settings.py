@@ -70,7 +70,7 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
     }
     if backbone.name != planned:
         # The recipe was written for another backbone, whose options this one may not have.
-        fields = kinds["backbone"].model_fields
+        fields = set(kinds["backbone"].model_fields) - kinds["backbone"].particular
         values["backbone"] = {k: v for k, v in values["backbone"].items() if k in fields}
 
     asked: dict[str, Section] = {name: {} for name in kinds}

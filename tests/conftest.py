@@ -1,5 +1,7 @@
 import csv
 import json
+import multiprocessing
+import multiprocessing.forkserver
 import os
 import shutil
 import socket
@@ -9,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import cbmzoo
+from apart import child
 from cbmzoo import cli, plugins
 from cbmzoo_plugins.datasets import demo
+from fake_hub import TOKEN, FakeHub
 
 METHODS = ["standard", "cbm", "cem", "ar", "coop"]
 TIL_TABLE = "data/TCGA-TIL-Data-Harmonized.csv"
@@ -102,6 +106,61 @@ def command(capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def forks(tmp_path_factory):
+    """A source of new processes whose Hub is a server on this machine, and whose home is empty."""
+    hub, context = FakeHub(), multiprocessing.get_context("forkserver")
+    hub.home = tmp_path_factory.mktemp("hf")
+    context.set_forkserver_preload(["cbmzoo.comparison.compare", "timm", "torch._dynamo"])
+    # The Hub's client reads these once, when it is imported.
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+            patch.delenv(name)
+        patch.setenv("HF_ENDPOINT", hub.url)
+        patch.setenv("HF_HOME", str(hub.home))
+        patch.setenv("HF_HUB_DISABLE_XET", "1")
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        multiprocessing.forkserver.ensure_running()
+    yield context, hub
+    hub.shutdown()
+    hub.server_close()
+
+
+@pytest.fixture
+def hub(forks):
+    forks[1].reset()
+    shutil.rmtree(forks[1].home / "hub", ignore_errors=True)
+    return forks[1]
+
+
+@pytest.fixture
+def apart(forks, tmp_path_factory):
+    """Like `command`, in a new process. With `wait=False` it returns the running process."""
+    started = []
+
+    def run(*arguments, source=None, paths=(), trap=None, wait=True, **environment):
+        folder = tmp_path_factory.mktemp("streams")
+        files = [folder / "out", folder / "err"]
+        for file in files:
+            file.touch()
+        environment = {"CBMZOO_CACHE": os.environ["CBMZOO_CACHE"], "HF_TOKEN": TOKEN} | environment
+        what = source or [str(argument) for argument in arguments]
+        process = forks[0].Process(target=child, args=[what, files, environment, paths, trap])
+        process.start()
+        started.append(process)
+
+        def outcome():
+            process.join(120)
+            return Outcome(process.exitcode, *(file.read_text() for file in files))
+
+        process.outcome, process.errors = outcome, files[1]
+        return outcome() if wait else process
+
+    yield run
+    for process in started:
+        process.kill()
+
+
 @pytest.fixture
 def register():
     """Registers entries for one test: `register(methods=[Entry(...)])`."""
@@ -145,7 +204,7 @@ def write_rows(path, rows):
 
 
 def edit_table(data, change):
-    path = data.data_dir / demo.Demo.description.table
+    path = data.data_dir / demo.TABLE
     write_rows(path, change(read_rows(path)))
 
 

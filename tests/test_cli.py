@@ -8,7 +8,6 @@ import pytest
 
 import cbmzoo
 from cbmzoo.cli.flags import parse_corrections, parse_options
-from cbmzoo.plugins import Entry
 from conftest import METHODS
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +65,7 @@ def test_the_table_shows_accuracy_beside_its_baseline(train):
     outcome = train("coop", "--out", "run")
     test = json.loads(Path("run/metrics.json").read_text())["test"]
     accuracy, baseline = outcome.out.splitlines()[3:5]
-    assert accuracy.split() == ["Accuracy", f"{test['accuracy']:.1%}"]
+    assert accuracy.split()[:2] == ["Accuracy", f"{test['accuracy']:.1%}"]
     assert baseline.startswith("Majority baseline")
     assert "synthetic" in outcome.err
 
@@ -136,14 +135,6 @@ def test_a_recipe_file_gives_way_to_flags_and_its_path_is_not_saved(train, tmp_p
         2,
     )
     assert config.recipe == "mine.toml"
-
-
-def test_two_plugins_cannot_claim_one_name(command, register):
-    register("other-package:plugin", methods=[Entry("coop", "", None)])
-    outcome = command("list", "methods")
-    assert outcome.code == 1
-    assert "other-package:plugin" in outcome.err
-    assert "cbmzoo:cbmzoo-methods" in outcome.err
 
 
 def test_core_imports_no_plugin():

@@ -69,7 +69,9 @@ def server(monkeypatch):
         "table_sha256": hashes[TIL_TABLE],
         "maps_sha256": hashlib.sha256(maps.encode()).hexdigest(),
     }
-    monkeypatch.setattr(Til, "source", Til.source | source)
+    facts = Til().facts()
+    facts["source"] |= source
+    monkeypatch.setattr(Til, "facts", lambda _: dict(facts))
     monkeypatch.setattr("time.sleep", lambda _: None)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()

@@ -87,7 +87,7 @@ def test_stage_pooling_is_the_root_of_each_channels_mean_and_deviation():
     options, image = options.resolve(Preprocessing(fit="native"))
     backbone, inputs = options.build(image, initialise=True), torch.randn(1, 3, 100, 150)
     whole = timm.create_model("resnet18").eval()
-    whole.load_state_dict(backbone.trunk.state_dict(), strict=False)
+    whole.load_state_dict(backbone.trunks[0].state_dict(), strict=False)
     with torch.no_grad():
         stages = whole.forward_intermediates(inputs, intermediates_only=True)[:-1]
         pooled = [part for s in stages for part in (s.mean((2, 3)), s.std((2, 3), correction=0))]

@@ -1,4 +1,8 @@
+import os
+import sys
+
 import numpy as np
+import pydicom
 import pytest
 import torch
 from PIL import Image
@@ -108,3 +112,56 @@ def test_augmentation_only_mirrors_and_turns(augment, views):
     images = [steps.apply(RGB, rng) for _ in range(60)]
     assert len({image.numpy().tobytes() for image in images}) == views
     assert len({image.flatten().sort().values.numpy().tobytes() for image in images}) == 1
+
+
+def dicom(name, values, kind="MONOCHROME2", bits=None, **elements):
+    file = pydicom.Dataset()
+    file.set_pixel_data(values, kind, bits or 8 * values.itemsize)
+    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    for keyword, value in elements.items():
+        setattr(file, keyword, value)
+    file.save_as(name, enforce_file_format=True)
+    return name
+
+
+def test_dicom_is_shown_as_a_viewer_shows_it():
+    np.testing.assert_array_equal(decode(dicom("grey", GREY))[..., 0], GREY)
+    np.testing.assert_array_equal(decode(dicom("a.dcm", GREY, "MONOCHROME1"))[..., 0], 255 - GREY)
+    np.testing.assert_array_equal(decode(dicom("a.dcm", RGB, "RGB")), RGB)
+    stored = np.array([[0, 974, 1024, 1074, 4095]], dtype=np.uint16)
+    np.testing.assert_allclose(decode(dicom("a.dcm", stored, bits=12))[..., 0], stored / 4095)
+    window = {"RescaleIntercept": -1024, "RescaleSlope": 1, "WindowCenter": 0, "WindowWidth": 200}
+    shown = decode(dicom("a.dcm", stored, bits=12, **window))[..., 0]
+    np.testing.assert_allclose(shown, [[0, 0.25, 0.5, 0.75, 1]], atol=0.01)
+
+
+def test_several_frames_are_refused_but_a_thumbnail_is_not():
+    frames = [Image.fromarray(RGB), Image.fromarray(RGB[::-1])]
+    stack = saved(frames[0], "stack.tif", save_all=True, append_images=frames[1:])
+    for name in [stack, dicom("loop.dcm", np.stack([GREY] * 3))]:
+        with pytest.raises(CbmzooError, match="frames"):
+            decode(name)
+    thumbnail = [frames[1].resize((6, 4))]
+    name = saved(frames[0], "a.tif", save_all=True, append_images=thumbnail)
+    np.testing.assert_array_equal(decode(name), RGB)
+
+
+def test_dicom_without_its_extra_says_what_to_install(monkeypatch):
+    name = dicom("a.dcm", GREY)
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    with pytest.raises(CbmzooError, match=r"pip install '.\[dicom\]'"):
+        decode(name)
+
+
+def test_a_whole_slide_is_refused_by_its_header(tmp_path):
+    saved(Image.new("1", (9000, 9000)), "slide.tif", compression="group4")
+    os.truncate("slide.tif", 2**40)  # A sparse file: reading it would exhaust any memory.
+    with pytest.raises(CbmzooError, match="whole slide needs tiling"):
+        decode("slide.tif")
+
+
+def test_trimming_cuts_every_edge_and_views_are_distinct_turns():
+    image = Preprocessing(fit="crop", size=10, trim=5, **PLAIN).apply(RGB[:, :20])
+    assert torch.equal(image, torch.tensor(RGB[5:15, 5:15]).permute(2, 0, 1) / 255)
+    views = Preprocessing(fit="crop", size=10, views=8).all_views(RGB)
+    assert len({view.numpy().tobytes() for view in views}) == 8

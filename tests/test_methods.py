@@ -223,6 +223,7 @@ def test_the_diagnosis_of_coop_depends_on_the_concepts_alone(runs, pictures):
     reported = torch.tensor([p for states in plain.concepts.values() for p in states.values()])
     weights = load_file(runs["coop"].folder / "model.safetensors")
     logits = weights["label_head.layers.0.weight"] @ reported + weights["label_head.layers.0.bias"]
+    logits /= model.config.temperature
     assert logits.softmax(0).tolist() == pytest.approx(list(plain.probabilities.values()), abs=1e-6)
     assert weights.keys() == load_file(runs["cbm"].folder / "model.safetensors").keys()
 

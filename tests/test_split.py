@@ -9,12 +9,13 @@ from cbmzoo.schema import Schema
 
 def make_cases(folder, labels, groups, contents=None, **columns):
     paths = [folder / f"{row}.png" for row in range(len(labels))]
-    for row, path in enumerate(paths):
-        path.write_text(str(row if contents is None else contents[row]))
+    digests = [str(content) for content in contents or range(len(labels))]
     schema = Schema(concepts=(), classes=tuple("abcd"))
     concepts = np.zeros((len(labels), 0), dtype=np.int64)
     ids, groups = [path.stem for path in paths], [f"p{group}" for group in groups]
-    return Cases(schema, ids, paths, np.array(labels), concepts, groups, columns)
+    return Cases(
+        schema, ids, paths, np.array(labels), concepts, groups, columns, pixel_digests=digests
+    )
 
 
 def parts(cases, **options):

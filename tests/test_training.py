@@ -10,7 +10,9 @@ from safetensors.torch import load_file
 import cbmzoo
 from cbmzoo.nn import Stage, Strategy
 from cbmzoo.plugins import Entry
-from cbmzoo.training.batches import batch_rows
+from cbmzoo.settings import TrainOptions
+from cbmzoo.training.batches import batch_count, batch_rows
+from cbmzoo.training.optimisation import rate
 from cbmzoo_plugins.methods.cbm import Cbm
 from conftest import METHODS, edit_table, read_rows, same_weights
 
@@ -70,7 +72,7 @@ def test_awkward_batch_sizes(quick, method, finetune, batch_size):
 
 @pytest.mark.parametrize(("count", "size"), [(129, 128), (3, 2), (5, 100), (1, 1), (1000, 7)])
 def test_batches_cover_every_row_once_within_the_size(count, size):
-    batches = batch_rows(count, size, None)
+    batches = batch_rows(count, batch_count(count, TrainOptions(batch_size=size)), None)
     assert [row for rows in batches for row in rows] == list(range(count))
     assert max(map(len, batches)) <= min(size, min(map(len, batches)) + 1)
 
@@ -137,6 +139,22 @@ def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(quick):
     run = quick("standard", epochs=200, options={"patience": 3, "schedule": "constant"})
     losses = [float(row["val_loss"]) for row in read_rows(run.folder / "history.csv")]
     assert losses.index(min(losses)) == len(losses) - 4
-    rows = [row for row in read_rows(run.folder / "predictions.csv") if row["split"] == "val"]
-    saved = -sum(math.log(float(row[f"p({row['label']})"])) for row in rows) / len(rows)
+    model, val = run.model, run.split.val
+    hidden = model.neck(model.extractor.features(val))
+    log_probs, _ = model.uncalibrated(hidden, torch.full(val.concepts.shape, -1))
+    saved = torch.nn.functional.nll_loss(log_probs, torch.tensor(val.labels))
     assert saved == pytest.approx(min(losses), rel=1e-4)
+
+
+def test_a_small_dataset_still_gets_many_steps():
+    options = TrainOptions(batch_size=128, min_batches=16)
+    assert [batch_count(n, options) for n in (5, 40, 400, 4000)] == [1, 5, 16, 32]
+
+
+def test_the_plateau_schedule_is_that_of_torch():
+    losses = [3, 2, *[2.5] * 12, 1, *[1.5] * 22]
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=9)
+    for epoch, loss in enumerate(losses, 1):
+        theirs.step(loss)
+        assert rate("plateau", 0, 1, losses[:epoch]) == pytest.approx(theirs.get_last_lr()[0])

@@ -153,6 +153,8 @@ class BackboneOptions(Options, ABC):
 
     reads: ClassVar[str] = "images"
     """Or "vectors"."""
+    particular: ClassVar[frozenset[str]] = frozenset()
+    """Options that a recipe gives for its own backbone alone. `--backbone` drops them."""
 
     name: str
     finetune: bool = False

@@ -19,7 +19,7 @@ from cbmzoo.nn import Backbone, BackboneOptions, Batch, Bottleneck, Method, Neck
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 from cbmzoo.settings import Settings, TrainOptions
 from cbmzoo.training.checkpoint import State
-from cbmzoo.training.loop import Trainer
+from cbmzoo.training.loop import DivergedError, Trainer
 
 MethodLike = str | Method | type[Method]
 SIZES, CLASSES, CASES = (2, 3, 4), 3, 150
@@ -84,9 +84,11 @@ class Bench:
             replace(self.split, train=self.split.train.take(range(cases))) if cases else self.split
         )
         split = replace(split, joined=split.joined.take(self._rows(len(split.train))))
-        Trainer(team("cpu", None), self.network, self.settings, split, 0).fit(
-            self.strategy, State()
-        )
+        trainer = Trainer(team("cpu", None), self.network, self.settings, split, seed=0)
+        try:
+            trainer.fit(self.strategy, State())
+        except DivergedError as error:
+            raise AssertionError(str(error).partition(". ")[0]) from None
         self.network.eval()
         return self
 

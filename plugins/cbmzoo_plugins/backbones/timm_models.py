@@ -1,121 +1,170 @@
-"""Any timm model, pooled at its last layer or across its stages."""
+"""Any timm model, or several side by side, pooled at the last layer or across the stages."""
 
 import logging
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal, Self
 
 import timm
 import torch
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 from timm.models import get_pretrained_cfg, list_models, list_pretrained
-from torch import Tensor
+from torch import Tensor, nn
 
 from cbmzoo.data.preprocessing import MIN_NATIVE_SIDE, Preprocessing
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.nn import Backbone, BackboneOptions
+from cbmzoo_plugins.backbones.pooling import Weighting, importance, pool
 
 log = logging.getLogger(__name__)
-_EPSILON = 1e-8
+# timm warns of the classifier's weights, which a trunk has no use for.
+logging.getLogger("timm.models._builder").addFilter(lambda r: "Unexpected keys" not in str(r.msg))
 
 
 class TimmOptions(BackboneOptions):
+    particular = frozenset({"stages"})
+
     pretrained: bool = True
     """Start from the published weights, which are downloaded once."""
     pooling: Literal["last", "stages"] = "stages"
     """The model's own pooled output, or the mean and deviation of each channel of `stages`."""
-    stages: tuple[NonNegativeInt, ...] | None = None
+    stages: tuple[NonNegativeInt, ...] | None = Field(None, max_length=64)
     """Counted from 0. The default is all but the last, which is the most specific to ImageNet."""
+    weighting: Weighting = "even"
+    """Pool the stages evenly, over what is not black, or mostly around the image's centre."""
+    correlations: int = Field(0, ge=0, le=256)
+    """Also pool the correlations among this many channels of each stage."""
+    also: tuple[str, ...] = Field((), max_length=3)
+    """Further timm models, with their default stages, whose features are added."""
 
     @classmethod
     def other_names(cls) -> list[str]:
-        # Only these: timm takes a name with a colon as a place to fetch a config from.
-        return [*list_models(), *list_pretrained()]
+        return _names()
+
+    @field_validator("also")
+    @classmethod
+    def _only_timms_own(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_tagged(_names()[find_name("backbone", name, _names())]) for name in names)
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
-        published = self._published()
-        name = f"{published.architecture}.{published.tag}" if published.tag else self.name
-        changes: dict[str, Any] = {
-            "mean": image.mean or _three(published.mean),
-            "std": image.std or _three(published.std),
-        }
-        if published.fixed_input_size and image.fit == "native":
-            log.info("%s reads one size only, so images are resized to %d.", name, image.size)
+        name, (mean, std) = _tagged(self.name), _colours(self.name)
+        changes: dict[str, Any] = {"mean": image.mean or mean, "std": image.std or std}
+        fixed = [one for one in (name, *self.also) if _published(one).fixed_input_size]
+        if fixed and image.fit == "native":
+            log.info("%s reads one size only, so images are resized to %d.", fixed[0], image.size)
             changes["fit"] = "resize"
         image = image.model_copy(update=changes)
         stages = None
         if self.pooling == "stages":
-            with torch.random.fork_rng([]):
-                offered = self._create(image, False, features_only=True).feature_info
-            stages = self.stages or tuple(offered.out_indices[:-1] or offered.out_indices)
-            if list(stages) != sorted(set(stages)) or stages[-1] >= len(offered):
-                raise CbmzooError(f"The stages of {name} must rise, from 0 to {len(offered) - 1}.")
+            offered, usual = _stages(name, image.size)
+            stages = self.stages or usual
+            if list(stages) != sorted(set(stages)) or stages[-1] >= offered:
+                raise CbmzooError(f"The stages of {name} must rise, from 0 to {offered - 1}.")
         return self.model_copy(update={"name": name, "stages": stages}), image
 
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
-        pretrained = initialise and self.pretrained
-        if pretrained and not self._published().has_weights:
-            raise CbmzooError(
-                f"timm has no pretrained weights for {self.name}. Choose another backbone, or "
-                "train it from scratch with --finetune --set pretrained=false."
-            )
-        if self.pooling == "last":
-            trunk = self._create(image, pretrained, num_classes=0)
-        else:
-            trunk = self._create(image, pretrained, features_only=True, out_indices=self.stages)
-        backbone = TimmBackbone(trunk, self._published().license if self.pretrained else None)
+        names, trunks = (self.name, *self.also), list[nn.Module]()
+        for name in names:
+            arguments: dict[str, Any] = {"num_classes": 0}
+            if self.pooling == "stages":
+                stages = _stages(name, image.size)[1] if trunks else self.stages
+                arguments = {"features_only": True, "out_indices": stages}
+            trunks.append(_create(name, image.size, initialise and self.pretrained, **arguments))
+        # The images arrive in the first trunk's colours.
+        colours = [(image.mean or (0.5,) * 3, image.std or (0.5,) * 3), *map(_colours, self.also)]
+        backbone = TimmBackbone(trunks, colours, self)
+        licences = dict.fromkeys(_published(name).license for name in names if self.pretrained)
+        backbone.licence = " and ".join(filter(None, licences)) or None
         # No attribute gives the output's width for every architecture, so it is measured.
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size
         try:
             with torch.no_grad():
                 backbone.width = backbone.eval()(torch.zeros(1, 3, side, side)).shape[1]
         except (AssertionError, RuntimeError, ValueError) as error:
-            raise self._refusal(error) from None
+            raise _refusal(self.name, error) from None
         return backbone
-
-    def _published(self) -> Any:
-        return get_pretrained_cfg(self.name) or timm.models.PretrainedCfg()
-
-    def _create(self, image: Preprocessing, pretrained: bool, **arguments: Any) -> Any:
-        published = self._published()
-        if published.fixed_input_size and image.size != published.input_size[-1]:
-            arguments["img_size"] = image.size
-        try:
-            return timm.create_model(self.name, pretrained=pretrained, **arguments)
-        except Exception as error:  # timm and the Hub client raise too many kinds to list.
-            if not pretrained:
-                raise self._refusal(error) from None
-            raise CbmzooError(
-                f"Cannot get the pretrained weights of {self.name}: {error}\n"
-                "They are downloaded once from huggingface.co, into $HF_HOME. Check the "
-                "connection, or copy that folder from another machine. "
-                "--dataset demo needs no download."
-            ) from None
-
-    def _refusal(self, error: Exception) -> CbmzooError:
-        return CbmzooError(
-            f"{self.name} does not run with these options ({error}). Its usual ones are "
-            f"--set pooling=last --set fit=resize --set size={self._published().input_size[-1]}."
-        )
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, trunk: Any, licence: str | None) -> None:
+    colours: Tensor
+    """[trunks, 2, 3, 1, 1] the mean and the deviation that each trunk's inputs are scaled by."""
+
+    def __init__(self, trunks: Sequence[Any], colours: Sequence[Any], options: TimmOptions) -> None:
         super().__init__()
-        self.trunk, self.licence = trunk.to(memory_format=torch.channels_last), licence
-        self.spatial = (1, 2) if getattr(trunk, "output_fmt", None) == "NHWC" else (2, 3)
+        self.trunks = nn.ModuleList(trunk.to(memory_format=torch.channels_last) for trunk in trunks)
+        self.register_buffer("colours", torch.tensor(colours)[..., None, None], persistent=False)
+        self.weighting, self.correlations = options.weighting, options.correlations
 
     def forward(self, inputs: Tensor) -> Tensor:
-        output = self.trunk(inputs.contiguous(memory_format=torch.channels_last))
-        if isinstance(output, Tensor):
-            return output
-        return torch.cat([self._pool(stage) for stage in output], dim=1)
+        inputs, features = inputs.contiguous(memory_format=torch.channels_last), []
+        plain = self.weighting == "even" and len(self.trunks) == 1
+        images = inputs if plain else inputs * self.colours[0, 1] + self.colours[0, 0]
+        counts = None if self.weighting == "even" else importance(images, self.weighting)
+        for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
+            output = trunk((images - mean) / std if number else inputs)
+            if isinstance(output, Tensor):
+                features.append(output)
+                continue
+            channels_last = getattr(trunk, "output_fmt", None) == "NHWC"
+            with torch.autocast(inputs.device.type, enabled=False):
+                maps = (stage.permute(0, 3, 1, 2) if channels_last else stage for stage in output)
+                features += [pool(stage, counts, self.correlations) for stage in maps]
+        return torch.cat(features, dim=1)
 
-    def _pool(self, stage: Tensor) -> Tensor:
-        """The square roots of each channel's mean and deviation, which evens out their skew."""
-        mean = stage.mean(self.spatial, keepdim=True)
-        deviation = ((stage - mean).square().mean(self.spatial) + _EPSILON).sqrt()
-        pooled = torch.cat([mean.flatten(1), deviation], dim=1)
-        return pooled.sign() * (pooled.abs() + _EPSILON).sqrt()
+
+@cache
+def _names() -> list[str]:
+    # Only these: timm takes a name with a colon as a place to fetch a config from.
+    return [*list_models(), *list_pretrained()]
 
 
-def _three(values: tuple[float, ...]) -> tuple[float, ...]:
-    return tuple(values) * (3 // len(values))
+def _published(name: str) -> Any:
+    return get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+
+
+def _tagged(name: str) -> str:
+    """With the tag of its weights, so that a change of timm's default changes no saved model."""
+    published = _published(name)
+    return f"{published.architecture}.{published.tag}" if published.tag else name
+
+
+def _colours(name: str) -> tuple[tuple[float, ...], ...]:
+    published = _published(name)
+    return tuple(tuple(own) * (3 // len(own)) for own in (published.mean, published.std))
+
+
+@cache
+def _stages(name: str, size: int) -> tuple[int, tuple[int, ...]]:
+    """How many stages a model has, and the ones that are pooled by default."""
+    with torch.random.fork_rng([]):
+        offered = _create(name, size, False, features_only=True).feature_info
+    return len(offered), tuple(offered.out_indices[:-1] or offered.out_indices)
+
+
+def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
+    published = _published(name)
+    if pretrained and not published.has_weights:
+        raise CbmzooError(
+            f"timm has no pretrained weights for {name}. Choose another backbone, or "
+            "train it from scratch with --finetune --set pretrained=false."
+        )
+    if published.fixed_input_size and size != published.input_size[-1]:
+        arguments["img_size"] = size
+    try:
+        return timm.create_model(name, pretrained=pretrained, **arguments)
+    except Exception as error:  # timm and the Hub client raise too many kinds to list.
+        if not pretrained:
+            raise _refusal(name, error) from None
+        raise CbmzooError(
+            f"Cannot get the pretrained weights of {name}: {error}\n"
+            "They are downloaded once from huggingface.co, into $HF_HOME. Check the "
+            "connection, or copy that folder from another machine. "
+            "--dataset demo needs no download."
+        ) from None
+
+
+def _refusal(name: str, error: Exception) -> CbmzooError:
+    return CbmzooError(
+        f"{name} does not run with these options ({error}). Its usual ones are "
+        f"--set pooling=last --set fit=resize --set size={_published(name).input_size[-1]}."
+    )

@@ -21,6 +21,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from cbmzoo.errors import CbmzooError
 from cbmzoo.nn import (
     Batch,
     Bottleneck,
@@ -37,6 +38,8 @@ from cbmzoo.nn import (
 from cbmzoo.schema import Schema
 
 SAMPLES_TO_FILL_IN = 16
+MOST_VALUES = 2**24
+"""In any one layer, for one case."""
 
 
 class Ar(Method):
@@ -48,6 +51,8 @@ class Ar(Method):
     """Hidden units of the label head. 0 makes it linear."""
 
     def build(self, schema: Schema, features: int) -> Parts:
+        if self.samples * max(sum(schema.sizes), self.hidden, self.label_hidden) > MOST_VALUES:
+            raise CbmzooError(f"{self.samples:,} samples take too much memory here. Ask for fewer.")
         head = AutoregressiveHead(features, States(schema.sizes), self.hidden, self.samples)
         label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
         return Parts(head, label_head, TeacherForcing())

@@ -50,10 +50,10 @@ class Pcbm(Method):
 
     def build(self, schema: Schema, features: int) -> Parts:
         states, classes = States(schema.sizes), len(schema.classes)
+        # Built first, so that the black box is the same with and without the residual.
+        strategy = PostHoc(self, features, classes)
         label_head = SparseHead(states.total, features if self.residual else 0, classes)
-        return Parts(
-            ProbeHead(features, states, self), label_head, PostHoc(self, features, classes)
-        )
+        return Parts(ProbeHead(features, states, self), label_head, strategy)
 
 
 class ProbeHead(ConceptHead):

@@ -1,0 +1,213 @@
+import html
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import cbmzoo
+from cbmzoo import CbmzooError
+from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
+from cbmzoo.comparison import outputs
+from cbmzoo.data.source import locate
+from cbmzoo.figures import render
+from cbmzoo.figures.comparison import confusion_figure
+from cbmzoo.plugins import Entry
+from cbmzoo_plugins.methods.cbm import Cbm
+from conftest import edit_table, read_rows, write_rows
+
+QUICK = {"finetune": False, "epochs": 2, "device": "cpu"}
+AWKWARD = ["<b>x</b>", "=1+1", "50%_a", "$x$"]
+VARIANT = "coop:orthogonality_weight=1,reveal=0"
+
+
+@pytest.fixture(scope="module")
+def table(small, tmp_path_factory):
+    """The demo as one's own table, with awkward names, a giveaway and a column to score by."""
+    folder = Path(shutil.copytree(small.data_dir, tmp_path_factory.mktemp("secret") / "clinic"))
+    names = dict(zip(["benign", "atypical", "malignant"], AWKWARD[1:], strict=True))
+    rows = [
+        {
+            "image": row["image"],
+            "patient": f"MRN{row['patient']}",
+            "label": names[row["diagnosis"]].replace("50%_a", AWKWARD[0]),
+            "sex": AWKWARD[n // 2 % 2],
+            **dict(
+                zip(
+                    AWKWARD, [row["shape"], row["size"], row["dots"], row["diagnosis"]], strict=True
+                )
+            ),
+        }
+        for n, row in enumerate(read_rows(folder / "synthetic-cases.csv"))
+    ]
+    write_rows(folder / "cases.csv", rows)
+    return cbmzoo.Data(folder / "cases.csv", folder, image="image", label="label", concepts=AWKWARD)
+
+
+@pytest.fixture(scope="module")
+def done(table, tmp_path_factory):
+    methods, out = ["standard", "coop", VARIANT], tmp_path_factory.mktemp("compared")
+    more = {"recipe": "demo", "by": ["sex"], "policies": ["oracle"], "options": {"aux_weight": 0.5}}
+    return cbmzoo.compare(methods, table, out=out, **QUICK, **more)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(outputs, "render", lambda *_: {})
+
+
+def predictions(done, method):
+    paths = sorted(done.folder.glob(f"runs/{method}-?/predictions.csv"))
+    return [row for path in paths for row in read_rows(path) if row["split"] == "test"]
+
+
+def test_five_repeats_test_every_case_once_and_agree_with_scikit_learn(done):
+    rows, scores = predictions(done, "coop"), done.results["methods"]["coop"]
+    assert len({row["id"] for row in rows}) == len(rows) == done.results["n"] == 120
+    assert [row["id"] for row in predictions(done, "standard")] == [row["id"] for row in rows]
+    truth, guess = ([row[key].lstrip("'") for row in rows] for key in ("label", "predicted"))
+    classes = done.results["classes"]
+    ranks = [
+        metrics.roc_auc_score(np.array(truth) == c, [float(r[f"p({c})"]) for r in rows])
+        for c in classes
+    ]
+    expected = [
+        metrics.accuracy_score(truth, guess),
+        metrics.balanced_accuracy_score(truth, guess),
+        np.mean(ranks),
+    ]
+    found = [scores[name] for name in ("accuracy", "balanced_accuracy", "auroc")]
+    assert [score["mean"] for score in found] == pytest.approx(expected)
+    assert all(score["low"] < score["mean"] < score["high"] for score in found)
+    assert scores["confusion"] == metrics.confusion_matrix(truth, guess, labels=classes).tolist()
+    assert done.results["groups"] == 60
+    by_sex = scores["subgroups"]["sex"].values()
+    assert sum(own["n"] * own["accuracy"]["mean"] for own in by_sex) == pytest.approx(
+        120 * expected[0]
+    )
+
+
+def test_a_variant_and_a_shared_option_reach_only_the_methods_that_have_them(done):
+    settings = {name: own["settings"] for name, own in done.results["methods"].items()}
+    assert [own.get("method.aux_weight") for own in settings.values()] == [None, 0.5, 0.5]
+    assert [own.get("method.orthogonality_weight") for own in settings.values()] == [None, 0, 1]
+
+
+def test_curves_are_also_drawn_without_the_giveaway(done):
+    coop = done.results["methods"]["coop"]
+    assert done.results["clinicians"]["without_giveaways"]["withhold"] == ["$x$"]
+    assert done.results["baselines"]["true_concepts"]["mean"] == 1
+    for title, correctable in [("all", 4), ("without_giveaways", 3)]:
+        assert list(coop["curves"][title]) == ["random", "oracle"]
+        curve = coop["curves"][title]["random"]
+        assert (curve["accuracy"][0], curve["correctable"]) == (
+            pytest.approx(coop["accuracy"]["mean"]),
+            correctable,
+        )
+
+
+def test_nothing_at_the_top_of_the_folder_names_a_case_or_a_folder(done, table):
+    files = {
+        path.name: path.read_bytes() for path in done.folder.glob("*.*") if path.name[0] != "."
+    }
+    pictures = {
+        f"{name}.{kind}"
+        for name in ("interventions", "benefit", "confusion")
+        for kind in ("png", "pdf")
+    }
+    assert set(files) == {
+        "report.html",
+        *pictures,
+        *(f"results.{k}" for k in ("json", "csv", "md", "tex")),
+    }
+    for content in files.values():
+        for secret in ["synthetic-0", "MRNp0", "secret", str(done.folder.parent)]:
+            assert secret.encode() not in content
+    page = files["report.html"].decode()
+    assert len(re.findall('src="data:image/png', page)) == len(re.findall("src=|href=", page)) == 3
+    assert all(
+        words in page for words in ["nearly is the label", "research only", "sees the truth"]
+    )
+
+
+def test_awkward_names_stay_text_in_every_output(done):
+    page, markdown, latex = (
+        (done.folder / n).read_text() for n in ["report.html", "results.md", "results.tex"]
+    )
+    assert "<b>" not in page
+    assert all(f"<td>{html.escape(name)}</td>" in page for name in AWKWARD)
+    assert all(f"| {cell} |" in markdown for cell in ["&lt;b&gt;x&lt;/b&gt;", r"50%\_a", r"\$x\$"])
+    escaped = [r"\textless{}b\textgreater{}x\textless{}/b\textgreater{}", r"50\%\_a", r"\$x\$"]
+    assert all(f"\n{cell} &" in latex for cell in escaped)
+    assert not re.search(r"(?<!\\)[%$_]", latex.partition("\n")[2])
+    cells = [cell for row in read_rows(done.folder / "results.csv") for cell in row.values()]
+    assert "concept =1+1" in cells
+    assert not any(cell.startswith("=") for cell in cells)
+    # Read as mathematics, this name would stop the drawing.
+    assert render(
+        lambda: confusion_figure(done.results | {"classes": [r"$\x$", "b", "c"]}), ["png"]
+    )
+
+
+def test_the_reports_command_reproduces_it_without_training_again(
+    done, table, command, monkeypatch, no_figures
+):
+    out = shutil.copytree(done.folder, Path("again").absolute())
+    times = [path.stat().st_mtime_ns for path in sorted(out.glob("runs/*/*"))]
+    monkeypatch.chdir(table.data_dir)
+    printed = command(*shlex.split(done.results["command"])[1:], "--out", out).out
+    assert [path.stat().st_mtime_ns for path in sorted(out.glob("runs/*/*"))] == times
+    assert json.loads((out / "results.json").read_text()) == done.results
+    assert all(name in printed for name in [*AWKWARD[:2], VARIANT])
+
+
+def test_verdicts_and_a_failing_method(small, register, command, no_figures):
+    class Broken(Cbm):
+        def build(self, schema, features):
+            raise ZeroDivisionError
+
+    register(methods=[Entry("broken", "", Broken), Entry("absent", "", "no_such_module:Method")])
+    methods = ["cbm:lr=1e-9", "broken", "absent", "cbm", "cbm:lr=1e-10"]
+    flags = ["--dataset", "xor", "--epochs", 15, "--repeats", 2, "--set", "label_hidden=16"]
+    outcome = command("compare", *methods, *flags, "--json")
+    results = json.loads(outcome.out)
+    assert outcome.code == 1
+    assert "broken failed: ZeroDivisionError" in outcome.err
+    assert sorted(results["failed"]) == ["absent", "broken"]
+    verdicts = [
+        own["versus"].get("accuracy", {}).get("verdict") for own in results["methods"].values()
+    ]
+    assert verdicts == [None, "better", "no detectable difference"]
+    # On an official split the seeds differ, and each case still counts once.
+    own = results["methods"]["cbm"]
+    assert (results["n"], np.sum(own["confusion"])) == (600, pytest.approx(600))
+    assert own["accuracy"]["mean"] == pytest.approx(np.mean(own["repeats"]))
+
+
+def test_other_work_in_the_folder_is_never_replaced(small, no_figures):
+    cbmzoo.compare(["cbm"], small, repeats=1, out="out", **QUICK)
+    with pytest.raises(CbmzooError, match=r"train\.epochs was 2 and is now 3"):
+        cbmzoo.compare(["cbm"], small, repeats=1, out="out", **QUICK | {"epochs": 3})
+    Path("thesis").mkdir()
+    Path("thesis/results.csv").touch()
+    with pytest.raises(CbmzooError, match="is not from a comparison"):
+        cbmzoo.compare(["cbm"], small, repeats=1, out="thesis", **QUICK)
+
+
+def test_subgroups_bin_amounts_pool_the_small_and_refuse_patients(editable, runs):
+    wards = ["East", "east", "West"] * 39 + ["", "North", "South"]
+    edit_table(
+        editable, lambda rows: [r | {"age": n % 80, "ward": wards[n]} for n, r in enumerate(rows)]
+    )
+    cases = locate(editable).cases()
+    assert len(set(subgroups_of(cases, "age").values())) == 4
+    scored = cbmzoo.evaluate(runs["coop"].model, editable, by=["Ward"])
+    assert sum(own["n"] for own in scored["subgroups"]["Ward"].values()) == scored["test"]["n"]
+    assert set(subgroups_of(cases, "ward").values()) == {"East", "West", BLANK, POOLED}
+    assert set(subgroups_of(cases, "id").values()) == {POOLED}
+    with pytest.raises(CbmzooError, match="names single cases or patients"):
+        subgroups_of(cases, "patient")

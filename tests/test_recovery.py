@@ -1,0 +1,234 @@
+"""Interruptions, by real signals, and training in several processes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import cbmzoo
+from cbmzoo.training import checkpoint
+from conftest import edit_table, read_rows
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and forks")
+STEP = "cbmzoo.training.loop.rate"
+STAGES = ["cbm", "--set", "training=sequential", "--set", "bottleneck=logit", "--set", "patience=2"]
+
+
+@pytest.fixture
+def flags(small):
+    return [
+        "--dataset",
+        "demo",
+        "--data-dir",
+        small.data_dir,
+        "--epochs",
+        3,
+        "--limit",
+        60,
+        "--device",
+        "cpu",
+    ]
+
+
+@pytest.fixture
+def killed(apart):
+    """Runs a command that saves after every step, until its trap springs."""
+
+    def run(*arguments, trap, **environment):
+        source = (
+            "import cbmzoo.cli, cbmzoo.training.checkpoint as c\nc.WORK_PER_SAVE = 0\n"
+            f"cbmzoo.cli.main({list(map(str, arguments))})"
+        )
+        outcome = apart(source=source, trap=trap, **environment)
+        assert outcome.code == (130 if trap[2] == signal.SIGINT else -trap[2]), outcome.err
+
+    return run
+
+
+def contents(folder):
+    return {p.name: p.read_bytes() for p in Path(folder).iterdir() if p.name != "run.json"}
+
+
+@pytest.mark.parametrize(
+    ("method", "trap"),
+    [
+        (["coop", "--frozen"], ("cbmzoo.features.Extractor.encode", 20, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.features.Extractor.encode", 20, signal.SIGINT)),
+        (["coop", "--set", "dropout=0.3"], (STEP, 9, signal.SIGKILL)),
+        (["intcem", "--frozen", "--set", "optimizer=sgd"], (STEP, 7, signal.SIGINT)),
+        (STAGES, ("cbmzoo_plugins.methods.cbm.LogitHead.fit_percentiles", 1, signal.SIGKILL)),
+        (STAGES, (STEP, 29, signal.SIGKILL)),
+        (["scbm", "--frozen"], ("os.fsync", 6, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.runs.write_csv", 2, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.training.destination.Destination.tidy", 2, signal.SIGKILL)),
+    ],
+    ids=[
+        "features",
+        "ctrl-c in features",
+        "fine-tuning",
+        "ctrl-c",
+        "between stages",
+        "second stage",
+        "checkpoint",
+        "saving",
+        "saved",
+    ],
+)
+def test_resuming_gives_the_run_that_was_never_interrupted(
+    killed, command, flags, tmp_path, monkeypatch, method, trap
+):
+    assert command("train", *method, *flags, "--out", "whole").code == 0
+    monkeypatch.setenv("CBMZOO_CACHE", str(tmp_path / "cache"))
+    killed("train", *method, *flags, trap=trap)
+    resumed = command("train", *method, *flags, "--resume")
+    (run,) = Path("runs").iterdir()
+    assert contents(run) == contents("whole")
+    if trap[0] == STEP:
+        assert f"Resuming at step {(trap[1] - 1) % 18} " in resumed.err
+
+
+def test_resuming_with_other_options_or_data_is_refused_with_the_difference(
+    killed, command, flags, editable
+):
+    train = ["train", "coop", *flags, "--frozen", "--data-dir", editable.data_dir, "--out", "run"]
+    killed(*train, trap=(STEP, 5, signal.SIGKILL))
+    state = Path("run.resume").read_bytes()
+    assert "unfinished. Add --resume" in command(*train).err
+    changed = command(*train, "--resume", "--set", "lr=0.5", "--seed", 2).err
+    assert "train.lr was 0.003 and is now 0.5; seed was 0 and is now 2" in changed
+    edit_table(editable, lambda rows: [row | {"dots": "absent"} for row in rows])
+    assert "the concepts or classes have changed" in command(*train, "--resume").err
+    assert Path("run.resume").read_bytes() == state
+
+
+def test_a_kill_while_replacing_a_run_loses_nothing_of_the_users(killed, command, flags):
+    train = ["train", "coop", *flags, "--frozen", "--out", "run"]
+    command(*train)
+    Path("run/notes.txt").write_text("mine")
+    killed(*train, "--seed", 1, "--overwrite", trap=("pathlib.Path.rename", 2, signal.SIGKILL))
+    assert not Path("run").exists()
+    assert command(*train, "--seed", 1, "--resume").code == 0
+    assert (cbmzoo.load("run").config.seed, Path("run/notes.txt").read_text()) == (1, "mine")
+    assert list(Path().iterdir()) == [Path("run")]
+
+
+def test_a_full_disk_leaves_the_last_good_state(killed, apart, command, flags):
+    train = ["train", "coop", *flags, "--frozen"]
+    command(*train, "--out", "whole")
+    killed(*train, "--out", "run", trap=(STEP, 5, signal.SIGKILL))
+    state, arguments = (
+        Path("run.resume").read_bytes(),
+        [*map(str, train), "--out", "run", "--resume"],
+    )
+    limited = "import resource, cbmzoo.cli\nresource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))"
+    full = apart(source=f"{limited}\ncbmzoo.cli.main({arguments})")
+    assert (full.code, "Traceback" in full.err) == (1, False)
+    assert sorted(path.name for path in Path().iterdir()) == ["run.resume", "whole"]
+    assert Path("run.resume").read_bytes() == state
+    command(*arguments)
+    assert contents("run") == contents("whole")
+
+
+def test_saving_takes_a_bounded_share_of_the_time(monkeypatch, tmp_path):
+    clock, saves = [0.0], []
+    monkeypatch.setattr(checkpoint.time, "monotonic", lambda: clock[0])
+
+    def state():
+        saves.append(clock[0])
+        clock[0] += 1
+        return checkpoint.State()
+
+    saver = checkpoint.Checkpoint(tmp_path / "state", {})
+    for _ in range(70):
+        saver.save_if_due(state)
+        clock[0] += 1
+    assert saves == [0, 31, 62]
+
+
+def team_script(small, **arguments):
+    """Each process writes down its own weights and what it encoded."""
+    return f"""if True:
+        import json, pathlib, safetensors.torch, cbmzoo
+        from cbmzoo.features import Extractor
+        from cbmzoo.launch import is_first_process
+        from cbmzoo.training.checkpoint import detached
+
+        encode, calls = Extractor.encode, []
+        Extractor.encode = lambda *arguments: calls.append(1) or encode(*arguments)
+        data = cbmzoo.Data("demo", {str(small.data_dir)!r})
+        run = cbmzoo.train("coop", data, epochs=2, device="cpu", **{arguments})
+        name = "first" if is_first_process() else "second"
+        safetensors.torch.save_file(detached(run.model.network.state_dict()), name)
+        pathlib.Path(name + ".json").write_text(json.dumps([len(calls), run.metrics]))
+    """
+
+
+def check_team(images):
+    (run,) = Path("runs").iterdir()
+    first, second, saved = map(load_file, ["first", "second", run / "model.safetensors"])
+    assert all(torch.equal(saved[k], first[k]) and torch.equal(saved[k], second[k]) for k in saved)
+    (mine, metrics), (theirs, same) = (
+        json.loads(Path(f"{n}.json").read_text()) for n in ("first", "second")
+    )
+    assert (mine + theirs, abs(mine - theirs) <= 2) == (images(metrics), True)
+    assert metrics == same
+    assert metrics["test"]["accuracy"] == cbmzoo.evaluate(run)["test"]["accuracy"]
+    scored = [row["id"] for row in read_rows(run / "predictions.csv")]
+    assert sorted(scored) == [
+        row["id"] for row in read_rows(run / "split.csv") if row["split"] != "train"
+    ]
+    return saved
+
+
+def test_devices_fine_tunes_in_two_processes(small):
+    Path("script.py").write_text(team_script(small, devices=2, options={"batch_size": 1}, limit=24))
+    subprocess.run([sys.executable, "script.py"], check=True, timeout=120)
+    check_team(lambda metrics: metrics["val"]["n"] + metrics["test"]["n"])
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+def test_a_launchers_processes_share_the_features_and_learn_what_one_would(
+    apart, small, quick, tmp_path, launcher
+):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    names = {
+        "torchrun": (
+            ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
+            ["RANK", "LOCAL_RANK"],
+            ["GROUP_RANK"],
+        ),
+        "srun": (
+            ["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS_PER_NODE"],
+            ["SLURM_PROCID", "SLURM_LOCALID"],
+            ["SLURM_NODEID"],
+        ),
+    }
+    twos, ranks, zeros = names[launcher]
+    shared |= (
+        dict.fromkeys(twos, "2")
+        | dict.fromkeys(zeros, "0")
+        | {"CBMZOO_CACHE": str(tmp_path / "cache")}
+    )
+    # Without anything drawn at random, two half batches must give the whole batch's gradient.
+    arguments = {"finetune": False, "options": {"reveal": 0, "optimizer": "sgd"}}
+    team = [
+        apart(
+            source=team_script(small, **arguments),
+            wait=False,
+            **shared,
+            **dict.fromkeys(ranks, rank),
+        )
+        for rank in "01"
+    ]
+    for outcome in [process.outcome() for process in team]:
+        assert outcome.code == 0, outcome.err
+    alone = load_file(quick(epochs=2, **arguments).folder / "model.safetensors")
+    torch.testing.assert_close(check_team(lambda _: 120), alone, atol=1e-5, rtol=1e-4)

@@ -1,0 +1,131 @@
+"""Intervals, calibration and leakage, against scikit-learn and against known truths."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn import feature_selection, metrics
+
+import cbmzoo
+from cbmzoo.analysis import bootstrap as module
+from cbmzoo.analysis.bootstrap import Bootstrap
+from cbmzoo.analysis.calibration import concept_quality, fit_temperature
+from cbmzoo.analysis.leakage import continuous_information, discrete_information, leakage
+from cbmzoo.analysis.scores import label_scores
+from cbmzoo.schema import Concept, Schema
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.parametrize("seed", range(6))
+def test_every_resample_is_scored_as_scikit_learn_would(seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.integers(1, 5, (60, 2 + seed % 3))
+    probs, truth = weights / weights.sum(1, keepdims=True), rng.integers(-1, weights.shape[1], 60)
+    groups = rng.integers(25, size=60)
+    bootstrap = Bootstrap(groups)
+    draws = bootstrap.classification(probs, truth)
+    for draw in range(4):
+        rows = np.repeat(np.arange(60), bootstrap.weights[bootstrap.group, draw].astype(int))
+        p, y = probs[rows][truth[rows] >= 0], truth[rows][truth[rows] >= 0]
+        expected = {
+            "accuracy": metrics.accuracy_score(y, p.argmax(1)),
+            "balanced_accuracy": metrics.balanced_accuracy_score(y, p.argmax(1)),
+            "f1": metrics.f1_score(y, p.argmax(1), average="macro"),
+            "auroc": np.mean([metrics.roc_auc_score(y == c, p[:, c]) for c in set(y)]),
+        }
+        assert {name: draws[name][draw] for name in expected} == pytest.approx(expected)
+
+
+def test_calibration_error_in_closed_form():
+    probs = np.array([[0.95, 0.05]] * 4 + [[0.35, 0.65]] * 6, dtype=np.float32)
+    truth = np.array([0, 0, 0, 1] + [1, 1, 1, 1, 1, 0])
+    expected = 0.4 * (0.95 - 3 / 4) + 0.6 * (5 / 6 - 0.65)
+    schema = Schema(concepts=(), classes=("a", "b"))
+    ours = label_scores(schema, torch.tensor(probs), torch.tensor(truth), "a")["calibration_error"]
+    resampled = Bootstrap(range(10)).classification(probs, truth)["calibration_error"][0]
+    assert [ours, resampled] == pytest.approx([expected] * 2, abs=1e-6)
+
+
+def test_intervals_cover_the_truth_although_a_patients_cases_are_alike(monkeypatch):
+    monkeypatch.setattr(module, "DRAWS", 300)
+    rng, patients, covered = np.random.default_rng(0), np.arange(240) // 4, []
+    by_patient, by_case = Bootstrap(patients), Bootstrap(range(240))
+    # A score is normal around -1 or +1, and most of its variance belongs to the patient.
+    truths = {"accuracy": stats.norm.cdf(1 / 1.25), "auroc": stats.norm.cdf(2 / (1.25 * 2**0.5))}
+    for _ in range(300):
+        labels = rng.integers(2, size=60)[patients]
+        score = 2 * labels - 1 + rng.normal(0, 1.2, 60)[patients] + rng.normal(0, 0.35, 240)
+        probs = np.column_stack([stats.norm.sf(score), stats.norm.cdf(score)])
+        found = [one.intervals(one.classification(probs, labels)) for one in (by_patient, by_case)]
+        covered.append(
+            [own[s]["low"] <= t <= own[s]["high"] for own in found for s, t in truths.items()]
+        )
+    coverage = np.mean(covered, axis=0)
+    assert coverage[:2] == pytest.approx([0.95, 0.95], abs=0.035)
+    assert coverage[2:].max() < 0.85, "a bootstrap over cases must be too narrow here"
+
+
+def test_a_faultless_sample_does_not_claim_certainty():
+    bootstrap = Bootstrap(range(30))
+    exact = stats.binomtest(30, 30).proportion_ci()
+    interval = bootstrap.interval(bootstrap.mean(np.ones(30)))
+    assert interval == pytest.approx({"mean": 1, "low": exact.low, "high": 1})
+
+
+def test_the_temperature_undoes_a_known_overconfidence():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(6000, 4)
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    assert fit_temperature((3 * logits).log_softmax(1), labels) == pytest.approx(3, rel=0.06)
+    sure = torch.tensor([[0.0, -8.0]] * 18)
+    temperature = fit_temperature(sure, torch.zeros(18, dtype=torch.long))
+    assert (sure[0] / temperature).softmax(0)[0] == pytest.approx(19 / 20, abs=1e-3)
+
+
+def test_a_saved_model_is_calibrated_on_its_validation_part(runs):
+    model, val = cbmzoo.load(runs["cem"].folder), runs["cem"].split.val
+    probs, _ = model.infer(model.extractor.features(val), torch.full(val.concepts.shape, -1))
+    assert model.config.temperature != 1
+    assert fit_temperature(probs.log(), torch.tensor(val.labels)) == pytest.approx(1, abs=0.01)
+
+
+def test_a_concept_is_reliable_only_if_it_beats_its_base_rate():
+    names = ["right", "common", "barely", "never known"]
+    schema = Schema(
+        concepts=tuple(Concept(name=n, states=("a", "b")) for n in names), classes=("x",)
+    )
+    truth = (torch.arange(100) < 20).long()
+    guesses = [truth, truth * 0, (torch.arange(100) < 2).long(), truth]
+    probs = torch.cat([torch.eye(2)[guess] for guess in guesses], dim=1)
+    quality = concept_quality(schema, probs, torch.stack([truth] * 3 + [truth * 0 - 1], dim=1))
+    assert [quality[name].reliable for name in names] == [True, False, False, False]
+    assert quality["common"].accuracy == quality["common"].majority_accuracy == 0.8
+
+
+def test_the_information_estimators_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=1500)
+    points = labels[:, None] + rng.normal(size=(1500, 1))
+    theirs = feature_selection.mutual_info_classif(points, labels, random_state=0)[0]
+    assert continuous_information(points, labels) == pytest.approx(theirs, abs=1e-3)
+    coarse = (points[:, 0] > 1).astype(int)
+    bias = (2 - 1) * (3 - 1) / (2 * 1500)
+    assert discrete_information(coarse, labels) == pytest.approx(
+        metrics.mutual_info_score(coarse, labels) - bias
+    )
+
+
+def test_on_trig_a_soft_bottleneck_leaks_and_a_hard_one_does_not():
+    soft, hard = (
+        cbmzoo.train(method, "trig", epochs=25, options=options)
+        for method, options in [("cbm", {"reveal": 0}), ("ar", {})]
+    )
+    leaks = [
+        leakage(r.model, r.split.joined, r.model.extractor.features(r.split.joined))
+        for r in (soft, hard)
+    ]
+    assert leaks[0] > 0.04
+    assert leaks[1] < 0.01
+    # The concepts alone allow 81.8% on these test cases.
+    assert soft.metrics["test"]["accuracy"] > 0.9
+    assert hard.metrics["test"]["accuracy"] < 0.83
