@@ -1,12 +1,14 @@
 """What is installed, without importing torch."""
 
+from collections.abc import Callable
+
 from cbmzoo import plugins
 from cbmzoo.errors import find_name
 from cbmzoo.hub.index import published_models
 from cbmzoo.plugins import Entry
 from cbmzoo.recipes import recipe_entries
 
-_LISTS = {
+_LISTS: dict[str, Callable[[], list[Entry]]] = {
     "methods": lambda: plugins.entries("method"),
     "datasets": lambda: plugins.entries("dataset"),
     "backbones": lambda: plugins.entries("backbone"),

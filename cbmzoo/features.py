@@ -123,7 +123,7 @@ def _side_by_side(work: Callable[[int], None], rows: Sequence[int]) -> Iterator[
     """An image for each core beats all cores on one image, and hides the time spent decoding."""
     cores = torch.get_num_threads()
     workers = min(cores, MOST_IMAGES_AT_ONCE)
-    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=[cores // workers])
+    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(cores // workers,))
     try:
         yield from pool.map(work, rows)
     finally:

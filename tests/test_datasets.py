@@ -99,7 +99,7 @@ def test_wbcatt_downloads_only_what_its_tables_list(web, monkeypatch):
         path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in Path("web").iterdir()
     }
     with_source(monkeypatch, wbcatt.Wbcatt, sha256=hashes | {f"{wbcatt.IMAGES}.zip": "0" * 64})
-    with pytest.raises(CbmzooError, match="(?s)SHA256.*by hand"):
+    with pytest.raises(CbmzooError, match=r"(?s)SHA256.*by hand"):
         cbmzoo.fetch("wbcatt", "here", url=web)
     assert not list(Path("here").iterdir())
     with_source(monkeypatch, wbcatt.Wbcatt, sha256=hashes)

@@ -18,7 +18,7 @@ from cbmzoo_plugins.methods.scbm import GaussianHead
 class Hidden(Dataset):
     """The input shows one bit clearly, and nothing of six others.
 
-    The concepts are those six, the first of them twice. The label is the fourth and the visible bit.
+    The concepts are those six, the first twice. The label is the fourth with the visible bit.
     """
 
     recipe = "synthetic"

@@ -84,7 +84,7 @@ def test_a_correction_is_certain_and_probabilities_sum_to_one(method):
 @every_variant
 def test_an_unknown_concept_adds_nothing_to_the_concept_loss(method):
     network, _ = build(method)
-    head, (features, concepts, _) = network.concept_head, batch()
+    head, (features, concepts, *_) = network.concept_head, batch()
     assert head.loss(features, nothing_known(8)) == 0
     half = concepts.clone()
     half[4:] = -1
@@ -96,7 +96,7 @@ def test_an_unknown_concept_adds_nothing_to_the_concept_loss(method):
 @pytest.mark.parametrize("method", [Cbm(), Cbm(bottleneck="logit"), Ar()], ids=range(3))
 def test_an_unknown_concept_sends_no_gradient_to_its_own_outputs(method):
     head = build(method)[0].concept_head
-    features, concepts, _ = batch()
+    features, concepts, *_ = batch()
     concepts[:, 1] = -1
     head.loss(features, concepts).backward()
     moved = (head.output if isinstance(method, Ar) else head.linear).weight.grad.abs().sum(1) > 0
@@ -242,7 +242,7 @@ def test_the_orthogonality_option_changes_training(quick, runs):
 
 def test_the_summed_loss_is_the_papers_formula():
     method = Coop(bottleneck="logit", concept_weight=0.01, concept_reduction="sum", aux_weight=0.5)
-    (network, strategy), (features, concepts, labels) = build(method), batch()
+    (network, strategy), (features, concepts, labels, _) = build(method), batch()
     logits = network.concept_head.linear(features)
     bits = torch.cat(
         [functional.one_hot(concepts[:, g], n) for g, n in enumerate(SIZES)], 1

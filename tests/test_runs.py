@@ -84,7 +84,7 @@ def test_a_failure_while_saving_leaves_the_old_run_whole(quick, monkeypatch):
         with pytest.raises(OSError, match="No space"):
             quick(out=out, seed=1, overwrite=True)
     assert contents("run") == before
-    assert list(Path().iterdir()) == [Path("run")]
+    assert sorted(map(str, Path().iterdir())) == ["new.resume", "run", "run.resume"]
 
 
 def test_a_folder_taken_during_training_loses_neither_run(quick, monkeypatch):

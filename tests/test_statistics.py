@@ -38,7 +38,7 @@ def test_every_resample_is_scored_as_scikit_learn_would(seed):
 
 def test_calibration_error_in_closed_form():
     probs = np.array([[0.95, 0.05]] * 4 + [[0.35, 0.65]] * 6, dtype=np.float32)
-    truth = np.array([0, 0, 0, 1] + [1, 1, 1, 1, 1, 0])
+    truth = np.array([0, 0, 0, 1, 1, 1, 1, 1, 1, 0])
     expected = 0.4 * (0.95 - 3 / 4) + 0.6 * (5 / 6 - 0.65)
     schema = Schema(concepts=(), classes=("a", "b"))
     ours = label_scores(schema, torch.tensor(probs), torch.tensor(truth), "a")["calibration_error"]
@@ -63,6 +63,13 @@ def test_intervals_cover_the_truth_although_a_patients_cases_are_alike(monkeypat
     coverage = np.mean(covered, axis=0)
     assert coverage[:2] == pytest.approx([0.95, 0.95], abs=0.035)
     assert coverage[2:].max() < 0.85, "a bootstrap over cases must be too narrow here"
+
+
+def test_rare_classes_do_not_shift_the_interval_of_a_mean_over_classes():
+    truth = np.array([0] * 100 + list(range(1, 21)))
+    bootstrap = Bootstrap(range(120))
+    draws = bootstrap.classification(np.eye(21)[truth * 0], truth)["balanced_accuracy"]
+    assert draws == pytest.approx(1 / 21)
 
 
 def test_a_faultless_sample_does_not_claim_certainty():

@@ -99,7 +99,7 @@ def test_a_workbook_with_notes_number_formats_and_merged_cells(rows):
 
 def test_two_fitting_sheets_need_a_choice(rows):
     workbook(rows, "2023", "2024")
-    with pytest.raises(CbmzooError, match="several sheets: '2023', '2024'.*--sheet"):
+    with pytest.raises(CbmzooError, match=r"several sheets: '2023', '2024'.*--sheet"):
         read("cases.xlsx")
     assert len(read("cases.xlsx", sheet="2024")) == 40
 
@@ -163,17 +163,17 @@ def test_other_files_are_refused_by_name(rows):
         Path(name).write_text("not a workbook")
         with pytest.raises(CbmzooError, match=f"{name}.*{message}"):
             read(name)
-    with pytest.raises(CbmzooError, match="no table at .*gone.csv"):
+    with pytest.raises(CbmzooError, match=r"no table at .*gone.csv"):
         read("gone.csv")
 
 
 def test_a_path_is_never_guessed(rows):
     picture("old/img000.png", 99)
     write_rows("cases.csv", changed(rows, "file", lambda cell: Path(cell).name))
-    with pytest.raises(CbmzooError, match="row 2.*could be 'old/img000.png', 'photos/img000.png'"):
+    with pytest.raises(CbmzooError, match=r"row 2.*could be 'old/img000.png', 'photos/img000.png'"):
         read()
     write_rows("cases.csv", [rows[0] | {"file": "D:\\new\\img001.png"}, *rows[1:]])
-    with pytest.raises(CbmzooError, match="row 2.*there is no image"):
+    with pytest.raises(CbmzooError, match=r"row 2.*there is no image"):
         read()
 
 

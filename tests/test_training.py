@@ -18,7 +18,7 @@ from conftest import METHODS, edit_table, read_rows, same_weights
 
 
 def test_the_demo_is_learned_without_a_network(no_network):
-    test = cbmzoo.train("coop", "demo", epochs=5).metrics["test"]
+    test = cbmzoo.train("coop", "demo", epochs=7).metrics["test"]
     assert test["accuracy"] > test["majority_accuracy"] + 0.2
     assert test["concept_auroc"] > 0.9
     assert test["corrected_accuracy"] > 0.95

@@ -60,7 +60,8 @@ class Bootstrap:
         gaps = self.totals(known * (right - confidence), level, CALIBRATION_BINS)
         error = _ratio(np.abs(gaps).sum(0), support.sum(0))
         # Resampling adds noise to every bin's gap, which can only raise the error. Take that out.
-        error[1:] = (error[1:] - mean_of(error[1:]) + error[0]).clip(min=0)
+        if known.any():
+            error[1:] = (error[1:] - np.nanmean(error[1:]) + error[0]).clip(min=0)
         ranked = [self._auroc(probs[:, c], truth == c, known) for c in np.unique(truth[known])]
         scores = {
             "accuracy": _ratio(hits.sum(0), support.sum(0)),
@@ -75,7 +76,7 @@ class Bootstrap:
         """The chance that a positive outranks a negative, with half for a tie."""
         negative = known & ~positive
         if positive.sum() > negative.sum():
-            # The work grows with the positives, and the question is the same with the sides swapped.
+            # The work grows with the positives, and swapping the sides changes nothing.
             score, positive, negative = -score, negative, positive
         levels = np.unique(score[positive])
         below, up_to = np.searchsorted(levels, score), np.searchsorted(levels, score, "right")
@@ -104,7 +105,12 @@ class Bootstrap:
 
 
 def mean_of(values: Array) -> Draws:
-    """The mean along the first axis, of the values that are defined."""
+    """The mean of the scores [M, 1 + DRAWS] that are defined, such as each class's recall.
+
+    A rare class that a resample misses keeps its own score. Rare classes tend to score low, so
+    leaving them out would shift the whole interval upwards.
+    """
+    values = np.where(np.isnan(values), values[:, :1], values)
     return _ratio(np.nansum(values, 0), np.sum(~np.isnan(values), 0))
 
 

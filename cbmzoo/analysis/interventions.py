@@ -78,8 +78,8 @@ def correctness(
         rows = remaining.any(1).nonzero()[:, 0]
         if len(rows):
             truth = Truth(answers[rows], labels[rows]) if policy.sees_truth else None
-            seen = (part[rows] for part in (hidden, known, classes, states, lots))
-            ranks = policy.priorities(Situation(model, *seen, truth=truth)).nan_to_num()
+            seen = hidden[rows], known[rows], classes[rows], states[rows], lots[rows]
+            ranks = policy.priorities(Situation(model, *seen, truth)).nan_to_num()
             chosen = ranks.masked_fill(~remaining[rows], -torch.inf).argmax(1)
             known[rows, chosen] = answers[rows, chosen]
             classes[rows], updated = model.infer_from_neck(hidden[rows], known[rows])

@@ -15,7 +15,7 @@ from cbmzoo.data.tables import header_key
 from cbmzoo.errors import CbmzooError
 
 FEWEST_CASES = 5
-"""Smaller subgroups are pooled: their scores mean nothing, and their names could identify people."""
+"""Smaller subgroups are pooled: their scores mean nothing, and their names could be telling."""
 MOST_NAMED_GROUPS = 50
 POOLED, BLANK = f"(others, under {FEWEST_CASES} cases each)", "(not recorded)"
 _CODES = ("site", "hospital", "centre", "center", "clinic", "code", "id")

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import cbmzoo
 from cbmzoo.catalog import KINDS
 from cbmzoo.cli import flags, show
+from cbmzoo.options import parse_options
 from cbmzoo.sheets import Sheet
 
 app = typer.Typer()
@@ -101,7 +102,7 @@ def check(
     as_json: flags.AsJson = False,
 ) -> None:
     """Run the conformance checks on a plugin."""
-    results = import_module("cbmzoo.testing").run_checks(name, flags.parse_options(changes or []))
+    results = import_module("cbmzoo.testing").run_checks(name, parse_options(changes or []))
     if as_json:
         show.as_json([asdict(result) for result in results])
     else:

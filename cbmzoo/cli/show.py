@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cbmzoo import Explanation, Prediction
 
 MOST_EXAMPLES = 5
-_DOUBTED = "\N{DAGGER} On validation data, the model did no better than this concept's base rate."
+_DOUBTED = "\N{DAGGER} On validation data, the model was not clearly better than the base rate."
 
 
 def as_json(value: Any) -> None:
@@ -139,7 +139,8 @@ def curves(result: Mapping[str, Any]) -> None:
 
 def audit(report: Mapping[str, Any]) -> None:
     parts = "".join(f", {count:,} {part}" for part, count in report["parts"].items())
-    title = f"{report['dataset']}: {counted(report['n'], 'case')} in {counted(report['groups'], 'group')}{parts}"
+    size = f"{counted(report['n'], 'case')} in {counted(report['groups'], 'group')}"
+    title = f"{report['dataset']}: {size}{parts}"
     classes = [[name, f"{n:,}", percent(n / report["n"])] for name, n in report["classes"].items()]
     note = (
         f"Accuracy from the true concepts alone: {percent(report['accuracy_from_concepts'])}. "

@@ -114,6 +114,7 @@ def compare(
         reference = next(name for name in [defaults["reference"], *outcomes] if name in outcomes)
         results = {
             "methods": summary.methods(outcomes, reference),
+            "summaries": {one.name: one.method.summary for one in field if one.name in outcomes},
             "reference": reference,
             "failed": list(failures),
             "baselines": summary.baselines(),
@@ -135,9 +136,9 @@ def compare(
             "command": command_line(compare, asked, source),
             "cbmzoo_version": version("cbmzoo"),
         }
-        results = json.loads(json.dumps(results, allow_nan=False))
-        write_outputs(folder, results)
-        return results
+        plain: dict[str, Any] = json.loads(json.dumps(results, allow_nan=False))
+        write_outputs(folder, plain)
+        return plain
 
     return Comparison(folder, on_first(fabric, conclude), failures)
 

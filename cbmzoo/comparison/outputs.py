@@ -36,7 +36,7 @@ def claim_folder(folder: Path) -> None:
 
 
 def write_outputs(folder: Path, results: Results) -> None:
-    sheets = [*tables.main_sheets(results), tables.each_concept(results)]
+    sheets = [*tables.main_sheets(results), *tables.each_concept(results)]
     sheets = [sheet for sheet in sheets if sheet.rows]
     texts = {
         "results.json": json.dumps(results, indent=2) + "\n",

@@ -16,7 +16,8 @@ def protocol(results: Results) -> str:
         how = f"the official split, with {counted(results['repeats'], 'seed')}"
     else:
         extra = f" and each '{results['grouped_by']}'" if results["grouped_by"] else ""
-        how = f"{counted(results['repeats'], 'repeat')} over five folds that keep each patient{extra} together"
+        repeats = counted(results["repeats"], "repeat")
+        how = f"{repeats} over five folds that keep each patient{extra} together"
     return (
         f"{counted(results['n'], 'test case')}, from {how}. Brackets hold 95% intervals from a "
         f"bootstrap over {counted(results['groups'], 'group')}."
@@ -166,29 +167,32 @@ def subgroup_sheet(column: str, by_method: Mapping[str, Mapping[str, Any]]) -> S
     return Sheet(f"By {column}", header, rows, note, words=2)
 
 
-def each_concept(results: Results) -> Sheet:
+def each_concept(results: Results) -> list[Sheet]:
     methods = {name: own["concepts"] for name, own in results["methods"].items() if own["concepts"]}
-    rows = [
-        [
-            concept,
-            f"{first['n']:,}",
-            percent(first["majority_accuracy"]),
-            *(
-                with_interval("accuracy", own[concept]["accuracy"])
-                + ("" if own[concept]["reliable"] else " \N{DAGGER}")
-                + f"\nAUROC {with_interval('auroc', own[concept]['auroc'])}"
-                for own in methods.values()
-            ),
+
+    def cells(concept: str, score: str) -> list[str]:
+        marks = ("" if own[concept]["reliable"] else "\N{DAGGER}" for own in methods.values())
+        values = (with_interval(score, own[concept][score]) for own in methods.values())
+        return [
+            mark + value.replace(" (", "\n(") for mark, value in zip(marks, values, strict=True)
         ]
-        for concept, first in next(iter(methods.values()), {}).items()
+
+    concepts = next(iter(methods.values()), {})
+    accuracy = [
+        [name, f"{own['n']:,}", percent(own["majority_accuracy"]), *cells(name, "accuracy")]
+        for name, own in concepts.items()
     ]
     note = (
-        "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} No better "
-        "than that on the validation cases, in most repeats: do not rely on this concept."
+        "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} Not clearly "
+        "better than that on the validation cases, in most repeats: do not rely on this concept."
     )
-    return Sheet(
-        "Accuracy of each concept", ["Concept", "Cases", "Base rate", *methods], rows, note
-    )
+    auroc = [[name, *cells(name, "auroc")] for name in concepts]
+    return [
+        Sheet(
+            "Accuracy of each concept", ["Concept", "Cases", "Base rate", *methods], accuracy, note
+        ),
+        Sheet("AUROC of each concept", ["Concept", *methods], auroc),
+    ]
 
 
 def settings(results: Results) -> Sheet:

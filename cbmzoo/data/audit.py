@@ -199,7 +199,7 @@ def _weak_concepts(cases: Cases) -> Iterator[Finding]:
         f"{concept.name}={state}"
         for concept in cases.schema.concepts
         for state in concept.states
-        if fold(state) in _LIKE_UNKNOWN and sum(counts[concept.name])
+        if fold(state) in _LIKE_UNKNOWN and any(counts[concept.name])
     ]
     if suspects:
         yield Finding(

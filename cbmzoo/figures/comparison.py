@@ -16,7 +16,7 @@ MOST_NAMED_CLASSES = 25
 
 
 def curves_figure(results: Results) -> Figure | None:
-    """A row for each policy, and a column with and without the concepts that give the label away."""
+    """A row for each policy, and a column with and without the giveaway concepts."""
     methods, titles = results["methods"], list(results["clinicians"])
     policies = [*{p: None for own in methods.values() for p in own["curves"].get("all", {})}]
     if not policies:

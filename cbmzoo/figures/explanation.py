@@ -31,9 +31,8 @@ def draw_explanation(
     def draw() -> Figure:
         height = max(6.0, 1.9 + 0.3 * len(explanation.concepts))
         figure = Figure((13 if explanation.concepts else 5.5, height))
-        left, right = figure.subfigures(
-            1, 2, width_ratios=[1, 2.1 if explanation.concepts else 0.01]
-        )
+        grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.1 if explanation.concepts else 0.01])
+        left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         top, middle, rest = left.subplots(3, height_ratios=[3.2, 2, height - 5.9])
         if image is not None:
             top.imshow(preview(image, 900))

@@ -30,7 +30,7 @@ class Published(Options):
 
 
 def checksum(folder: Path) -> str:
-    """The SHA-256 of the config followed by the weights. A changed config changes predictions too."""
+    """The SHA-256 of the config followed by the weights. Both decide the predictions."""
     with (folder / WEIGHTS).open("rb") as weights:
         start = hashlib.sha256((folder / CONFIG).read_bytes())
         return hashlib.file_digest(weights, lambda: start).hexdigest()

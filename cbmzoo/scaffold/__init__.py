@@ -22,7 +22,7 @@ def new_plugin(name: str, out: str | Path | None = None) -> Path:
     """A package in `out` with the method `name` and the dataset `name-shapes`. Returns `out`."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         raise CbmzooError(
-            f"'{name}' cannot name a plugin. Use small letters, digits and hyphens, as in my-method."
+            f"'{name}' cannot name a plugin. Use small letters and hyphens, as in my-method."
         )
     if name in {"plugins", "registry", *(entry.name for entry in plugins.offered("method"))}:
         raise CbmzooError(f"The name '{name}' is taken. Choose another.")

@@ -45,7 +45,8 @@ def build(desk: Desk) -> gr.Blocks:
             tab, "go" if action == "upload" else action, {"place": tab.place} | event._data
         )
 
-    with gr.Blocks(title="cbmzoo", analytics_enabled=False) as page:
+    page = gr.Blocks(title="cbmzoo", analytics_enabled=False)
+    with page:
         tab = gr.State(Tab())
         heading = f'<h1>Check the concepts: {title}</h1><p id="notice">{RESEARCH_ONLY}</p>'
         gr.HTML(heading, elem_id="heading", apply_default_css=False)

@@ -17,7 +17,7 @@ RELEASE = "release_v0"
 
 class Derm7pt(ListedTable):
     name = "derm7pt"
-    access = f"Apply for it at https://derm.cs.sfu.ca, and unpack it so that {{folder}}/{RELEASE} exists."
+    access = f"Apply at https://derm.cs.sfu.ca, and unpack it so that {{folder}}/{RELEASE} exists."
 
     def is_present(self, folder: Path) -> bool:
         return (_release(folder) / str(self.description.table)).is_file()
@@ -35,7 +35,7 @@ class Derm7pt(ListedTable):
                 if not cell.isdecimal() or int(cell) >= len(table) or parts[int(cell)]:
                     raise CbmzooError(
                         f"{listed.at(row)}: '{cell}' is not a free position among the "
-                        f"{len(table):,} rows of {table.name}. Use both files as they were published."
+                        f"{len(table):,} rows of {table.name}. Use both files as published."
                     )
                 parts[int(cell)] = part
         return table.with_column("part", parts)

@@ -11,6 +11,7 @@ Departures:
 - Concepts are categorical, and there is no side channel.
 - The neck takes the place of the paper's linear projection of the features.
 - Inference uses one fixed, evenly spread set of random numbers, so a prediction is repeatable.
+  Being even, 64 of them serve where the paper draws 200 (`samples=200`).
 - An unknown concept adds nothing to the loss. Where it is an input, to later concepts and to the
   label head, it is drawn from the model given the case's known concepts.
 """
@@ -43,7 +44,7 @@ MOST_VALUES = 2**24
 
 
 class Ar(Method):
-    samples: int = Field(256, ge=1, le=65536)
+    samples: int = Field(64, ge=1, le=65536)
     """Concept vectors drawn for each prediction."""
     hidden: int = Field(50, ge=1, le=4096)
     """Hidden units of each concept's predictor."""
@@ -84,30 +85,37 @@ class AutoregressiveHead(ConceptHead):
         # A state's conditional probability varies less than its 0-or-1 sample. It has the same
         # mean, unless a later correction tells us more about this concept.
         informed = (known >= 0).flip(1).cumsum(1).flip(1) > 0
-        estimates = torch.where(informed[:, None, self.states.owner], code, conditionals)
-        probs = (log_weight.exp()[:, None] @ estimates)[:, 0]
+        weights = log_weight.exp()[..., None]
+        sampled, smoothed = ((weights * estimate).sum(1) for estimate in (code, conditionals))
+        probs = torch.where(informed[:, self.states.owner], sampled, smoothed)
         return Bottleneck(self.states.correct(probs, known), code - 0.5, log_weight)
 
     def sample(
         self, features: Tensor, known: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One-hot samples and the probabilities behind them [B, S, K], and log weights [B, S]."""
-        code = features.new_zeros(len(features), noise.shape[1], 0)
-        log_weight = features.new_zeros(code.shape[:2])
-        conditionals = []
+        rows, samples = len(features), noise.shape[1]
+        chosen = known.new_zeros(rows * samples, self.states.concepts)
+        log_weight, conditionals = features.new_zeros(rows, samples), []
         from_image = self.from_image(features).split(self.hidden, dim=1)
         from_earlier = self.from_earlier.weight.split(self.hidden)
         for g, own in enumerate(self.slices):
-            hidden = (from_image[g][:, None] + code @ from_earlier[g][:, : own.start].T).relu()
-            log_probs = (hidden @ self.output.weight[own].T + self.output.bias[own]).log_softmax(-1)
-            probs = log_probs.exp()
-            drawn = (probs.cumsum(-1)[..., :-1] <= noise[..., g, None]).sum(-1)
+            hidden = from_image[g].repeat_interleave(samples, dim=0)
+            if g:  # A product with one-hot states is a sum of rows.
+                weights = from_earlier[g].T.contiguous()
+                hidden = hidden + nn.functional.embedding_bag(chosen[:, :g], weights, mode="sum")
+            # States come first from here on: a softmax over a short last axis is slow.
+            logits = self.output.weight[own] @ hidden.relu().T + self.output.bias[own, None]
+            log_probs = logits.log_softmax(0).unflatten(1, (rows, samples))
+            conditionals.append(log_probs.exp())
+            drawn = (conditionals[-1].cumsum(0)[:-1] <= noise[..., g]).sum(0)
             clamped = known[:, g, None] >= 0
             state = torch.where(clamped, known[:, g, None], drawn)
-            log_weight = log_weight + clamped * log_probs.gather(-1, state[..., None])[..., 0]
-            code = torch.cat([code, nn.functional.one_hot(state, probs.shape[-1])], dim=-1)
-            conditionals.append(probs)
-        return code, torch.cat(conditionals, dim=-1), log_weight.log_softmax(1)
+            log_weight = log_weight + clamped * log_probs.gather(0, state[None])[0]
+            chosen[:, g] = own.start + state.flatten()
+        code = features.new_zeros(rows * samples, self.states.total).scatter_(1, chosen, 1.0)
+        probs = torch.cat(conditionals).permute(1, 2, 0)
+        return code.unflatten(0, (rows, samples)), probs, log_weight.log_softmax(1)
 
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
         return self.states.nll(self.log_probs(features, self.fill_in(features, concepts)), concepts)

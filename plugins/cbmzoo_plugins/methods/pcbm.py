@@ -86,9 +86,8 @@ class ProbeHead(ConceptHead):
 
     def scores(self, features: Tensor) -> Tensor:
         """Signed distances [B, K]. A state without a probe scores 0."""
-        return (features @ self.vectors.T + self.intercepts) / self.vectors.norm(dim=1).clamp(
-            min=1e-6
-        )
+        lengths: Tensor = self.vectors.norm(dim=1).clamp(min=1e-6)
+        return (features @ self.vectors.T + self.intercepts) / lengths
 
     def _log_probs(self, features: Tensor) -> Tensor:
         logits = features @ self.vectors.T + self.intercepts + self.log_odds
