@@ -1,5 +1,6 @@
 """The one error that users see, and the wording that its messages share."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -9,8 +10,8 @@ class CbmzooError(Exception):
 
 
 def fold(text: str) -> str:
-    """Drop the differences that people do not mean: letter case and spacing."""
-    return " ".join(text.split()).casefold()
+    """Drop the differences that people do not mean: letter case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def quoted(names: Sequence[str], most: int = 20) -> str:

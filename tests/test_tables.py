@@ -66,6 +66,13 @@ SAVED = {
     "upper-case paths": lambda r: text_of(changed(r, "file", str.upper)),
     "bare names": lambda r: text_of(changed(r, "file", lambda c: Path(c).stem)),
     "another machine": lambda r: text_of(changed(r, "file", lambda c: f"D:\\study\\{c}")),
+    "notes over several lines": lambda r: text_of(
+        [row | {"x": "a,\nb, c, d, e, f, g, h"} for row in r]
+    ),
+    "space after a quote": lambda r: text_of(r).replace('",', '" ,'),
+    "failed formulas": lambda r: text_of(changed(r, "shape", lambda c: c or "#DIV/0!")),
+    "padding": lambda r: text_of(changed(r, "shape", lambda c: f"{c}\0")),
+    "full width": lambda r: text_of(changed(r, "size", lambda c: c.replace("5", "\uff15"))),
     "two decimals": lambda r: text_of(changed(r, "size", lambda c: f"{float(c):.2f}")),
 }
 

@@ -6,6 +6,7 @@
 import logging
 import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -48,6 +49,9 @@ def root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("cbmzoo"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.addHandler(handler)

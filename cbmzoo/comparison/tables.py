@@ -183,8 +183,8 @@ def each_concept(results: Results) -> list[Sheet]:
         for name, own in concepts.items()
     ]
     note = (
-        "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} Not clearly "
-        "better than that on the validation cases, in most repeats: do not rely on this concept."
+        "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} Not "
+        "clearly better than that on the validation cases, in most repeats: do not rely on it."
     )
     auroc = [[name, *cells(name, "auroc")] for name in concepts]
     return [

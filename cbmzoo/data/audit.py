@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 RARE_STATE = 10
 """A state with fewer cases can hardly be learned."""
 FEWEST_TEST_CASES = 5
-_LIKE_UNKNOWN = {"?", "-", "--", "n/a", "na", "n.a.", "nan", "null", "unknown", "missing", "#n/a"}
+_LIKE_UNKNOWN = {"?", "-", "--", "n/a", "na", "n.a.", "nan", "null", "unknown", "missing"}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from cbmzoo.errors import CbmzooError
 Floats = NDArray[np.float64]
 """NaN stands for unknown."""
 
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
+_PLAIN = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): ord("-")}
 _CODE = re.compile(r"0\d+")
 _GRAMMARS = {
     mark: re.compile(
@@ -27,7 +29,7 @@ _GRAMMARS = {
 
 def readings(cell: str) -> dict[str, float]:
     """The value of a cell under each decimal mark that can explain it."""
-    cell = " ".join(cell.replace("\N{MINUS SIGN}", "-").split())
+    cell = " ".join(cell.translate(_PLAIN).split())
     found = {}
     for mark, grammar in _GRAMMARS.items():
         if grammar.fullmatch(cell):

@@ -13,6 +13,7 @@ from typing import Any
 
 import charset_normalizer
 import openpyxl
+from openpyxl.cell.cell import ERROR_CODES
 
 from cbmzoo.data.tables import Column, Table, header_key
 from cbmzoo.errors import CbmzooError, find_name, quoted
@@ -24,7 +25,7 @@ SUFFIXES = TEXT | WORKBOOKS | OTHER_WORKBOOKS
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a\x00"))
 
 Grid = list[list[str]]
 
@@ -83,8 +84,9 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Grid, str]:
         raise CbmzooError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
     text = _tidy(str(guesses.best()))
 
-    def rows(separator: str) -> Iterator[list[str]]:
-        return csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    def rows(separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+        lines = StringIO(text, newline="")
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
     def merit(separator: str) -> tuple[int, int]:
         try:
@@ -94,16 +96,21 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Grid, str]:
 
     separator, grid = max(SEPARATORS, key=merit), Grid()
     try:
-        for row in rows(separator):
-            # A quotation mark that is never closed swallows the rows below it without an error.
-            if any("\n" in cell and cell.count(separator) >= len(grid[-1]) for cell in row if grid):
-                raise csv.Error("a quoted cell runs on over the next rows")
-            grid.append([plain_cell(cell.strip()) for cell in row])
+        # Read leniently, a quotation mark that is never closed would swallow the rows below it.
+        strict = any("\n" in cell or "\r" in cell for row in rows(separator) for cell in row)
+        for row in rows(separator, strict=strict):
+            grid.append([_cell(cell) for cell in row])
     except csv.Error as error:
         raise CbmzooError(
             f"{path}, row {len(grid) + 1} cannot be read ({error}). Check its quotation marks."
         ) from None
     return grid, separator
+
+
+def _cell(text: str) -> str:
+    """A formula that failed, such as #DIV/0!, holds no value."""
+    text = text.strip()
+    return "" if text in ERROR_CODES else plain_cell(text)
 
 
 def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> Grid:
@@ -141,7 +148,7 @@ def _grid(page: Any) -> Grid:
             filled[row, merged.min_col] = filled.get((merged.min_row, merged.min_col), "")
     grid: Grid = [[] for _ in range(height)]
     for (row, column), text in filled.items():
-        if column <= width:
+        if text:
             grid[row - 1] = grid[row - 1] or [""] * width
             grid[row - 1][column - 1] = text
     return grid
@@ -152,8 +159,6 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, bool):
         return str(value).upper()
-    if cell.data_type == "e":
-        return ""
     if isinstance(value, int | float) and value == int(value):
         padded = re.fullmatch("0+", cell.number_format)
         return str(int(value)).zfill(len(cell.number_format) if padded else 0)
@@ -161,4 +166,4 @@ def _shown(cell: Any) -> str:
         return f"{value:.15g}"
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    return plain_cell(_tidy(str(value)).strip())
+    return _cell(_tidy(str(value)))

@@ -1,0 +1,76 @@
+"""The manual says what the code does."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import cbmzoo
+from cbmzoo.cli import app
+from cbmzoo.data.dataset import TableDataset
+from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.nn import NeckOptions
+from cbmzoo.recipes import Recipe, read_recipe
+from cbmzoo.settings import TrainOptions, resolve
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", PAGES[ROOT / "docs" / page], re.S)
+
+
+def test_every_option_is_documented():
+    entries = [entry for kind in ("methods", "backbones") for entry in cbmzoo.available(kind)]
+    kinds = [Preprocessing, NeckOptions, TrainOptions, *(e.load() for e in entries if e.distribution == "cbmzoo")]
+    manual = PAGES[ROOT / "docs/recipes.md"] + PAGES[ROOT / "docs/methods.md"]
+    assert {name for kind in kinds for name in kind.model_fields if f"`{name}`" not in manual} == {"vector"}
+
+
+def test_every_command_in_the_manual_parses():
+    lines = [line for text in PAGES.values() for line in re.findall(r"^cbmzoo .*", text, re.M)]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines]
+    assert len(commands) > 15
+    for words in commands:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("cbmzoo", words)
+
+
+def test_every_link_leads_somewhere():
+    for path, text in PAGES.items():
+        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
+            linked = (path.parent / target if target else path).resolve()
+            assert linked.exists(), (path, target)
+            if anchor:
+                titles = re.findall("^#+ (.*)", PAGES[linked], re.M)
+                assert anchor in [title.lower().replace(" ", "-") for title in titles], (path, anchor)
+
+
+def test_the_toml_examples_are_valid():
+    dataset = TableDataset()
+    dataset.describe(tomllib.loads(*blocks("own-data.md", "toml")), "in the manual")
+    assert list(dataset.description.concepts) == ["shape", "margin", "age", "signs"]
+    recipe = Recipe.parse(tomllib.loads(*blocks("recipes.md", "toml")), "in the manual")
+    settings = resolve(cbmzoo.available("methods")[2], recipe.for_dataset("til"), {})
+    assert (settings.method.embedding, settings.train.lr, settings.image.fit) == (32, 0.002, "native")
+
+
+def test_the_python_example_runs(monkeypatch, quick, capsys):
+    run = quick()
+    monkeypatch.setattr(cbmzoo, "train", lambda *_, **__: run, raising=False)
+    exec(*blocks("python.md", "python"))
+    assert capsys.readouterr().out.split()[-1] in run.model.schema.names
+
+
+@pytest.mark.parametrize("name", [entry.name for entry in cbmzoo.available("recipes")])
+def test_every_recipe_suits_every_method(name):
+    recipe = read_recipe(name)[1]
+    for dataset in [None, *recipe.datasets]:
+        for method in cbmzoo.available("methods"):
+            assert resolve(method, recipe.for_dataset(dataset), {}).train.epochs > 0
