@@ -3,6 +3,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -209,5 +210,7 @@ def test_subgroups_bin_amounts_pool_the_small_and_refuse_patients(editable, runs
     assert sum(own["n"] for own in scored["subgroups"]["Ward"].values()) == scored["test"]["n"]
     assert set(subgroups_of(cases, "ward").values()) == {"East", "West", BLANK, POOLED}
     assert set(subgroups_of(cases, "id").values()) == {POOLED}
-    with pytest.raises(CbmzooError, match="names single cases or patients"):
-        subgroups_of(cases, "patient")
+    renamed = replace(cases, columns={"nhs": cases.groups})
+    for these, column in [(cases, "patient"), (renamed, "nhs")]:
+        with pytest.raises(CbmzooError, match="names single cases or patients"):
+            subgroups_of(these, column)

@@ -17,7 +17,9 @@ from cbmzoo.recipes import Recipe, read_recipe
 from cbmzoo.settings import TrainOptions, resolve
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
 
 
 def blocks(page, language):
@@ -26,9 +28,16 @@ def blocks(page, language):
 
 def test_every_option_is_documented():
     entries = [entry for kind in ("methods", "backbones") for entry in cbmzoo.available(kind)]
-    kinds = [Preprocessing, NeckOptions, TrainOptions, *(e.load() for e in entries if e.distribution == "cbmzoo")]
+    kinds = [
+        Preprocessing,
+        NeckOptions,
+        TrainOptions,
+        *(e.load() for e in entries if e.distribution == "cbmzoo"),
+    ]
     manual = PAGES[ROOT / "docs/recipes.md"] + PAGES[ROOT / "docs/methods.md"]
-    assert {name for kind in kinds for name in kind.model_fields if f"`{name}`" not in manual} == {"vector"}
+    assert {name for kind in kinds for name in kind.model_fields if f"`{name}`" not in manual} == {
+        "vector"
+    }
 
 
 def test_every_command_in_the_manual_parses():
@@ -44,12 +53,17 @@ def test_every_command_in_the_manual_parses():
 
 def test_every_link_leads_somewhere():
     for path, text in PAGES.items():
-        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
+        for target, _, anchor in (
+            link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)
+        ):
             linked = (path.parent / target if target else path).resolve()
             assert linked.exists(), (path, target)
             if anchor:
                 titles = re.findall("^#+ (.*)", PAGES[linked], re.M)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (path, anchor)
+                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
+                    path,
+                    anchor,
+                )
 
 
 def test_the_toml_examples_are_valid():
@@ -58,7 +72,11 @@ def test_the_toml_examples_are_valid():
     assert list(dataset.description.concepts) == ["shape", "margin", "age", "signs"]
     recipe = Recipe.parse(tomllib.loads(*blocks("recipes.md", "toml")), "in the manual")
     settings = resolve(cbmzoo.available("methods")[2], recipe.for_dataset("til"), {})
-    assert (settings.method.embedding, settings.train.lr, settings.image.fit) == (32, 0.002, "native")
+    assert (settings.method.embedding, settings.train.lr, settings.image.fit) == (
+        32,
+        0.002,
+        "native",
+    )
 
 
 def test_the_python_example_runs(monkeypatch, quick, capsys):

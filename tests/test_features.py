@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,8 +13,11 @@ import cbmzoo
 from cbmzoo.data.preprocessing import Preprocessing
 from cbmzoo.data.source import locate
 from cbmzoo.features import Extractor
+from cbmzoo.training import step
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
+from cbmzoo_plugins.backbones.pooling import importance, pool
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
+from conftest import read_rows
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +128,54 @@ def test_fine_tuning_takes_images_of_different_sizes(quick, editable):
     )
     first = [run.model.network.backbone.layers[0][0].weight for run in (frozen, tuned)]
     assert not torch.equal(*first)
+
+
+def test_foreground_pooling_ignores_black_and_agrees_with_numpy():
+    torch.manual_seed(0)
+    image, stage = torch.rand(1, 3, 8, 12) + 0.1, torch.rand(1, 5, 4, 6)
+    image[..., 6:] = 0
+    tissue = stage[0, :, :, :3].flatten(1).numpy().copy()
+    correlations = np.corrcoef(tissue[:3])[np.triu_indices(3, 1)]
+    expected = [*np.sqrt(tissue.mean(1)), *np.sqrt(tissue.std(1)), *correlations]
+    assert pool(stage, importance(image, "foreground"), 3)[0].tolist() == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
+    def built(name, **more):
+        options = TimmOptions(
+            name=name, pretrained=False, weighting="centre", correlations=4, **more
+        )
+        options, image = options.resolve(Preprocessing(size=64))
+        return Extractor(options.build(image, initialise=True), options, image)
+
+    # The two were published with different means and deviations.
+    both, alone = built("resnet10t", also=["test_resnet"]), built("test_resnet")
+    alone.backbone.trunks[0].load_state_dict(both.backbone.trunks[1].state_dict())
+    pixels = np.array(Image.open(pictures[0]))
+    assert both.image.mean != alone.image.mean
+    torch.testing.assert_close(
+        both.encode(pixels)[-alone.backbone.width :], alone.encode(pixels), atol=2e-3, rtol=0
+    )
+
+
+def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):
+    pixels = np.array(Image.open(pictures[0]))
+    for views, same in [(1, False), (8, True)]:
+        frozen = extractor(views=views)[0]
+        frozen.backbone.eval()
+        turned = frozen.encode(np.rot90(pixels)[::-1].copy())
+        assert torch.allclose(frozen.encode(pixels), turned, atol=1e-3) == same
+
+
+def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):
+    arguments = {"backbone": "test_resnet", "finetune": True, "epochs": 1, "limit": 12}
+    options = {"pretrained": False, "weighting": "centre", "correlations": 4}
+    exact = quick(options=options, **arguments)
+    monkeypatch.setattr(step, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
+    mixed = quick(options=options, **arguments)
+    losses = [
+        float(read_rows(run.folder / "history.csv")[0]["train_loss"]) for run in (exact, mixed)
+    ]
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.2)

@@ -152,7 +152,7 @@ def test_saving_takes_a_bounded_share_of_the_time(monkeypatch, tmp_path):
     assert saves == [0, 31, 62]
 
 
-def team_script(small, **arguments):
+def team_script(small, method="coop", **arguments):
     """Each process writes down its own weights and what it encoded."""
     return f"""if True:
         import json, pathlib, safetensors.torch, cbmzoo
@@ -163,7 +163,7 @@ def team_script(small, **arguments):
         encode, calls = Extractor.encode, []
         Extractor.encode = lambda *arguments: calls.append(1) or encode(*arguments)
         data = cbmzoo.Data("demo", {str(small.data_dir)!r})
-        run = cbmzoo.train("coop", data, epochs=2, device="cpu", **{arguments})
+        run = cbmzoo.train({method!r}, data, epochs=2, device="cpu", **{arguments})
         name = "first" if is_first_process() else "second"
         safetensors.torch.save_file(detached(run.model.network.state_dict()), name)
         pathlib.Path(name + ".json").write_text(json.dumps([len(calls), run.metrics]))
@@ -177,7 +177,7 @@ def check_team(images):
     (mine, metrics), (theirs, same) = (
         json.loads(Path(f"{n}.json").read_text()) for n in ("first", "second")
     )
-    assert (mine + theirs, abs(mine - theirs) <= 2) == (images(metrics), True)
+    assert (mine + theirs, abs(mine - theirs) <= 3) == (images, True)
     assert metrics == same
     assert metrics["test"]["accuracy"] == cbmzoo.evaluate(run)["test"]["accuracy"]
     scored = [row["id"] for row in read_rows(run / "predictions.csv")]
@@ -188,9 +188,11 @@ def check_team(images):
 
 
 def test_devices_fine_tunes_in_two_processes(small):
-    Path("script.py").write_text(team_script(small, devices=2, options={"batch_size": 1}, limit=24))
+    # Two stages, and batches so small that one process gets no case.
+    options = {"batch_size": 1, "training": "sequential"}
+    Path("script.py").write_text(team_script(small, "cbm", devices=2, options=options, limit=24))
     subprocess.run([sys.executable, "script.py"], check=True, timeout=120)
-    check_team(lambda metrics: metrics["val"]["n"] + metrics["test"]["n"])
+    check_team(len(read_rows("runs/cbm-demo/split.csv")))
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "srun"])
@@ -231,4 +233,4 @@ def test_a_launchers_processes_share_the_features_and_learn_what_one_would(
     for outcome in [process.outcome() for process in team]:
         assert outcome.code == 0, outcome.err
     alone = load_file(quick(epochs=2, **arguments).folder / "model.safetensors")
-    torch.testing.assert_close(check_team(lambda _: 120), alone, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(check_team(120), alone, atol=1e-5, rtol=1e-4)

@@ -16,9 +16,8 @@ from cbmzoo.errors import CbmzooError
 
 FEWEST_CASES = 5
 """Smaller subgroups are pooled: their scores mean nothing, and their names could be telling."""
-MOST_NAMED_GROUPS = 50
 POOLED, BLANK = f"(others, under {FEWEST_CASES} cases each)", "(not recorded)"
-_CODES = ("site", "hospital", "centre", "center", "clinic", "code", "id")
+_PLACES = ("site", "hospital", "centre", "center", "clinic", "institution")
 
 
 def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
@@ -26,15 +25,16 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
     cells = cases.column(column, "to score by")
     names, positions = categories(cells)
     pairs = set(zip(cases.groups, positions.tolist(), strict=True))
-    names_groups = len(pairs) == len(set(cases.groups)) == len(names) > MOST_NAMED_GROUPS
+    names_groups = len(pairs) == len(set(cases.groups)) == len(names)
+    is_place = any(word in header_key(column) for word in _PLACES)
     amounts = [next(iter(readings(name).values()), np.nan) for name in names]
     known = np.isfinite(amounts).sum()
-    if names_patients(column) or names_groups:
+    if names_patients(column) or (names_groups and not is_place):
         raise CbmzooError(
             f"'{column}' names single cases or patients, who must stay out of reports. "
-            "Score by a column that many patients share."
+            "Score by a column that many patients share, or call it 'site' if it names places."
         )
-    coded = holds_codes(cells) or header_key(column).endswith(_CODES)
+    coded = is_place or holds_codes(cells) or header_key(column).endswith(("code", "id"))
     if known > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not coded:
         values = np.append(amounts, np.nan)[positions]
         edges = quantile_edges(values, DEFAULT_BINS)
@@ -59,7 +59,9 @@ def subgroup_scores(
     scores = {}
     for name in sorted(members, key=_order):
         rows = members[name]
-        bootstrap = Bootstrap([groups[row] for row in rows])
+        # Within one hospital of a split by hospital, there are only its cases to resample.
+        units = groups if len({groups[row] for row in rows}) > 1 else ids
+        bootstrap = Bootstrap([units[row] for row in rows])
         intervals = bootstrap.intervals(bootstrap.classification(probs[rows], labels[rows]))
         count = len({ids[row] for row in rows})
         scores[name] = {"n": count, "groups": bootstrap.groups, **intervals}

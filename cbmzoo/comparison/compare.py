@@ -71,6 +71,7 @@ def compare(
     Calling it again goes on where it stopped. `policies` adds curves to the random ones; the
     other arguments are those of `train`, `evaluate` and `intervene`.
     """
+    methods = [methods] if isinstance(methods, str) else methods
     asked = dict(locals())
     defaults, source = read_toml(registry_folder("comparison.toml")), locate(dataset)
     recipe_name, plan = recipe_for(source, recipe)

@@ -104,7 +104,7 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)
-    footnote = "\n\N{DAGGER} predicted no better than its base rate" if doubted else ""
+    footnote = "\n\N{DAGGER} not clearly better than its base rate" if doubted else ""
     axes.set_xlabel(f"Effect on {shortened(explanation.label, 30)}, in percentage points{footnote}")
 
 
