@@ -14,6 +14,7 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
 from cbmzoo.comparison import outputs
+from cbmzoo.comparison.tables import conclusions
 from cbmzoo.data.source import locate
 from cbmzoo.figures import render
 from cbmzoo.figures.comparison import confusion_figure
@@ -183,6 +184,10 @@ def test_verdicts_and_a_failing_method(small, register, command, no_figures):
         own["versus"].get("accuracy", {}).get("verdict") for own in results["methods"].values()
     ]
     assert verdicts == [None, "better", "no detectable difference"]
+    assert (
+        "cbm has the highest accuracy. It is detectably ahead of cbm:lr=1e-9, cbm:lr=1e-10."
+        in conclusions(results)
+    )
     # On an official split the seeds differ, and each case still counts once.
     own = results["methods"]["cbm"]
     assert (results["n"], np.sum(own["confusion"])) == (600, pytest.approx(600))

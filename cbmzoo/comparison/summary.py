@@ -61,6 +61,12 @@ class Summary:
                 "versus": {}
                 if name == reference
                 else self._differences(draws[name], draws[reference]),
+                "ahead_of": [
+                    other
+                    for other in outcomes
+                    if self._differences(draws[name], draws[other])["accuracy"]["verdict"]
+                    == "better"
+                ],
                 "repeats": self._each_repeat(own),
                 **self._concept_scores(own),
                 **self._interventions(own),

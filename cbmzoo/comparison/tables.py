@@ -25,7 +25,7 @@ def protocol(results: Results) -> str:
 
 
 def conclusions(results: Results) -> list[str]:
-    lines = []
+    lines = [_winner(results["methods"])] if len(results["methods"]) > 2 else []
     for name, scores in results["methods"].items():
         if difference := scores["versus"].get("accuracy"):
             verdict = {"better": "is more accurate than", "worse": "is less accurate than"}
@@ -38,6 +38,16 @@ def conclusions(results: Results) -> list[str]:
     if results["failed"]:
         lines.append(f"Left out, because training failed: {quoted(results['failed'])}.")
     return lines
+
+
+def _winner(methods: Results) -> str:
+    top = max(methods, key=lambda name: methods[name]["accuracy"]["mean"])
+    ahead = methods[top]["ahead_of"]
+    level = [name for name in methods if name != top and name not in ahead]
+    if not ahead:
+        return f"{top} has the highest accuracy, but is not detectably ahead of any other method."
+    rest = f", but not of {', '.join(level)}" if level else ""
+    return f"{top} has the highest accuracy. It is detectably ahead of {', '.join(ahead)}{rest}."
 
 
 def main_sheets(results: Results) -> list[Sheet]:
