@@ -2,9 +2,9 @@
 
     pip install -e '.[benchmark]' && python benchmarks/heads.py
 
-Both get random features of TIL's shape, the same layers, AdamW, batches and steps. cbmzoo also
-shuffles, validates and saves checkpoints. pytorch-concepts gets ready batches and does none of
-that, and the faster of its two layouts counts: 185 binary concepts, or 13 categorical ones.
+Both get random features of TIL's shape, AdamW, and the same layers, batches, steps and validation.
+cbmzoo also saves checkpoints. For pytorch-concepts, logging is off and the faster of its two
+layouts counts: 185 binary concepts, or 13 categorical ones.
 """
 
 import logging
@@ -18,6 +18,7 @@ import torch
 from pytorch_lightning import Trainer as Lightning
 from timing import report, side_by_side
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 from torch_concepts import AnnotatedTensor, Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel, ConceptLoss
 
@@ -76,15 +77,13 @@ def ours(method: Method, split: Split, epochs: int) -> None:
         Trainer(team("cpu", None), network, settings, split, 0, checkpoint).fit(strategy, State())
 
 
-def theirs(kind: type[nn.Module], binary: bool, cases: Cases, epochs: int) -> None:
-    truth, labels = torch.tensor(cases.concepts), torch.tensor(cases.labels)
+def theirs(kind: type[nn.Module], binary: bool, split: Split, epochs: int) -> None:
     sizes = [1] * sum(SIZES) if binary else SIZES
     annotations = Annotations(
         labels=[*(f"c{g}" for g in range(len(sizes))), "y"],
         cardinalities=[*sizes, CLASSES],
         types=[*["binary" if binary else "categorical"] * len(sizes), "categorical"],
     )
-    targets = torch.cat([States(SIZES).one_hot(truth) if binary else truth, labels[:, None]], 1)
     model = kind(
         WIDTH,
         annotations,
@@ -95,18 +94,41 @@ def theirs(kind: type[nn.Module], binary: bool, cases: Cases, epochs: int) -> No
         optim_kwargs={"lr": 1e-3},
         **({"embedding_size": 16} if kind is ConceptEmbeddingModel else {}),
     )
-    annotated = annotations.to_concept_space()
-    batches = [
-        {"inputs": {"x": x}, "concepts": {"c": AnnotatedTensor(c, annotated)}}
-        for x, c in zip(
-            torch.tensor(cases.vectors).split(BATCH), targets.float().split(BATCH), strict=True
-        )
-    ]
-    quiet = dict.fromkeys(
-        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+    space = annotations.to_concept_space()
+
+    def loader(cases: Cases) -> DataLoader:
+        inputs, truth, labels = map(torch.tensor, (cases.vectors, cases.concepts, cases.labels))
+        truth = States(SIZES).one_hot(truth) if binary else truth
+        targets = torch.cat([truth, labels[:, None]], dim=1).float()
+
+        def collate(rows: list[int]) -> dict[str, object]:
+            index = torch.tensor(rows)
+            return {
+                "inputs": {"x": inputs[index]},
+                "concepts": {"c": AnnotatedTensor(targets[index], space)},
+            }
+
+        return DataLoader(range(len(cases)), BATCH, cases is split.train, collate_fn=collate)
+
+    off = ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"]
+    trainer = Lightning(
+        accelerator="cpu", max_epochs=epochs, num_sanity_val_steps=0, **dict.fromkeys(off, False)
     )
-    loader = torch.utils.data.DataLoader(batches, batch_size=None, collate_fn=lambda batch: batch)
-    Lightning(accelerator="cpu", max_epochs=epochs, **quiet).fit(model, loader)
+    trainer.fit(model, loader(split.train), loader(split.val))
+
+
+def bare(cases: Cases, epochs: int) -> None:
+    """The CBM's two layers with nothing around them: the most that any loop could gain."""
+    first, second = nn.Linear(WIDTH, sum(SIZES)), nn.Linear(sum(SIZES), CLASSES)
+    optimizer = torch.optim.AdamW([*first.parameters(), *second.parameters()], fused=True)
+    inputs, truth, labels = map(torch.tensor, (cases.vectors, cases.concepts, cases.labels))
+    truth = States(SIZES).one_hot(truth)
+    for rows in (rows for _ in range(epochs) for rows in torch.randperm(TRAIN).split(BATCH)):
+        logits = first(inputs[rows])
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, truth[rows])
+        optimizer.zero_grad()
+        (loss + nn.functional.cross_entropy(second(logits.sigmoid()), labels[rows])).backward()
+        optimizer.step()
 
 
 if __name__ == "__main__":
@@ -117,7 +139,7 @@ if __name__ == "__main__":
         ("CBM", Cbm(bottleneck="sigmoid", reveal=0), ConceptBottleneckModel, 20, 3.0),
         ("CEM", Cem(reveal=0), ConceptEmbeddingModel, 4, 1.3),
     ]:
-        layouts = [partial(theirs, kind, binary, split.train, epochs) for binary in (True, False)]
+        layouts = [partial(theirs, kind, binary, split, epochs) for binary in (True, False)]
         own, *other = side_by_side(partial(ours, method, split, epochs), *layouts)
         ratio = min(other) / own
         report(
@@ -128,3 +150,6 @@ if __name__ == "__main__":
             f"at least {target}",
             ratio >= target,
         )
+        if name == "CBM":
+            (least,) = side_by_side(partial(bare, split.train, epochs))
+            print(f"A bare loop, without validation: {least:.3g} s, ratio {min(other) / least:.2f}")

@@ -95,7 +95,9 @@ class Network(nn.Module):
 
     def diagnose(self, bottleneck: Bottleneck) -> Tensor:
         """Class log-probabilities [B, C]: the weighted mean of the samples' probabilities."""
-        per_sample = self.label_head(bottleneck.code).log_softmax(-1)
+        per_sample: Tensor = self.label_head(bottleneck.code).log_softmax(-1)
+        if per_sample.shape[1] == 1:
+            return per_sample.squeeze(1)
         return torch.logsumexp(per_sample + bottleneck.log_weight[..., None], dim=1)
 
     def label_loss(self, bottleneck: Bottleneck, labels: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 class States(nn.Module):
     owner: Tensor
     """[K] the concept that each state belongs to."""
-    position: Tensor
-    """[K] each state's index within its concept."""
+    first: Tensor
+    """[G] where each concept's states start."""
     member: Tensor
     """[K, G] 1 where a state belongs to a concept."""
 
@@ -20,9 +20,9 @@ class States(nn.Module):
         self.concepts, self.total = len(sizes), sum(sizes)
         self.slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         owner = torch.repeat_interleave(torch.tensor(sizes))
-        position = torch.cat([torch.arange(size) for size in sizes])
+        first = torch.tensor([own.start for own in self.slices])
         member = nn.functional.one_hot(owner).float()
-        for name, buffer in [("owner", owner), ("position", position), ("member", member)]:
+        for name, buffer in [("owner", owner), ("first", first), ("member", member)]:
             self.register_buffer(name, buffer, persistent=False)
 
     def log_softmax(self, logits: Tensor) -> Tensor:
@@ -53,15 +53,17 @@ class States(nn.Module):
 
     def is_known(self, indices: Tensor) -> Tensor:
         """State indices [B, G] -> [B, K], True for every state of a known concept."""
-        return indices.index_select(1, self.owner) >= 0
+        return (indices >= 0).T.contiguous().index_select(0, self.owner).T
 
     def one_hot(self, indices: Tensor) -> Tensor:
         """State indices [B, G] -> [B, K]. An unknown concept is all zeros."""
-        return (indices.index_select(1, self.owner) == self.position).float()
+        zeros = self.member.new_zeros(len(indices), self.total)
+        return zeros.scatter_(1, self.first + indices.clamp(min=0), (indices >= 0).to(zeros))
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
         """Probabilities [B, K], with each known concept made certain of its given state."""
-        return torch.where(self.is_known(known), self.one_hot(known), probs)
+        kept = (known < 0).to(probs) @ self.member.T
+        return torch.addcmul(self.one_hot(known), probs, kept)
 
     def nll(self, log_probs: Tensor, concepts: Tensor) -> Tensor:
         """Cross-entropy summed over the known concepts and averaged over rows."""

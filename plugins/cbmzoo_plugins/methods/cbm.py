@@ -126,7 +126,8 @@ class SigmoidHead(LinearHead):
         return logits
 
     def bottleneck(self, scores: Tensor, known: Tensor) -> Bottleneck:
-        probs = self.states.log_softmax(nn.functional.logsigmoid(scores)).exp()
+        chances, member = scores.sigmoid().clamp(min=1e-30), self.states.member
+        probs = chances / (chances @ member @ member.T)
         return Bottleneck.single(self.states.correct(probs, known), self.code(scores, known))
 
     def code(self, logits: Tensor, known: Tensor) -> Tensor:
