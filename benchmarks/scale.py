@@ -1,13 +1,15 @@
 """45,000 cases against 4,500: reading and auditing a table, and a whole training run.
 
-    python benchmarks/scale.py
+    python benchmarks/scale.py audit|training
 
 The images are small and made up, and the table has TIL's shape. Training uses the `til` recipe,
 whose features are wide. Every measurement starts with an empty cache.
 """
 
+import argparse
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,30 +36,28 @@ def made_up(folder: Path, count: int) -> Path:
     return folder / "cases.csv"
 
 
-def measure(folder: Path, count: int) -> tuple[float, float, float]:
-    """Seconds to audit, seconds to train, and the training's peak memory in GiB."""
-    table, memory = made_up(folder, count), []
-    os.environ["CBMZOO_CACHE"] = str(folder / "first")
-    audit = seconds(lambda: check_data(Data(table, image="file", label="label", concepts=CONCEPTS)))
-    data = [
-        "--dataset",
-        table,
-        "--image",
-        "file",
-        "--label",
-        "label",
-        "--concepts",
-        ",".join(CONCEPTS),
-    ]
-    command = [*CBMZOO, "train", "coop", *data, "--recipe", "til", "--out", folder / "run"]
-    training = seconds(lambda: memory.append(run(*command, CBMZOO_CACHE=str(folder / "second"))))
-    return audit, training, memory[0]
+def audit(table: Path) -> None:
+    os.environ["CBMZOO_CACHE"] = str(table.with_name("cache"))
+    check_data(Data(table, image="file", label="label", concepts=CONCEPTS))
+
+
+def training(table: Path) -> None:
+    columns = ["--image", "file", "--label", "label", "--concepts", ",".join(CONCEPTS)]
+    command = [*CBMZOO, "train", "coop", "--dataset", table, *columns, "--recipe", "til"]
+    memory = run(
+        *command, "--out", table.with_name("run"), CBMZOO_CACHE=str(table.with_name("cache"))
+    )
+    print(f"Peak memory: {memory:.2f} GiB (target: under 4)")
 
 
 if __name__ == "__main__":
+    works = {"audit": (audit, 12), "training": (training, 11)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", choices=works)
+    work, limit = works[parser.parse_args().work]
     with tempfile.TemporaryDirectory() as scratch:
-        usual, tenfold = (measure(Path(scratch, str(count)), count) for count in (4_500, 45_000))
-    for position, (what, limit) in enumerate([("Reading and auditing", 12), ("Training", 11)]):
-        ratio = tenfold[position] / usual[position]
-        report(what, tenfold[position], usual[position], ratio, f"at most {limit}", ratio <= limit)
-    print(f"Peak memory: {tenfold[2]:.2f} GiB against {usual[2]:.2f} GiB (under 4)")
+        tables = [made_up(Path(scratch, str(count)), count) for count in (4_500, 45_000)]
+        usual, tenfold = (seconds(partial(work, table)) for table in tables)
+    report(
+        work.__name__, tenfold, usual, tenfold / usual, f"at most {limit}", tenfold <= limit * usual
+    )
