@@ -187,7 +187,7 @@ def each_concept(results: Results) -> list[Sheet]:
             mark + value.replace(" (", "\n(") for mark, value in zip(marks, values, strict=True)
         ]
 
-    concepts = next(iter(methods.values()), {})
+    concepts: Results = next(iter(methods.values()), {})
     accuracy = [
         [name, f"{own['n']:,}", percent(own["majority_accuracy"]), *cells(name, "accuracy")]
         for name, own in concepts.items()

@@ -17,7 +17,8 @@ CENTRE_SPREAD = 0.18
 def importance(images: Tensor, weighting: Weighting) -> Tensor:
     """Images from 0 to 1 [B, 3, H, W] -> how much each place counts [B, 1, H, W]."""
     if weighting == "foreground":
-        return (reduce(torch.maximum, images.split(1, dim=1)) > BLACK).float()
+        brightest: Tensor = reduce(torch.maximum, images.split(1, dim=1))
+        return (brightest > BLACK).float()
     rows, columns = (
         (torch.arange(n, device=images.device) + 0.5) / n - 0.5 for n in images.shape[2:]
     )
