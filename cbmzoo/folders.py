@@ -1,5 +1,6 @@
 """Where cbmzoo keeps things, and how a folder appears whole or not at all."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -17,6 +18,13 @@ CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 def cache_folder() -> Path:
     moved = os.environ.get("CBMZOO_CACHE")
     return Path(moved).expanduser() if moved else platformdirs.user_cache_path("cbmzoo")
+
+
+def lock_file(guarded: Path) -> Path:
+    """In the cache, so that no lock is left lying beside what it guards."""
+    locks = cache_folder() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    return locks / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
 
 
 def registry_folder(kind: str) -> Path:

@@ -79,5 +79,9 @@ def latex(text: str) -> str:
     return "".join(escapes.get(character, character) for character in " ".join(text.split()))
 
 
+def policy_title(policy: str, results: Mapping[str, Any]) -> str:
+    return f"{policy} (sees the truth)" if policy in results["oracles"] else policy
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

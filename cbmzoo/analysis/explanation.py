@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cbmzoo.analysis.policy import Situation, divergence
+from cbmzoo.analysis.policy import Situation, divergence, every_state
 from cbmzoo.data.images import ImageSource
 from cbmzoo.loading import as_model
 from cbmzoo.model import Corrections, Model
@@ -72,9 +72,7 @@ def explain_encoded(
     if states is None or plain_states is None:
         return Explanation(name, after.label, after.probabilities, before)
 
-    sizes = model.schema.sizes
-    owner = torch.repeat_interleave(torch.tensor(sizes))
-    position = torch.cat([torch.arange(size) for size in sizes])
+    sizes, (owner, position) = model.schema.sizes, every_state(model.schema)
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
     outcomes = situation.what_if(torch.zeros_like(owner), owner, position).split(sizes)
     concepts = []

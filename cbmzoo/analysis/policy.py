@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo.model import Model
-from cbmzoo.schema import UNKNOWN
+from cbmzoo.schema import UNKNOWN, Schema
 
 _ROWS_AT_ONCE = 8192
 
@@ -52,15 +52,19 @@ class Situation:
         It is the mean of KL(after || before) over the concept's states, weighted by their
         probabilities. States less likely than `least` are not tried.
         """
-        sizes = self.model.schema.sizes
-        owner = torch.repeat_interleave(torch.tensor(sizes))
-        position = torch.cat([torch.arange(size) for size in sizes])
+        owner, position = every_state(self.model.schema)
         tried = (self.states >= least) & (self.known[:, owner] == UNKNOWN)
         rows, columns = tried.nonzero().T
         after = self.what_if(rows, owner[columns], position[columns])
         change = torch.zeros(self.known.shape)
         weighted = self.states[rows, columns] * divergence(after, self.classes[rows])
         return change.index_put_((rows, owner[columns]), weighted, accumulate=True)
+
+
+def every_state(schema: Schema) -> tuple[Tensor, Tensor]:
+    """Each state's concept [K], and its position among that concept's states [K]."""
+    owner = torch.repeat_interleave(torch.tensor(schema.sizes))
+    return owner, torch.cat([torch.arange(size) for size in schema.sizes])
 
 
 def divergence(after: Tensor, before: Tensor) -> Tensor:

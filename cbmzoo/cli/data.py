@@ -21,10 +21,7 @@ def fetch(
 ) -> None:
     """Download or generate a dataset, and print its folder. Files already there are kept."""
     folder = cbmzoo.fetch(name, data_dir, url=url)
-    if as_json:
-        show.as_json({"name": name, "folder": str(folder)})
-    else:
-        print(folder)
+    show.folder(name, folder, in_json=as_json)
 
 
 @app.command()

@@ -72,10 +72,7 @@ def pull(
 ) -> None:
     """Download a model, and print its folder. It then works offline."""
     folder = cbmzoo.pull(repository, out, force=force)
-    if as_json:
-        show.as_json({"name": repository, "folder": str(folder)})
-    else:
-        print(folder)
+    show.folder(repository, folder, in_json=as_json)
 
 
 @plugin_app.command()
@@ -86,10 +83,7 @@ def new(
 ) -> None:
     """Write an installable package with a working method, a dataset and their tests."""
     folder = cbmzoo.new_plugin(name, out)
-    if as_json:
-        show.as_json({"name": name, "folder": str(folder)})
-    else:
-        print(folder)
+    show.folder(name, folder, in_json=as_json)
     show.messages([f"Next:\n  pip install -e '{folder}'\n  cbmzoo plugin check {name}"])
 
 

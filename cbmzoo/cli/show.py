@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -10,7 +11,15 @@ from rich.console import Console
 from rich.table import Table
 
 from cbmzoo.sheets import Sheet
-from cbmzoo.text import SCORE_TITLES, counted, decimal, percent, printable, with_interval
+from cbmzoo.text import (
+    SCORE_TITLES,
+    counted,
+    decimal,
+    percent,
+    policy_title,
+    printable,
+    with_interval,
+)
 
 if TYPE_CHECKING:
     from cbmzoo import Explanation, Prediction
@@ -21,6 +30,13 @@ _DOUBTED = "\N{DAGGER} On validation data, the model was not clearly better than
 
 def as_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def folder(name: str, path: Path, *, in_json: bool) -> None:
+    if in_json:
+        as_json({"name": name, "folder": str(path)})
+    else:
+        print(path)
 
 
 def lines(texts: Iterable[str]) -> None:
@@ -129,10 +145,7 @@ def curves(result: Mapping[str, Any]) -> None:
     steps = range(len(result["curves"][names[0]]) - len(result["withheld"]))
     rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
     rows.append(["Area", *(with_interval("accuracy", result["areas"][name]) for name in names)])
-    header = [
-        "Corrected",
-        *(name + " (sees the truth)" * (name in result["oracles"]) for name in names),
-    ]
+    header = ["Corrected", *(policy_title(name, result) for name in names)]
     note = "Brackets hold 95% intervals. The area is the mean height of the curve."
     sheets(Sheet(f"Accuracy on {result['n']:,} cases of {result['dataset']}", header, rows, note))
 

@@ -11,11 +11,10 @@ from cbmzoo.analysis.interventions import Clinician, Curve
 from cbmzoo.analysis.scores import Scores
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
+from cbmzoo.comparison.tables import COMPARED
 from cbmzoo.data.giveaways import guess_from_concepts
 from cbmzoo.data.split import Split
 from cbmzoo.text import without_paths
-
-COMPARED = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
 
 
 class Summary:

@@ -5,10 +5,10 @@ from typing import Any
 
 from cbmzoo.errors import quoted
 from cbmzoo.sheets import Sheet
-from cbmzoo.text import SCORE_TITLES, counted, decimal, percent, with_interval
+from cbmzoo.text import SCORE_TITLES, counted, decimal, percent, policy_title, with_interval
 
 Results = Mapping[str, Any]
-_SCORES = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
+COMPARED = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
 
 
 def protocol(results: Results) -> str:
@@ -57,10 +57,10 @@ def main_sheets(results: Results) -> list[Sheet]:
 
 def diagnosis(results: Results) -> Sheet:
     rows = [
-        [name, *(with_interval(score, scores[score]) for score in _SCORES)]
+        [name, *(with_interval(score, scores[score]) for score in COMPARED)]
         for name, scores in results["methods"].items()
     ]
-    header = ["Method", *(SCORE_TITLES[score] for score in _SCORES)]
+    header = ["Method", *(SCORE_TITLES[score] for score in COMPARED)]
     return Sheet(f"Diagnosis on {results['dataset']}", header, rows, protocol(results))
 
 
@@ -149,10 +149,6 @@ def clinician_note(title: str, results: Results) -> str:
     return " ".join([*notes, *([f"{errs:.0%} of the corrections are wrong."] if errs else [])])
 
 
-def policy_title(policy: str, results: Results) -> str:
-    return f"{policy} (sees the truth)" if policy in results["oracles"] else policy
-
-
 def subgroups(results: Results) -> list[Sheet]:
     methods = results["methods"]
     return [
@@ -167,12 +163,12 @@ def subgroup_sheet(column: str, by_method: Mapping[str, Mapping[str, Any]]) -> S
             value,
             name,
             f"{own[value]['n']:,}",
-            *(with_interval(s, own[value][s]) for s in _SCORES[:3]),
+            *(with_interval(s, own[value][s]) for s in COMPARED[:3]),
         ]
         for value in next(iter(by_method.values()))
         for name, own in by_method.items()
     ]
-    header = [column, "Method", "Cases", *(SCORE_TITLES[score] for score in _SCORES[:3])]
+    header = [column, "Method", "Cases", *(SCORE_TITLES[score] for score in COMPARED[:3])]
     note = "Subgroups differ in their mix of classes, so a gap in accuracy alone proves no bias."
     return Sheet(f"By {column}", header, rows, note, words=2)
 

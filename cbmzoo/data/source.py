@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from cbmzoo import plugins
-from cbmzoo.data.cases import Cases, digest
+from cbmzoo.data.cases import Cases
 from cbmzoo.data.checks import checked, refusal
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.dataset import Dataset, TableDataset
@@ -19,7 +19,7 @@ from cbmzoo.data.own import OwnTable
 from cbmzoo.data.table_files import SUFFIXES
 from cbmzoo.data.tables import header_key
 from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import cache_folder
+from cbmzoo.folders import cache_folder, lock_file
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -38,9 +38,7 @@ class Source:
 
     def fetch(self, url: str | None = None) -> Path:
         if not self.dataset.is_present(self.folder):
-            locks = cache_folder() / "locks"
-            locks.mkdir(parents=True, exist_ok=True)
-            with FileLock(locks / digest(str(self.folder))):
+            with FileLock(lock_file(self.folder)):
                 if not self.dataset.is_present(self.folder):
                     self.dataset.fetch(self.folder, url)
         return self.folder

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from cbmzoo.comparison.tables import Results, policy_title
+from cbmzoo.comparison.tables import Results
 from cbmzoo.figures import GREY, shortened
 from cbmzoo.figures.curves import look, plot_curve
+from cbmzoo.text import policy_title
 
 MOST_NAMED_CLASSES = 25
 

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cbmzoo.figures import COLOURS, MARKERS, save
+from cbmzoo.text import policy_title
 
 
 def look(number: int) -> dict[str, Any]:
@@ -39,10 +40,8 @@ def draw_curves(result: Mapping[str, Any], path: str | Path) -> None:
         axes, lines = figure.subplots(), {}
         for number, (name, accuracy) in enumerate(result["curves"].items()):
             curve = {"accuracy": accuracy, **result["bands"][name]}
-            title = f"{name} (sees the truth)" if name in result["oracles"] else name
-            lines[title] = plot_curve(
-                axes, curve, len(accuracy) - 1 - len(result["withheld"]), number
-            )
+            last = len(accuracy) - 1 - len(result["withheld"])
+            lines[policy_title(name, result)] = plot_curve(axes, curve, last, number)
         axes.legend(lines.values(), lines)
         axes.set_title(f"{result['n']:,} cases of {result['dataset']}, with 95% bands")
         return figure

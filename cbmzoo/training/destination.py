@@ -17,9 +17,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from cbmzoo.analysis.scope import RUN_FACTS
-from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import cache_folder, staging
+from cbmzoo.folders import lock_file, staging
 from cbmzoo.runs import is_run, read_json
 from cbmzoo.training.checkpoint import Checkpoint
 
@@ -149,10 +148,8 @@ class Destination:
         return self.checkpoint.is_file() and Checkpoint.peek(self.checkpoint)[1].step > 0
 
     def _lock(self, held: ExitStack) -> bool:
-        locks = cache_folder() / "locks"
-        locks.mkdir(parents=True, exist_ok=True)
         try:
-            held.enter_context(FileLock(locks / digest(str(self.folder.resolve())), timeout=0))
+            held.enter_context(FileLock(lock_file(self.folder), timeout=0))
         except Timeout:
             return False
         self.tidy()
