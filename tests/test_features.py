@@ -15,7 +15,7 @@ from cbmzoo.data.source import locate
 from cbmzoo.features import Extractor
 from cbmzoo.training import step
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
-from cbmzoo_plugins.backbones.pooling import importance, pool
+from cbmzoo_plugins.backbones.pooling import Moments, importance, pool
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
 from conftest import read_rows
 
@@ -140,6 +140,14 @@ def test_foreground_pooling_ignores_black_and_agrees_with_numpy():
     assert pool(stage, importance(image, "foreground"), 3)[0].tolist() == pytest.approx(
         expected, abs=1e-3
     )
+
+
+@pytest.mark.parametrize("correlated", [0, 2, 4, 9])
+def test_the_gradient_of_the_pooled_moments_agrees_with_finite_differences(correlated):
+    torch.manual_seed(0)
+    values = torch.randn(2, 7, 4, dtype=torch.float64, requires_grad=True)
+    weights = torch.rand(2, 7, 1, dtype=torch.float64).softmax(1)
+    assert torch.autograd.gradcheck(lambda v: Moments.apply(v, weights, correlated), values)
 
 
 def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):

@@ -85,37 +85,41 @@ class AutoregressiveHead(ConceptHead):
         # A state's conditional probability varies less than its 0-or-1 sample. It has the same
         # mean, unless a later correction tells us more about this concept.
         informed = (known >= 0).flip(1).cumsum(1).flip(1) > 0
-        weights = log_weight.exp()[..., None]
-        sampled, smoothed = ((weights * estimate).sum(1) for estimate in (code, conditionals))
+        weights = log_weight.exp()
+        sampled = (weights[:, None] @ code)[:, 0]
+        smoothed = torch.cat([(own * weights).sum(2) for own in conditionals]).T
         probs = torch.where(informed[:, self.states.owner], sampled, smoothed)
         return Bottleneck(self.states.correct(probs, known), code - 0.5, log_weight)
 
     def sample(
         self, features: Tensor, known: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """One-hot samples and the probabilities behind them [B, S, K], and log weights [B, S]."""
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        """One-hot samples [B, S, K], the probabilities behind them, and log weights [B, S].
+
+        The probabilities are [states, B, S] for each concept: a short last axis would be slow.
+        """
         rows, samples = len(features), noise.shape[1]
         chosen = known.new_zeros(rows * samples, self.states.concepts)
         log_weight, conditionals = features.new_zeros(rows, samples), []
-        from_image = self.from_image(features).split(self.hidden, dim=1)
+        from_image = self.from_image(features)[:, None].split(self.hidden, dim=2)
         from_earlier = self.from_earlier.weight.split(self.hidden)
         for g, own in enumerate(self.slices):
-            hidden = from_image[g].repeat_interleave(samples, dim=0)
             if g:  # A product with one-hot states is a sum of rows.
                 weights = from_earlier[g].T.contiguous()
-                hidden = hidden + nn.functional.embedding_bag(chosen[:, :g], weights, mode="sum")
-            # States come first from here on: a softmax over a short last axis is slow.
-            logits = self.output.weight[own] @ hidden.relu().T + self.output.bias[own, None]
-            log_probs = logits.log_softmax(0).unflatten(1, (rows, samples))
-            conditionals.append(log_probs.exp())
-            drawn = (conditionals[-1].cumsum(0)[:-1] <= noise[..., g]).sum(0)
+                hidden = nn.functional.embedding_bag(chosen[:, :g], weights, mode="sum")
+            else:
+                hidden = features.new_zeros(rows * samples, self.hidden)
+            hidden = hidden.view(rows, samples, -1).add_(from_image[g]).relu_().flatten(0, 1)
+            logits = torch.addmm(self.output.bias[own, None], self.output.weight[own], hidden.T)
+            probs = logits.softmax(0).unflatten(1, (rows, samples))
+            drawn = probs[:-1].detach().cumsum(0).le_(noise[..., g]).sum(0).long()
             clamped = known[:, g, None] >= 0
             state = torch.where(clamped, known[:, g, None], drawn)
-            log_weight = log_weight + clamped * log_probs.gather(0, state[None])[0]
+            log_weight += clamped * probs.gather(0, state[None])[0].clamp(min=1e-37).log()
             chosen[:, g] = own.start + state.flatten()
+            conditionals.append(probs)
         code = features.new_zeros(rows * samples, self.states.total).scatter_(1, chosen, 1.0)
-        probs = torch.cat(conditionals).permute(1, 2, 0)
-        return code.unflatten(0, (rows, samples)), probs, log_weight.log_softmax(1)
+        return code.unflatten(0, (rows, samples)), conditionals, log_weight.log_softmax(1)
 
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
         return self.states.nll(self.log_probs(features, self.fill_in(features, concepts)), concepts)
