@@ -179,6 +179,6 @@ def build_network(
     settings: Settings, schema: Schema, *, initialise: bool
 ) -> tuple[Network, Strategy]:
     backbone = settings.backbone.build(settings.image, initialise=initialise)
-    neck = Neck(backbone.width, settings.neck, drifting=settings.backbone.finetune)
+    neck = Neck(backbone, settings.neck, drifting=settings.backbone.finetune)
     concept_head, label_head, strategy = settings.method.build(schema, neck.width)
     return Network(backbone, neck, concept_head, label_head), strategy

@@ -137,9 +137,18 @@ def test_foreground_pooling_ignores_black_and_agrees_with_numpy():
     tissue = stage[0, :, :, :3].flatten(1).numpy().copy()
     correlations = np.corrcoef(tissue[:3])[np.triu_indices(3, 1)]
     expected = [*np.sqrt(tissue.mean(1)), *np.sqrt(tissue.std(1)), *correlations]
-    assert pool(stage, importance(image, "foreground"), 3)[0].tolist() == pytest.approx(
-        expected, abs=1e-3
-    )
+    pooled = torch.cat(pool(stage, importance(image, "foreground"), 3), dim=1)
+    assert pooled[0].tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick):
+    options = {"pretrained": False, "stages": [1, 2], "correlations": 16, "balance": True}
+    run = quick(backbone="test_resnet", finetune=False, epochs=1, limit=60, options=options)
+    model = cbmzoo.load(run.folder, device="cpu")
+    variance = model.network.neck.scale(model.extractor.features(run.split.train)).var(0, False)
+    # Two stages, of 32 and 48 channels, with 120 pairs each.
+    blocks = [float(block.max()) for block in variance.split([64, 120, 96, 120])]
+    assert blocks == pytest.approx([1, 160 / 240, 1, 160 / 240], abs=0.02)
 
 
 @pytest.mark.parametrize("correlated", [0, 2, 4, 9])

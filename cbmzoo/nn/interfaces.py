@@ -39,6 +39,8 @@ class Backbone(nn.Module, ABC):
 
     width: int
     """D, the number of features."""
+    kinds: Sequence[int] = ()
+    """A number for each feature, if they are of several kinds. The neck can balance those."""
     licence: str | None = None
     """The licence of its pretrained weights."""
 

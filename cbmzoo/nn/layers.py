@@ -4,13 +4,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from cbmzoo.nn.interfaces import LabelHead
+from cbmzoo.nn.interfaces import Backbone, LabelHead
 from cbmzoo.options import Options
 
 
 class NeckOptions(Options):
     standardize: bool = True
     """Scale each backbone feature by its mean and deviation in the training part."""
+    balance: bool = False
+    """In that scaling, give every kind of feature the total variance of the least numerous."""
     input_dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout on the backbone's features."""
     width: int = Field(512, ge=0, le=16384)
@@ -22,10 +24,15 @@ class NeckOptions(Options):
 class Neck(nn.Module):
     """With a frozen backbone, this is the only place where one head's loss can help another."""
 
-    def __init__(self, inputs: int, options: NeckOptions, *, drifting: bool) -> None:
+    def __init__(self, backbone: Backbone, options: NeckOptions, *, drifting: bool) -> None:
         super().__init__()
-        self.width = options.width or inputs
-        self.scale = Standardize(inputs, drifting) if options.standardize else nn.Identity()
+        inputs = backbone.width
+        self.width, deviation = options.width or inputs, torch.ones(inputs)
+        if options.balance and backbone.kinds:
+            kinds = torch.tensor(backbone.kinds)
+            counts = kinds.bincount()[kinds]
+            deviation = (counts.min() / counts).sqrt()
+        self.scale = Standardize(deviation, drifting) if options.standardize else nn.Identity()
         hidden = [nn.Linear(inputs, options.width), nn.ReLU()] if options.width else []
         self.layers = nn.Sequential(
             nn.Dropout(options.input_dropout), *hidden, nn.Dropout(options.dropout)
@@ -37,7 +44,7 @@ class Neck(nn.Module):
 
 
 class Standardize(nn.Module):
-    """Zero mean and unit variance per feature.
+    """Gives each feature a mean of zero, and its own entry of `deviation`.
 
     Frozen features are measured once, by `fit`. Those of a backbone in training are `drifting`,
     so they are followed batch by batch, as batch normalisation does.
@@ -45,12 +52,14 @@ class Standardize(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    deviation: Tensor
 
-    def __init__(self, width: int, drifting: bool) -> None:
+    def __init__(self, deviation: Tensor, drifting: bool) -> None:
         super().__init__()
         self.drifting = drifting
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("variance", torch.ones(width))
+        self.register_buffer("mean", torch.zeros_like(deviation))
+        self.register_buffer("variance", torch.ones_like(deviation))
+        self.register_buffer("deviation", deviation, persistent=False)
         self.register_buffer("batches", torch.tensor(0))
 
     def fit(self, features: Tensor) -> None:
@@ -64,7 +73,7 @@ class Standardize(nn.Module):
         # A plain average of the first ten batches, so that the initial values leave no trace.
         momentum = max(0.1, 1 / int(self.get_buffer("batches").add_(1))) if follow else 0.0
         return nn.functional.batch_norm(
-            features, self.mean, self.variance, training=follow, momentum=momentum
+            features, self.mean, self.variance, self.deviation, training=follow, momentum=momentum
         )
 
 

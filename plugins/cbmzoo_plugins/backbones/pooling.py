@@ -26,7 +26,7 @@ def importance(images: Tensor, weighting: Weighting) -> Tensor:
     return bell.expand(len(images), -1, -1)
 
 
-def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> Tensor:
+def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tensor, Tensor]:
     """A map [B, C, h, w] -> each channel's mean and deviation, and correlations between channels.
 
     The first two come as square roots, which evens out their skew. The correlations, among the
@@ -44,7 +44,7 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> Tensor:
     spread = (variance[:, :correlations] + 1e-5).sqrt()
     rows, columns = torch.triu_indices(*covariance.shape[1:], 1, device=stage.device)
     correlation = covariance[:, rows, columns] / (spread[:, rows] * spread[:, columns])
-    return torch.cat([moments.sign() * (moments.abs() + 1e-8).sqrt(), correlation], dim=1)
+    return moments.sign() * (moments.abs() + 1e-8).sqrt(), correlation
 
 
 class Moments(torch.autograd.Function):

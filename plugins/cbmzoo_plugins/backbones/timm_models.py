@@ -79,9 +79,11 @@ class TimmOptions(BackboneOptions):
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size
         try:
             with torch.no_grad():
-                backbone.width = backbone.eval()(torch.zeros(1, 3, side, side)).shape[1]
+                parts = backbone.eval().parts(torch.zeros(1, 3, side, side))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise _refusal(self.name, error) from None
+        backbone.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
+        backbone.width = len(backbone.kinds)
         return backbone
 
 
@@ -96,6 +98,10 @@ class TimmBackbone(Backbone):
         self.weighting, self.correlations = options.weighting, options.correlations
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([part for _, part in self.parts(inputs)], dim=1)
+
+    def parts(self, inputs: Tensor) -> list[tuple[int, Tensor]]:
+        """Blocks of features with their kind: 0 for those of one channel, 1 for correlations."""
         inputs, features = inputs.contiguous(memory_format=torch.channels_last), []
         plain = self.weighting == "even" and len(self.trunks) == 1
         images = inputs if plain else inputs * self.colours[0, 1] + self.colours[0, 0]
@@ -103,13 +109,14 @@ class TimmBackbone(Backbone):
         for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
             output = trunk((images - mean) / std if number else inputs)
             if isinstance(output, Tensor):
-                features.append(output)
+                features.append((0, output))
                 continue
             channels_last = getattr(trunk, "output_fmt", None) == "NHWC"
             with torch.autocast(inputs.device.type, enabled=False):
                 maps = (stage.permute(0, 3, 1, 2) if channels_last else stage for stage in output)
-                features += [pool(stage, counts, self.correlations) for stage in maps]
-        return torch.cat(features, dim=1)
+                for stage in maps:
+                    features += enumerate(pool(stage, counts, self.correlations))
+        return features
 
 
 @cache
