@@ -1,6 +1,6 @@
 """Scores the candidates of `tuning.toml` on the validation parts of the five folds.
 
-    python benchmarks/tuning.py [METHOD ...] [--dataset NAME] [--recipe NAME] [--try "KEY=VALUE ..."]
+    python benchmarks/tuning.py [METHOD ...] [--dataset NAME] [--recipe NAME] [--try "KEY=VALUE"]
 
 `--try` scores other candidates instead. No test score is looked at.
 """

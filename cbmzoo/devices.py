@@ -1,7 +1,9 @@
 """Where the arithmetic runs: one device, or several processes that work as a team."""
 
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -15,7 +17,12 @@ from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.launch import launched_layout
 
 CHOICES = ("auto", "cpu", "cuda")
+MOST_IMAGES_AT_ONCE = 8
+"""More would multiply the memory that a large image takes."""
 T = TypeVar("T")
+# Importing Fabric turns this on, for a launcher that forks. Ours does not, and it would make
+# every optimiser step ask the driver anew whether there is a GPU.
+os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 
 def choose_device(name: str) -> torch.device:
@@ -33,6 +40,23 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
     """bfloat16 on a GPU that has it. It needs no loss scaling, so there is no state to resume."""
     enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def side_by_side(work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+    """An image for each core beats all cores on one image, and hides the time spent decoding."""
+    cores = torch.get_num_threads()
+    workers = min(cores, MOST_IMAGES_AT_ONCE)
+    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(cores // workers,))
+    try:
+        yield from pool.map(work, rows)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # Sets up this thread's pool, which would otherwise undo the next line.
+    torch.set_num_threads(count)
 
 
 def team(device: str, devices: int | None) -> Fabric:

@@ -2,8 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,14 +15,12 @@ from cbmzoo.cache import Cache
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.images import DECODER_VERSION, Pixels, decode_file, read_bytes
 from cbmzoo.data.preprocessing import Preprocessing
-from cbmzoo.devices import gather
+from cbmzoo.devices import gather, side_by_side
 from cbmzoo.errors import CbmzooError
 from cbmzoo.nn import Backbone, BackboneOptions
 from cbmzoo.progress import progress
 
 log = logging.getLogger(__name__)
-MOST_IMAGES_AT_ONCE = 8
-"""More would multiply the memory that a large image takes."""
 
 
 class Extractor:
@@ -109,7 +106,7 @@ class Extractor:
                 cache.put(key, features[row].astype("<f4").tobytes())
 
         if missing:
-            done = _side_by_side(compute, missing)
+            done = side_by_side(compute, missing)
             for _ in progress(done, "Computing features", total=len(missing)):
                 pass
         return torch.from_numpy(features)
@@ -117,20 +114,3 @@ class Extractor:
     @property
     def _device(self) -> torch.device:
         return next(self.backbone.parameters(), torch.empty(0)).device
-
-
-def _side_by_side(work: Callable[[int], None], rows: Sequence[int]) -> Iterator[None]:
-    """An image for each core beats all cores on one image, and hides the time spent decoding."""
-    cores = torch.get_num_threads()
-    workers = min(cores, MOST_IMAGES_AT_ONCE)
-    pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(cores // workers,))
-    try:
-        yield from pool.map(work, rows)
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
-
-
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # Sets up this thread's pool, which would otherwise undo the next line.
-    torch.set_num_threads(count)

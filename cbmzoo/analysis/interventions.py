@@ -57,35 +57,29 @@ def correctness(
     A case that runs out of concepts to correct keeps its last diagnosis.
     """
     hidden, labels = model.neck(features), torch.tensor(cases.labels)
-    start = model.infer_from_neck(hidden, torch.full(cases.concepts.shape, UNKNOWN))
-    assert start[1] is not None
+    unknown = torch.full(cases.concepts.shape, UNKNOWN)
+    first_classes, first_states = model.infer_from_neck(hidden, unknown)
+    assert first_states is not None
     orders = clinician.orders if policy.is_random or clinician.error_rate else 1
-    concepts = cases.concepts.shape[1]
-    right = torch.zeros(len(cases), concepts + 1, dtype=torch.float64)
-    right[:, 0] = orders * (start[0].argmax(1) == labels)
-    steps = [(order, step) for order in range(orders) for step in range(1, concepts + 1)]
-    for order, step in progress(steps, "Correcting concepts", "step"):
-        if step == 1:
-            rng = np.random.default_rng([clinician.seed, order])
-            lots = torch.from_numpy(rng.random(cases.concepts.shape))
-            answers = clinician.answers(cases, rng)
-            known, classes, states = (
-                torch.full_like(answers, UNKNOWN),
-                start[0].clone(),
-                start[1].clone(),
-            )
-        remaining = (answers != UNKNOWN) & (known == UNKNOWN)
-        rows = remaining.any(1).nonzero()[:, 0]
-        if len(rows):
-            truth = Truth(answers[rows], labels[rows]) if policy.sees_truth else None
-            seen = hidden[rows], known[rows], classes[rows], states[rows], lots[rows]
-            ranks = policy.priorities(Situation(model, *seen, truth)).nan_to_num()
-            chosen = ranks.masked_fill(~remaining[rows], -torch.inf).argmax(1)
-            known[rows, chosen] = answers[rows, chosen]
-            classes[rows], updated = model.infer_from_neck(hidden[rows], known[rows])
-            assert updated is not None
-            states[rows] = updated
-        right[:, step] += classes.argmax(1) == labels
+    right = torch.zeros(len(cases), unknown.shape[1] + 1, dtype=torch.float64)
+    right[:, 0] = orders * (first_classes.argmax(1) == labels)
+    for order in progress(range(orders), "Correcting concepts", "order"):
+        rng = np.random.default_rng([clinician.seed, order])
+        lots, answers = torch.from_numpy(rng.random(unknown.shape)), clinician.answers(cases, rng)
+        known, classes, states = unknown.clone(), first_classes.clone(), first_states.clone()
+        for step in progress(range(1, right.shape[1]), "In this order", "step"):
+            remaining = (answers != UNKNOWN) & (known == UNKNOWN)
+            rows = remaining.any(1).nonzero()[:, 0]
+            if len(rows):
+                truth = Truth(answers[rows], labels[rows]) if policy.sees_truth else None
+                seen = hidden[rows], known[rows], classes[rows], states[rows], lots[rows]
+                ranks = policy.priorities(Situation(model, *seen, truth)).nan_to_num()
+                chosen = ranks.masked_fill(~remaining[rows], -torch.inf).argmax(1)
+                known[rows, chosen] = answers[rows, chosen]
+                classes[rows], updated = model.infer_from_neck(hidden[rows], known[rows])
+                assert updated is not None
+                states[rows] = updated
+            right[:, step] += classes.argmax(1) == labels
     return (right / orders).numpy()
 
 

@@ -37,7 +37,7 @@ class States(nn.Module):
 
     def hardened(self, scores: Tensor) -> Tensor:
         """Scores [B, K] -> one-hot [B, K], at the highest state of each concept."""
-        best = [scores[:, own].argmax(1) for own in self.slices]
+        best = [scores[:, own].max(1).indices for own in self.slices]
         return self.one_hot(torch.stack(best, dim=1))
 
     def total_per_concept(self, values: Tensor) -> Tensor:
@@ -62,6 +62,8 @@ class States(nn.Module):
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
         """Probabilities [B, K], with each known concept made certain of its given state."""
+        if not (known >= 0).any():
+            return probs
         kept = (known < 0).to(probs) @ self.member.T
         return torch.addcmul(self.one_hot(known), probs, kept)
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.images import decode
 from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.devices import side_by_side
 from cbmzoo.settings import TrainOptions
 
 SMALLEST_SHRUNK_BATCH = 8
@@ -67,6 +68,9 @@ class ImageFeed(Dataset[Tensor]):
         # A generator for each image: the augmentation must not depend on the number of workers.
         rng = None if self.seed is None else np.random.default_rng([self.seed, row])
         return self.image.apply(decode(self.cases.images[row]), rng)
+
+    def __getitems__(self, rows: Sequence[int]) -> list[Tensor]:
+        return list(side_by_side(self.__getitem__, rows))
 
     def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
         """With a `seed` the images are augmented."""

@@ -7,6 +7,7 @@ goes on from a checkpoint exactly as it would have, and no generator's state nee
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -117,7 +118,8 @@ class StageRun:
                 # In the parameter's own memory layout, which a fused step takes for granted.
                 like = torch.empty_like(parameter) if saved.shape == parameter.shape else saved
                 self.optimizer.state[parameter][name] = like.copy_(saved).to(parameter.device)
-        self.wrapped = self.fabric.setup_module(step, move_to_device=False)
+        alone = self.fabric.world_size == 1  # Fabric's wrapper would then only cost time.
+        self.wrapped = step if alone else self.fabric.setup_module(step, move_to_device=False)
 
     def run(self) -> None:
         title = f"Training ({self.step.stage.name})"
@@ -151,11 +153,9 @@ class StageRun:
             count = len(batch[fabric.global_rank :: fabric.world_size])
             self._add(position.sums, losses, count, where)
             # DDP averages the processes' gradients, though their shares of a batch may differ.
-            loss = torch.stack(list(losses.values())).sum() * (
-                count * fabric.world_size / len(batch)
-            )
+            weight = count * fabric.world_size / len(batch)
             self.optimizer.zero_grad()
-            fabric.backward(loss)
+            fabric.backward(reduce(torch.add, losses.values()) * weight)
             self.optimizer.step()
             position.step += 1
             if position.step % self.per_epoch == 0:

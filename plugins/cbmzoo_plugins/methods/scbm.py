@@ -119,11 +119,12 @@ class GaussianHead(ConceptHead):
         fixed, move, reach = fixed[:, used], move[:, used], covariance[used]
         block = reach[:, used] * fixed[:, :, None] * fixed[:, None] + (1 - fixed).diag_embed()
         root = torch.linalg.cholesky(block + 1e-5 * block.diagonal(0, 1, 2).diag_embed())
-        distance = (move * torch.cholesky_solve(move[..., None], root)[..., 0]).sum(1)
+        precision = torch.cholesky_inverse(root)
+        distance = (move[:, None] @ precision @ move[..., None]).flatten()
         region = move.new_tensor(stats.chi2.ppf(CONFIDENCE_REGION, fixed.sum(1).numpy(force=True)))
         target = mean[:, used] + move * (region / distance.clamp(min=region)).sqrt()[:, None]
         residual = (target[:, None] - logits[..., used]) * fixed[:, None]
-        return logits + torch.cholesky_solve(residual.mT, root).mT @ reach
+        return logits + residual @ precision @ reach
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         return self.states.log_softmax(logits.flatten(0, 1)).view_as(logits)
