@@ -31,10 +31,8 @@ class Extractor:
 
     def encode(self, pixels: Pixels, name: object = "the image") -> Tensor:
         """One image's features [D], on the CPU. The backbone must be in eval mode."""
-        try:
-            views = self.image.all_views(pixels)
-        except CbmzooError as error:
-            raise CbmzooError(f"Cannot use {name}: {error}") from None
+        self.image.check_shape(pixels.shape[0], pixels.shape[1], name)
+        views = self.image.all_views(pixels)
         return torch.cat([self.forward(view[None], name) for view in views]).mean(0)
 
     @torch.no_grad()
@@ -59,6 +57,7 @@ class Extractor:
             if cases.vectors.shape[1] != self.image.vector:
                 raise CbmzooError(f"The model reads vectors of {self.image.vector} numbers only.")
             return self.forward(torch.from_numpy(cases.vectors))
+        self.check_shapes(cases)
         rank, size = (team.global_rank, team.world_size) if team else (0, 1)
         share = self._share(cases.images[rank::size], cases.file_digests[rank::size])
         if size == 1:
@@ -67,6 +66,11 @@ class Extractor:
         for rank, theirs in enumerate(gather(team, share)):
             features[rank::size] = theirs
         return features
+
+    def check_shapes(self, cases: Cases) -> None:
+        """Refuses an image that is too large, before any work is done on the others."""
+        for path, shape in zip(cases.images, cases.shapes, strict=False):
+            self.image.check_shape(*shape, path)
 
     def key(self) -> str:
         """Changes with anything but the image that could change the features."""

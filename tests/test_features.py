@@ -130,6 +130,17 @@ def test_fine_tuning_takes_images_of_different_sizes(quick, editable):
     assert not torch.equal(*first)
 
 
+@pytest.mark.parametrize("finetune", [False, True])
+def test_an_image_too_large_for_native_size_is_refused_before_any_work(
+    quick, editable, monkeypatch, finetune
+):
+    large = quick(data=editable, epochs=1).split.test.images[-1]
+    Image.new("RGB", (4001, 4000)).save(large)
+    monkeypatch.setattr(Preprocessing, "apply", lambda *_: pytest.fail("work has started"))
+    with pytest.raises(cbmzoo.CbmzooError, match=f"{large.name}: 4001x4000 pixels are past"):
+        quick(data=editable, finetune=finetune, options={"fit": "native"})
+
+
 def test_foreground_pooling_ignores_black_and_agrees_with_numpy():
     torch.manual_seed(0)
     image, stage = torch.rand(1, 3, 8, 12) + 0.1, torch.rand(1, 5, 4, 6)

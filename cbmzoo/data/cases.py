@@ -67,7 +67,8 @@ class Cases:
     """What the reader decided, for the user to check."""
     file_digests: Sequence[str] = ()
     pixel_digests: Sequence[str] = ()
-    """These two are filled in when the images are checked."""
+    shapes: Sequence[tuple[int, int]] = ()
+    """Heights and widths. These three are filled in when the images are checked."""
 
     def __post_init__(self) -> None:
         count = len(self.ids)
@@ -113,6 +114,7 @@ class Cases:
             numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
             file_digests=pick(self.file_digests),
             pixel_digests=pick(self.pixel_digests),
+            shapes=pick(self.shapes),
         )
 
     def sorted(self) -> Self:

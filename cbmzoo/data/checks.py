@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,17 +10,27 @@ from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cbmzoo.cache import Cache
-from cbmzoo.data.cases import Cases, LeftOut
+from cbmzoo.data.cases import Cases, LeftOut, digest
 from cbmzoo.data.images import DECODER_VERSION, ImageError, decode_file, read_bytes
 from cbmzoo.errors import CbmzooError
 from cbmzoo.progress import progress
 from cbmzoo.schema import Schema
 
 _CHUNK = 256
+_ENTRY = struct.Struct("<32sII")
+"""What the cache keeps of an image: the digest of its pixels, its height and its width."""
+
+
+class _Inspected(NamedTuple):
+    file_digest: str
+    pixel_digest: str
+    """Copies may differ in format or in metadata."""
+    shape: tuple[int, int]
 
 
 def checked(cases: Cases) -> Cases:
@@ -27,20 +38,22 @@ def checked(cases: Cases) -> Cases:
     if cases.vectors is not None:
         digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in cases.vectors]
         return replace(cases, file_digests=digests, pixel_digests=digests)
-    inspect = partial(_inspect, Cache("pixels", f"{DECODER_VERSION}-{version('pillow')}"))
+    cache = Cache("pixels", digest([DECODER_VERSION, version("pillow"), _ENTRY.format])[:32])
+    inspect = partial(_inspect, cache)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         chunks = (cases.images[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK))
         results = chain.from_iterable(pool.map(inspect, chunk) for chunk in chunks)
         found = list(progress(results, "Checking images", total=len(cases)))
     unusable = [*cases.unusable, *(result for result in found if isinstance(result, LeftOut))]
-    good = [row for row, result in enumerate(found) if not isinstance(result, LeftOut)]
+    good = {row: result for row, result in enumerate(found) if isinstance(result, _Inspected)}
     if not good:
         raise refusal(unusable, 0)
     notes = [f"{len(unusable):,} unusable cases are left out."] if unusable else []
     cases = replace(
         cases.take(good),
-        file_digests=[found[row][0] for row in good],
-        pixel_digests=[found[row][1] for row in good],
+        file_digests=[image.file_digest for image in good.values()],
+        pixel_digests=[image.pixel_digest for image in good.values()],
+        shapes=[image.shape for image in good.values()],
         unusable=unusable,
         notes=[*cases.notes, *notes],
     )
@@ -57,20 +70,20 @@ def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
     )
 
 
-def _inspect(cache: Cache, path: Path) -> tuple[str, str] | LeftOut:
-    """The digests of the file and of its pixels. Copies may differ in format or in metadata."""
+def _inspect(cache: Cache, path: Path) -> _Inspected | LeftOut:
     try:
         content = read_bytes(path)
         key = hashlib.sha256(content).hexdigest()
-        pixels = cache.get(key)
-        if pixels is None:
+        entry = cache.get(key)
+        if entry is None:
             image = np.ascontiguousarray(decode_file(path, content))
             hashed = hashlib.sha256(str(image.shape).encode())
             hashed.update(image.data)
-            cache.put(key, pixels := hashed.digest())
+            cache.put(key, entry := _ENTRY.pack(hashed.digest(), *image.shape[:2]))
     except ImageError as error:
         return LeftOut(str(path), error.reason)
-    return key, pixels.hex()
+    pixels, height, width = _ENTRY.unpack(entry)
+    return _Inspected(key, pixels.hex(), (height, width))
 
 
 def _without_empty_classes(cases: Cases) -> Cases:

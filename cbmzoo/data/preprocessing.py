@@ -49,25 +49,33 @@ class Preprocessing(Options):
         """A normalised image [3, height, width]. With `rng`, it is augmented."""
         if self.augment == "none":
             rng = None
-        if self.trim and min(pixels.shape[:2]) > 2 * self.trim:
-            pixels = pixels[self.trim : -self.trim, self.trim : -self.trim]
+        height, width = pixels.shape[:2]
+        cut = self._cut(height, width)
+        pixels = pixels[cut : height - cut, cut : width - cut]
         image = torch.from_numpy(pixels).permute(2, 0, 1)
         if self.fit == "resize":
             image = _pad(self._normalise(self._shrink(image)), self.size)
         elif self.fit == "crop":
             image = self._crop(_pad(self._normalise(image), max(self.size, self.pad)), rng)
-        elif image[0].numel() <= MAX_NATIVE_PIXELS:
-            image = _pad(self._normalise(image), MIN_NATIVE_SIDE)
         else:
-            raise CbmzooError(
-                f"An image of {image.shape[2]}x{image.shape[1]} pixels is past the limit of "
-                f"{MAX_NATIVE_PIXELS:,} for native resolution. Shrink it, or train with fit=resize."
-            )
+            image = _pad(self._normalise(image), MIN_NATIVE_SIDE)
         if rng is not None:
             image = image.flip(2) if rng.integers(2) else image
             if self.augment == "dihedral":
                 image = image.rot90(int(rng.integers(4)), (1, 2))
         return image
+
+    def check_shape(self, height: int, width: int, name: object = "the image") -> None:
+        cut = 2 * self._cut(height, width)
+        if self.fit == "native" and (height - cut) * (width - cut) > MAX_NATIVE_PIXELS:
+            raise CbmzooError(
+                f"Cannot use {name}: {width}x{height} pixels are past the limit of "
+                f"{MAX_NATIVE_PIXELS:,} for native resolution. Shrink it, or train with fit=resize."
+            )
+
+    def _cut(self, height: int, width: int) -> int:
+        """An image that would vanish is not trimmed."""
+        return self.trim if min(height, width) > 2 * self.trim else 0
 
     def _shrink(self, image: Tensor) -> Tensor:
         """Keeps the proportions: a round lesion must stay round."""

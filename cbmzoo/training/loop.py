@@ -47,6 +47,7 @@ class Trainer:
         self.network.to(self.fabric.device)
         backbone, image = self.settings.backbone, self.settings.image
         self.extractor = Extractor(self.network.backbone, backbone, image)
+        self.extractor.check_shapes(self.split.joined)
         self._features: dict[str, Tensor] = {}
 
     def fit(self, strategy: Strategy, state: State) -> list[Record]:
