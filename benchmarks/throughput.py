@@ -12,12 +12,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+# Before torch, as on the command line. Its memory setting then holds for the bare trunk too.
+from cbmzoo import plugins
+
+# isort: split
 import timm
 import torch
 from timing import CBMZOO, report, run, seconds, side_by_side
 from torch import Tensor, nn
 
-from cbmzoo import plugins
 from cbmzoo.data.images import decode
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
@@ -55,7 +58,7 @@ def forward(trunk: nn.Module, images: Sequence[Tensor]) -> None:
 
 
 def extraction(_: Path) -> None:
-    settings, cases = settings_of("til"), locate("til").cases().take(range(0, 4520, 40))
+    settings, cases = settings_of("til"), locate("til").cases().take(range(0, 4520, 20))
     backbone = settings.backbone.build(settings.image, initialise=True)
     trunk, images = bare_trunk(settings).eval(), ready(settings, cases.images)
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 # The Hub's client reads this when it is imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# And torch this: huge pages make the large tensors of fine-tuning on a CPU cheaper to allocate.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 if TYPE_CHECKING:
     from cbmzoo.analysis.evaluation import evaluate as evaluate

@@ -14,8 +14,9 @@ from cbmzoo.data.preprocessing import Preprocessing
 from cbmzoo.data.source import locate
 from cbmzoo.features import Extractor
 from cbmzoo.training import step
+from cbmzoo_plugins.backbones import pooling
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
-from cbmzoo_plugins.backbones.pooling import Moments, importance, pool
+from cbmzoo_plugins.backbones.pooling import importance, pool
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
 from conftest import read_rows
 
@@ -163,11 +164,12 @@ def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick)
 
 
 @pytest.mark.parametrize("correlated", [0, 2, 4, 9])
-def test_the_gradient_of_the_pooled_moments_agrees_with_finite_differences(correlated):
+def test_the_gradient_of_the_pooled_moments_agrees_with_finite_differences(correlated, monkeypatch):
+    monkeypatch.setattr(pooling, "VALUES_AT_ONCE", 2 * 4 * 6)
     torch.manual_seed(0)
-    values = torch.randn(2, 7, 4, dtype=torch.float64, requires_grad=True)
-    weights = torch.rand(2, 7, 1, dtype=torch.float64).softmax(1)
-    assert torch.autograd.gradcheck(lambda v: Moments.apply(v, weights, correlated), values)
+    stage = torch.randn(3, 4, 2, 3, dtype=torch.float64, requires_grad=True)
+    weights = torch.rand(3, 6, dtype=torch.float64).softmax(1).view(3, 2, 3)
+    assert torch.autograd.gradcheck(lambda s: pooling.Moments.apply(s, weights, correlated), stage)
 
 
 def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):

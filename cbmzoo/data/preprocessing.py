@@ -89,10 +89,12 @@ class Preprocessing(Options):
         return image[:, top : top + self.size, left : left + self.size]
 
     def _normalise(self, image: Tensor) -> Tensor:
-        unit = image / 255 if image.dtype == torch.uint8 else image
+        # With the channels first in memory, all that follows runs along whole rows.
+        unit = image.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        unit = unit.div_(255) if image.dtype == torch.uint8 else unit
         mean = torch.tensor(self.mean or (0.5,) * 3)[:, None, None]
         std = torch.tensor(self.std or (0.5,) * 3)[:, None, None]
-        return (unit - mean) / std
+        return unit.sub_(mean).div_(std)
 
 
 def _pad(image: Tensor, side: int) -> Tensor:

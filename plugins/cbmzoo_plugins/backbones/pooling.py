@@ -12,6 +12,7 @@ BLACK = 0.05
 """A pixel whose brightest channel is under this is background."""
 CENTRE_SPREAD = 0.18
 """The deviation of the Gaussian around the centre, as a share of the image's side."""
+VALUES_AT_ONCE = 2**21
 
 
 def importance(images: Tensor, weighting: Weighting) -> Tensor:
@@ -32,13 +33,12 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tenso
     The first two come as square roots, which evens out their skew. The correlations, among the
     first `correlations` channels, describe texture: which patterns occur in the same places.
     """
-    values = stage.float().permute(0, 2, 3, 1).flatten(1, 2)
     if counts is None:
-        weights = values.new_ones(len(values), values.shape[1])
+        weights = torch.ones(len(stage), *stage.shape[2:], device=stage.device)
     else:
-        weights = functional.adaptive_avg_pool2d(counts, stage.shape[2:]).flatten(1) + 1e-6
-    weights = weights / weights.sum(1, keepdim=True)
-    mean, covariance, others = Moments.apply(values, weights[..., None], correlations)
+        weights = functional.adaptive_avg_pool2d(counts, stage.shape[2:]) + 1e-6
+    weights = weights / weights.sum((1, 2), keepdim=True)
+    mean, covariance, others = Moments.apply(stage.float(), weights, correlations)
     variance = torch.cat([covariance.diagonal(0, 1, 2), others], dim=1)
     moments = torch.cat([mean, (variance + 1e-8).sqrt()], dim=1)
     spread = (variance[:, :correlations] + 1e-5).sqrt()
@@ -50,24 +50,35 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tenso
 class Moments(torch.autograd.Function):
     """The mean [B, C], the covariance of the first k channels, and the variance of the others.
 
-    Values are [B, N, C], and weights [B, N, 1] sum to 1. Copies of a map are what pooling costs. So
-    the gradient is written out, which takes one copy, and values without one are overwritten.
+    The map is [B, C, h, w], and each image's weights [B, h, w] sum to 1. Fresh memory for copies of
+    the map is most of what pooling would cost. So the gradient is written out, and a map is centred
+    a few images at a time or, if it needs no gradient, overwritten.
     """
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-        mean = weights.mT @ values
-        centred = values - mean if ctx.needs_input_grad[0] else values.sub_(mean)
-        ctx.save_for_backward(values, weights, mean)
-        first, others = centred.mul_(weights.sqrt()).tensor_split([k], dim=2)
-        return mean[:, 0], first.mT @ first, others.square_().sum(1)
+    def forward(ctx: Any, stage: Tensor, weights: Tensor, k: int) -> tuple[Tensor, ...]:
+        values, weights = stage.permute(0, 2, 3, 1).flatten(1, 2), weights.flatten(1)[..., None]
+        mean, covariances, variances = weights.mT @ values, [], []
+        at_once = max(1, VALUES_AT_ONCE // values[0].numel())
+        for rows in (slice(start, start + at_once) for start in range(0, len(values), at_once)):
+            own = values[rows]
+            centred = own - mean[rows] if ctx.needs_input_grad[0] else own.sub_(mean[rows])
+            first, others = centred.mul_(weights[rows].sqrt()).tensor_split([k], dim=2)
+            covariances.append(first.mT @ first)
+            variances.append(others.square_().sum(1))
+        ctx.save_for_backward(stage, weights, mean)
+        return mean[:, 0], torch.cat(covariances), torch.cat(variances)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        values, weights, mean = ctx.saved_tensors
+        stage, weights, mean = ctx.saved_tensors
         of_mean, of_covariance, of_variance = gradients
-        centred = values - mean
+        # No view is returned, so that the trunk's own gradient can be added to this one in place.
+        of_stage = torch.empty_like(stage, memory_format=torch.channels_last)
+        torch.sub(stage, mean.mT[..., None], out=of_stage)
+        centred = of_stage.permute(0, 2, 3, 1).flatten(1, 2)
         first, others = centred.tensor_split([of_covariance.shape[1]], dim=2)
         first.copy_(first @ (of_covariance + of_covariance.mT))
         others.mul_(2 * of_variance[:, None])
-        return centred.add_(of_mean[:, None]).mul_(weights), None, None
+        centred.add_(of_mean[:, None]).mul_(weights)
+        return of_stage, None, None

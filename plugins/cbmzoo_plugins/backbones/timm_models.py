@@ -102,12 +102,12 @@ class TimmBackbone(Backbone):
 
     def parts(self, inputs: Tensor) -> list[tuple[int, Tensor]]:
         """Blocks of features with their kind: 0 for those of one channel, 1 for correlations."""
-        inputs, features = inputs.contiguous(memory_format=torch.channels_last), []
-        plain = self.weighting == "even" and len(self.trunks) == 1
+        features, plain = [], self.weighting == "even" and len(self.trunks) == 1
         images = inputs if plain else inputs * self.colours[0, 1] + self.colours[0, 0]
         counts = None if self.weighting == "even" else importance(images, self.weighting)
         for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
-            output = trunk((images - mean) / std if number else inputs)
+            own = (images - mean) / std if number else inputs
+            output = trunk(own.contiguous(memory_format=torch.channels_last))
             if isinstance(output, Tensor):
                 features.append((0, output))
                 continue
