@@ -1,6 +1,7 @@
 """Results that are dear to compute, stored under the digest of what they were computed from."""
 
 import hashlib
+from pathlib import Path
 
 from cbmzoo.folders import cache_folder, write_whole
 
@@ -14,13 +15,16 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         """None if the entry is missing or damaged."""
         try:
-            content = (self.folder / key[:2] / key[2:]).read_bytes()
+            content = self._path(key).read_bytes()
         except FileNotFoundError:
             return None
         value, checksum = content[:-32], content[-32:]
         return value if hashlib.sha256(value).digest() == checksum else None
 
     def put(self, key: str, value: bytes) -> None:
-        path = self.folder / key[:2] / key[2:]
+        path = self._path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
+
+    def _path(self, key: str) -> Path:
+        return self.folder.joinpath(key[:2], key[2:])

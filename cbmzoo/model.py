@@ -25,7 +25,7 @@ from cbmzoo.training.checkpoint import detached
 
 Corrections = Mapping[str, str | float]
 """Concepts and their true states. A numeric concept also takes a number."""
-_CODE_AT_ONCE = 2**19
+_CODE_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ class PerceptronLabelHead(LabelHead):
 
     def __init__(self, code: int, classes: int, hidden: int = 0) -> None:
         super().__init__()
-        first = [nn.Linear(code, hidden), nn.ReLU()] if hidden else []
+        first = [nn.Linear(code, hidden), nn.ReLU(inplace=True)] if hidden else []
         self.layers = nn.Sequential(*first, nn.Linear(hidden or code, classes))
 
     def forward(self, code: Tensor) -> Tensor:

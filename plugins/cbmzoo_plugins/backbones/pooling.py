@@ -33,16 +33,17 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tenso
     The first two come as square roots, which evens out their skew. The correlations, among the
     first `correlations` channels, describe texture: which patterns occur in the same places.
     """
+    height, width = stage.shape[2:]
     if counts is None:
-        weights = torch.ones(len(stage), *stage.shape[2:], device=stage.device)
+        weights = torch.ones(len(stage), height, width, device=stage.device)
     else:
-        weights = functional.adaptive_avg_pool2d(counts, stage.shape[2:]) + 1e-6
+        weights = functional.adaptive_avg_pool2d(counts, (height, width)) + 1e-6
     weights = weights / weights.sum((1, 2), keepdim=True)
     mean, covariance, others = Moments.apply(stage.float(), weights, correlations)
     variance = torch.cat([covariance.diagonal(0, 1, 2), others], dim=1)
     moments = torch.cat([mean, (variance + 1e-8).sqrt()], dim=1)
     spread = (variance[:, :correlations] + 1e-5).sqrt()
-    rows, columns = torch.triu_indices(*covariance.shape[1:], 1, device=stage.device)
+    rows, columns = torch.triu_indices(spread.shape[1], spread.shape[1], 1, device=stage.device)
     correlation = covariance[:, rows, columns] / (spread[:, rows] * spread[:, columns])
     return moments.sign() * (moments.abs() + 1e-8).sqrt(), correlation
 
