@@ -146,10 +146,10 @@ def test_saving_takes_a_bounded_share_of_the_time(monkeypatch, tmp_path):
         return checkpoint.State()
 
     saver = checkpoint.Checkpoint(tmp_path / "state", {})
-    for _ in range(70):
+    for _ in range(210):
         saver.save_if_due(state)
         clock[0] += 1
-    assert saves == [0, 31, 62]
+    assert saves == [0, 101, 202]
 
 
 def team_script(small, method="coop", **arguments):

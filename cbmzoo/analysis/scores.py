@@ -41,7 +41,8 @@ def classification(probs: Tensor, truth: Tensor) -> Scores:
         "balanced_accuracy": mean(recall[present].tolist()),
         "f1": mean(f1[present | (torch.bincount(guess, minlength=width) > 0)].tolist()),
         "auroc": mean(
-            float(metrics.binary_auroc(probs[:, c], (truth == c).long())) for c in ranked
+            float(metrics.binary_auroc(probs[:, c], (truth == c).long(), validate_args=False))
+            for c in ranked
         ),
         "counts": support.tolist(),
         "recalls": [r if p else None for r, p in zip(recall.tolist(), present, strict=True)],

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
 import numpy as np
@@ -101,11 +102,18 @@ def _hold_out(
     folds = min(folds, len(np.unique(groups[rows])), np.bincount(labels[rows]).max())
     if folds < 2:
         raise CbmzooError(_TOO_FEW_GROUPS)
+    kept, held = _folds(tuple(labels[rows].tolist()), tuple(groups[rows].tolist()), folds)[number]
+    return rows[kept], rows[held]
+
+
+@lru_cache(maxsize=2)
+def _folds(
+    labels: tuple[int, ...], groups: tuple[int, ...], folds: int
+) -> list[tuple[Indices, Indices]]:
+    """It takes seconds, and a comparison asks for each of the folds in turn."""
     # A class with fewer cases than folds is expected: its scores come out as undefined.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        splitter = StratifiedGroupKFold(folds)
-        kept, held = list(splitter.split(rows, labels[rows], groups[rows]))[number]
-    return rows[kept], rows[held]
+        return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
 
 
 def units(cases: Cases, column: str | None) -> list[str]:

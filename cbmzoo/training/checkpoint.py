@@ -17,7 +17,7 @@ from cbmzoo.folders import write_whole
 
 Record = dict[str, str | int | float]
 """One epoch of one stage in the history."""
-WORK_PER_SAVE = 30
+WORK_PER_SAVE = 100
 """Training runs this many times as long as the last save took, before the next."""
 
 
