@@ -108,6 +108,16 @@ def test_resuming_with_other_options_or_data_is_refused_with_the_difference(
     assert Path("run.resume").read_bytes() == state
 
 
+def test_a_run_from_before_an_option_existed_has_its_default(command, flags):
+    train = ["train", "coop", *flags, "--frozen", "--out", "run", "--resume"]
+    command(*train)
+    facts = json.loads(Path("run/run.json").read_text())
+    del facts["identity"]["neck.balance"]
+    Path("run/run.json").write_text(json.dumps(facts))
+    assert "finished already" in command(*train).err
+    assert "neck.balance was" in command(*train, "--set", "balance=true").err
+
+
 def test_a_kill_while_replacing_a_run_loses_nothing_of_the_users(killed, command, flags):
     train = ["train", "coop", *flags, "--frozen", "--out", "run"]
     command(*train)

@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -34,6 +34,8 @@ class Destination:
     resume: bool
     fixed: bool
     """The user chose this folder. Otherwise a number is added if it is taken."""
+    defaults: Identity = field(default_factory=dict)
+    """A run that was saved before an option existed has that option's default."""
 
     @classmethod
     def choose(cls, out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Self:
@@ -139,10 +141,14 @@ class Destination:
         return replace(self, overwrite=self.overwrite or unfinished is not None)
 
     def _unfinished(self) -> Identity | None:
-        return Checkpoint.peek(self.checkpoint)[0] if self.checkpoint.is_file() else None
+        if not self.checkpoint.is_file():
+            return None
+        return {**self.defaults, **Checkpoint.peek(self.checkpoint)[0]}
 
     def _finished(self) -> Identity | None:
-        return read_json(self.folder / RUN_FACTS)["identity"] if is_run(self.folder) else None
+        if not is_run(self.folder):
+            return None
+        return {**self.defaults, **read_json(self.folder / RUN_FACTS)["identity"]}
 
     def has_progress(self) -> bool:
         return self.checkpoint.is_file() and Checkpoint.peek(self.checkpoint)[1].step > 0
@@ -173,7 +179,7 @@ class Destination:
 
 
 def describe_changes(earlier: Identity, now: Identity) -> str:
-    changed = [key for key in {**earlier, **now} if earlier.get(key) != now.get(key)]
+    changed = [key for key in {**now, **earlier} if earlier.get(key) != now.get(key)]
     return "; ".join(
         f"{key} have changed"
         if key.startswith("the ")

@@ -50,15 +50,10 @@ class Job:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """A run is resumed, or taken as finished, only if all of this is the same."""
-        sections = vars(self.settings) | {"split": self.split_options}
         used = self.split.joined
         facts = {
             "method": self.method.name,
-            **{
-                f"{section}.{key}": value
-                for section, options in sections.items()
-                for key, value in options.model_dump(mode="json").items()
-            },
+            **self._options(),
             "seed": self.seed,
             "devices": self.fabric.world_size,
             "the images, ids, groups or labels": self.cases.fingerprint,
@@ -67,8 +62,18 @@ class Job:
         }
         return dict(json.loads(json.dumps(facts)))
 
+    def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
+        flat = {}
+        for section, options in (vars(self.settings) | {"split": self.split_options}).items():
+            values = options.model_dump(mode="json", exclude_defaults=exclude_defaults)
+            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        return flat
+
     def run(self, destination: Destination) -> Run:
         """Every process of the team calls this. Only the first touches the destination."""
+        changed = self._options(exclude_defaults=True)
+        defaults = {key: value for key, value in self._options().items() if key not in changed}
+        destination = replace(destination, defaults=defaults)
         with ExitStack() as held:
             place = on_first(self.fabric, lambda: destination.claim(self.identity, held))
             if on_first(self.fabric, lambda: place.is_finished(self.identity)):
