@@ -115,7 +115,8 @@ def test_a_run_from_before_an_option_existed_has_its_default(command, flags):
     del facts["identity"]["neck.balance"]
     Path("run/run.json").write_text(json.dumps(facts))
     assert "finished already" in command(*train).err
-    assert "neck.balance was" in command(*train, "--set", "balance=true").err
+    refusal = command(*train, "--set", "balance=true").err
+    assert "neck.balance was not set and is now True" in refusal
 
 
 def test_a_kill_while_replacing_a_run_loses_nothing_of_the_users(killed, command, flags):

@@ -16,6 +16,7 @@ from cbmzoo.nn.interfaces import (
 )
 from cbmzoo.nn.joint import Joint, JointMethod
 from cbmzoo.nn.layers import NeckOptions, PerceptronLabelHead
+from cbmzoo.nn.linear import Linear
 from cbmzoo.nn.states import States
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Joint",
     "JointMethod",
     "LabelHead",
+    "Linear",
     "Losses",
     "Method",
     "NeckOptions",

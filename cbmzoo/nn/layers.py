@@ -5,6 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cbmzoo.nn.interfaces import Backbone, LabelHead
+from cbmzoo.nn.linear import Linear
 from cbmzoo.options import Options
 
 
@@ -33,7 +34,7 @@ class Neck(nn.Module):
             counts = kinds.bincount()[kinds]
             deviation = (counts.min() / counts).sqrt()
         self.scale = Standardize(deviation, drifting) if options.standardize else nn.Identity()
-        hidden = [nn.Linear(inputs, options.width), nn.ReLU()] if options.width else []
+        hidden = [Linear(inputs, options.width), nn.ReLU()] if options.width else []
         self.layers = nn.Sequential(
             nn.Dropout(options.input_dropout), *hidden, nn.Dropout(options.dropout)
         )
@@ -82,8 +83,8 @@ class PerceptronLabelHead(LabelHead):
 
     def __init__(self, code: int, classes: int, hidden: int = 0) -> None:
         super().__init__()
-        first = [nn.Linear(code, hidden), nn.ReLU(inplace=True)] if hidden else []
-        self.layers = nn.Sequential(*first, nn.Linear(hidden or code, classes))
+        first = [Linear(code, hidden), nn.ReLU(inplace=True)] if hidden else []
+        self.layers = nn.Sequential(*first, Linear(hidden or code, classes))
 
     def forward(self, code: Tensor) -> Tensor:
         logits: Tensor = self.layers(code)

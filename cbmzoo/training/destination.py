@@ -179,11 +179,14 @@ class Destination:
 
 
 def describe_changes(earlier: Identity, now: Identity) -> str:
+    def shown(identity: Identity, key: str) -> str:
+        return repr(identity[key]) if key in identity else "not set"
+
     changed = [key for key in {**now, **earlier} if earlier.get(key) != now.get(key)]
     return "; ".join(
         f"{key} have changed"
         if key.startswith("the ")
-        else f"{key} was {earlier.get(key)!r} and is now {now.get(key)!r}"
+        else f"{key} was {shown(earlier, key)} and is now {shown(now, key)}"
         for key in changed[:8]
     )
 
