@@ -115,12 +115,9 @@ class GaussianHead(ConceptHead):
         gap = (torch.tensor(CERTAINTY).logit() - own.logit(eps=1e-6)).clamp(min=0) @ states.member.T
         move = fixed * gap * (true - 0.5)
 
-        # Each row has its own corrected concepts, so the others are swapped for an identity.
         used = fixed.any(0).nonzero()[:, 0]
         fixed, move, reach = fixed[:, used], move[:, used], covariance[used]
-        block = reach[:, used] * fixed[:, :, None] * fixed[:, None] + (1 - fixed).diag_embed()
-        root = torch.linalg.cholesky(block + 1e-5 * block.diagonal(0, 1, 2).diag_embed())
-        precision = torch.cholesky_inverse(root)
+        precision = _inverse_among(fixed, reach[:, used])
         distance = (move[:, None] @ precision @ move[..., None]).flatten()
         region = move.new_tensor(stats.chi2.ppf(CONFIDENCE_REGION, fixed.sum(1).numpy(force=True)))
         target = mean[:, used] + move * (region / distance.clamp(min=region)).sqrt()[:, None]
@@ -140,6 +137,14 @@ class GaussianHead(ConceptHead):
         code = torch.where(states.is_known(known)[:, None], states.one_hot(known)[:, None], code)
         log_weight = code.new_full(code.shape[:2], -math.log(code.shape[1]))
         return Bottleneck(states.correct(log_probs.exp().mean(1), known), code, log_weight)
+
+
+def _inverse_among(fixed: Tensor, covariance: Tensor) -> Tensor:
+    """For each 0-or-1 mask [B, K], the inverse [B, K, K] among its states. The rest is identity."""
+    masks, which = fixed.unique(dim=0, return_inverse=True)
+    block = covariance * masks[:, :, None] * masks[:, None] + (1 - masks).diag_embed()
+    root = torch.linalg.cholesky(block + 1e-5 * block.diagonal(0, 1, 2).diag_embed())
+    return torch.cholesky_inverse(root)[which]
 
 
 def _gumbel(uniform: Tensor) -> Tensor:
