@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 # Before torch, as on the command line. Its memory setting then holds for the bare trunk too.
@@ -95,14 +96,19 @@ def finetuning(_: Path) -> None:
 
 
 def compare(out: Path) -> None:
+    """Half of the bare pass comes before and half after, in case the machine's pace changes."""
     settings, source = settings_of("til"), locate("til")
-    trunk, paths, bare = bare_trunk(settings).eval(), source.cases().images, 0.0
-    for start in range(0, len(paths), 100):
-        images = ready(settings, paths[start : start + 100])
-        bare += seconds(lambda images=images: forward(trunk, images))
+    trunk, paths = bare_trunk(settings).eval(), source.cases().images
+
+    def bare_pass(part: Sequence[Path]) -> float:
+        chunks = (ready(settings, part[start : start + 100]) for start in range(0, len(part), 100))
+        return sum(seconds(partial(forward, trunk, images)) for images in chunks)
+
     out.mkdir(parents=True)
     command = [*CBMZOO, "compare", "--dataset", "til", "--data-dir", source.folder, "--out", out]
+    bare = bare_pass(paths[::2])
     own = seconds(lambda: run(*command, "--device", "cpu", CBMZOO_CACHE=str(out / "cache")))
+    bare += bare_pass(paths[1::2])
     report("A cold comparison", own, bare, own / bare, "at most 2", own <= 2 * bare)
 
 
