@@ -63,7 +63,7 @@ class Job:
         return dict(json.loads(json.dumps(facts)))
 
     def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
-        flat = {}
+        flat: dict[str, Any] = {}
         for section, options in (vars(self.settings) | {"split": self.split_options}).items():
             values = options.model_dump(mode="json", exclude_defaults=exclude_defaults)
             flat |= {f"{section}.{key}": value for key, value in values.items()}
