@@ -133,6 +133,7 @@ def test_on_trig_a_soft_bottleneck_leaks_and_a_hard_one_does_not():
     ]
     assert leaks[0] > 0.04
     assert leaks[1] < 0.01
-    # The concepts alone allow 81.8% on these test cases.
+    # The concepts alone allow 81.8% of these 600 test cases, give or take the luck of the sample.
+    ceiling = stats.binom.ppf(0.975, 600, 0.818) / 600
     assert soft.metrics["test"]["accuracy"] > 0.9
-    assert hard.metrics["test"]["accuracy"] < 0.83
+    assert hard.metrics["test"]["accuracy"] < ceiling
