@@ -48,7 +48,7 @@ def bare_trunk(settings: Settings) -> nn.Module:
 
 
 def ready(settings: Settings, paths: Sequence[Path]) -> list[Tensor]:
-    images = (settings.image.apply(decode(path))[None] for path in paths)
+    images = (settings.image.apply(decode(path, settings.image))[None] for path in paths)
     return [image.contiguous(memory_format=torch.channels_last) for image in images]
 
 

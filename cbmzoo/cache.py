@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from cbmzoo.folders import cache_folder, write_whole
+from cbmzoo.folders import cache_folder, write_whole, writing_cache
 
 
 class Cache:
@@ -13,18 +13,19 @@ class Cache:
         self.folder = cache_folder() / kind / version
 
     def get(self, key: str) -> bytes | None:
-        """None if the entry is missing or damaged."""
+        """None if the entry is missing, unreadable or damaged."""
         try:
             content = self._path(key).read_bytes()
-        except FileNotFoundError:
+        except OSError:
             return None
         value, checksum = content[:-32], content[-32:]
         return value if hashlib.sha256(value).digest() == checksum else None
 
     def put(self, key: str, value: bytes) -> None:
         path = self._path(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
+        with writing_cache():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
 
     def _path(self, key: str) -> Path:
         return self.folder.joinpath(key[:2], key[2:])

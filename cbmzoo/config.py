@@ -17,8 +17,9 @@ from cbmzoo.nn import NeckOptions
 from cbmzoo.options import Options
 from cbmzoo.schema import Concept, Schema
 from cbmzoo.settings import Settings, TrainOptions
+from cbmzoo.text import collapse_caution
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CONFIG_BYTES = 2**22
 
 
@@ -56,6 +57,19 @@ class TestSummary(Options):
     n: int = 0
     majority_accuracy: float | None = None
     scores: dict[str, Score] = Field(default_factory=dict)
+    only_answer: str | None = None
+    """The class that the model named for every case, if it did."""
+
+
+class Caveats(Options):
+    """What a reader of the scores must know about the data. It holds counts, and names no case."""
+
+    unit: str
+    """What the split keeps whole and the bootstrap resamples, in words."""
+    cautions: tuple[str, ...] = ()
+    """The audit's serious findings."""
+    handling: tuple[str, ...] = ()
+    """What was left out, merged or read as unknown."""
 
 
 class TrainedOn(Options):
@@ -69,10 +83,18 @@ class TrainedOn(Options):
     test_digest: str
     """One digest over the test cases' ids, to check that the split is drawn again as it was."""
     majority_class: str
+    official_split: bool = False
+    id_columns: tuple[str, ...] = ()
+    """The names of the columns that its patients were known by."""
+    pixels_digest: str | None = None
+    """One digest over all pictures, to know them again after a label or a file has changed."""
+    caveats: Caveats | None = None
+    rare_words: tuple[str, ...] | None = None
+    """States, classes and spellings of hardly any patients. These three are None in format 1."""
 
 
 class Config(Options):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     cbmzoo_version: str
     method: Component
     backbone: Component
@@ -114,7 +136,13 @@ class Config(Options):
                 f"{path} has format {found}, and this cbmzoo reads up to {FORMAT_VERSION}. "
                 "Upgrade cbmzoo."
             )
-        return cls.parse(values, f"in {path}")
+        return cls.parse(_from_format_1(values) if found == 1 else values, f"in {path}")
+
+    @property
+    def cautions(self) -> list[str]:
+        """The sentences that go wherever its test scores go."""
+        findings = self.data.caveats.cautions if self.data.caveats else ()
+        return [*collapse_caution(self.test.only_answer), *findings]
 
     @property
     def vocabulary(self) -> Schema:
@@ -140,3 +168,10 @@ class Config(Options):
             self.neck,
             self.train,
         )
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """What format 1 did not record stays unknown, and the model keeps its way of reading images."""
+    image = values.get("image")
+    changes = {"image": image | {"decoder": 1}} if isinstance(image, dict) else {}
+    return values | changes | {"format_version": 2}

@@ -14,7 +14,7 @@ from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
 from cbmzoo.errors import CbmzooError, find_name
-from cbmzoo.launch import launched_layout
+from cbmzoo.launch import is_srun_team, launched_layout
 
 CHOICES = ("auto", "cpu", "cuda")
 MOST_IMAGES_AT_ONCE = 8
@@ -30,6 +30,8 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
+        # cuDNN would round convolutions to 10 bits, and the features would differ from a CPU's.
+        torch.backends.cudnn.allow_tf32 = False
         return torch.device("cuda")
     if name == "cuda":
         raise CbmzooError("PyTorch finds no CUDA device here. Use --device cpu.")
@@ -70,8 +72,19 @@ def team(device: str, devices: int | None) -> Fabric:
             "Leave --devices out."
         )
     count = devices or per_node
+    by_srun = is_srun_team()
+    if by_srun and "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise CbmzooError(f"Give srun --ntasks-per-node={per_node}, rather than --ntasks alone.")
     if accelerator == "cuda" and count > torch.cuda.device_count():
-        raise CbmzooError(f"{count} GPUs are asked for, and {torch.cuda.device_count()} are here.")
+        remedy = (
+            f"Each task must see all of its node's GPUs: give srun --gpus-per-node={count}, "
+            "rather than --gpus-per-task."
+            if by_srun
+            else "Lower --devices."
+        )
+        raise CbmzooError(
+            f"{count} GPUs are asked for, and {torch.cuda.device_count()} are here. {remedy}"
+        )
     return _fabric(accelerator, nodes, count, launched=nodes * per_node > 1)
 
 

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from cbmzoo.cache import Cache
 from cbmzoo.data.cases import Cases, digest
-from cbmzoo.data.images import DECODER_VERSION, Pixels, decode_file, read_bytes
+from cbmzoo.data.images import DECODER_VERSION, decode_file, read_bytes
+from cbmzoo.data.picture import Pixels
 from cbmzoo.data.preprocessing import Preprocessing
 from cbmzoo.devices import gather, side_by_side
 from cbmzoo.errors import CbmzooError
@@ -59,7 +60,8 @@ class Extractor:
             return self.forward(torch.from_numpy(cases.vectors))
         self.check_shapes(cases)
         rank, size = (team.global_rank, team.world_size) if team else (0, 1)
-        share = self._share(cases.images[rank::size], cases.file_digests[rank::size])
+        fitted = Extractor(self.backbone, self.options, self.image.fitted(cases.extremes))
+        share = fitted._share(cases.images[rank::size], cases.file_digests[rank::size])
         if size == 1:
             return share
         features = torch.empty(len(cases), self.backbone.width)
@@ -105,7 +107,8 @@ class Extractor:
             if cache and (cached := cache.get(key)):  # Another run got here first.
                 features[row] = np.frombuffer(cached, "<f4")
                 return
-            features[row] = self.encode(decode_file(paths[row], content), paths[row]).numpy()
+            pixels = decode_file(paths[row], content, self.image)
+            features[row] = self.encode(pixels, paths[row]).numpy()
             if cache:
                 cache.put(key, features[row].astype("<f4").tobytes())
 

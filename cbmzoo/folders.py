@@ -5,11 +5,13 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
 import platformdirs
+
+from cbmzoo.errors import CbmzooError
 
 CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 """The files of a saved model. Whatever else a run folder holds is private."""
@@ -22,9 +24,22 @@ def cache_folder() -> Path:
 
 def lock_file(guarded: Path) -> Path:
     """In the cache, so that no lock is left lying beside what it guards."""
-    locks = cache_folder() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    return locks / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
+    path = cache_folder() / "locks" / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
+    with writing_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return path
+
+
+@contextmanager
+def writing_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CbmzooError(
+            f"Cannot write to the cache in {cache_folder()}: {error.strerror}. Set the environment "
+            "variable CBMZOO_CACHE to a folder that you can write to, and that has room."
+        ) from None
 
 
 def registry_folder(kind: str) -> Path:
@@ -47,6 +62,13 @@ def staging(folder: Path) -> Iterator[Path]:
         shutil.rmtree(staged, ignore_errors=True)
 
 
+def move_folder(source: Path, target: Path) -> None:
+    """An empty `target` gives way, which on Windows it would not do to a rename alone."""
+    with suppress(OSError):
+        target.rmdir()
+    source.rename(target)
+
+
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     """`path` keeps its old content unless all of the new is written, even on a full disk."""
     partial = temporary_name(path)
@@ -59,3 +81,13 @@ def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_picture_path(path: str | Path, *, overwrite: bool) -> Path:
+    """Refuses a name that is not a picture's, or whose file would be replaced unasked."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise CbmzooError(f"Cannot save a picture as {path}. End its name in .png, .pdf or .svg.")
+    if path.exists() and not overwrite:
+        raise CbmzooError(f"{path} exists already. Choose another --out, or add --overwrite.")
+    return path

@@ -1,6 +1,7 @@
-"""What a launcher's environment says about this process. Nothing here imports torch."""
+"""What a launcher's environment says about this process. Only under srun is torch imported."""
 
 import os
+import warnings
 
 
 def launched_layout() -> tuple[int, int]:
@@ -9,14 +10,24 @@ def launched_layout() -> tuple[int, int]:
     if "TORCHELASTIC_RUN_ID" in environment:
         per_node = int(environment["LOCAL_WORLD_SIZE"])
         return int(environment["WORLD_SIZE"]) // per_node, per_node
-    # Only srun sets this one. A batch script's own shell is one process, whatever it was allotted.
-    if "SLURM_STEP_NUM_TASKS" in environment:
+    if is_srun_team():
         nodes = int(environment.get("SLURM_STEP_NUM_NODES", "1"))
         return nodes, int(environment["SLURM_STEP_NUM_TASKS"]) // nodes
     return 1, 1
 
 
+def is_srun_team() -> bool:
+    """Whether srun started several processes that Fabric will join into one team."""
+    # Only srun sets this one. A batch script's own shell is one process, whatever it was allotted.
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "TORCHELASTIC_RUN_ID" in os.environ:
+        return False
+    from lightning_fabric.plugins.environments import SLURMEnvironment
+
+    with warnings.catch_warnings(action="ignore"):
+        return SLURMEnvironment.detect()
+
+
 def is_first_process() -> bool:
     """The one that prints and writes."""
-    ranks = (os.environ.get(name) for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
-    return next(filter(None, ranks), "0") == "0"
+    names = ["RANK", "LOCAL_RANK", *["SLURM_PROCID"] * is_srun_team()]
+    return next(filter(None, map(os.environ.get, names)), "0") == "0"

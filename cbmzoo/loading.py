@@ -20,13 +20,16 @@ _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torc
 _SPARE_BYTES = 2**28
 
 
-def load(model: str | Path, *, device: str = "auto") -> Model:
-    """Open a folder, a model in the registry's index, or a Hub id, as in `owner/name@revision`."""
+def load(model: str | Path, *, device: str = "auto", bits: int | None = None) -> Model:
+    """Open a folder, a model in the registry's index, or a Hub id, as in `owner/name@revision`.
+
+    `bits` is the depth of the 16-bit files that it will be given, where their header has none.
+    """
     folder = Path(model).expanduser()
     if folder.name in (CONFIG, WEIGHTS) and folder.is_file():
         folder = folder.parent
     fetched = None if isinstance(model, Path) else fetch_model(model)
-    opened = open_folder(fetched or folder, device)
+    opened = open_folder(fetched or folder, device, bits)
     # Only a folder that the user named may hold run records, which say where data is to be read.
     opened.folder = None if fetched else folder
     return opened
@@ -36,12 +39,19 @@ def as_model(model: Model | str | Path) -> Model:
     return model if isinstance(model, Model) else load(model)
 
 
-def open_folder(folder: Path, device: str) -> Model:
+def open_folder(folder: Path, device: str, bits: int | None = None) -> Model:
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).is_file():
             cause = f"has no {name}" if folder.is_dir() else "is not a folder"
             raise CbmzooError(f"{folder} {cause}. Give the folder that `cbmzoo train` wrote.")
     config = Config.read(folder / CONFIG)
+    if bits is not None:
+        if config.image.decoder == 1:
+            raise CbmzooError(
+                "This model reads all 16 bits, as it was trained to. Leave --bits out."
+            )
+        image = config.image.parse(config.image.model_dump() | {"bits": bits}, "of the images")
+        config = config.model_copy(update={"image": image})
     settings = config.settings()
     try:
         weights = safetensors.torch.load_file(folder / WEIGHTS)

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from cbmzoo.config import Config
 from cbmzoo.data.images import ImageSource, decode
-from cbmzoo.errors import CbmzooError
+from cbmzoo.data.spellings import respell
+from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.features import Extractor
 from cbmzoo.folders import CONFIG, WEIGHTS
 from cbmzoo.nn import Bottleneck, Network, Strategy
@@ -77,7 +78,15 @@ class Model:
         """Corrections by name -> a state index for each concept, -1 where there is none."""
         if correct:
             self.need_concepts()
-        return self.schema.encode(correct or {})
+        return self.schema.encode({n: self._merged(n, s) for n, s in (correct or {}).items()})
+
+    def _merged(self, name: str, state: str | float) -> str | float:
+        """The state that a spelling was merged into when the model's table was read."""
+        columns = self.config.data.columns
+        for column, rules in columns.concepts.items() if columns else ():
+            if fold(column) == fold(name) and rules.merge:
+                return respell([str(state)], rules.merge)[0]
+        return state
 
     def need_concepts(self) -> None:
         if not self.has_concepts:
@@ -91,7 +100,7 @@ class Model:
         length = self.config.image.vector
         if length is None:
             name = image if isinstance(image, str | PathLike) else "the image"
-            return self.extractor.encode(decode(image), name)
+            return self.extractor.encode(decode(image, self.extractor.image), name)
         try:
             values = image.split(",") if isinstance(image, str) else image
             vector = np.array(values, dtype=np.float32).reshape(1, length)

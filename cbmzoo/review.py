@@ -117,6 +117,9 @@ class Review:
             "label": label,
             "group": group,
             "concepts": names,
+            "blank": "unknown",
+            # The model's own names are real, even one such as "NA".
+            "keep": sorted({word for row in rows for word in [row[2], *row[4:]] if word}),
         }
         toml = "".join(
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cbmzoo.analysis.evaluation import Assessment
-from cbmzoo.analysis.scope import DIGEST_LENGTH, RUN_FACTS
 from cbmzoo.analysis.scores import Scores
 from cbmzoo.data.split import Split
 from cbmzoo.folders import CARD, CONFIG, WEIGHTS
 from cbmzoo.hub.card import model_card
 from cbmzoo.model import Model
+from cbmzoo.records import RUN_FACTS, SPLIT, traces_as_json
 from cbmzoo.text import write_csv
 
 METRICS = "metrics.json"
@@ -32,10 +32,6 @@ def is_run(folder: Path) -> bool:
     return all((folder / name).is_file() for name in (CONFIG, WEIGHTS, RUN_FACTS))
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
 def write_run(
     folder: Path,
     model: Model,
@@ -45,18 +41,15 @@ def write_run(
     facts: Mapping[str, Any],
 ) -> None:
     metrics = {part: assessment.scores for part, assessment in assessments.items()}
-    images = {
-        name: [digest[:DIGEST_LENGTH] for digest in part.file_digests]
-        for name, part in split.parts.items()
-    }
     model.write(folder)
     (folder / CARD).write_text(model_card(model.config), encoding="utf-8")
-    for name, content in [(METRICS, metrics), (RUN_FACTS, {**facts, "images": images})]:
+    for name, content in [(METRICS, metrics), (RUN_FACTS, {**facts, **traces_as_json(split)})]:
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
     members = [(i, split.groups[i], name) for name, part in split.parts.items() for i in part.ids]
-    write_csv(folder / "split.csv", ["id", "group", "split"], sorted(members))
-    write_csv(folder / "left_out.csv", ["place", "reason"], split.joined.unusable)
+    write_csv(folder / SPLIT, ["id", "group", "split"], sorted(members))
+    left_out = [*split.joined.unusable, *split.joined.set_aside]
+    write_csv(folder / "left_out.csv", ["place", "reason"], left_out)
 
     classes = split.test.schema.classes
     write_csv(

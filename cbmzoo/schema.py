@@ -6,7 +6,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from cbmzoo.data.numbers import bin_names, number_name, readings
+from cbmzoo.data.numbers import bin_names
+from cbmzoo.data.spellings import number_name, readings
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.options import Options
 

@@ -14,6 +14,7 @@ from cbmzoo.options import Options
 from cbmzoo.recipes import Recipe, Section
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
+NOT_SET_BY_USERS = {"backbone.name", "image.vector", "image.ranges", "image.decoder"}
 
 
 class TrainOptions(Options):
@@ -38,6 +39,8 @@ class TrainOptions(Options):
     and `plateau` after each ten epochs without a lower validation loss."""
     patience: int = Field(0, ge=0)
     """Stop after this many epochs without a lower validation loss, and keep the best. 0 is off."""
+    workers: int | None = Field(None, ge=0, le=64)
+    """Processes that load images in fine-tuning. 0 is off. The default is up to 8 beside a GPU."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,7 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
 
 def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:
     known = [(section, name) for section, kind in kinds.items() for name in kind.model_fields]
-    known.remove(("backbone", "name"))
-    known.remove(("image", "vector"))
+    known = [one for one in known if ".".join(one) not in NOT_SET_BY_USERS]
     wanted = key.strip().replace("-", "_")
     matches = [(section, name) for section, name in known if wanted in (name, f"{section}.{name}")]
     if len(matches) > 1:

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +32,14 @@ def plain_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    writer = csv.writer(text := StringIO(), lineterminator="\n")
+    writer.writerows(map(spreadsheet_cell, row) for row in chain([header], rows))
+    return text.getvalue()
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(spreadsheet_cell, header))
-        writer.writerows(map(spreadsheet_cell, row) for row in rows)
+    path.write_text(csv_text(header, rows), encoding="utf-8", newline="")
 
 
 def markdown(text: str) -> str:
@@ -85,3 +90,12 @@ def policy_title(policy: str, results: Mapping[str, Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def collapse_caution(only_answer: str | None, who: str = "The model") -> list[str]:
+    """A sentence if a model named one class for every case, and none otherwise."""
+    text = (
+        f"{who} always names one class, '{only_answer}', whatever the image. Its accuracy is only "
+        "that class's share of the cases."
+    )
+    return [] if only_answer is None else [text]

@@ -30,7 +30,7 @@ def make_clinic(count=40, first=0, folder="."):
                 "shape": ["round", "None", "NA", "", "œil, étoilé"][n % 5],
                 "grade": ["007", "7", "07"][n % 3],
                 "size": f"{1.5 + n * 7 % 40 / 4:g}",
-                "visit": f"v{n // 2:02}",
+                "study": f"v{n // 2:02}",
             }
         )
     write_rows(f"{folder}/cases.csv", rows)

@@ -211,3 +211,11 @@ def edit_table(data, change):
 def same_weights(first, second):
     weights = [(run.folder / "model.safetensors").read_bytes() for run in (first, second)]
     return weights[0] == weights[1]
+
+
+def bare(run):
+    """A copy of the model without its private records, as it would come from the Hub."""
+    Path("bare").mkdir()
+    for name in ["config.json", "model.safetensors"]:
+        shutil.copy(run.folder / name, "bare")
+    return Path("bare")

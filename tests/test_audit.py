@@ -33,10 +33,9 @@ def test_the_counts(command):
     make_clinic(80)
     report = command("data", "check", "--dataset", "cases.csv", *COMMAND_FLAGS, "--json").json
     assert (report["n"], report["classes"]) == (80, {"bénin": 40, "malin": 40})
-    assert report["concepts"]["shape"] == {"NA": 16, "None": 16, "round": 16, "œil, étoilé": 16}
-    assert report["unknown"] == {"shape": 16, "grade": 0, "size": 0}
-    assert [finding["kind"] for finding in report["findings"]] == ["unknown as a state"]
-    assert report["warnings"] == [report["findings"][0]["text"]]
+    assert report["concepts"]["shape"] == {"None": 16, "round": 16, "œil, étoilé": 16}
+    assert report["unknown"] == {"shape": 32, "grade": 0, "size": 0}
+    assert report["findings"] == report["warnings"] == []
 
 
 def test_giveaways_are_found_alone_and_in_pairs():
@@ -86,10 +85,9 @@ def test_what_crosses_an_official_split_is_found_and_train_prints_it(command):
     write_rows(
         "cases.csv", [r | {"set": "train" if n < 25 else "test"} for n, r in enumerate(rows)]
     )
-    path = describe('split = "set"\ngroup = "visit"')
+    path = describe('split = "set"\ngroup = "study"')
     found = findings(path)
-    assert found["copies across parts"]["examples"] == ["img000.png = img036.png"]
-    assert found["straddling groups"]["examples"] == ["v12"]
+    assert found["leaks across parts"]["examples"] == ["img000.png", "img001.png", "img024.png"]
     assert "Too small to score: 'rare' (1 case)." in found["small classes"]["text"]
     printed = command("train", "cbm", "--dataset", path, "--recipe", "demo", "--epochs", 1).err
     assert all((finding["text"] in printed) == finding["serious"] for finding in found.values())

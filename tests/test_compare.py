@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from sklearn import metrics
 
 import cbmzoo
+import cohort
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
 from cbmzoo.comparison import outputs
@@ -20,6 +22,7 @@ from cbmzoo.figures import render
 from cbmzoo.figures.comparison import confusion_figure
 from cbmzoo.plugins import Entry
 from cbmzoo_plugins.methods.cbm import Cbm
+from cohort import make_cohort
 from conftest import edit_table, read_rows, write_rows
 
 QUICK = {"finetune": False, "epochs": 2, "device": "cpu"}
@@ -194,10 +197,49 @@ def test_verdicts_and_a_failing_method(small, register, command, no_figures):
     assert own["accuracy"]["mean"] == pytest.approx(np.mean(own["repeats"]))
 
 
-def test_other_work_in_the_folder_is_never_replaced(small, no_figures):
-    cbmzoo.compare(["cbm"], small, repeats=1, out="out", **QUICK)
-    with pytest.raises(CbmzooError, match=r"train\.epochs was 2 and is now 3"):
-        cbmzoo.compare(["cbm"], small, repeats=1, out="out", **QUICK | {"epochs": 3})
+def report_files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("re*")}
+
+
+def test_a_finished_report_is_never_lost(small, no_figures):
+    def compare(*methods, **changes):
+        return cbmzoo.compare(methods, small, repeats=1, out="out", **QUICK | changes)
+
+    compare("cbm", "coop")
+    finished = report_files("out")
+    with pytest.raises(CbmzooError, match=r"aux_weight was 1.0 and is now 0.5"):
+        compare("cem", "cbm", "coop", options={"aux_weight": 0.5})
+    assert not Path("out/runs/cem-0").exists()
+    with FileLock("out/.lock"), pytest.raises(CbmzooError, match="Another comparison is writing"):
+        compare("cbm", "coop")
+    weights = Path("out/runs/coop-0/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:99])
+    with pytest.raises(CbmzooError, match=r"(?s)coop failed.*stays as it was"):
+        compare("cbm", "coop")
+    assert report_files("out") == finished
+    compare("cbm")
+    assert report_files("out/earlier/1") == finished != report_files("out")
+
+
+def test_cautions_and_what_was_dropped_stay_with_the_scores_everywhere(no_figures, command):
+    rows = make_cohort(60, 2, lesion_id=lambda p: f"L{p}")
+    rows = [r | {"dx": "rare" if n < 20 else "common"} for n, r in enumerate(rows)]
+    data = cohort.table([*rows, rows[0]])
+    options = {"options": {"size": 16, "lr": 0.05, "input_dropout": 0.99}, "epochs": 4}
+    done = cbmzoo.compare(["cbm"], data, repeats=1, **cohort.QUICK | options)
+    run = done.folder / "runs" / "cbm-0"
+    texts = [*report_files(done.folder).values()]
+    texts += [(run / name).read_bytes() for name in ("README.md", "metrics.json")]
+    for arguments in (["evaluate", run], ["intervene", run]):
+        outcome = command(*arguments)
+        texts.append(" ".join((outcome.out + outcome.err).split()).encode())
+    assert len(texts) == 9
+    for text in texts:
+        for words in ["always names one class", "Too small to score", "in use: 1 row", "lesion"]:
+            assert words.encode() in text
+
+
+def test_other_work_in_the_folder_is_never_replaced(small):
     Path("thesis").mkdir()
     Path("thesis/results.csv").touch()
     with pytest.raises(CbmzooError, match="is not from a comparison"):
@@ -214,8 +256,7 @@ def test_subgroups_bin_amounts_pool_the_small_and_refuse_patients(editable, runs
     scored = cbmzoo.evaluate(runs["coop"].model, editable, by=["Ward"])
     assert sum(own["n"] for own in scored["subgroups"]["Ward"].values()) == scored["test"]["n"]
     assert set(subgroups_of(cases, "ward").values()) == {"East", "West", BLANK, POOLED}
-    assert set(subgroups_of(cases, "id").values()) == {POOLED}
     renamed = replace(cases, columns={"nhs": cases.groups})
-    for these, column in [(cases, "patient"), (renamed, "nhs")]:
-        with pytest.raises(CbmzooError, match="names single cases or patients"):
+    for these, column in [(cases, "patient"), (cases, "id"), (renamed, "nhs")]:
+        with pytest.raises(CbmzooError, match=r"must stay out of .*reports"):
             subgroups_of(these, column)

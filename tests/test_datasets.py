@@ -150,9 +150,16 @@ def test_skincon_is_downloaded_when_it_is_not_found(ddi, web, monkeypatch):
     shutil.copy(real_data("skincon") / "annotations_ddi.csv", "web")
     monkeypatch.delenv("CBMZOO_DATA")
     monkeypatch.setenv("CBMZOO_CACHE", "cache")
-    with_source(monkeypatch, skincon.Ddi, url=web)
+    source = skincon.Ddi().source["annotations_ddi.csv"] | {"folder": web}
+    with_source(monkeypatch, skincon.Ddi, **{"annotations_ddi.csv": source})
     assert len(skincon.Ddi().load(ddi.data_dir)) == 636
     assert Path("cache/data/skincon/annotations_ddi.csv").is_file()
+
+
+def test_each_table_is_downloaded_from_its_own_publisher():
+    folders = {name: own["folder"] for name, own in skincon.Fitzpatrick17k().source.items()}
+    assert "/mattgroh/fitzpatrick17k/" in folders["fitzpatrick17k.csv"]
+    assert "/skincon-dataset/" in folders["annotations_fitzpatrick17k.csv"]
 
 
 def test_fitzpatrick17k_has_3230_usable_rows():
@@ -162,6 +169,7 @@ def test_fitzpatrick17k_has_3230_usable_rows():
     cases = skincon.Fitzpatrick17k().load(Path.cwd())
     assert classes_of(cases) == {"non-neoplastic": 2320, "malignant": 479, "benign": 431}
     assert (cases.concepts.sum(0) >= 50).sum() == 22
+    assert cases.question is None
 
 
 def test_derm7pt_groups_as_its_authors_do_and_splits_by_position():

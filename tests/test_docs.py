@@ -14,7 +14,7 @@ from cbmzoo.data.dataset import TableDataset
 from cbmzoo.data.preprocessing import Preprocessing
 from cbmzoo.nn import NeckOptions
 from cbmzoo.recipes import Recipe, read_recipe
-from cbmzoo.settings import TrainOptions, resolve
+from cbmzoo.settings import NOT_SET_BY_USERS, TrainOptions, resolve
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -36,8 +36,8 @@ def test_every_option_is_documented():
     ]
     manual = PAGES[ROOT / "docs/recipes.md"] + PAGES[ROOT / "docs/methods.md"]
     assert {name for kind in kinds for name in kind.model_fields if f"`{name}`" not in manual} == {
-        "vector"
-    }
+        key.partition(".")[2] for key in NOT_SET_BY_USERS
+    } - {"name"}
 
 
 def test_every_command_in_the_manual_parses():

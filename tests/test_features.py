@@ -209,3 +209,12 @@ def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):
         float(read_rows(run.folder / "history.csv")[0]["train_loss"]) for run in (exact, mixed)
     ]
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.2)
+
+
+def test_a_vit_pools_all_blocks_but_the_last_and_a_saved_one_keeps_its_own():
+    vit = "vit_tiny_patch16_224"
+    options = TimmOptions(name=vit, also=(vit,), pretrained=False)
+    resolved, image = options.resolve(Preprocessing(size=32))
+    assert (resolved.stages, resolved.also_stages) == (tuple(range(11)), (tuple(range(11)),))
+    of_format_1 = resolved.model_copy(update={"stages": (9, 10), "also_stages": None})
+    assert of_format_1.build(image, initialise=False).width == 2 * 2 * 2 * 192

@@ -118,7 +118,7 @@ PLUGIN = {"name": "new", "distribution": "cbmzoo-new", "options": {}}
         (lambda hub, f: setattr(hub, "down", True), "lab/model", "cannot be reached"),
         (lambda hub, f: publish(hub, f | {SHARED[1]: f[SHARED[1]][:-9]}), "lab/model", "truncated"),
         (lambda hub, f: publish(hub, f | {SHARED[1]: None}), "lab/model", "holds no cbmzoo model"),
-        (lambda hub, f: publish(hub, f, format_version=2), "lab/model", "Upgrade cbmzoo"),
+        (lambda hub, f: publish(hub, f, format_version=99), "lab/model", "Upgrade cbmzoo"),
         (lambda hub, f: publish(hub, f, method=PLUGIN), "lab/model", "pip install -U cbmzoo-new"),
         (lambda hub, f: None, "model", "looks like owner/name"),
     ],
@@ -204,3 +204,12 @@ def test_a_config_cannot_import_fetch_read_or_allocate(runs, no_network, changes
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(CbmzooError, match=message):
         cbmzoo.load(folder)
+
+
+def test_a_failure_of_xet_says_how_to_do_without_it(monkeypatch):
+    def blocked(*_, **__):
+        raise RuntimeError("CAS service error")
+
+    monkeypatch.setattr("cbmzoo.hub.pull.hf_hub_download", blocked)
+    with pytest.raises(CbmzooError, match=r"CAS service error.*HF_HUB_DISABLE_XET=1"):
+        cbmzoo.pull("lab/model")

@@ -10,7 +10,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from conftest import METHODS, edit_table, read_rows
+from conftest import METHODS, bare, edit_table, read_rows
 
 every_method = pytest.mark.parametrize("method", METHODS)
 
@@ -137,7 +137,7 @@ def test_other_data_is_scored_whole_and_matched_by_name(runs, editable):
         lambda rows: [r for r in rows if r["colour"] != "black" and r["diagnosis"] != "atypical"],
     )
     rows = read_rows(editable.data_dir / "synthetic-cases.csv")
-    model = runs["coop"].model
+    model = cbmzoo.load(bare(runs["coop"]))
     predictions = model.predict([editable.data_dir / row["image"] for row in rows])
     result = cbmzoo.evaluate(model, editable)
     assert not result["held_out"]
@@ -149,7 +149,8 @@ def test_other_data_is_scored_whole_and_matched_by_name(runs, editable):
     assert result["test"]["concepts"]["colour"]["counts"] == expected
 
 
-def test_a_test_part_that_cannot_be_drawn_again_is_refused(copied):
-    edit_config(copied, lambda config: config["data"]["split"].update(fold=1))
+def test_a_test_part_that_cannot_be_drawn_again_is_refused(runs, small):
+    folder = bare(runs["coop"])
+    edit_config(folder, lambda config: config["data"]["split"].update(fold=1))
     with pytest.raises(CbmzooError, match="cannot be drawn again"):
-        cbmzoo.evaluate(copied)
+        cbmzoo.evaluate(folder, small)

@@ -31,7 +31,7 @@ def with_column(rows, name, cells):
 
 
 def test_one_command_trains_on_a_table_and_evaluate_finds_it_again(rows, command, monkeypatch):
-    flags = ["--dataset", "cases.csv", *COMMAND_FLAGS, "--group", "visit"]
+    flags = ["--dataset", "cases.csv", *COMMAND_FLAGS, "--group", "study"]
     trained = command("train", "coop", *flags, *QUICK, "--json").json
     run = Path(trained["run"]).absolute()
     parts = {(row["group"], row["split"]) for row in read_rows(run / "split.csv")}
@@ -40,21 +40,12 @@ def test_one_command_trains_on_a_table_and_evaluate_finds_it_again(rows, command
     assert command("evaluate", run, *flags[:2], "--json").json["test"] == trained["test"]
     monkeypatch.chdir(run)
     assert command("evaluate", run, "--json").json["test"] == trained["test"]
-    assert "cases" not in (run / "config.json").read_text()
+    assert "cases.csv" not in (run / "config.json").read_text()
 
 
 def test_missing_flags_are_named_with_the_columns(rows, command):
     outcome = command("data", "check", "--dataset", "cases.csv", "--image", "file")
     assert "--label and --concepts. It has 'file', 'diagnosis'" in outcome.err
-
-
-def test_a_column_of_patients_keeps_them_together_unasked(rows):
-    with_column(
-        rows, "Patient ID", [f"P{n % 10}".swapcase() if n > 20 else f"P{n % 10}" for n in range(40)]
-    )
-    assert len(set(read().groups)) == 10
-    with_column(rows, "pT", ["T1", "T2"])
-    assert len(set(read().groups)) == 40
 
 
 def test_bins_are_fitted_on_the_training_part_and_saved(rows, train):
@@ -98,26 +89,26 @@ def test_a_description_merges_bins_and_splits_cells(rows):
 
 def test_a_description_merges_and_excludes_classes_and_drops_rows(rows):
     with_column(rows, "diagnosis", ["nevus", "MEL", "bcc", "other"])
-    text = 'exclude = ["Other"]\nclasses.malignant = ["mel", "BCC"]\ndrop.visit = ["v00"]'
+    text = 'exclude = ["Other"]\nclasses.malignant = ["mel", "BCC"]\ndrop.study = ["v00"]'
     cases = read(describe(text))
     assert cases.schema.classes == ("malignant", "nevus")
     assert np.bincount(cases.labels).tolist() == [19, 9]
 
 
 def test_a_second_table_is_joined_by_key_and_never_by_position(rows):
-    second = [{"Visit no": f"V{n:02}", "smoker": ["yes", "no"][n % 2]} for n in range(19, 0, -1)]
-    write_rows("visits.csv", second)
-    join = '[join]\ntable = "visits.csv"\nkey = "Visit no"\nto = "visit"'
+    second = [{"Study no": f"V{n:02}", "smoker": ["yes", "no"][n % 2]} for n in range(19, 0, -1)]
+    write_rows("studies.csv", second)
+    join = '[join]\ntable = "studies.csv"\nkey = "Study no"\nto = "study"'
     path = describe(join, 'concepts = ["smoker"]')
     assert named(read(path), "smoker")[:6] == [None, None, "no", "no", "yes", "yes"]
-    write_rows("visits.csv", [*second, second[0] | {"smoker": "yes"}])
-    with pytest.raises(CbmzooError, match=r"visits.csv, row 21.*'V19' is in row 2 too"):
+    write_rows("studies.csv", [*second, second[0] | {"smoker": "yes"}])
+    with pytest.raises(CbmzooError, match=r"studies.csv, row 21.*'V19' is in row 2 too"):
         read(path)
 
 
 def test_an_official_split_is_kept_and_gets_a_validation_part(rows):
     with_column(rows, "set", ["Training", "train", "TRAIN", "train", "Test"])
-    cases = read(describe('split = "set"'))
+    cases = read(describe('split = "set"\ngroup = "none"'))
     for seed in (0, 1):
         split = draw_split(cases, SplitOptions(seed=seed))
         assert list(split.test.ids) == [f"img{n:03}.png" for n in range(4, 40, 5)]
@@ -132,11 +123,11 @@ def test_an_official_split_is_kept_and_gets_a_validation_part(rows):
 @pytest.mark.parametrize(
     ("text", "concepts", "message"),
     [
-        ('grup = "visit"', 'concepts = ["shape"]', "Did you mean 'group'"),
+        ('grup = "study"', 'concepts = ["shape"]', "Did you mean 'group'"),
         ("", "concepts.size.bin = 3", "Did you mean 'bins'"),
         ("", "concepts.size.bins = [5, 3]", "rising order"),
         ("", 'concepts = ["diagnosis"]', "is the label already"),
-        ('group = "visit"', 'concepts = ["visit"]', "is the group already"),
+        ('group = "study"', 'concepts = ["study"]', "is the group already"),
         ("", "concepts = [", "Cannot read .* as TOML"),
     ],
 )
@@ -170,7 +161,7 @@ def test_every_unusable_case_is_listed_and_can_be_skipped(rows, command):
 
 
 def test_another_clinics_table_is_matched_by_name(rows, train):
-    model = train(Data("cases.csv", **FLAGS, group="visit")).model
+    model = train(Data("cases.csv", **FLAGS, group="study")).model
     theirs = make_clinic(30, first=100, folder="theirs")
     for row in theirs:
         row["shape"] = {"None": "oval", "NA": ""}.get(row["shape"], row["shape"]).upper()
@@ -183,11 +174,11 @@ def test_another_clinics_table_is_matched_by_name(rows, train):
     test, notes = result["test"], " ".join(result["notes"])
     predictions = model.predict([f"theirs/{row['file']}" for row in theirs])
     assert test["accuracy"] == sum(p.label == "malin" for p in predictions) / 30
-    assert test["concepts"]["shape"]["counts"] == {"NA": 0, "None": 0, "round": 6, "œil, étoilé": 6}
+    assert test["concepts"]["shape"]["counts"] == {"None": 0, "round": 6, "œil, étoilé": 6}
     assert list(test["concepts"]["size"]["counts"].values()) == [30, 0, 0, 0]
     assert test["concepts"]["grade"]["n"] == 0
     assert all(note in notes for note in ["no state 'OVAL'", "lacks 'grade'", "overlap"])
-    assert "INFLATED" not in notes
+    assert (result["held_out"], result["left_out"]) == (False, 0)
     write_rows("theirs/cases.csv", [row | {"diagnosis": "kyste"} for row in theirs])
     with pytest.raises(CbmzooError, match="classes that the model does not: 'kyste'"):
         cbmzoo.evaluate(model, "theirs/cases.csv")
@@ -199,8 +190,8 @@ def test_a_table_that_grew_does_not_bring_training_cases_into_the_default_scores
     assert cbmzoo.evaluate(run.model)["test"]["accuracy"] == run.metrics["test"]["accuracy"]
     assert cbmzoo.evaluate(run.model)["test"]["n"] == len(run.split.test)
     named_anew = cbmzoo.evaluate(run.model, "cases.csv")
-    assert named_anew["test"]["n"] == 50
-    assert f"at least {40 - len(run.split.test)} of the images" in named_anew["notes"][-1]
+    assert named_anew["test"]["n"] == 10 + len(run.split.test)
+    assert named_anew["left_out"] == 40 - len(run.split.test)
 
 
 def test_a_config_cannot_name_a_file_to_read(rows, train):

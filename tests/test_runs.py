@@ -67,11 +67,6 @@ def test_what_is_not_a_run_is_never_replaced(quick, out):
     assert contents("thesis") == {"config.json": b"mine"}
 
 
-def test_an_empty_folder_can_take_the_run(quick):
-    Path("made").mkdir()
-    assert quick(out="made").folder == Path("made")
-
-
 def test_a_failure_while_saving_leaves_the_old_run_whole(quick, monkeypatch):
     quick(out="run")
     before = contents("run")
@@ -110,3 +105,33 @@ def test_users_text_stays_text(quick, editable, command):
     assert r"&lt;b&gt;x&lt;/b&gt;\|\[y\](z)" in (run.folder / "README.md").read_text()
     printed = command("predict", run.folder, run.split.test.images[0]).out
     assert all(name in printed for name in names.values())
+
+
+def test_an_empty_folder_can_take_the_run_where_renaming_onto_one_fails(quick, monkeypatch):
+    rename = Path.rename
+
+    def as_on_windows(source, target):
+        if Path(target).exists():
+            raise FileExistsError(target)
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    Path("made").mkdir()
+    assert quick(out="made").folder == Path("made")
+
+
+def test_a_picture_replaces_no_file_unasked(runs, pictures, command):
+    for arguments in (["explain", pictures[0]], ["intervene"]):
+        Path("mine.png").write_text("mine")
+        arguments = [arguments[0], runs["cbm"].folder, *arguments[1:], "--out", "mine.png"]
+        assert "--overwrite" in command(*arguments).err
+        assert Path("mine.png").read_text() == "mine"
+        assert command(*arguments, "--overwrite").code == 0
+        assert Path("mine.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cache_that_cannot_be_written_says_how_to_move_it(quick, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("CBMZOO_CACHE", "file/cache")
+    with pytest.raises(CbmzooError, match=r"Cannot write to the cache.*CBMZOO_CACHE"):
+        quick()

@@ -45,7 +45,7 @@ def test_undefined_concept_scores_are_none_and_stay_out_of_the_means():
     assert [each[name]["auroc"] for name in each] == [0.5, None, None]
     assert each["unknown"]["accuracy"] is None
     assert scores["concept_auroc"] == 0.5
-    assert scores["concept_accuracy"] == pytest.approx((2 / 3 + 1 / 2) / 2)
+    assert scores["concept_accuracy"] == pytest.approx(2 / 3)
 
 
 def test_the_baseline_answers_the_training_majority_not_the_test_majority():

@@ -1,8 +1,11 @@
 """The review: its store, what the page does, and the page itself in a real browser."""
 
 import http.client
+import os
 import re
 import shutil
+import signal
+import socket
 import time
 from pathlib import Path
 
@@ -112,6 +115,15 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
+def address_of(process):
+    while not (
+        found := re.search(r"(?<=Open )http://(127\.0\.0\.1):(\d+)", process.errors.read_text())
+    ):
+        assert process.is_alive(), process.errors.read_text()
+        time.sleep(0.1)
+    return found
+
+
 def test_the_page_in_a_browser(browser, apart, quick, editable, command, pictures):
     odd = "<b>{{x}}${1+1}</b>"
     edit_table(
@@ -121,9 +133,7 @@ def test_the_page_in_a_browser(browser, apart, quick, editable, command, picture
     process = apart(
         "serve", run.folder, "--review", "review", wait=False, GRADIO_SERVER_NAME="0.0.0.0"
     )
-    while not (found := re.search(r"http://(127\.0\.0\.1):(\d+)", process.errors.read_text())):
-        assert process.is_alive(), process.errors.read_text()
-        time.sleep(0.1)
+    found = address_of(process)
 
     def new_tab():
         page = browser.new_page()
@@ -179,3 +189,32 @@ def test_the_page_in_a_browser(browser, apart, quick, editable, command, picture
     assert (status("/"), status("/", Host="elsewhere.example")) == (200, 400)
     process.terminate()
     assert process.outcome().code == 0
+
+
+@pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
+def test_it_starts_beside_a_proxy_and_uploads_go_however_it_ends(apart, runs, pictures, ending):
+    temporary = Path("temporary").absolute()
+    (temporary / "cbmzoo-uploads-abandoned").mkdir(parents=True)
+    (temporary / "cbmzoo-uploads-abandoned" / ".in-use").touch()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        settings = {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": ""}
+        source = (
+            f"import tempfile, cbmzoo.cli\ntempfile.tempdir = {str(temporary)!r}\n"
+            f"cbmzoo.cli.main(['serve', {str(runs['coop'].folder)!r}])"
+        )
+        process = apart(source=source, wait=False, **settings)
+        found = address_of(process)
+    head = b'--x\r\nContent-Disposition: form-data; name="files"; filename="mine.png"\r\n\r\n'
+    connection = http.client.HTTPConnection(found[1], int(found[2]))
+    body, kind = head + pictures[0].read_bytes() + b"\r\n--x--", "multipart/form-data; boundary=x"
+    connection.request("POST", "/gradio_api/upload", body, {"Content-Type": kind})
+    assert connection.getresponse().status == 200
+    assert len(list(temporary.glob("cbmzoo-uploads-*"))) == len(list(temporary.rglob("*.png"))) == 1
+    os.kill(process.pid, ending)
+    deadline = time.monotonic() + 20
+    while any(temporary.glob("cbmzoo-uploads-*")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert not list(temporary.rglob("*.png"))

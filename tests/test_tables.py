@@ -37,7 +37,7 @@ def changed(rows, column, change):
 def test_a_clean_file(rows):
     cases = read()
     assert list(cases.ids) == [f"img{n:03}.png" for n in range(40)]
-    assert named(cases, "shape")[:5] == ["round", "None", "NA", None, "œil, étoilé"]
+    assert named(cases, "shape")[:5] == ["round", "None", None, None, "œil, étoilé"]
     assert named(cases, "grade")[:3] == ["007", "7", "07"]
     assert cases.numbers["size"].values.tolist() == [float(row["size"]) for row in rows]
 
@@ -57,8 +57,10 @@ SAVED = {
         'Cases, by diagnosis\r\n"Exported 1 May\nby the clinic"\r\n\r\n' + text_of(r)
     ),
     "separator hint": lambda r: "sep=;\r\n" + text_of(r, ";"),
-    "trailing commas": lambda r: text_of(r).replace("\r\n", ",,\r\n").replace("visit,,", "visit"),
-    "headers": lambda r: text_of(r, header=[" FILE", "Diagnosis ", "Shape", "GRADE", "Si ze", "v"]),
+    "trailing commas": lambda r: text_of(r).replace("\r\n", ",,\r\n").replace("study,,", "study"),
+    "headers": lambda r: text_of(
+        r, header=[" FILE", "Diagnosis ", "Shape", "GRADE", "Si ze", "STUDY"]
+    ),
     "repeated header": lambda r: text_of(r[:20]) + text_of(r[20:]),
     "reversed": lambda r: text_of([dict(reversed(row.items())) for row in reversed(r)]),
     "spaces": lambda r: text_of(changed(r, "shape", lambda c: f" {c}\xa0")),
@@ -101,7 +103,7 @@ def workbook(rows, *titles):
 
 def test_a_workbook_with_notes_number_formats_and_merged_cells(rows):
     workbook(rows, "Cases")
-    assert content(read("cases.xlsx", group="visit")) == content(read(group="visit"))
+    assert content(read("cases.xlsx", group="study")) == content(read(group="study"))
 
 
 def test_two_fitting_sheets_need_a_choice(rows):
@@ -123,7 +125,7 @@ def test_a_few_words_leave_a_column_numeric(rows):
     cases = read()
     assert named(cases, "size")[:2] == [None, None]
     assert len(cases.schema.concepts[2].edges) == 3
-    assert "'n/a', 'not measured'" in cases.notes[0]
+    assert "'n/a', 'not measured'" in cases.notes[-1]
 
 
 def numbers(*cells, decimal="."):
@@ -152,7 +154,7 @@ def test_other_cells_settle_what_a_mark_means():
         (lambda t: t.replace(",None,7,", ',"None,7,', 1), "row 3 .*quotation marks"),
         (lambda t: t.replace(",NA,007,", ',"NA,007,').replace('"œil, étoilé"', "x"), "quotation"),
         (lambda t: t.replace("shape", "shap"), "Unknown column 'shape'.*Did you mean 'shap'"),
-        (lambda t: t.replace("visit", "Shape ").replace("shape", "SHAPE"), "more than once"),
+        (lambda t: t.replace("study", "Shape ").replace("shape", "SHAPE"), "more than once"),
         (lambda t: t.splitlines()[0], "no rows"),
         (lambda t: "\n\n", "is empty"),
         (lambda t: t.replace("photos/", "scans/"), "None of the images.*--data-dir"),
@@ -166,7 +168,7 @@ def test_what_cannot_be_read_names_its_cause(rows, edit, message):
 
 
 def test_other_files_are_refused_by_name(rows):
-    for name, message in [("a.xls", "Save it as .xlsx"), ("a.xlsx", "as an Excel workbook")]:
+    for name, message in [("a.numbers", "Save it as .xlsx"), ("a.xlsx", "as a workbook")]:
         Path(name).write_text("not a workbook")
         with pytest.raises(CbmzooError, match=f"{name}.*{message}"):
             read(name)

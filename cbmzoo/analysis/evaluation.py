@@ -11,11 +11,13 @@ from cbmzoo.analysis.bootstrap import Bootstrap
 from cbmzoo.analysis.scope import scope_of
 from cbmzoo.analysis.scores import Scores, classification, concept_scores, label_scores
 from cbmzoo.analysis.subgroups import subgroup_scores, subgroups_of
+from cbmzoo.config import Caveats
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.loading import as_model
 from cbmzoo.model import Model
 from cbmzoo.schema import UNKNOWN
+from cbmzoo.text import collapse_caution
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,24 @@ def assess(
     return Assessment(cases, classes, scores | concept_scores(model.schema, states, concepts))
 
 
+def with_caveats(scores: Scores, caveats: Caveats) -> Scores:
+    """Scores with the sentences that must stay beside them."""
+    return scores | {
+        "bootstrap_over": caveats.unit,
+        "cautions": [*collapse_caution(scores.get("only_answer")), *caveats.cautions],
+        "handling": list(caveats.handling),
+    }
+
+
 def evaluate(
     model: Model | str | Path, dataset: DataLike | None = None, *, by: Sequence[str] = ()
 ) -> Scores:
-    """Scores as `{"test": {...}, "subgroups": {...}, "dataset", "held_out", "notes"}`.
+    """Scores as `{"test": {...}, "subgroups": {...}, "dataset", "held_out", ...}`.
 
     On the data that the model was trained on, which is the default, only its test part is scored.
-    On other data every case is, and `held_out` is False. `by` names columns whose values get
-    scores of their own; the default is the dataset's `subgroups`.
+    Of other data, every case that the model is not known to have met is; `left_out` counts the
+    rest, and `held_out` is False if any case is not of its test part. `by` names columns whose
+    values get scores of their own; the default is the dataset's `subgroups`.
     """
     model = as_model(model)
     scope = scope_of(model, dataset)
@@ -63,9 +75,10 @@ def evaluate(
     done = assess(model, cases, model.extractor.features(cases), scope.groups)
     rows = cases.ids, scope.groups, done.probabilities.numpy(), cases.labels
     return {
-        "test": done.scores,
+        "test": with_caveats(done.scores, scope.caveats),
         "subgroups": {column: subgroup_scores(own, *rows) for column, own in members.items()},
         "dataset": scope.source.name,
         "held_out": scope.held_out,
+        "left_out": scope.left_out,
         "notes": scope.notes,
     }

@@ -14,6 +14,7 @@ from cbmzoo import plugins
 from cbmzoo.analysis.bootstrap import Array, Bootstrap, Interval
 from cbmzoo.analysis.policy import Policy, Situation, Truth
 from cbmzoo.analysis.scope import scope_of
+from cbmzoo.analysis.scores import only_answer
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.giveaways import find_giveaways, group_folds
@@ -23,6 +24,7 @@ from cbmzoo.model import Model
 from cbmzoo.options import Options
 from cbmzoo.progress import progress
 from cbmzoo.schema import UNKNOWN, Schema
+from cbmzoo.text import collapse_caution
 
 DEFAULT_POLICY = "random"
 
@@ -155,6 +157,8 @@ def intervene(
         )
         for name, policy in chosen.items()
     }
+    classes, _ = model.infer(features, torch.full(cases.concepts.shape, UNKNOWN))
+    answer = only_answer(model.schema, classes.argmax(1).numpy(), cases.labels)
     giveaways = find_giveaways(scope.everything, group_folds(scope.everything.groups))
     if open_ := [name for found in giveaways for name in found.concepts if name not in withheld]:
         notes.append(
@@ -170,5 +174,9 @@ def intervene(
         "error_rate": clinician.error_rate,
         "dataset": scope.source.name,
         "held_out": scope.held_out,
+        "left_out": scope.left_out,
+        "bootstrap_over": scope.caveats.unit,
+        "cautions": [*collapse_caution(answer), *scope.caveats.cautions],
+        "handling": list(scope.caveats.handling),
         "notes": notes,
     }

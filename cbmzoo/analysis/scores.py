@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.functional import classification as metrics
 
+from cbmzoo.data.cases import Indices
 from cbmzoo.schema import Schema
 
 Scores = dict[str, Any]
@@ -49,11 +51,18 @@ def classification(probs: Tensor, truth: Tensor) -> Scores:
     }
 
 
+def only_answer(schema: Schema, guesses: Indices, labels: Indices) -> str | None:
+    """The class that was named for every case, although the cases are of several."""
+    collapsed = len(np.unique(guesses)) == 1 < len(np.unique(labels))
+    return schema.classes[guesses[0]] if collapsed else None
+
+
 def label_scores(schema: Schema, probs: Tensor, labels: Tensor, majority_class: str) -> Scores:
     scores = classification(probs, labels)
     counts, recalls = scores.pop("counts"), scores.pop("recalls")
     error = metrics.multiclass_calibration_error(probs, labels, probs.shape[1], CALIBRATION_BINS)
     scores["calibration_error"] = float(error)
+    scores["only_answer"] = only_answer(schema, probs.argmax(1).numpy(), labels.numpy())
     scores["majority_class"] = majority_class
     scores["majority_accuracy"] = counts[schema.classes.index(majority_class)] / len(labels)
     scores["classes"] = {
@@ -73,8 +82,10 @@ def concept_scores(schema: Schema, probs: Tensor | None, concepts: Tensor) -> Sc
         del scores["recalls"]
         scores["majority_accuracy"] = max(counts) / scores["n"] if scores["n"] else None
         each[concept.name] = scores | {"counts": dict(zip(concept.states, counts, strict=True))}
+    # A concept with one true state throughout is always right, and would only lift the means.
+    varied = [scores for scores in each.values() if scores["auroc"] is not None]
     means = {
-        f"concept_{name}": mean(scores[name] for scores in each.values())
+        f"concept_{name}": mean(scores[name] for scores in varied)
         for name in ("accuracy", "auroc", "f1")
     }
     return means | {"concepts": each}

@@ -8,40 +8,56 @@ import numpy as np
 from cbmzoo.analysis.bootstrap import Array, Bootstrap
 from cbmzoo.analysis.scores import Scores
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES, categories
-from cbmzoo.data.numbers import bin_names, digitise, holds_codes, quantile_edges, readings
-from cbmzoo.data.reader import names_patients
+from cbmzoo.data.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES
+from cbmzoo.data.identifiers import (
+    FEWEST_PATIENTS,
+    id_rank,
+    is_personal,
+    names_patients,
+    names_places,
+    refuse_identifiers,
+)
+from cbmzoo.data.numbers import bin_names, digitise, quantile_edges
+from cbmzoo.data.spellings import categories, holds_codes, readings, respell
 from cbmzoo.data.tables import header_key
+from cbmzoo.data.unknowns import meanings
 from cbmzoo.errors import CbmzooError
 
-FEWEST_CASES = 5
-"""Smaller subgroups are pooled: their scores mean nothing, and their names could be telling."""
-POOLED, BLANK = f"(others, under {FEWEST_CASES} cases each)", "(not recorded)"
-_PLACES = ("site", "hospital", "centre", "center", "clinic", "institution")
+POOLED, BLANK = f"(others, under {FEWEST_PATIENTS} patients each)", "(not recorded)"
+"""Small subgroups are pooled: their scores mean nothing, and their names could be telling."""
+_REMEDY = "Score by a column that many patients share, or call it 'site' if it names places."
 
 
 def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
     """Each case's subgroup, by its id. An amount, such as age, is cut into quartiles."""
     cells = cases.column(column, "to score by")
+    cells = respell(
+        cells, {}, [cell for cell, says in meanings(cells).items() if says == "unknown"]
+    )
     names, positions = categories(cells)
-    pairs = set(zip(cases.groups, positions.tolist(), strict=True))
-    names_groups = len(pairs) == len(set(cases.groups)) == len(names)
-    is_place = any(word in header_key(column) for word in _PLACES)
-    amounts = [next(iter(readings(name).values()), np.nan) for name in names]
-    known = np.isfinite(amounts).sum()
-    if names_patients(column) or (names_groups and not is_place):
+    is_place = names_places(column)
+    is_id = header_key(column) in map(header_key, cases.id_columns) or (
+        id_rank(column, cells) and len(names) >= FEWEST_PATIENTS
+    )
+    if names_patients(column) or is_personal(column) or (is_id and not is_place):
         raise CbmzooError(
-            f"'{column}' names single cases or patients, who must stay out of reports. "
-            "Score by a column that many patients share, or call it 'site' if it names places."
+            f"'{column}' names single cases or patients, who must stay out of reports. {_REMEDY}"
         )
-    coded = is_place or holds_codes(cells) or header_key(column).endswith(("code", "id"))
-    if known > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not coded:
+    amounts = [next(iter(readings(name).values()), np.nan) for name in names]
+    coded = (
+        is_place
+        or holds_codes([c for c in names if len(c) > 2])
+        or header_key(column).endswith(("code", "id"))
+    )
+    if np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not coded:
         values = np.append(amounts, np.nan)[positions]
         edges = quantile_edges(values, DEFAULT_BINS)
         names, positions = bin_names(edges), digitise(values, edges)
-    sizes = Counter(positions.tolist())
+    elif not is_place:
+        refuse_identifiers(column, f"The column '{column}'", cells, cases.people, _REMEDY)
+    sizes = Counter(i for i, _ in set(zip(positions.tolist(), cases.people, strict=True)))
     return {
-        case: BLANK if i < 0 else names[i] if sizes[i] >= FEWEST_CASES else POOLED
+        case: BLANK if i < 0 else names[i] if sizes[i] >= FEWEST_PATIENTS else POOLED
         for case, i in zip(cases.ids, positions.tolist(), strict=True)
     }
 

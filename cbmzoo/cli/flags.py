@@ -60,6 +60,14 @@ Withhold = Annotated[
 ]
 ErrorRate = Annotated[float, Option(help="The share of corrections that are wrong, from 0 to 1.")]
 Orders = Annotated[int, Option(help="Random orders of correction for each case.")]
+Bits = Annotated[
+    int | None, Option(help="The depth of 16-bit files whose header gives none, from 8 to 16.")
+]
+OtherPeople = Annotated[
+    bool | None,
+    _data("Whom ids stand for that the model was trained on.", "--other-people/--same-people"),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file in --out.")]
 DataDir = Annotated[
     Path | None,
     _data("A table's images, or a listed dataset (default: $CBMZOO_DATA/NAME, else the cache)."),
@@ -68,7 +76,7 @@ DataDir = Annotated[
 
 def data_flags(
     dataset: Annotated[
-        str | None, _data("A listed dataset, a .csv, .tsv or .xlsx table, or a .toml description.")
+        str | None, _data("A listed dataset, a table (.csv, .xlsx, .xls, .ods), or a .toml.")
     ] = None,
     data_dir: DataDir = None,
     image: Annotated[
@@ -79,7 +87,16 @@ def data_flags(
         list[str] | None, _data("A table's columns of concepts.", metavar="A,B,C")
     ] = None,
     group: Annotated[
-        str | None, _data("Never split this column's values apart.", metavar="COLUMN")
+        str | None,
+        _data(
+            "Never split this column's values apart. Or: folder, filename, none.", metavar="COLUMN"
+        ),
+    ] = None,
+    split: Annotated[
+        str | None, _data("The column of an official split, or none to draw one.", metavar="COLUMN")
+    ] = None,
+    blank: Annotated[
+        str | None, _data("What a blank means in a column of ticks.", metavar="absent|unknown")
     ] = None,
     sheet: Annotated[str | None, _data("The sheet of a workbook.")] = None,
     skip_unusable: Annotated[
@@ -87,7 +104,7 @@ def data_flags(
     ] = False,
 ) -> Data:
     columns = listed(concepts) if concepts else None
-    return Data(dataset, data_dir, group, image, label, columns, sheet, skip_unusable)
+    return Data(dataset, data_dir, group, image, label, columns, sheet, skip_unusable, split, blank)
 
 
 def training_flags(

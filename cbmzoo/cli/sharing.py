@@ -44,10 +44,13 @@ def push(
     repository: Annotated[str, Argument(metavar="REPO", help="As owner/name.")],
     public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    allow_rare: Annotated[
+        bool, Option("--allow-rare", help="Agree to send states that hardly any patients have.")
+    ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Upload a model to the Hugging Face Hub, without any record of its cases."""
-    pushed = cbmzoo.push(model, repository, public=public, dry_run=dry_run)
+    pushed = cbmzoo.push(model, repository, public=public, dry_run=dry_run, allow_rare=allow_rare)
     if as_json:
         show.as_json(asdict(pushed))
         return
@@ -57,6 +60,10 @@ def push(
     )
     rows = [[name, f"{size:,}"] for name, size in pushed.files.items()]
     show.sheets(Sheet(f"{verb} to the {kind} repository {repository}", ["File", "Bytes"], rows))
+    if dry_run:
+        show.lines(["They hold these words from the data:"])
+        for title, words in pushed.words.items():
+            show.lines([f"{title}:", *(f"    {word}" for word in words)])
     if pushed.entry:
         when = "Once it is public, list" if pushed.private else "List"
         invitation = f"{when} it in the zoo by adding this to registry/cbmzoo_registry/models.toml:"

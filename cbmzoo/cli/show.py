@@ -68,7 +68,7 @@ def sheets(*all_sheets: Sheet) -> None:
         console.print()
 
 
-def scores(title: str, test: Mapping[str, Any]) -> None:
+def scores(title: str, test: Mapping[str, Any], *, held_out: bool = True) -> None:
     intervals = test["intervals"]
     rows = [
         [text, with_interval(name, intervals[name]) if name in intervals else decimal(test[name])]
@@ -77,12 +77,19 @@ def scores(title: str, test: Mapping[str, Any]) -> None:
     ]
     majority = f"Majority baseline (always {test['majority_class']})"
     rows.insert(1, [majority, percent(test["majority_accuracy"])])
-    sheets(Sheet(f"{title}: {test['n']:,} test cases", ["Score", "Value (95% interval)"], rows))
+    cases = counted(test["n"], "test case" if held_out else "case")
+    note = f"The intervals are from a bootstrap over {test['bootstrap_over']}."
+    sheets(Sheet(f"{title}: {cases}", ["Score", "Value (95% interval)"], rows, note))
     if test["concepts"]:
         header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
         sheets(
             Sheet("Concepts", header, [_concept_row(*item) for item in test["concepts"].items()])
         )
+    cautions(test["cautions"])
+
+
+def cautions(texts: Iterable[str]) -> None:
+    lines(f"Caution: {text}" for text in texts)
 
 
 def _concept_row(name: str, own: Mapping[str, Any]) -> list[str]:
@@ -146,8 +153,12 @@ def curves(result: Mapping[str, Any]) -> None:
     rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
     rows.append(["Area", *(with_interval("accuracy", result["areas"][name]) for name in names)])
     header = ["Corrected", *(policy_title(name, result) for name in names)]
-    note = "Brackets hold 95% intervals. The area is the mean height of the curve."
+    note = (
+        f"Brackets hold 95% intervals, from a bootstrap over {result['bootstrap_over']}. "
+        "The area is the mean height of the curve."
+    )
     sheets(Sheet(f"Accuracy on {result['n']:,} cases of {result['dataset']}", header, rows, note))
+    cautions(result["cautions"])
 
 
 def audit(report: Mapping[str, Any]) -> None:

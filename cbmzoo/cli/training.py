@@ -93,6 +93,7 @@ def compare(
     else:
         show.sheets(*tables.main_sheets(done.results))
         show.lines(tables.conclusions(done.results))
+        show.cautions(done.results["cautions"])
     show.messages(
         [*done.results["about"]["notes"], f"The report is {done.folder / 'report.html'}."]
     )

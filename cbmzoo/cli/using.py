@@ -1,6 +1,6 @@
 """The commands that use a saved model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ import cbmzoo
 from cbmzoo.cli import flags, show
 from cbmzoo.comparison.tables import subgroup_sheet
 from cbmzoo.data.choice import Data
+from cbmzoo.folders import check_picture_path
 
 app = typer.Typer()
 
@@ -20,17 +21,20 @@ app = typer.Typer()
 def evaluate(
     model: flags.ModelName,
     data: Data,
+    other_people: flags.OtherPeople = None,
     by: flags.By = None,
+    bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
-    """Score a saved model: on its own test part, or on all of some other data."""
-    loaded = cbmzoo.load(model, device=device)
+    """Score a saved model: on its own test part, or on other data that is new to it."""
+    loaded = cbmzoo.load(model, device=device, bits=bits)
+    data = replace(data, other_people=other_people)
     result, method = cbmzoo.evaluate(loaded, data, by=flags.listed(by)), loaded.config.method.name
     if as_json:
         show.as_json(result)
     else:
-        show.scores(f"{method} on {result['dataset']}", result["test"])
+        show.scores(f"{method} on {result['dataset']}", result["test"], held_out=result["held_out"])
         show.sheets(*(subgroup_sheet(c, {method: own}) for c, own in result["subgroups"].items()))
     show.messages(result["notes"])
 
@@ -40,6 +44,7 @@ def evaluate(
 def intervene(
     model: flags.ModelName,
     data: Data,
+    other_people: flags.OtherPeople = None,
     policy: Annotated[
         list[str] | None, Option(help="See `cbmzoo list policies`. Default: random.")
     ] = None,
@@ -48,14 +53,18 @@ def intervene(
     orders: flags.Orders = 10,
     seed: Annotated[int, Option(help="Seeds the orders and the errors.")] = 0,
     out: Annotated[Path | None, Option(help="Draw the curves in this .png, .pdf or .svg.")] = None,
+    overwrite: flags.Overwrite = False,
+    bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure accuracy against the number of corrected concepts."""
-    loaded = cbmzoo.load(model, device=device)
+    if out:
+        check_picture_path(out, overwrite=overwrite)
+    loaded = cbmzoo.load(model, device=device, bits=bits)
     result = cbmzoo.intervene(
         loaded,
-        data,
+        replace(data, other_people=other_people),
         policies=flags.listed(policy),
         withhold=flags.listed(withhold, loaded.schema.names),
         error_rate=error_rate,
@@ -67,7 +76,7 @@ def intervene(
     else:
         show.curves(result)
     if out:
-        cbmzoo.draw_curves(result, out)
+        cbmzoo.draw_curves(result, out, overwrite=overwrite)
     show.messages(result["notes"])
 
 
@@ -76,11 +85,12 @@ def predict(
     model: flags.ModelName,
     images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files.")],
     correct: flags.Correct = None,
+    bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Predict the concepts and the diagnosis of images. A correction applies to each."""
-    loaded = cbmzoo.load(model, device=device)
+    loaded = cbmzoo.load(model, device=device, bits=bits)
     predictions = loaded.predict(
         images, flags.parse_corrections(correct or [], loaded.schema.names)
     )
@@ -99,15 +109,18 @@ def explain(
     out: Annotated[
         Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")
     ] = None,
+    overwrite: flags.Overwrite = False,
+    bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Show what each concept does to one case's diagnosis, and draw it."""
-    loaded = cbmzoo.load(model, device=device)
+    loaded = cbmzoo.load(model, device=device, bits=bits)
     result = cbmzoo.explain(
         loaded, image, flags.parse_corrections(correct or [], loaded.schema.names)
     )
-    picture = cbmzoo.draw_explanation(result, None if loaded.config.image.vector else image, out)
+    shown = None if loaded.config.image.vector else image
+    picture = cbmzoo.draw_explanation(result, shown, out, model=loaded, overwrite=overwrite)
     if as_json:
         show.as_json(asdict(result) | {"picture": str(picture)})
     else:
@@ -120,13 +133,16 @@ def explain(
 def serve(
     model: flags.ModelName,
     data: Data,
+    other_people: flags.OtherPeople = None,
     port: Annotated[
         int | None, Option(min=1, max=65535, help="Default: 7860, or the next.")
     ] = None,
     review: Annotated[
         Path | None, Option(help="Where corrections are kept. Default: a folder in reviews/.")
     ] = None,
+    bits: flags.Bits = None,
     device: flags.Device = "auto",
 ) -> None:
     """Open a page on this machine, where a clinician checks and corrects the concepts."""
-    cbmzoo.serve(model, data, port=port, review=review, device=device)
+    data = replace(data, other_people=other_people)
+    cbmzoo.serve(model, data, port=port, review=review, device=device, bits=bits)

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +30,13 @@ from cbmzoo.folders import registry_folder
 from cbmzoo.options import read_toml
 from cbmzoo.training.destination import Destination
 from cbmzoo.training.job import OWN_DATA, Job, fitted_to
-from cbmzoo.training.train import changes_from, check_seed, recipe_for, split_options_for
+from cbmzoo.training.train import (
+    changes_from,
+    check_seed,
+    recipe_for,
+    report_preparation,
+    split_options_for,
+)
 
 log = logging.getLogger(__name__)
 
@@ -102,15 +109,23 @@ def compare(
     ]
     name = f"compare-{source.name}-{digest([shared, repr(changes), fabric.world_size])[:6]}"
     folder = Path("runs", name) if out is None else Path(out).expanduser()
-    on_first(fabric, lambda: claim_folder(folder))
-
     rounds = _rounds(cases, first, seed, repeats)
-    arena = Arena(source, cases, recipe_name, fabric, folder, overwrite, rounds, chosen, clinicians)
-    outcomes = arena.run_all(field, failures)
-    if not outcomes:
-        raise CbmzooError("\n".join(f"{name} failed: {why}" for name, why in failures.items()))
+    if field:
+        report_preparation(cases, rounds[0].split, field[0].settings)
+    arena = Arena(
+        source,
+        cases,
+        recipe_name,
+        fabric,
+        folder,
+        overwrite,
+        rounds,
+        chosen,
+        clinicians,
+        findings.cautions,
+    )
 
-    def conclude() -> dict[str, Any]:
+    def conclude(outcomes: Mapping[str, list[Outcome]]) -> dict[str, Any]:
         summary = Summary([one.split for one in rounds], subgroups, clinicians)
         reference = next(name for name in [defaults["reference"], *outcomes] if name in outcomes)
         results = {
@@ -130,6 +145,9 @@ def compare(
             "repeats": repeats,
             "official_split": bool(cases.parts),
             "grouped_by": first.group,
+            "bootstrap_over": rounds[0].split.unit,
+            "cautions": [*summary.collapses(outcomes), *findings.cautions],
+            "handling": list(rounds[0].split.joined.handling),
             "recipe": recipe_name,
             "audit": [{"serious": f.serious, "text": f.text} for f in findings.findings],
             "clinicians": {title: one.model_dump() for title, one in clinicians.items()},
@@ -138,10 +156,17 @@ def compare(
             "cbmzoo_version": version("cbmzoo"),
         }
         plain: dict[str, Any] = json.loads(json.dumps(results, allow_nan=False))
-        write_outputs(folder, plain)
+        write_outputs(folder, plain, keep_earlier=not overwrite)
         return plain
 
-    return Comparison(folder, on_first(fabric, conclude), failures)
+    with ExitStack() as held:
+        reported = on_first(fabric, lambda: claim_folder(folder, held))
+        outcomes = arena.run_all(field, failures)
+        if not outcomes or not reported.isdisjoint(failures):
+            reasons = [f"{name} failed: {why}" for name, why in failures.items()]
+            kept = [f"The report in {folder} stays as it was."] if reported else []
+            raise CbmzooError("\n".join([*reasons, *kept]))
+        return Comparison(folder, on_first(fabric, lambda: conclude(outcomes)), failures)
 
 
 @dataclass(frozen=True)
@@ -182,16 +207,19 @@ class Arena:
     rounds: Sequence[Round]
     policies: Mapping[str, Policy]
     clinicians: Mapping[str, Clinician]
+    cautions: Sequence[str]
 
     def run_all(
         self, field: Sequence[Contender], failures: dict[str, str]
     ) -> dict[str, list[Outcome]]:
         """A method counts only with all of its repeats, or its scores could not be paired."""
-        outcomes = {}
+        repeats, outcomes = range(len(self.rounds)), {}
+        # A folder that holds other runs is refused whole, before anything in it has changed.
+        planned = {one.name: [self._planned(one, n) for n in repeats] for one in field}
         for contender in field:
             try:
                 outcomes[contender.name] = [
-                    self._run(contender, n) for n in range(len(self.rounds))
+                    self._run(contender.name, n, *planned[contender.name][n]) for n in repeats
                 ]
             except Exception as error:  # A plugin may raise anything.
                 why = str(error) if isinstance(error, CbmzooError) else repr(error)
@@ -199,8 +227,7 @@ class Arena:
                 log.warning("%s failed, and the others go on: %s", contender.name, why)
         return outcomes
 
-    def _run(self, contender: Contender, number: int) -> Outcome:
-        log.info("%s, repeat %d of %d.", contender.name, number + 1, len(self.rounds))
+    def _planned(self, contender: Contender, number: int) -> tuple[Job, Destination]:
         one, out = self.rounds[number], self.folder / "runs" / f"{contender.folder_name}-{number}"
         destination = on_first(
             self.fabric,
@@ -218,7 +245,13 @@ class Arena:
             one.options,
             one.split,
             self.fabric,
+            self.cautions,
         )
+        on_first(self.fabric, lambda: job.check(destination))
+        return job, destination
+
+    def _run(self, name: str, number: int, job: Job, destination: Destination) -> Outcome:
+        log.info("%s, repeat %d of %d.", name, number + 1, len(self.rounds))
         run = job.run(destination)
         clinicians = {k: v.model_copy(update={"seed": number}) for k, v in self.clinicians.items()}
         return on_first(self.fabric, lambda: outcome_of(run, self.policies, clinicians))

@@ -2,11 +2,16 @@
 
 import base64
 import json
+import logging
+import shutil
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import jinja2
+from filelock import FileLock, Timeout
 
 from cbmzoo.comparison import tables
 from cbmzoo.comparison.tables import Results
@@ -14,9 +19,10 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.figures import render
 from cbmzoo.figures.comparison import benefit_figure, confusion_figure, curves_figure
 from cbmzoo.folders import write_whole
-from cbmzoo.text import RESEARCH_ONLY, write_csv
+from cbmzoo.text import RESEARCH_ONLY, csv_text, latex, markdown
 
-MARKER = ".cbmzoo-comparison"
+log = logging.getLogger(__name__)
+MARKER, EARLIER = ".cbmzoo-comparison", "earlier"
 _FIGURES = {
     "interventions": curves_figure,
     "benefit": benefit_figure,
@@ -25,48 +31,75 @@ _FIGURES = {
 _OWN_NAMES = {"report", "results", "runs", *_FIGURES}
 
 
-def claim_folder(folder: Path) -> None:
-    """Refuses a folder in which somebody else's file would be replaced."""
+def claim_folder(folder: Path, held: ExitStack) -> set[str]:
+    """Takes the folder until `held` closes, and returns the methods of the report that is in it.
+
+    Refuses a folder in which somebody else's file would be replaced.
+    """
     if folder.exists() and not (folder / MARKER).exists():
         present = list(folder.iterdir()) if folder.is_dir() else [folder]
         if clashes := [p for p in present if p.stem in _OWN_NAMES or p == folder]:
             raise CbmzooError(f"{clashes[0]} is not from a comparison. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held.enter_context(FileLock(folder / ".lock", timeout=0))
+    except Timeout:
+        raise CbmzooError(
+            f"Another comparison is writing {folder}. Wait for it, or choose another --out."
+        ) from None
     (folder / MARKER).touch()
+    with suppress(OSError, ValueError, KeyError):
+        return set(json.loads((folder / "results.json").read_bytes())["methods"])
+    return set()
 
 
-def write_outputs(folder: Path, results: Results) -> None:
+def write_outputs(folder: Path, results: Results, *, keep_earlier: bool) -> None:
+    """Every file is made before the first is replaced."""
+    files = _files(results)
+    earlier = [folder / name for name in files if (folder / name).is_file()]
+    before = folder / "results.json"
+    if keep_earlier and before.is_file() and before.read_bytes() != files[before.name]:
+        kept = next(path for n in count(1) if not (path := folder / EARLIER / str(n)).exists())
+        kept.mkdir(parents=True)
+        for path in earlier:
+            shutil.copy2(path, kept)
+        log.info("The earlier report is kept in %s.", kept)
+    for name, content in files.items():
+        if content:
+            write_whole(folder / name, content)
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+def _files(results: Results) -> dict[str, bytes]:
+    """A figure that has nothing to show is empty."""
     sheets = [*tables.main_sheets(results), *tables.each_concept(results)]
-    sheets = [sheet for sheet in sheets if sheet.rows]
-    texts = {
-        "results.json": json.dumps(results, indent=2) + "\n",
-        "results.md": "\n".join(sheet.as_markdown() for sheet in sheets),
-        "results.tex": "% Needs \\usepackage{booktabs,adjustbox}\n"
-        + "\n".join(sheet.as_latex() for sheet in sheets),
-    }
-    for name, text in texts.items():
-        write_whole(folder / name, text.encode())
-    header = ["method", "score", "within", "mean", "low", "high"]
-    write_csv(folder / "results.csv", header, _numbers(results))
-
-    pictures = {}
+    sheets, caveats = [sheet for sheet in sheets if sheet.rows], tables.caveats(results)
+    files, pictures = dict[str, bytes](), dict[str, str]()
     for name, draw in _FIGURES.items():
-        files = render(partial(draw, results), ["png", "pdf"])
-        for kind in ("png", "pdf"):
-            (folder / f"{name}.{kind}").unlink(missing_ok=True)
-        for kind, content in files.items():
-            write_whole(folder / f"{name}.{kind}", content)
-        pictures[name] = base64.b64encode(files.get("png", b"")).decode()
-
+        drawn = render(partial(draw, results), ["png", "pdf"])
+        files |= {f"{name}.{kind}": drawn.get(kind, b"") for kind in ("png", "pdf")}
+        pictures[name] = base64.b64encode(drawn.get("png", b"")).decode()
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = pages.get_template("report.html").render(
-        results=results, tables=tables, pictures=pictures, notice=RESEARCH_ONLY
-    )
-    write_whole(folder / "report.html", page.encode())
+    texts = {
+        "results.md": "".join(f"{markdown(text)}\n\n" for text in caveats)
+        + "\n".join(sheet.as_markdown() for sheet in sheets),
+        "results.tex": "% Needs \\usepackage{booktabs,adjustbox}\n"
+        + "".join(f"{latex(text)}\n\n" for text in caveats)
+        + "\n".join(sheet.as_latex() for sheet in sheets),
+        "results.csv": csv_text(
+            ["method", "score", "within", "mean", "low", "high"], _numbers(results)
+        ),
+        "report.html": pages.get_template("report.html").render(
+            results=results, tables=tables, pictures=pictures, notice=RESEARCH_ONLY
+        ),
+        "results.json": json.dumps(results, indent=2) + "\n",
+    }
+    return files | {name: text.encode() for name, text in texts.items()}
 
 
 def _numbers(results: Results) -> Iterator[list[object]]:
-    """One row for each interval."""
+    """One row for each interval, and then one for each sentence that must stay with them."""
 
     def rows(method: str, within: str, scores: Results) -> Iterator[list[object]]:
         for score, value in scores.items():
@@ -88,3 +121,5 @@ def _numbers(results: Results) -> Iterator[list[object]]:
         for title, curves in own["curves"].items():
             for policy, curve in curves.items():
                 yield from rows(name, f"curve {policy}, {title}", curve)
+    for text in [tables.protocol(results), *tables.caveats(results)]:
+        yield ["", "note", text, None, None, None]

@@ -8,13 +8,13 @@ import numpy as np
 
 from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, Interval, mean_of
 from cbmzoo.analysis.interventions import Clinician, Curve
-from cbmzoo.analysis.scores import Scores
+from cbmzoo.analysis.scores import Scores, only_answer
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
 from cbmzoo.comparison.tables import COMPARED
 from cbmzoo.data.giveaways import guess_from_concepts
 from cbmzoo.data.split import Split
-from cbmzoo.text import without_paths
+from cbmzoo.text import collapse_caution, counted, without_paths
 
 
 class Summary:
@@ -81,6 +81,19 @@ class Summary:
             for name, own in outcomes.items()
         }
 
+    def collapses(self, outcomes: Mapping[str, Sequence[Outcome]]) -> list[str]:
+        """A sentence for each method that, in any repeat, named one class for every case."""
+        sentences = []
+        for name, own in outcomes.items():
+            answers = [
+                only_answer(self.schema, outcome.probabilities.argmax(1), split.test.labels)
+                for outcome, split in zip(own, self.splits, strict=True)
+            ]
+            for answer in dict.fromkeys(answers):
+                who = f"In {answers.count(answer)} of {counted(len(own), 'repeat')}, {name}"
+                sentences += collapse_caution(answer, who)
+        return sentences
+
     def _differences(self, own: Mapping[str, Draws], other: Mapping[str, Draws]) -> Scores:
         differences = {}
         for score in COMPARED:
@@ -125,6 +138,8 @@ class Summary:
                     for score in ("accuracy", "auroc", "f1")
                 },
             }
+        # A concept with one true state throughout is always right, and would only lift the means.
+        draws = [own for own in draws if not np.isnan(own["auroc"][0])]
         means = {
             f"concept_{score}": self.bootstrap.interval(
                 mean_of(np.array([d[score] for d in draws]))
@@ -167,5 +182,5 @@ def _settings(outcome: Outcome) -> dict[str, Any]:
         f"{section}.{key}": without_paths(value)
         for section, options in sections.items()
         for key, value in options.items()
-        if value is not None
+        if value not in (None, {})
     }

@@ -15,13 +15,17 @@ def protocol(results: Results) -> str:
     if results["official_split"]:
         how = f"the official split, with {counted(results['repeats'], 'seed')}"
     else:
-        extra = f" and each '{results['grouped_by']}'" if results["grouped_by"] else ""
-        repeats = counted(results["repeats"], "repeat")
-        how = f"{repeats} over five folds that keep each patient{extra} together"
+        how = f"{counted(results['repeats'], 'repeat')} over five folds"
     return (
-        f"{counted(results['n'], 'test case')}, from {how}. Brackets hold 95% intervals from a "
-        f"bootstrap over {counted(results['groups'], 'group')}."
+        f"{counted(results['n'], 'test case')}, from {how}. The split keeps whole, and the "
+        f"bootstrap resamples, {results['bootstrap_over']} ({results['groups']:,} of them). "
+        "Brackets hold 95% intervals."
     )
+
+
+def caveats(results: Results) -> list[str]:
+    """What stands above the tables, in every format."""
+    return [*(f"Caution: {text}" for text in results["cautions"]), *results["handling"]]
 
 
 def conclusions(results: Results) -> list[str]:

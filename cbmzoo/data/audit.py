@@ -11,16 +11,16 @@ import numpy as np
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.giveaways import Giveaway, cross_validated_accuracy, find_giveaways, group_folds
+from cbmzoo.data.intensity import Intensity
 from cbmzoo.data.source import locate
-from cbmzoo.data.split import FOLDS, link, units
-from cbmzoo.errors import fold, quoted
-from cbmzoo.text import counted
+from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, unit_in_words, units
+from cbmzoo.errors import quoted
+from cbmzoo.text import counted, printable
 
 log = logging.getLogger(__name__)
 RARE_STATE = 10
 """A state with fewer cases can hardly be learned."""
 FEWEST_TEST_CASES = 5
-_LIKE_UNKNOWN = {"?", "-", "--", "n/a", "na", "n.a.", "nan", "null", "unknown", "missing"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,14 @@ class Audit:
     findings: list[Finding]
     giveaways: list[Giveaway]
 
+    @property
+    def cautions(self) -> list[str]:
+        """The serious findings, which stay with the scores."""
+        return [finding.text for finding in self.findings if finding.serious]
+
     def warn(self) -> None:
-        for finding in self.findings:
-            if finding.serious:
-                log.warning("Warning: %s", finding.text)
+        for text in self.cautions:
+            log.warning("Warning: %s", printable(text))
 
     @property
     def giveaway_concepts(self) -> list[str]:
@@ -52,9 +56,10 @@ class Audit:
 def audit(cases: Cases, group: str | None = None) -> Audit:
     giveaways = find_giveaways(cases, group_folds(units(cases, None)))
     findings = [
+        *(Finding("ungrouped ids", True, text) for text in cases.cautions),
         *map(_gives_away, giveaways),
         *_copies(cases),
-        *_straddling_groups(cases, group),
+        *_leaks(cases, group),
         *_small_classes(cases, group),
         *_weak_concepts(cases),
     ]
@@ -65,8 +70,10 @@ def check_data(dataset: DataLike) -> dict[str, Any]:
     """Counts and findings, as `cbmzoo data check --json` prints them."""
     source = locate(dataset)
     cases = source.usable_cases()
-    found = audit(cases, source.data.group)
+    found = audit(cases, source.added_group)
     findings = found.findings
+    if cases.question:
+        findings = [Finding("related cases", True, cases.question), *findings]
     if cases.unusable:
         text = f"{counted(len(cases.unusable), 'case')} cannot be used."
         findings = [
@@ -77,7 +84,8 @@ def check_data(dataset: DataLike) -> dict[str, Any]:
     return {
         "dataset": source.name,
         "n": len(cases),
-        "groups": len(set(units(cases, source.data.group))),
+        "groups": len(set(units(cases, source.added_group))),
+        "grouping": unit_in_words(cases, source.added_group),
         "parts": {part: cases.parts.count(part) for part in dict.fromkeys(cases.parts)},
         "classes": dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
         "concepts": {
@@ -91,7 +99,11 @@ def check_data(dataset: DataLike) -> dict[str, Any]:
         "giveaways": [asdict(giveaway) for giveaway in found.giveaways],
         "findings": [asdict(finding) for finding in findings],
         "warnings": [finding.text for finding in findings],
-        "notes": [*cases.notes, *source.dataset.about.notes],
+        "notes": [
+            *cases.notes,
+            *Intensity().fitted(cases.extremes).notes(cases.extremes),
+            *source.dataset.about.notes,
+        ],
     }
 
 
@@ -122,31 +134,41 @@ def _copies(cases: Cases) -> Iterator[Finding]:
     if conflicts := [rows for rows in copies if len(set(cases.labels[rows])) > 1]:
         text = "images with different labels. One label in each is wrong."
         yield finding("conflicting copies", True, conflicts, text)
-    if crossing := [rows for rows in copies if cases.parts and _parts_of(cases, rows) > 1]:
-        text = "images in more than one part of the official split, which inflates the scores."
-        yield finding("copies across parts", True, crossing, text)
     if copies:
         kept = "" if cases.parts else " Each set stays in one part of the split."
         yield finding("copies", False, copies, f"images in all.{kept}")
 
 
-def _parts_of(cases: Cases, rows: list[int]) -> int:
-    return len({cases.parts[row] for row in rows})
-
-
-def _straddling_groups(cases: Cases, column: str | None) -> Iterator[Finding]:
-    groups = cases.groups
-    if column is not None:
-        cells = zip(cases.column(column, "to group by"), groups, strict=True)
-        groups = link([[fold(cell) or own for cell, own in cells], groups])
-    if cases.parts and (sets := [rows for rows in _sets(groups) if _parts_of(cases, rows) > 1]):
+def _leaks(cases: Cases, column: str | None) -> Iterator[Finding]:
+    if not cases.parts:
+        return
+    leaking = leaks(cases.parts, units(cases, column))[0]
+    if leaking.any():
+        stops = leaking.sum() > MOST_LEAKS * (len(cases) - cases.parts.count("test"))
+        outcome = "too many to leave out. Add --split none" if stops else "left out of training"
         yield Finding(
-            "straddling groups",
-            True,
-            f"{counted(len(sets), 'group')} (patients, as a rule) with cases in more than one "
-            "part of the official split. A model can recognise them, which inflates the scores.",
-            [groups[rows[0]] for rows in sets],
+            "leaks across parts",
+            bool(stops),
+            "Training and validation cases that share an image or a group with the official "
+            f"split's test part: {leaking.sum():,}. They are {outcome}.",
+            [cases.ids[row] for row in leaking.nonzero()[0].tolist()],
         )
+
+
+def cautions_about_scoring(cases: Cases) -> list[str]:
+    """The serious findings about cases that all get scored, with none trained on."""
+    tested = np.bincount(cases.labels)
+    small = [
+        f"'{name}' ({counted(int(count), 'case')})"
+        for name, count in zip(cases.schema.classes, tested, strict=False)
+        if 0 < count < FEWEST_TEST_CASES
+    ]
+    findings = [
+        *map(_gives_away, find_giveaways(cases, group_folds(units(cases, None)))),
+        *_copies(cases),
+        *([_too_small(small)] if small else []),
+    ]
+    return [*cases.cautions, *(finding.text for finding in findings if finding.serious)]
 
 
 def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
@@ -163,13 +185,17 @@ def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
         if not scorable:
             small.append(f"'{name}' ({counted(int(own.sum()), 'case')})")
     if small:
-        yield Finding(
-            "small classes",
-            True,
-            f"Too small to score: {', '.join(small[:20])}{' and more' if small[20:] else ''}. A "
-            f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
-            "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes.",
-        )
+        yield _too_small(small)
+
+
+def _too_small(classes: list[str]) -> Finding:
+    return Finding(
+        "small classes",
+        True,
+        f"Too small to score: {', '.join(classes[:20])}{' and more' if classes[20:] else ''}. A "
+        f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
+        "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes.",
+    )
 
 
 def _state_counts(cases: Cases) -> list[list[int]]:
@@ -195,16 +221,3 @@ def _weak_concepts(cases: Cases) -> Iterator[Finding]:
         yield Finding("rare states", False, f"{text} {quoted([n for n in rare if rare[n]], 8)}.")
     if sparse := [name for name, own in counts.items() if 2 * sum(own) < len(cases)]:
         yield Finding("sparse concepts", False, f"Unknown in most cases: {quoted(sparse, 8)}.")
-    suspects = [
-        f"{concept.name}={state}"
-        for concept in cases.schema.concepts
-        for state in concept.states
-        if fold(state) in _LIKE_UNKNOWN and any(counts[concept.name])
-    ]
-    if suspects:
-        yield Finding(
-            "unknown as a state",
-            False,
-            f"Read as real states: {quoted(suspects, 8)}. If they mean that nobody knows, leave "
-            "the cells blank, or list them under `unknown` in a TOML description.",
-        )

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo.data.numbers import Floats, digitise, number_name, quantile_edges
+from cbmzoo.data.numbers import Floats, digitise, quantile_edges
+from cbmzoo.data.picture import Ranges
+from cbmzoo.data.spellings import number_name
 from cbmzoo.data.tables import header_key
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
 from cbmzoo.schema import UNKNOWN, Concept, Schema
@@ -68,7 +70,27 @@ class Cases:
     file_digests: Sequence[str] = ()
     pixel_digests: Sequence[str] = ()
     shapes: Sequence[tuple[int, int]] = ()
-    """Heights and widths. These three are filled in when the images are checked."""
+    """Heights and widths."""
+    thumbnails: Sequence[str] = ()
+    """Tiny grey copies, in hexadecimal, which stay alike when an image is saved another way."""
+    extremes: Ranges = field(default_factory=dict)
+    """Of the whole dataset's images without a depth. Checking the images fills in these five."""
+    patients: Sequence[str] = ()
+    """Who each case is, where `groups` also hold whole hospitals together."""
+    grouped_by: Sequence[str] = ()
+    """The names of the `columns` that the groups come from."""
+    id_columns: Sequence[str] = ()
+    """The names of the `columns` by which a patient is known again in other data."""
+    question: str | None = None
+    """Why the cases may be related although nothing groups them. It stops a run."""
+    cautions: Sequence[str] = ()
+    """What the reader found that flatters the scores. Reports may hold it."""
+    handling: Sequence[str] = ()
+    """Counts of what was left out, merged or read as unknown. Reports may hold them."""
+    set_aside: Sequence[LeftOut] = ()
+    """The rows that were left out on purpose."""
+    rare_spellings: Sequence[str] = ()
+    """Cells that the description names, and that hardly any patients have."""
 
     def __post_init__(self) -> None:
         count = len(self.ids)
@@ -115,7 +137,23 @@ class Cases:
             file_digests=pick(self.file_digests),
             pixel_digests=pick(self.pixel_digests),
             shapes=pick(self.shapes),
+            thumbnails=pick(self.thumbnails),
+            patients=pick(self.patients),
         )
+
+    def noting(self, *counts: str, set_aside: Sequence[LeftOut] = ()) -> Self:
+        """The same cases, with a record of something that was done to the data."""
+        return replace(
+            self,
+            notes=[*self.notes, *counts],
+            handling=[*self.handling, *counts],
+            set_aside=[*self.set_aside, *set_aside],
+        )
+
+    @property
+    def people(self) -> Sequence[str]:
+        """Each case's patient, as far as the data tells."""
+        return self.patients or self.groups
 
     def sorted(self) -> Self:
         return self.take(sorted(range(len(self)), key=self.ids.__getitem__))
@@ -129,6 +167,11 @@ class Cases:
         """
         facts = [self.ids, self.file_digests, self.groups, self.labels.tolist(), self.parts]
         return digest(sorted(zip(*filter(None, facts), strict=True)))
+
+    @cached_property
+    def pixels_digest(self) -> str:
+        """Equal for data with the same pictures, whatever their files, names and labels."""
+        return digest(sorted(set(self.pixel_digests)))
 
     def fitted_schema(self) -> Schema:
         """The schema with the edges of its numeric concepts fitted on these cases."""

@@ -1,8 +1,8 @@
 """Opens every image before any work starts, and reports all that cannot be used at once."""
 
 import hashlib
+import json
 import os
-import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,17 +13,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from cbmzoo.cache import Cache
 from cbmzoo.data.cases import Cases, LeftOut, digest
-from cbmzoo.data.images import DECODER_VERSION, ImageError, decode_file, read_bytes
+from cbmzoo.data.images import (
+    DECODER_VERSION,
+    DEFAULT_RULE,
+    ImageError,
+    explained,
+    read_bytes,
+    read_picture,
+)
+from cbmzoo.data.intensity import joint_extremes
+from cbmzoo.data.picture import Picture, Ranges, as_bytes
 from cbmzoo.errors import CbmzooError
 from cbmzoo.progress import progress
 from cbmzoo.schema import Schema
 
 _CHUNK = 256
-_ENTRY = struct.Struct("<32sII")
-"""What the cache keeps of an image: the digest of its pixels, its height and its width."""
+THUMBNAIL_SIDE = 8
 
 
 class _Inspected(NamedTuple):
@@ -31,6 +40,8 @@ class _Inspected(NamedTuple):
     pixel_digest: str
     """Copies may differ in format or in metadata."""
     shape: tuple[int, int]
+    thumbnail: str
+    extremes: Ranges
 
 
 def checked(cases: Cases) -> Cases:
@@ -38,7 +49,7 @@ def checked(cases: Cases) -> Cases:
     if cases.vectors is not None:
         digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in cases.vectors]
         return replace(cases, file_digests=digests, pixel_digests=digests)
-    cache = Cache("pixels", digest([DECODER_VERSION, version("pillow"), _ENTRY.format])[:32])
+    cache = Cache("pixels", digest([DECODER_VERSION, version("pillow")])[:32])
     inspect = partial(_inspect, cache)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         chunks = (cases.images[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK))
@@ -48,14 +59,14 @@ def checked(cases: Cases) -> Cases:
     good = {row: result for row, result in enumerate(found) if isinstance(result, _Inspected)}
     if not good:
         raise refusal(unusable, 0)
-    notes = [f"{len(unusable):,} unusable cases are left out."] if unusable else []
     cases = replace(
         cases.take(good),
         file_digests=[image.file_digest for image in good.values()],
         pixel_digests=[image.pixel_digest for image in good.values()],
         shapes=[image.shape for image in good.values()],
         unusable=unusable,
-        notes=[*cases.notes, *notes],
+        thumbnails=[image.thumbnail for image in good.values()],
+        extremes=joint_extremes(image.extremes for image in good.values()),
     )
     return cases if len(good) == len(found) else _without_empty_classes(cases)
 
@@ -76,14 +87,24 @@ def _inspect(cache: Cache, path: Path) -> _Inspected | LeftOut:
         key = hashlib.sha256(content).hexdigest()
         entry = cache.get(key)
         if entry is None:
-            image = np.ascontiguousarray(decode_file(path, content))
-            hashed = hashlib.sha256(str(image.shape).encode())
-            hashed.update(image.data)
-            cache.put(key, entry := _ENTRY.pack(hashed.digest(), *image.shape[:2]))
+            with explained(path):
+                entry = json.dumps(_facts(read_picture(content))).encode()
+            cache.put(key, entry)
     except ImageError as error:
         return LeftOut(str(path), error.reason)
-    pixels, height, width = _ENTRY.unpack(entry)
-    return _Inspected(key, pixels.hex(), (height, width))
+    pixel_digest, (height, width), thumbnail, extremes = json.loads(entry)
+    return _Inspected(key, pixel_digest, (height, width), thumbnail, extremes)
+
+
+def _facts(picture: Picture) -> tuple[str, tuple[int, ...], str, Ranges]:
+    values = picture.values
+    values = np.ascontiguousarray(values, None if values.dtype == np.uint8 else np.float32)
+    hashed = hashlib.sha256(f"{values.shape}{picture.inverted}".encode())
+    hashed.update(values.data)
+    grey = Image.fromarray(DEFAULT_RULE.shown(picture)[..., 1].astype(np.float32))
+    small = np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    thumbnail = as_bytes((small - small.min()) / (np.ptp(small) or 1)).tobytes().hex()
+    return hashed.hexdigest(), values.shape[:2], thumbnail, picture.extremes
 
 
 def _without_empty_classes(cases: Cases) -> Cases:

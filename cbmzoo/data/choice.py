@@ -14,7 +14,8 @@ class Data:
     data_dir: str | Path | None = None
     """A listed dataset's folder, or the folder of a table's images."""
     group: str | None = None
-    """A column whose values are never split apart, in addition to the dataset's own groups."""
+    """A column whose values are never split apart, in addition to the dataset's own groups.
+    It may also be "folder" or "filename", or "none" for cases that are independent."""
     image: str | None = None
     label: str | None = None
     concepts: Sequence[str] | None = None
@@ -22,6 +23,12 @@ class Data:
     sheet: str | None = None
     skip_unusable: bool = False
     """Go on without cases that lack a readable image, a label or a group."""
+    split: str | None = None
+    """The column of an official split, or "none" to draw one."""
+    blank: str | None = None
+    """What a blank means in a column of ticks: "absent" or "unknown"."""
+    other_people: bool | None = None
+    """Whether ids that a model was trained on stand for other people in this data."""
 
 
 DataLike = str | Path | Data

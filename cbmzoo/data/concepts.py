@@ -1,28 +1,45 @@
 """Turns one column into concepts: binary, categorical, numeric or multi-valued."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cbmzoo.data.cases import Indices, Numbers
-from cbmzoo.data.description import MAX_STATES, ConceptColumn
-from cbmzoo.data.numbers import (
-    digitise,
+from cbmzoo.data.description import MAX_STATES, Blank, ConceptColumn
+from cbmzoo.data.identifiers import is_personal, refuse_identifiers
+from cbmzoo.data.numbers import digitise, quantile_edges, read_numbers
+from cbmzoo.data.spellings import (
+    categories,
     holds_codes,
     number_name,
-    quantile_edges,
-    read_numbers,
     readings,
+    respell,
+    spelling_key,
 )
 from cbmzoo.data.tables import Column
+from cbmzoo.data.unknowns import NEGATIVES, is_dash, meanings
 from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import UNKNOWN, Concept
+from cbmzoo.text import counted
 
 MOST_NUMBERS_AS_STATES = 10
 DEFAULT_BINS = 4
 _PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("absent", "present")]
+_TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
+_WITH_UNIT = re.compile(
+    r"[<>\u2264\u2265~$€£]?\s*([+-]?\d[\d.,]*)\s*([^\W\d_]|[%°\"']|\s|/)*[23²³]?\.?"
+)
+_LIST_SEPARATORS = ";|,&+/"
+
+
+@dataclass(frozen=True)
+class ReadColumn:
+    concepts: list["ReadConcept"]
+    not_known: int
+    """How many cells said in words that the value is not known."""
+    note: str | None
 
 
 @dataclass(frozen=True)
@@ -30,73 +47,149 @@ class ReadConcept:
     concept: Concept
     indices: Indices
     numbers: Numbers | None = None
-    note: str | None = None
-
-
-def spelling_key(cell: str) -> str:
-    """Equal for cells that mean one thing: `Yes` and `yes`, or `1` and `1,0`; not `007` and `7`."""
-    values = set(readings(cell).values())
-    plain = len(values) == 1 and not holds_codes([cell]) and len(cell) < 16
-    return number_name(values.pop()) if plain and "e" not in cell.lower() else fold(cell)
-
-
-def respell(
-    cells: Sequence[str], merge: Mapping[str, Iterable[str]], unknown: Iterable[str] = ()
-) -> list[str]:
-    """Merged cells get their new name, and unknown ones become blank."""
-    names = {spelling_key(old): new for new, olds in merge.items() for old in [new, *olds]}
-    names |= dict.fromkeys(map(spelling_key, unknown), "")
-    changed = {cell: names.get(spelling_key(cell), cell) for cell in set(cells)} if names else {}
-    return [changed.get(cell, cell) for cell in cells]
-
-
-def categories(cells: Sequence[str]) -> tuple[tuple[str, ...], Indices]:
-    """Names in order, and each cell's position among them. A name is its commonest spelling."""
-    counts = Counter(filter(None, cells))
-    keys = {cell: spelling_key(cell) for cell in counts}
-    names: dict[str, str] = {}
-    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
-        key = keys[cell]
-        names.setdefault(key, " ".join(cell.split()) if key == fold(cell) else key)
-    order = sorted(names, key=lambda key: (readings(key).get(".", np.inf), key))
-    positions = {key: position for position, key in enumerate(order)}
-    by_cell = {cell: positions[key] for cell, key in keys.items()}
-    indices = np.array([by_cell.get(cell, UNKNOWN) for cell in cells], dtype=np.int64)
-    return tuple(names[key] for key in order), indices
 
 
 def refuse_free_text(column: Column, values: int, limit: int, role: str, remedy: str) -> None:
-    filled = sum(map(bool, column.cells))
-    if values > limit or (values > 20 and values >= 0.9 * filled):
+    if values > limit:
         raise CbmzooError(
-            f"{column.place} has {values:,} different values in {filled:,} cells, so it looks like "
-            f"an id or free text. The limit for {role} is {limit}, and they must recur. {remedy}"
+            f"{column.place} has {values:,} different values, so it looks like an id or free "
+            f"text. The limit for {role} is {limit}. {remedy}"
         )
 
 
-def read_concepts(
-    name: str, column: Column, rules: ConceptColumn, decimal: str | None
-) -> list[ReadConcept]:
-    column = replace(column, cells=respell(column.cells, rules.merge, rules.unknown))
+def read_column(
+    name: str,
+    column: Column,
+    rules: ConceptColumn,
+    patients: Sequence[str],
+    blank: Blank | None = None,
+    decimal: str | None = None,
+) -> ReadColumn:
+    """The concepts of one column. `blank` and `decimal` are the whole table's answers."""
+    settled = replace(column, cells=_settled(column, rules, blank))
     if rules.separator:
-        return _multi_valued(name, column, rules)
+        concepts = _multi_valued(name, settled, rules, patients)
+    else:
+        concepts = [_single_valued(name, settled, rules, patients, decimal)]
+    unknown = (concepts[0].indices < 0).tolist() if concepts else []
+    words = [cell for cell, lost in zip(column.cells, unknown, strict=False) if lost and cell]
+    note = f"In '{name}', {counted(len(words), 'cell')} read as unknown: "
+    return ReadColumn(
+        concepts, len(words), f"{note}{quoted(sorted(set(words)), 5)}." if words else None
+    )
+
+
+def _settled(column: Column, rules: ConceptColumn, answer: Blank | None) -> list[str]:
+    """The cells, merged by the rules, and blank where the state is not known."""
+    answer, changes = rules.blank or answer, dict[str, str]()
+    stated = set(respell(column.cells, rules.merge, rules.unknown))
+    found = meanings(stated, rules.spellings)
+    values = {cell for cell in stated if cell and found.get(cell, "state") == "state"}
+    absent = rules.none[0] if rules.separator and rules.none else _absent_beside(values)
+    for cell, meaning in found.items():
+        if meaning == "unclear" and is_dash(cell) and answer:
+            changes[cell] = absent if answer == "absent" else ""
+        elif meaning == "unclear" and not rules.keep:
+            raise _unclear(column, cell)
+        elif meaning != "state":
+            changes[cell] = ""
+
+    keys = set(map(spelling_key, values))
+    only_ticks = len(keys) == 1 and keys.isdisjoint(NEGATIVES) and not rules.separator
+    if only_ticks and "" in column.cells and not answer and _could_be_a_tick(min(keys), rules):
+        raise CbmzooError(
+            f"{column.place} holds only '{min(values)}' and blanks. Does a blank mean that the "
+            "finding is absent? Then add --blank absent. If it means that nobody looked, add "
+            "--blank unknown. A TOML description can say `blank` for each concept."
+        )
+    fills = rules.blank == "absent" or (answer == "absent" and (only_ticks or not keys))
+    if only_ticks and answer == "absent" and keys <= _TICKS and not keys & _kept(rules):
+        changes |= dict.fromkeys(values, "present")
+    respelt = respell(column.cells, rules.merge, rules.unknown)
+    return [
+        absent if fills and not raw else changes.get(cell, cell)
+        for raw, cell in zip(column.cells, respelt, strict=True)
+    ]
+
+
+def _kept(rules: ConceptColumn) -> set[str]:
+    return set(map(spelling_key, rules.keep))
+
+
+def _could_be_a_tick(key: str, rules: ConceptColumn) -> bool:
+    """Any lone value could, unless the rules know it as one of several ordinary states."""
+    return key in _TICKS or key in dict(_PAIRS).values() or key not in _kept(rules)
+
+
+def _absent_beside(values: set[str]) -> str:
+    """The word for "absent" that suits a column's other values."""
+    keys = set(map(spelling_key, values))
+    own = sorted(value for value in values if spelling_key(value) in NEGATIVES)
+    return next(iter([*own, *(no for no, yes in _PAIRS if yes in keys)]), "absent")
+
+
+def _unclear(column: Column, cell: str) -> CbmzooError:
+    row = column.cells.index(cell) if cell in column.cells else 0
+    flag = "add --blank absent or --blank unknown; or " if is_dash(cell) else ""
+    return CbmzooError(
+        f"{column.at(row)}: '{cell}' could be a real state, or could mean that nobody knows. Write "
+        f"a word for the state, or leave such cells blank; or {flag}give the concept "
+        f'keep = ["{cell}"] or unknown = ["{cell}"] in a TOML description.'
+    )
+
+
+def _single_valued(
+    name: str, column: Column, rules: ConceptColumn, patients: Sequence[str], decimal: str | None
+) -> ReadConcept:
     distinct = set(column.cells) - {""}
     numerals = {cell for cell in distinct if readings(cell)}
-    mostly_numbers = 2 * sum(c in numerals for c in column.cells) > sum(map(bool, column.cells))
-    if not rules.bins and not (mostly_numbers and not holds_codes(column.cells)):
-        return [_categorical(name, column)]
+    many = len(numerals) > max(MOST_NUMBERS_AS_STATES, 2 * len(distinct - numerals))
+    mostly = many or 2 * sum(c in numerals for c in column.cells) > sum(map(bool, column.cells))
+    if rules.bins is None:
+        _refuse_unclear_amounts(column, numerals if many else set())
+    codes = holds_codes(column.cells) and not (many and rules.bins is None)
+    if is_personal(name) or not (rules.bins or (mostly and not codes)):
+        return _categorical(name, column, rules, patients)
     by_cell = read_numbers(column, decimal)
     values = np.array([by_cell.get(cell, np.nan) for cell in column.cells])
-    many = len(set(by_cell.values())) > MOST_NUMBERS_AS_STATES
-    if rules.bins or (many and rules.bins is None):
-        return [_numeric(name, column, values, rules, distinct - numerals)]
+    if rules.bins or (rules.bins is None and len(set(by_cell.values())) > MOST_NUMBERS_AS_STATES):
+        return _numeric(name, column, values, rules, distinct - numerals)
     named = [number_name(by_cell[cell]) if cell in by_cell else cell for cell in column.cells]
-    return [replace(_categorical(name, replace(column, cells=named)), numbers=Numbers(values))]
+    read = _categorical(name, replace(column, cells=named), rules, patients)
+    return replace(read, numbers=Numbers(values))
 
 
-def _categorical(name: str, column: Column) -> ReadConcept:
+def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
+    """Many amounts with units, or with leading zeros, must not each become a state."""
+    distinct = set(column.cells) - {""}
+    amounts = {cell: found[1] for cell in distinct if (found := _WITH_UNIT.fullmatch(cell))}
+    measured = len(set(amounts.values())) > max(MOST_NUMBERS_AS_STATES, len(distinct) / 3)
+    for row, cell in enumerate(column.cells if measured else ()):
+        if cell in amounts and not readings(cell):
+            raise _not_a_number(column, row)
+        if cell in numerals and len(cell) > 2 and holds_codes([cell]):
+            raise CbmzooError(
+                f"{column.at(row)}: '{cell}' could be an amount or a code. Write amounts without "
+                "leading zeros; or give the concept bins = 4 for amounts, or bins = 0 for codes, "
+                "in a TOML description."
+            )
+
+
+def _not_a_number(column: Column, row: int) -> CbmzooError:
+    return CbmzooError(
+        f"{column.at(row)}: '{column.cells[row]}' is not a plain number, in a column of amounts. "
+        "Write the number alone, with its unit in the header, or leave the cell blank."
+    )
+
+
+def _categorical(
+    name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
+) -> ReadConcept:
     states, indices = categories(column.cells)
-    remedy = "Leave it out of the concepts, or merge its values into a few states."
+    remedy = _list_hint(name, states) or (
+        "Leave it out of the concepts, or merge its values into a few states."
+    )
+    _refuse_identifiers(column, column.cells, patients, rules, remedy)
     refuse_free_text(column, len(states), MAX_STATES, "the states of a concept", remedy)
     # A finding that nobody has yet is still a yes-or-no question, and may be corrected to yes.
     for pair in _PAIRS:
@@ -107,18 +200,36 @@ def _categorical(name: str, column: Column) -> ReadConcept:
     return ReadConcept(Concept(name=name, states=states or ("unknown",)), indices)
 
 
+def _refuse_identifiers(
+    column: Column, cells: Sequence[str], patients: Sequence[str], rules: ConceptColumn, remedy: str
+) -> None:
+    kept = respell(cells, {}, rules.keep)
+    refuse_identifiers(column.name, column.place, kept, patients, remedy)
+
+
+def _list_hint(name: str, states: Sequence[str]) -> str | None:
+    """The remedy for a column whose many values are combinations of a few."""
+    for separator in _LIST_SEPARATORS:
+        pieces = {fold(piece) for state in states for piece in state.split(separator)}
+        if len(pieces) < 0.75 * len(states):
+            return (
+                "Its cells seem to be lists. To make a concept of each item, write "
+                f'concepts."{name}".separator = "{separator}" in a TOML description.'
+            )
+    return None
+
+
 def _numeric(
     name: str, column: Column, values: np.ndarray, rules: ConceptColumn, words: set[str]
 ) -> ReadConcept:
     for row, cell in enumerate(column.cells):
         if cell in words and any(map(str.isdigit, cell)):
-            raise CbmzooError(
-                f"{column.at(row)}: '{cell}' is not a plain number, as the other cells are. "
-                "Write the number alone, or leave the cell blank."
-            )
+            raise _not_a_number(column, row)
     known = values[~np.isnan(values)]
-    counted = len(known) > 20 and np.array_equal(np.diff(np.sort(known)), np.ones(len(known) - 1))
-    if counted and rules.bins is None:
+    counts_rows = len(known) > 20 and np.array_equal(
+        np.diff(np.sort(known)), np.ones(len(known) - 1)
+    )
+    if counts_rows and rules.bins is None:
         raise CbmzooError(
             f"{column.place} counts the rows from {known.min():g} to {known.max():g}, so it looks "
             "like an id. Leave it out of the concepts, or give it bins in a TOML description."
@@ -126,30 +237,28 @@ def _numeric(
     bins = rules.bins or DEFAULT_BINS
     # Edges over all rows serve the audit. A split fits its own, on its training part.
     edges = bins if isinstance(bins, tuple) else quantile_edges(values, bins)
-    note = None
-    if words:
-        note = (
-            f"'{name}' is numeric, so its {sum(cell in words for cell in column.cells):,} cells "
-            f"of text count as unknown: {quoted(sorted(words), 5)}."
-        )
     numbers = Numbers(values, None if isinstance(bins, tuple) else bins)
-    return ReadConcept(Concept.binned(name, edges), digitise(values, edges), numbers, note)
+    return ReadConcept(Concept.binned(name, edges), digitise(values, edges), numbers)
 
 
-def _multi_valued(name: str, column: Column, rules: ConceptColumn) -> list[ReadConcept]:
+def _multi_valued(
+    name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
+) -> list[ReadConcept]:
     assert rules.separator
     pieces = [
         (row, piece.strip())
         for row, cell in enumerate(column.cells)
         for piece in cell.split(rules.separator)
     ]
-    spelled = respell([piece for _, piece in pieces], rules.merge, [*rules.none, *rules.unknown])
-    found, positions = categories(spelled)
-    remedy = "Check the separator, or list the ones to keep under `values`."
-    if rules.values is None and len(found) > MAX_STATES:
+    rows, items = np.array([row for row, _ in pieces]), [piece for _, piece in pieces]
+    not_known = [item for item, says in meanings(items, rules.spellings).items() if says != "state"]
+    items = respell(items, rules.merge, [*rules.none, *rules.unknown, *not_known])
+    found, positions = categories(items)
+    if rules.values is None:
+        remedy = "Check the separator, or list the ones to keep under `values`."
+        _refuse_identifiers(column, items, [patients[row] for row in rows], rules, remedy)
         refuse_free_text(column, len(found), MAX_STATES, "the values of a column", remedy)
-    rows, keys = np.array([row for row, _ in pieces]), list(map(spelling_key, found))
-    concepts = []
+    keys, concepts = list(map(spelling_key, found)), []
     for value in found if rules.values is None else rules.values:
         indices = np.array([0 if cell else UNKNOWN for cell in column.cells])
         if spelling_key(value) in keys:

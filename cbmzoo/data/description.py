@@ -9,6 +9,7 @@ from cbmzoo.options import Options
 
 MAX_STATES = 100
 Spellings = tuple[str, ...]
+Blank = Literal["absent", "unknown"]
 
 
 class Rules(Options):
@@ -17,7 +18,11 @@ class Rules(Options):
 
 class ConceptColumn(Rules):
     unknown: Spellings = ()
-    """Cells that mean "not known", besides a blank one."""
+    """Cells that mean "not known", besides a blank one and the usual spellings."""
+    keep: Spellings = ()
+    """Cells that are real states, though they read like "not known" or like an identifier."""
+    blank: Blank | None = None
+    """What a blank cell means. It is unknown, but a column of ticks has to say."""
     merge: dict[str, Spellings] = Field(default_factory=dict)
     """A state, and the cells that become it."""
     bins: tuple[float, ...] | int | None = None
@@ -36,9 +41,16 @@ class ConceptColumn(Rules):
                 raise ValueError(f"bins needs 1 to {MAX_STATES - 1} edges, in rising order")
         elif self.bins and not 2 <= self.bins <= MAX_STATES:
             raise ValueError(f"bins must be 0, from 2 to {MAX_STATES}, or a list of edges")
-        if self.bins and (self.separator or self.merge):
-            raise ValueError("bins cannot be combined with separator or merge")
+        if self.bins and (self.separator or self.merge or self.blank == "absent"):
+            raise ValueError('bins cannot be combined with separator, merge or blank = "absent"')
         return self
+
+    @property
+    def spellings(self) -> list[str]:
+        """Every cell that these rules give a meaning."""
+        merged = [cell for new, olds in self.merge.items() for cell in (new, *olds)]
+        listed = [*(self.values or ()), *self.none] if self.separator else []
+        return [*self.unknown, *self.keep, *merged, *listed]
 
 
 class Columns(Rules):
@@ -50,13 +62,18 @@ class Columns(Rules):
     id: str | None = None
     """A unique name for each case. The default is the image's name."""
     group: str | None = None
-    """Cases with one value, usually a patient's, are never split apart."""
+    """Cases with one value, usually a patient's, are never split apart.
+    Besides a column, it may be "folder", "filename" or "none"."""
     split: str | None = None
-    """An official split: each cell is train, val or test."""
+    """An official split, in which each cell is train, val or test; or "none", to draw one."""
     subgroups: Spellings = ()
     """Columns that get scores for each of their values."""
     unknown: Spellings = ()
     """Cells that mean "not known" in every concept and in the label."""
+    keep: Spellings = ()
+    """Cells that are real in every concept and in the label, though they read like "not known"."""
+    blank: Blank | None = None
+    """What a blank means in a column of ticks, and a dash where its column does not tell."""
     classes: dict[str, Spellings] = Field(default_factory=dict)
     """A class, and the labels that become it."""
     exclude: Spellings = ()
@@ -72,9 +89,15 @@ class Columns(Rules):
 
     @property
     def named(self) -> list[str]:
-        """Every column that is read."""
+        """Every column that is read. `group` and `split` may be words such as "none" instead."""
         single = [self.image, self.label, self.id, self.group, self.split]
         return [*filter(None, single), *self.concepts, *self.subgroups]
+
+    @property
+    def label_spellings(self) -> list[str]:
+        """Every cell of the label that these rules give a meaning."""
+        merged = [cell for new, olds in self.classes.items() for cell in (new, *olds)]
+        return [*self.unknown, *self.keep, *merged, *self.exclude]
 
 
 class Join(Rules):

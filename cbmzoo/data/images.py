@@ -11,12 +11,15 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from cbmzoo.data import dicom
+from cbmzoo.data import dicom, format_1_pixels, rasters
+from cbmzoo.data.intensity import Intensity
+from cbmzoo.data.picture import Picture, Pixels, as_bytes
 from cbmzoo.errors import CbmzooError
 
-DECODER_VERSION = 1
+DEFAULT_RULE = Intensity()
+DECODER_VERSION = 2
 """Part of the feature cache's key. Raise it whenever a file would give other pixels."""
 MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
@@ -28,8 +31,6 @@ _SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"}
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
 
 ImageSource = str | PathLike[str] | Image.Image | NDArray[Any]
-Pixels = NDArray[np.uint8] | NDArray[np.float32]
-"""[height, width, 3] RGB: bytes, or floats from 0 to 1 where the source has more than 8 bits."""
 
 
 class ImageError(CbmzooError):
@@ -41,21 +42,24 @@ class ImageError(CbmzooError):
         return f"Cannot use the image {self.path}: {self.reason}"
 
 
-def decode(source: ImageSource) -> Pixels:
+def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
+    """The pixels of a file, a PIL image or an array, under a model's intensity rule."""
     if isinstance(source, str | PathLike):
-        return decode_file(Path(source), read_bytes(Path(source)))
+        return decode_file(Path(source), read_bytes(Path(source)), rule)
     try:
         if isinstance(source, Image.Image):
-            return _from_pillow(source)
-        return _from_array(np.asarray(source))
+            _check_size(source.height, source.width)
+            return _pixels(source, None, rule)
+        values = rasters.with_channels(np.asarray(source))
+        _check_size(*values.shape[:2])
+        return _pixels(values, None, rule)
     except (OSError, ValueError) as error:
         raise CbmzooError(f"Cannot use the image: {error}") from None
 
 
-def preview(source: ImageSource, side: int) -> Image.Image:
+def preview(source: ImageSource, side: int, rule: Intensity = DEFAULT_RULE) -> Image.Image:
     """The pixels that a model gets, to look at: at most `side` wide, and without any metadata."""
-    pixels = decode(source)
-    image = Image.fromarray(pixels if pixels.dtype == np.uint8 else (255 * pixels).astype(np.uint8))
+    image = Image.fromarray(as_bytes(decode(source, rule)))
     image.thumbnail((side, side))
     return image
 
@@ -65,7 +69,7 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > _READ_UNSEEN:
                 # A whole slide is refused by its header, without reading gigabytes first.
-                with _explained(path):
+                with explained(path):
                     _open(file)
                 file.seek(0)
             return file.read()
@@ -73,25 +77,39 @@ def read_bytes(path: Path) -> bytes:
         raise ImageError(path, f"it cannot be opened ({error.strerror}).") from None
 
 
-def decode_file(path: Path, content: bytes) -> Pixels:
+def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
     """`content` is what the file holds; `path` only names it in errors."""
-    with _explained(path):
-        image = _open(BytesIO(content))
-        if isinstance(image, Image.Image):
-            return _from_pillow(image)
-        return _from_array(dicom.read_pixels(image))
+    with explained(path):
+        return _pixels(_open(BytesIO(content)), content, rule)
+
+
+def read_picture(content: bytes) -> Picture:
+    """What a file stores, whatever the rule. Call it inside `explained`."""
+    return _picture(_open(BytesIO(content)), content)
+
+
+def _pixels(opened: Any, content: bytes | None, rule: Intensity) -> Pixels:
+    if rule.decoder == 1:
+        return format_1_pixels.decode(opened)
+    return rule.shown(_picture(opened, content))
+
+
+def _picture(opened: Any, content: bytes | None) -> Picture:
+    if isinstance(opened, Image.Image):
+        return rasters.from_pillow(opened, content)
+    if isinstance(opened, np.ndarray):
+        return rasters.from_array(opened)
+    return dicom.read_picture(opened)
 
 
 def _open(file: IO[bytes]) -> Any:
     """Reads the header alone: a PIL image or a DICOM dataset, within the limits."""
     if dicom.is_dicom(file):
         header = dicom.read_header(file)
-        if header.Rows * header.Columns > MAX_PIXELS:
-            raise ValueError(_TOO_LARGE)
+        _check_size(header.Rows, header.Columns)
         return header
     image = Image.open(file, formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(_TOO_LARGE)
+    _check_size(image.height, image.width)
     # A later, smaller page is a thumbnail, and a phone's JPEG may hold a depth map.
     if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
         size = image.size
@@ -103,7 +121,8 @@ def _open(file: IO[bytes]) -> Any:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
+    """Turns any failure to decode into an `ImageError` that names the file."""
     try:
         yield
     except Image.DecompressionBombError:
@@ -111,10 +130,12 @@ def _explained(path: Path) -> Iterator[None]:
     except UnidentifiedImageError:
         reason = "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
         raise ImageError(path, _TOO_LARGE if path.suffix.lower() in _SLIDES else reason) from None
-    except (OSError, SyntaxError, EOFError, TypeError) as error:
-        raise ImageError(path, f"it is damaged ({error}). Copy or export it again.") from None
     except ValueError as error:
         raise ImageError(path, str(error)) from None
+    except CbmzooError:
+        raise
+    except Exception as error:  # The decoders raise whatever their parsers meet.
+        raise ImageError(path, f"it is damaged ({error}). Copy or export it again.") from None
 
 
 _TOO_LARGE = (
@@ -122,51 +143,6 @@ _TOO_LARGE = (
 )
 
 
-def _from_pillow(image: Image.Image) -> Pixels:
-    if image.width * image.height > MAX_PIXELS:
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip these at 255.
-        values = np.asarray(image)
-        return _from_array(values if image.mode == "F" else _as_unsigned(values, np.uint16))
-    if image.has_transparency_data:
-        black = Image.new("RGBA", image.size, "black")
-        image = Image.alpha_composite(black, image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
-
-
-def _from_array(values: NDArray[Any]) -> Pixels:
-    if values.ndim == 2:
-        values = values[..., None]
-    if values.ndim != 3 or values.shape[2] not in (1, 3, 4) or not values.size:
-        raise ValueError(
-            f"its shape is {values.shape}. An array must be (height, width), or "
-            "(height, width, channels) with 1, 3 or 4 channels."
-        )
-    if values.shape[0] * values.shape[1] > MAX_PIXELS:
-        raise ValueError(_TOO_LARGE)
-    if values.dtype.kind in "iu" and values.dtype != np.uint16:
-        values = _as_unsigned(values, np.uint8)
-    if values.dtype == np.uint8:
-        return _from_pillow(Image.fromarray(values[..., 0] if values.shape[2] == 1 else values))
-    if values.dtype.kind not in "ufb":
-        raise ValueError(f"an array of {values.dtype} holds no pixels.")
-    scaled = values.astype(np.float32) / np.float32(65535 if values.dtype == np.uint16 else 1)
-    if not (scaled.min() >= 0 and scaled.max() <= 1):
-        raise ValueError(
-            f"its values run from {scaled.min():g} to {scaled.max():g}. "
-            "Floating-point pixels must lie between 0 and 1."
-        )
-    if scaled.shape[2] == 4:
-        return scaled[..., :3] * scaled[..., 3:]
-    return scaled.repeat(3 // scaled.shape[2], axis=2)
-
-
-def _as_unsigned(values: NDArray[Any], kind: type[np.uint8 | np.uint16]) -> NDArray[Any]:
-    if values.min() < 0 or values.max() > np.iinfo(kind).max:
-        raise ValueError(
-            f"its values run from {values.min()} to {values.max()}, so black and white are "
-            "unclear. Convert it to unsigned 8-bit or 16-bit pixels."
-        )
-    return values.astype(kind, copy=False)

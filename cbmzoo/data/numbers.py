@@ -1,47 +1,17 @@
 """Numbers as people write them, and the bins that turn them into states."""
 
-import math
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cbmzoo.data.spellings import number_name, readings
 from cbmzoo.data.tables import Column
 from cbmzoo.errors import CbmzooError
 
 Floats = NDArray[np.float64]
 """NaN stands for unknown."""
-
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
-_PLAIN = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): ord("-")}
-_CODE = re.compile(r"0\d+")
-_GRAMMARS = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"([eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for mark, thousands in (".,", ",.")
-}
-
-
-def readings(cell: str) -> dict[str, float]:
-    """The value of a cell under each decimal mark that can explain it."""
-    cell = " ".join(cell.translate(_PLAIN).split())
-    found = {}
-    for mark, grammar in _GRAMMARS.items():
-        if grammar.fullmatch(cell):
-            digits = re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, ".")
-            if math.isfinite(value := float(digits)):
-                found[mark] = value
-    return found
-
-
-def holds_codes(cells: Sequence[str]) -> bool:
-    """Whole numbers with leading zeros, such as 007, are names rather than amounts."""
-    return any(_CODE.fullmatch(cell) for cell in set(cells))
 
 
 def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]:
@@ -63,10 +33,6 @@ def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]
         else:
             values[cell] = found[mark]
     return values
-
-
-def number_name(value: float) -> str:
-    return f"{value + 0.0:.15g}"
 
 
 def quantile_edges(values: Floats, bins: int) -> tuple[float, ...]:

@@ -6,7 +6,9 @@ from typing import Any
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.dataset import TableDataset
 from cbmzoo.data.description import Columns, Description
-from cbmzoo.data.reader import names_parts, read_cases
+from cbmzoo.data.grouping import NONE
+from cbmzoo.data.parts import PART_COLUMN, names_every_part
+from cbmzoo.data.reader import read_cases
 from cbmzoo.data.table_files import read_table
 from cbmzoo.data.tables import Table, header_key
 from cbmzoo.errors import CbmzooError, quoted
@@ -16,8 +18,11 @@ from cbmzoo.options import read_toml
 class OwnTable(TableDataset):
     """Its folder is where the images are. The tables lie beside `path`."""
 
-    def __init__(self, path: Path, flags: dict[str, Any], inherited: Columns | None) -> None:
-        self.home, self.optional = path.parent, set[str]()
+    def __init__(
+        self, path: Path, flags: dict[str, Any], inherited: Columns | None, *, scoring: bool
+    ) -> None:
+        """`scoring` says that the table is to test a model, which needs no split of its own."""
+        self.home, self.optional, self.scoring = path.parent, set[str](), scoring
         if path.suffix.lower() == ".toml":
             facts = read_toml(path)
             if str(facts.get("recipe", "")).lower().endswith(".toml"):
@@ -26,7 +31,8 @@ class OwnTable(TableDataset):
             flags = {key: value for key, value in flags.items() if key != "group"}
         elif inherited:
             facts = inherited.model_dump() | {"table": path.name}
-            self.optional = set(inherited.named) - {*flags.get("concepts", ()), flags.get("group")}
+            asked = {*flags.get("concepts", ()), flags.get("group"), flags.get("split"), NONE}
+            self.optional = set(inherited.named) - asked
         else:
             facts = {"table": path.name}
             if lacking := [
@@ -37,7 +43,7 @@ class OwnTable(TableDataset):
                 ]
                 raise CbmzooError(
                     f"Say which columns of {path.name} to use, with {' and '.join(lacking)}. "
-                    f"It has {quoted(list(filter(None, titles)), 60)}."
+                    f"It has {quoted(titles, 60)}."
                 )
         if "concepts" in flags and isinstance(facts.get("concepts"), dict):
             rules = {header_key(name): rule for name, rule in facts["concepts"].items()}
@@ -69,6 +75,8 @@ class OwnTable(TableDataset):
             "subgroups": tuple(filter(kept, own.subgroups)),
             **{key: None for key in ("id", "group", "split") if not kept(getattr(own, key))},
         }
-        if own.split in self.optional and kept(own.split):
-            changes["split"] = own.split if names_parts(table.column(own.split)) else None
+        if self.scoring and (own.split is None or own.split in self.optional):
+            whole = [column.name for column in table.columns if names_every_part(column)]
+            usual = [header_key(own.split or "split"), header_key(PART_COLUMN)]
+            changes["split"] = min(whole, key=lambda n: header_key(n) not in usual, default=NONE)
         return own.model_copy(update=changes)

@@ -8,9 +8,9 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from cbmzoo.data.images import Pixels
+from cbmzoo.data.intensity import Intensity
+from cbmzoo.data.picture import Pixels
 from cbmzoo.errors import CbmzooError
-from cbmzoo.options import Options
 
 MAX_NATIVE_PIXELS = 16_000_000
 """A backbone needs roughly 300 bytes of memory for each pixel that it reads."""
@@ -20,7 +20,7 @@ _VIEWS = [(0, 0), (1, 1), (0, 2), (1, 3), (1, 0), (0, 1), (1, 2), (0, 3)]
 """Whether to mirror, and how many quarter turns. The first ones differ the most."""
 
 
-class Preprocessing(Options):
+class Preprocessing(Intensity):
     fit: Literal["resize", "crop", "native"] = "resize"
     """`resize` scales the whole image into a square, `crop` cuts one out, `native` does neither."""
     size: int = Field(224, ge=8, le=2048)

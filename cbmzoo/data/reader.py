@@ -1,47 +1,40 @@
 """Turns a table into cases, following a description of its columns."""
 
 import os
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from cbmzoo.data.cases import Cases, LeftOut
-from cbmzoo.data.concepts import (
-    ReadConcept,
-    categories,
-    read_concepts,
-    refuse_free_text,
-    respell,
-    spelling_key,
-)
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.concepts import ReadColumn, read_column, refuse_free_text
 from cbmzoo.data.description import Columns, Description
-from cbmzoo.data.image_paths import find_images, without_extension
-from cbmzoo.data.split import link
+from cbmzoo.data.grouping import (
+    FILENAME,
+    FOLDER,
+    NONE,
+    Grouping,
+    find_grouping,
+    hidden_relation,
+    is_word,
+    linked,
+    named_in_paths,
+)
+from cbmzoo.data.identifiers import FEWEST_PATIENTS, names_patients, refuse_identifiers
+from cbmzoo.data.image_paths import without_extension
+from cbmzoo.data.parts import PART_COLUMN, find_split, read_parts
+from cbmzoo.data.rows import Rows, labels_of
+from cbmzoo.data.spellings import categories, respell, spelling_key
 from cbmzoo.data.table_files import read_table
-from cbmzoo.data.tables import Column, Table, header_key, stack
+from cbmzoo.data.tables import Column, Table, stack
+from cbmzoo.data.unknowns import is_no_value
 from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import Schema
+from cbmzoo.text import counted
 
 MAX_CLASSES = 1000
-_PARTS = {
-    "train": ["training"],
-    "val": ["valid", "validation", "dev"],
-    "test": ["testing"],
-}
-_PART_COLUMN = "official split"
-# A bare "pT" is a tumour stage.
-_PATIENT = re.compile(
-    r"(patient|subject|participant|pat|pt)\.?(id|no\.?|nr\.?|number|code|name)"
-    r"|patient|subject|participant|mrn"
-)
-
-
-def names_patients(column: str) -> bool:
-    return bool(_PATIENT.fullmatch(header_key(column)))
 
 
 def read_described(description: Description, folder: Path) -> Table:
@@ -54,11 +47,13 @@ def read_described(description: Description, folder: Path) -> Table:
         parts = []
         for part, name in description.table.items():
             one = read_table(folder / name, wanted, description.sheet)
-            parts.append(one.with_column(_PART_COLUMN, [part] * len(one)))
+            parts.append(one.with_column(PART_COLUMN, [part] * len(one)))
         table = stack(parts, wanted)
     if join:
         second = read_table(folder / join.table, [join.key, *wanted], join.sheet)
-        table = table.join(second, join.to or join.key, join.key, _join_key)
+        table.need_results([join.to or join.key])
+        second.need_results([join.key])
+        table = table.join(second, join.to or join.key, join.key, _join_key, wanted)
     return table
 
 
@@ -73,36 +68,76 @@ def read_cases(
 
     Paths are looked up below `images`, or from `elsewhere` if none of them is there.
     """
-    if table.has(_PART_COLUMN):
-        description = description.model_copy(update={"split": _PART_COLUMN})
+    taken = [description.image, description.label, *description.concepts]
+    split = find_split(table, description.split, taken)
+    description = description.model_copy(update={"split": split})
     _check_roles(description, table)
-    table, notes = _without_unwanted_rows(description, table)
-    table, paths, unusable = _usable_rows(description, table, images, elsewhere)
 
-    label = table.column(description.label)
-    classes, labels = categories(_labels(description, table))
-    refuse_free_text(label, len(classes), MAX_CLASSES, "classes", "Choose another label.")
-    read = _read_concepts(description, table)
-    ids = _unique(table.column(description.id)) if description.id else _image_ids(paths, table)
-    groups, group_notes = _groups(description, table, ids)
-    return Cases(
+    def grouping_of(some: Table) -> Grouping:
+        return find_grouping(some, description.group, taken)
+
+    rows = Rows(description, table)
+    rows.drop_unwanted()
+    rows.drop_unusable(grouping_of(rows.table).required, images, elsewhere)
+    rows.merge_repeats(grouping_of(rows.table).columns)
+    cases = _cases(description, rows.table, rows.paths, taken)
+    rare = _rare_spellings(description, table, grouping_of(table))
+    cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
+    return cases.noting(*rows.handling, set_aside=rows.set_aside).sorted()
+
+
+def _cases(description: Description, table: Table, paths: list[Path], taken: list[str]) -> Cases:
+    """Every row of `table` is a case."""
+    label_cells, names = labels_of(description, table), _below_common_folder(paths)
+    classes, labels = categories(label_cells)
+    ids = _unique(table.column(description.id)) if description.id else _numbered(names, table)
+    table = _with_patients_from_paths(table, description.group, names, labels)
+    grouping = find_grouping(table, description.group, taken)
+    patients = linked(grouping.people, names)
+
+    label, remedy = table.column(description.label), "Choose another label."
+    unlisted = respell(label_cells, {}, description.keep)
+    refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
+    refuse_free_text(label, len(classes), MAX_CLASSES, "classes", remedy)
+    columns = _read_concepts(description, table, patients)
+    read = [concept for column in columns for concept in column.concepts]
+    cases = Cases(
         Schema(concepts=tuple(one.concept for one in read), classes=classes),
         ids,
         paths,
         labels,
         np.array([one.indices for one in read], dtype=np.int64).reshape(len(read), len(ids)).T,
-        groups,
-        columns={column.name: column.cells for column in table.columns if column.name},
-        parts=_parts(table.column(description.split)) if description.split else (),
+        linked(grouping.columns, ids),
+        columns={column.name: column.cells for column in table.columns},
+        parts=read_parts(table.column(description.split)) if description.split else (),
         numbers={one.concept.name: one.numbers for one in read if one.numbers},
-        unusable=unusable,
-        notes=[*notes, *group_notes, *(one.note for one in read if one.note)],
-    ).sorted()
+        notes=[
+            *_decisions(description, grouping),
+            *(column.note for column in columns if column.note),
+        ],
+        patients=patients,
+        grouped_by=[column.name for column in grouping.recurring or grouping.columns[:1]],
+        id_columns=[
+            *(column.name for column in grouping.people),
+            *([table.column(description.id).name] if description.id else []),
+        ],
+        handling=_changed_cells(description, table, columns),
+    )
+    if is_word(description.group, NONE, table):
+        return replace(cases, cautions=_ignored_ids(table, taken))
+    if description.group or grouping.knows_patients:
+        return cases
+    others = [description.image, description.label, *filter(None, [description.split])]
+    question = hidden_relation(table, others, list(description.concepts), names, labels)
+    return replace(cases, question=question)
 
 
 def _check_roles(description: Description, table: Table) -> None:
+    is_column = not any(is_word(description.group, w, table) for w in (NONE, FOLDER, FILENAME))
+    description = description if is_column else description.model_copy(update={"group": None})
     for name in [*description.named, *description.drop]:
         table.column(name)
+    table.need_results([*description.named, *description.drop])
     roles = {"the label": description.label, "the image": description.image}
     others = {"the id": description.id, "the group": description.group}
     taken = {id(table.column(name)): role for role, name in (others | roles).items() if name}
@@ -116,65 +151,75 @@ def _check_roles(description: Description, table: Table) -> None:
         taken[id(column)] = "a concept"
 
 
-def _labels(description: Columns, table: Table) -> list[str]:
-    cells = table.column(description.label).cells
-    return respell(cells, description.classes, description.unknown)
+def _with_patients_from_paths(
+    table: Table, group: str | None, paths: Sequence[str], labels: Indices
+) -> Table:
+    for word in (FOLDER, FILENAME):
+        if is_word(group, word, table):
+            return table.with_column(word, named_in_paths(word, paths, labels))
+    return table
 
 
-def _without_unwanted_rows(description: Description, table: Table) -> tuple[Table, list[str]]:
-    label = table.column(description.label).cells
-    rules = [
-        (f"by their '{name}'", table.column(name).cells, marks)
-        for name, marks in description.drop.items()
-    ]
-    for cells in (label, _labels(description, table)):
-        rules.append((f"as {quoted(description.exclude)}", cells, description.exclude))
-    unwanted, notes = np.zeros(len(table), dtype=bool), []
-    for why, cells, marks in rules:
-        keys = set(map(spelling_key, marks))
-        marked = {cell for cell in set(cells) if keys and spelling_key(cell) in keys}
-        new = np.array([cell in marked for cell in cells]) & ~unwanted
-        if new.any():
-            notes.append(f"{new.sum():,} rows are left out {why}.")
-        unwanted |= new
-    if unwanted.all():
-        raise CbmzooError(f"`exclude` and `drop` leave no row of {table.name}. Loosen them.")
-    return table.take(np.flatnonzero(~unwanted).tolist()), notes
+def _read_concepts(description: Columns, table: Table, patients: list[str]) -> list[ReadColumn]:
+    columns = []
+    for name, own in description.concepts.items():
+        shared = {key: getattr(own, key) + getattr(description, key) for key in ("unknown", "keep")}
+        rules, answers = own.model_copy(update=shared), (description.blank, description.decimal)
+        columns.append(read_column(name, table.column(name), rules, patients, *answers))
+    return columns
 
 
-def _usable_rows(
-    description: Description, table: Table, images: Path, elsewhere: Sequence[Path]
-) -> tuple[Table, list[Path], list[LeftOut]]:
-    image, label = table.column(description.image), table.column(description.label)
-    needed = [image, replace(label, cells=_labels(description, table))]
-    needed += [table.column(n) for n in (description.id, description.group, description.split) if n]
-    found = find_images(image, images, elsewhere)
-    rows, paths, unusable = [], [], []
-    for row, path in enumerate(found):
-        blank = next((column for column in needed if not column.cells[row]), None)
-        if blank:
-            unusable.append(LeftOut(blank.at(row), "the cell is blank or unknown."))
-        elif path is None:
-            unusable.append(LeftOut(image.at(row), f"there is no image '{image.cells[row]}'."))
-        else:
-            rows.append(row)
-            paths.append(path)
-    if not rows:
-        raise CbmzooError(f"No row of {table.name} can be used. {': '.join(unusable[0])}")
-    return table.take(rows), paths, unusable
+def _decisions(description: Columns, grouping: Grouping) -> list[str]:
+    unasked = [column for column in grouping.unasked if column in grouping.recurring]
+    notes = [f"Cases with the same '{column.name}' are kept together." for column in unasked]
+    if description.split not in (None, PART_COLUMN):
+        notes.append(f"The split is the one in the column '{description.split}'.")
+    return notes
 
 
-def _read_concepts(description: Columns, table: Table) -> list[ReadConcept]:
-    return [
-        one
-        for name, rules in description.concepts.items()
-        for one in read_concepts(
-            name,
-            table.column(name),
-            rules.model_copy(update={"unknown": (*rules.unknown, *description.unknown)}),
-            description.decimal,
+def _changed_cells(description: Columns, table: Table, read: Sequence[ReadColumn]) -> list[str]:
+    rules = {description.label: description.classes}
+    rules |= {name: own.merge for name, own in description.concepts.items()}
+    merged = {
+        name: sum(
+            spelling_key(old) != spelling_key(new)
+            for old, new in zip(cells, respell(cells, merge), strict=True)
         )
+        for name, merge in rules.items()
+        if merge and (cells := table.column(name).cells)
+    }
+    unknown = {n: one.not_known for n, one in zip(description.concepts, read, strict=True)}
+    return [
+        f"{what}: {counted(sum(counts.values()), 'cell')} of "
+        f"{quoted([name for name in counts if counts[name]], 5)}."
+        for what, counts in [("Merged or renamed", merged), ("Read as unknown", unknown)]
+        if any(counts.values())
     ]
+
+
+def _ignored_ids(table: Table, taken: list[str]) -> list[str]:
+    recurring = [column.name for column in find_grouping(table, None, taken).recurring]
+    caution = (
+        f"The cases were declared independent, although values of {quoted(recurring)} recur. If "
+        "such cases are related, they lie on both sides of the split, which inflates the scores."
+    )
+    return [caution] if recurring else []
+
+
+def _rare_spellings(description: Columns, table: Table, grouping: Grouping) -> list[str]:
+    """A model keeps its description, so the cells that it names leave the machine too."""
+    named = {name: (own.spellings, own.separator) for name, own in description.concepts.items()}
+    spellings = {cell for cells, _ in named.values() for cell in cells}
+    spellings = {c for c in {*spellings, *description.label_spellings} if not is_no_value(c)}
+    if not spellings:
+        return []
+    patients = linked(grouping.people, table.column(description.image).cells)
+    holders = defaultdict(set)
+    for name, (_, separator) in (named | {description.label: ([], None)}).items():
+        for cell, patient in set(zip(table.column(name).cells, patients, strict=True)):
+            for piece in {cell, *(cell.split(separator) if separator else ())}:
+                holders[spelling_key(piece.strip())].add(patient)
+    return sorted(c for c in spellings if 0 < len(holders[spelling_key(c)]) < FEWEST_PATIENTS)
 
 
 def _unique(column: Column) -> Sequence[str]:
@@ -188,39 +233,18 @@ def _unique(column: Column) -> Sequence[str]:
     return column.cells
 
 
-def _image_ids(paths: Sequence[Path], table: Table) -> list[str]:
+def _below_common_folder(paths: Sequence[Path]) -> list[str]:
     """Each image's path below the folder that holds them all, however the table spelt it."""
     common = len(os.path.commonpath({os.path.dirname(path) for path in paths}))  # noqa: PTH120
-    ids = [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in paths]
+    return [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in paths]
+
+
+def _numbered(names: Sequence[str], table: Table) -> list[str]:
+    """The images' names, with a number where several rows have one image."""
+    ids = list(names)
     counts, seen = Counter(ids), Counter[str]()
     repeated = [row for row, name in enumerate(ids) if counts[name] > 1]
     for row in sorted(repeated, key=lambda row: [fold(c.cells[row]) for c in table.columns]):
         seen[ids[row]] += 1
         ids[row] = f"{ids[row]} ({seen[ids[row]]})"
     return ids
-
-
-def _groups(description: Columns, table: Table, ids: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A column that names patients keeps them together even if nobody asked: else they leak."""
-    asked = [table.column(description.group)] if description.group else []
-    patients = [c for c in table.columns if names_patients(c.name) and c not in asked]
-    links = []
-    for column in [*asked, *patients]:
-        names, positions = categories(column.cells)
-        links.append([names[i] if i >= 0 else own for i, own in zip(positions, ids, strict=True)])
-    notes = [f"Cases with the same '{c.name}' are kept together as one patient." for c in patients]
-    return link(links) if links else list(ids), notes
-
-
-def names_parts(column: Column) -> bool:
-    return set(respell(column.cells, _PARTS)) <= {"", *_PARTS}
-
-
-def _parts(column: Column) -> list[str]:
-    parts = respell(column.cells, _PARTS)
-    for row, part in enumerate(parts):
-        if part not in _PARTS:
-            raise CbmzooError(
-                f"{column.at(row)}: '{part}' is not a part. Write train, val or test."
-            )
-    return parts

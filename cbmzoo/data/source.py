@@ -3,24 +3,29 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from cbmzoo import plugins
-from cbmzoo.data.cases import Cases
+from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.checks import checked, refusal
 from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.data.concepts import MOST_NUMBERS_AS_STATES
 from cbmzoo.data.dataset import Dataset, TableDataset
-from cbmzoo.data.description import Columns
+from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.grouping import FILENAME, FOLDER, NONE
 from cbmzoo.data.own import OwnTable
+from cbmzoo.data.rows import BLANK_GROUP
 from cbmzoo.data.table_files import SUFFIXES
 from cbmzoo.data.tables import header_key
-from cbmzoo.errors import CbmzooError
+from cbmzoo.data.unknowns import is_no_value
+from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.folders import cache_folder, lock_file
 from cbmzoo.schema import Schema
+from cbmzoo.text import counted, printable
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +48,36 @@ class Source:
                     self.dataset.fetch(self.folder, url)
         return self.folder
 
+    @property
+    def added_group(self) -> str | None:
+        """The column of `--group`, which a split holds together on top of the cases' groups."""
+        group = self.data.group
+        return None if group is None or fold(group) in (NONE, FOLDER, FILENAME) else group
+
     def usable_cases(self) -> Cases:
-        return checked(self.dataset.load(self.fetch()))
+        cases = self.dataset.load(self.fetch())
+        if self.added_group:
+            cases = _without_blank_groups(cases, self.added_group)
+        if not isinstance(self.dataset, TableDataset):
+            cases = replace(cases, groups=cases.ids) if _is_none(self.data.group) else cases
+            cases = replace(cases, parts=()) if _is_none(self.data.split) else cases
+        return checked(cases)
 
     def cases(self) -> Cases:
-        """Refuses data with unusable cases, unless the user chose to skip them."""
-        cases = self.usable_cases()
+        """The cases to train on, with what was decided about them in the log."""
+        cases = self.settled(self.usable_cases())
+        for note in cases.notes:
+            log.info(printable(note))
+        return cases
+
+    def settled(self, cases: Cases) -> Cases:
+        """Refuses cases that may be related, and unusable ones unless they are to be skipped."""
         if cases.unusable and not self.data.skip_unusable:
             raise refusal(cases.unusable, len(cases))
-        for note in cases.notes:
-            log.info(note)
-        return cases
+        if cases.question:
+            raise CbmzooError(f"{self.file or self.name}: {cases.question}")
+        skipped = f"Left out as unusable: {counted(len(cases.unusable), 'case')}."
+        return cases.noting(skipped) if cases.unusable else cases
 
     def columns(self, schema: Schema) -> Columns | None:
         """What a model keeps of the description, so that it can read other tables alike."""
@@ -80,9 +104,60 @@ class Source:
         return asdict(self.data) | where
 
 
-def locate(choice: DataLike, inherited: Columns | None = None) -> Source:
-    """`inherited` is how a model read its own table. Flags change it."""
-    data = as_data(choice)
+def locate(
+    choice: DataLike, inherited: Columns | None = None, schema: Schema | None = None
+) -> Source:
+    """`inherited` is how a model read its own table, and `schema` is the model's."""
+    source = _located(as_data(choice), inherited, scoring=schema is not None)
+    data, dataset = source.data, source.dataset
+    if not isinstance(dataset, TableDataset):
+        if data.split and not _is_none(data.split):
+            raise CbmzooError(f"'{source.name}' is not a table, so --split can only be none.")
+        if data.group and not (source.added_group or _is_none(data.group)):
+            raise CbmzooError(f"'{source.name}' is not a table, so it has no --group {data.group}.")
+        return source
+    own = dataset.description
+    # A column adds to the description's own groups. Anything else takes their place.
+    replaces = not own.group or _is_none(own.group) or not source.added_group
+    changes = {"split": data.split, "blank": data.blank, "group": data.group if replaces else None}
+    values = own.model_dump() | {key: value for key, value in changes.items() if value}
+    own = Description.parse(values, "of the data")
+    dataset.description = _knowing(own, schema) if schema else own
+    return source
+
+
+def _is_none(choice: str | None) -> bool:
+    return choice is not None and fold(choice) == NONE
+
+
+def _knowing(description: Description, schema: Schema) -> Description:
+    """Whatever a model has as a state or a class is one in the data that tests it."""
+    known, concepts = {header_key(one.name): one for one in schema.concepts}, {}
+    for name, rules in description.concepts.items():
+        if (concept := known.get(header_key(name))) and concept.edges is None:
+            bins = 0 if len(concept.states) > MOST_NUMBERS_AS_STATES else None
+            changes = {"keep": concept.states, "bins": bins if rules.bins is None else rules.bins}
+            rules = rules.model_copy(update=changes)
+        concepts[name] = rules
+    keep = (*description.keep, *schema.classes)
+    return description.model_copy(update={"concepts": concepts, "keep": keep})
+
+
+def _without_blank_groups(cases: Cases, column: str) -> Cases:
+    cells = cases.column(column, "to group by")
+    blank = set(filter(is_no_value, set(cells)))
+    if not blank:
+        return cases
+    lost = [
+        LeftOut(f"{case}, column '{column}'", BLANK_GROUP)
+        for case, cell in zip(cases.ids, cells, strict=True)
+        if cell in blank
+    ]
+    kept = cases.take(row for row, cell in enumerate(cells) if cell not in blank)
+    return replace(kept, unusable=[*cases.unusable, *lost])
+
+
+def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> Source:
     if data.dataset is None:
         raise CbmzooError("Say which data to use, with --dataset.")
     keys = ("image", "label", "concepts", "sheet")
@@ -92,14 +167,15 @@ def locate(choice: DataLike, inherited: Columns | None = None) -> Source:
     folder = Path(data.data_dir).expanduser().absolute() if data.data_dir is not None else None
     path = Path(data.dataset).expanduser().absolute()
     if path.suffix.lower() in {*SUFFIXES, ".toml"}:
-        own = OwnTable(path, flags | ({"group": data.group} if data.group else {}), inherited)
+        flags |= {key: getattr(data, key) for key in ("group", "split") if getattr(data, key)}
+        own = OwnTable(path, flags, inherited, scoring=scoring)
         return Source(path.stem, own, folder or path.parent / own.description.images, data, path)
 
     try:
         entry = plugins.find("dataset", str(data.dataset))
     except CbmzooError as error:
         raise CbmzooError(
-            f"{error} For your own data, give a .csv, .tsv, .xlsx or .toml."
+            f"{error} For your own data, give a .csv, .tsv, .xlsx, .xls, .ods or .toml."
         ) from None
     if flags:
         raise CbmzooError(

@@ -8,17 +8,22 @@ from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
-from cbmzoo.data.cases import Cases, Indices, digest
+from cbmzoo.data.cases import Cases, Indices, LeftOut, digest
+from cbmzoo.data.tables import header_key
 from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.options import Options
+from cbmzoo.text import counted
 
 FOLDS = 5
 VALIDATION_FOLDS = 8
+MOST_LEAKS = 0.2
+"""The share of an official split's training and validation cases that may be left out."""
 PARTS = ("train", "val", "test")
 _TOO_FEW_GROUPS = "The groups are too few or too uneven to split. Use a finer group."
 
@@ -41,6 +46,8 @@ class Split:
     test: Cases
     groups: dict[str, str]
     """The unit that each case was split by, keyed by the case's id."""
+    unit: str
+    """What those units are, in words."""
 
     @property
     def parts(self) -> dict[str, Cases]:
@@ -50,14 +57,16 @@ class Split:
 def draw_split(cases: Cases, options: SplitOptions) -> Split:
     """Depends on the options and the cases alone, not on their order.
 
-    An official split is kept. Numeric concepts are binned on the training part.
+    An official split is kept, less the cases that would leak across it. Numeric concepts are
+    binned on the training part.
     """
     groups = units(cases, options.group)
     # The seed enters through a hash that orders the groups. The rest is free of randomness, so a
     # library's change of generator cannot move a saved model's test cases.
     order = np.unique([digest([options.seed, group]) for group in groups], return_inverse=True)[1]
     if cases.parts:
-        train, val, test = _official(cases, options)
+        train, val, test = _official(cases, options, groups)
+        cases = _with_leaks_noted(cases, groups)
     elif len(set(groups)) < FOLDS or np.bincount(cases.labels).max() < FOLDS:
         raise CbmzooError(
             f"Too little data to split: {len(cases)} cases in {len(set(groups))} groups. "
@@ -78,22 +87,52 @@ def draw_split(cases: Cases, options: SplitOptions) -> Split:
         return sorted(rows.tolist(), key=cases.ids.__getitem__)
 
     parts = part(train), part(val), part(test)
+    if options.limit and (used := sum(map(len, parts))) < len(cases):
+        cases = cases.noting(f"Limited to {used:,} of the {len(cases):,} cases, for a trial.")
     joined = cases.take(chain(*parts)).in_terms_of(cases.take(parts[0]).fitted_schema())
     ends = pairwise(accumulate(map(len, parts), initial=0))
     first, second, third = (joined.take(range(*span)) for span in ends)
-    return Split(joined, first, second, third, dict(zip(cases.ids, groups, strict=True)))
+    by_id = dict(zip(cases.ids, groups, strict=True))
+    return Split(joined, first, second, third, by_id, unit_in_words(cases, options.group))
 
 
-def _official(cases: Cases, options: SplitOptions) -> list[Indices]:
+def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> list[Indices]:
     if options.fold:
         raise CbmzooError("This data has an official split, and so no folds. Vary --seed instead.")
     for name in ("train", "test"):
         if name not in cases.parts:
             raise CbmzooError(
-                f"The official split has no {name} cases. Mark some as {name}, or leave the split "
-                "out of the description so that one is drawn."
+                f"The official split has no {name} cases. Mark some as {name}, or add "
+                "--split none to have a split drawn."
             )
-    return [np.flatnonzero(np.array(cases.parts) == name) for name in PARTS]
+    parts, (of_test, of_training) = np.array(cases.parts), leaks(cases.parts, groups)
+    if of_test.sum() > MOST_LEAKS * np.sum(parts != "test"):
+        raise CbmzooError(
+            f"The official split does not hold its test cases out: {of_test.sum():,} of the "
+            f"{np.sum(parts != 'test'):,} training and validation cases share an image or a group "
+            "(a patient, as a rule) with one. That is too many to leave out. Add --split none to "
+            "have a split drawn that keeps them together."
+        )
+    return [np.flatnonzero((parts == name) & ~of_test & ~of_training) for name in PARTS]
+
+
+def leaks(parts: Sequence[str], groups: Sequence[str]) -> tuple[NDArray[np.bool_], ...]:
+    """Other cases in a test case's group; and validation cases in a training case's group."""
+    own, codes = np.array(parts), np.unique(groups, return_inverse=True)[1]
+    of_test = (own != "test") & np.isin(codes, codes[own == "test"])
+    return of_test, (own == "val") & ~of_test & np.isin(codes, codes[own == "train"])
+
+
+def _with_leaks_noted(cases: Cases, groups: Sequence[str]) -> Cases:
+    sides = [("training and validation", "test"), ("validation", "training")]
+    for leaking, (where, other) in zip(leaks(cases.parts, groups), sides, strict=True):
+        why = f"an image or a group with the official split's {other} part"
+        if left := [
+            LeftOut(cases.ids[row], f"it shares {why}.") for row in leaking.nonzero()[0].tolist()
+        ]:
+            count = f"Left out of {where}, for sharing {why}: {counted(len(left), 'case')}."
+            cases = cases.noting(count, set_aside=left)
+    return cases
 
 
 def _hold_out(
@@ -123,6 +162,15 @@ def units(cases: Cases, column: str | None) -> list[str]:
         cells = cases.column(column, "to group by")
         links.insert(0, [fold(c) or own for c, own in zip(cells, cases.groups, strict=True)])
     return link(links)
+
+
+def unit_in_words(cases: Cases, column: str | None) -> str:
+    """What `units` are, to follow "a bootstrap over"."""
+    titles = {header_key(title): title for title in [*filter(None, [column]), *cases.grouped_by]}
+    if titles:
+        return f"groups of cases with the same {' or '.join(map(repr, titles.values()))}"
+    own_groups = len(set(cases.groups)) < len(cases)
+    return "the dataset's own groups" if own_groups else "single cases, taken as independent"
 
 
 def link(links: Sequence[Sequence[str]]) -> list[str]:

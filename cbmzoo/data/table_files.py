@@ -3,66 +3,98 @@
 import csv
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, time
 from io import StringIO
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
-import openpyxl
-from openpyxl.cell.cell import ERROR_CODES
 
+from cbmzoo.data import workbooks
 from cbmzoo.data.tables import Column, Table, header_key
+from cbmzoo.data.workbooks import Grid, Workbook
 from cbmzoo.errors import CbmzooError, find_name, quoted
 from cbmzoo.text import plain_cell
 
-TEXT, WORKBOOKS = {".csv", ".tsv", ".txt", ".tab"}, {".xlsx", ".xlsm"}
-OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
-SUFFIXES = TEXT | WORKBOOKS | OTHER_WORKBOOKS
+SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".numbers", *workbooks.SUFFIXES}
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a\x00"))
+# What a failed formula shows, in any language: #DIV/0!, #WERT!, #N/D, #NV, Err:502.
+_FAILED = re.compile(
+    r"#[¡¿]?[^\W\d_][\w/. ]*[!?]|#[^\W\d]/[^\W\d]|#(NV|YOK|HIÁNYZIK|GETTING_DATA|##+)|Err:\d{3}"
+)
 
-Grid = list[list[str]]
+Rows = list[list[str]]
 
 
 def read_table(path: Path, columns: Iterable[str], sheet: str | None = None) -> Table:
-    """The header row, the separator and the sheet are the ones that show most of `columns`."""
+    """The header, the separator and the sheet are the ones that show most of `columns`."""
     if not path.is_file():
         raise CbmzooError(f"There is no table at {path}. Check its name and folder.")
-    if path.suffix.lower() in OTHER_WORKBOOKS:
+    if path.suffix.lower() == ".numbers":
         raise CbmzooError(f"{path} is in a format that cbmzoo does not read. Save it as .xlsx.")
     wanted = {header_key(name) for name in columns}
     decimal: str | None = "."
-    if path.suffix.lower() in WORKBOOKS:
+    if path.suffix.lower() in workbooks.SUFFIXES:
         grid = _read_workbook(path, wanted, sheet)
     else:
-        grid, separator = _read_text(path, wanted)
+        rows, separator = _read_text(path, wanted)
         # Spreadsheets write semicolons where a comma is the decimal mark, and 1.234 a thousand.
-        decimal = None if separator == ";" else "."
-    if not any(map(any, grid)):
+        grid, decimal = Grid(rows), None if separator == ";" else "."
+    if not any(map(any, grid.rows)):
         raise CbmzooError(f"{path} is empty. It needs a header row and one row for each case.")
+    return _table(str(path), grid, wanted, decimal)
 
-    start = max(range(min(len(grid), HEADER_SEARCH_ROWS)), key=lambda i: _merit([grid[i]], wanted))
-    header, rows, origins = grid[start], [], []
-    for number, row in enumerate(grid[start + 1 :], start + 2):
-        if not any(row) or row == header:
+
+def _table(file: str, grid: Grid, wanted: set[str], decimal: str | None) -> Table:
+    header, span = _header(grid.rows, wanted)
+    rows, origins, repeated = [], [], grid.rows[span]
+    for number, row in enumerate(grid.rows[span.stop :], span.stop + 1):
+        if not any(row) or row in repeated:
             continue
         if any(row[len(header) :]):
             raise CbmzooError(
-                f"{path}, row {number} has {len(row)} cells, but the header has {len(header)}. "
+                f"{file}, row {number} has {len(row)} cells, but the header has {len(header)}. "
                 "Put quotes around a cell that holds the separator."
             )
         rows.append(row + [""] * (len(header) - len(row)))
-        origins.append((str(path), number))
+        origins.append((file, number))
     if not rows:
-        raise CbmzooError(f"{path} has a header but no rows below it.")
-    cells = zip(header, zip(*rows, strict=False), strict=False)
-    return Table(str(path), [Column(name, list(own), origins, decimal) for name, own in cells])
+        raise CbmzooError(f"{file} has a header but no rows below it.")
+    formulas = {c: (file, r + 1) for r, c in reversed(grid.marks.uncalculated) if r >= span.stop}
+    columns = [
+        Column(name or f"column {n + 1}", list(cells), origins, decimal, formulas.get(n))
+        for n, (name, cells) in enumerate(zip(header, zip(*rows, strict=False), strict=False))
+        if name or any(cells)
+    ]
+    return Table(file, columns, frozenset((file, row + 1) for row in grid.marks.hidden_rows))
+
+
+def _header(rows: Rows, wanted: set[str]) -> tuple[list[str], slice]:
+    """The columns' names, and the rows that hold them: one, or two where headings have parts."""
+    top = rows[:HEADER_SEARCH_ROWS]
+    best = max(range(len(top)), key=lambda row: _merit([top[row]], wanted))
+    if best + 1 < len(rows) and _continues(rows[best], rows[best + 1], wanted):
+        best += 1
+    elif not best or sum(map(bool, rows[best - 1])) < 2:
+        return rows[best], slice(best, best + 1)
+    names = [
+        upper if not lower or header_key(upper) in wanted - {header_key(lower)} else lower
+        for upper, lower in zip_longest(rows[best - 1], rows[best], fillvalue="")
+    ]
+    # A row of remarks above the header may hold a column's name by chance.
+    if _merit([names], wanted)[0] < _merit([rows[best]], wanted)[0]:
+        return rows[best], slice(best, best + 1)
+    return names, slice(best - 1, best + 1)
+
+
+def _continues(upper: Sequence[str], lower: Sequence[str], wanted: set[str]) -> bool:
+    """Whether `lower` is the rest of the header. A case would have a value under each name."""
+    below = [b for a, b in zip_longest(upper, lower, fillvalue="") if header_key(a) in wanted]
+    names = set(map(header_key, lower)) & wanted
+    return bool(names) and all(not cell or header_key(cell) in wanted for cell in below)
 
 
 def _merit(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, int]:
@@ -78,7 +110,7 @@ def _tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).translate(_INVISIBLE)
 
 
-def _read_text(path: Path, wanted: set[str]) -> tuple[Grid, str]:
+def _read_text(path: Path, wanted: set[str]) -> tuple[Rows, str]:
     guesses = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0)
     if not guesses:
         raise CbmzooError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
@@ -94,7 +126,7 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Grid, str]:
         except csv.Error:
             return 0, 0
 
-    separator, grid = max(SEPARATORS, key=merit), Grid()
+    separator, grid = max(SEPARATORS, key=merit), Rows()
     try:
         # Read leniently, a quotation mark that is never closed would swallow the rows below it.
         strict = any("\n" in cell or "\r" in cell for row in rows(separator) for cell in row)
@@ -110,60 +142,33 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Grid, str]:
 def _cell(text: str) -> str:
     """A formula that failed, such as #DIV/0!, holds no value."""
     text = text.strip()
-    return "" if text in ERROR_CODES else plain_cell(text)
+    failed = text.startswith(("#", "Err:")) and _FAILED.fullmatch(text)
+    return "" if failed else plain_cell(text)
 
 
 def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> Grid:
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            book = openpyxl.load_workbook(path, data_only=True, keep_links=False)
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
-        raise CbmzooError(
-            f"{path} cannot be read as an Excel workbook ({error}). "
-            "Save it again as .xlsx, without a password."
-        ) from None
+    book = Workbook(path)
     if sheet is not None:
-        return _grid(
-            book[book.sheetnames[find_name("sheet", sheet, book.sheetnames, f"in {path}")]]
-        )
-    grids = {page.title: _grid(page) for page in book.worksheets if page.sheet_state == "visible"}
-    merits = {title: _merit(grid, wanted) for title, grid in grids.items()}
+        title = book.titles[find_name("sheet", sheet, book.titles, f"in {path}")]
+    else:
+        title = _fitting_sheet(book, wanted)
+    grid = book.grid(title)
+    tidied = {text: _cell(_tidy(text)) for text in {text for row in grid.rows for text in row}}
+    return Grid([[tidied[text] for text in row] for row in grid.rows], grid.marks)
+
+
+def _fitting_sheet(book: Workbook, wanted: set[str]) -> str:
+    titles = book.visible or book.titles
+    if not titles:
+        raise CbmzooError(f"{book.path} has no sheet of cells. Give the workbook with the cases.")
+    if len(titles) == 1:
+        return titles[0]
+    merits = {title: _merit(book.top(title, HEADER_SEARCH_ROWS), wanted) for title in titles}
     best = max(merits, key=merits.__getitem__)
     rivals = [title for title in merits if merits[title][0] == merits[best][0] > 0]
     if len(rivals) > 1:
         raise CbmzooError(
-            f"{path} has the columns on several sheets: {quoted(rivals)}. Choose one with --sheet."
+            f"{book.path} has the columns on several sheets: {quoted(rivals)}. "
+            "Choose one with --sheet."
         )
-    return grids[best]
-
-
-def _grid(page: Any) -> Grid:
-    # Only the stored cells: `iter_rows` would make millions for one stray cell in a far corner.
-    filled = {at: _shown(cell) for at, cell in page._cells.items() if cell.value is not None}
-    height = max((row for row, _ in filled), default=0)
-    width = max((column for _, column in filled), default=0)
-    # Cells merged down a column, such as a patient's id beside their images, hold for each row.
-    for merged in page.merged_cells.ranges:
-        for row in range(merged.min_row + 1, min(merged.max_row, height) + 1):
-            filled[row, merged.min_col] = filled.get((merged.min_row, merged.min_col), "")
-    grid: Grid = [[] for _ in range(height)]
-    for (row, column), text in filled.items():
-        if text:
-            grid[row - 1] = grid[row - 1] or [""] * width
-            grid[row - 1][column - 1] = text
-    return grid
-
-
-def _shown(cell: Any) -> str:
-    """A cell as the text that a CSV export would hold."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        padded = re.fullmatch("0+", cell.number_format)
-        return str(int(value)).zfill(len(cell.number_format) if padded else 0)
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return _cell(_tidy(str(value)))
+    return best

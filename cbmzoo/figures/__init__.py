@@ -8,8 +8,7 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import write_whole
+from cbmzoo.folders import check_picture_path, write_whole
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#8C6D31", "#6A51A3"]
@@ -45,10 +44,8 @@ def shortened(name: str, width: int) -> str:
     return name if len(name) <= width else f"{name[: width - 1]}\N{HORIZONTAL ELLIPSIS}"
 
 
-def save(draw: Callable[[], Figure], path: str | Path) -> None:
-    path = Path(path).expanduser()
+def save(draw: Callable[[], Figure], path: str | Path, *, overwrite: bool) -> None:
+    path = check_picture_path(path, overwrite=overwrite)
     kind = path.suffix.lower().removeprefix(".")
-    if kind not in ("png", "pdf", "svg"):
-        raise CbmzooError(f"Cannot save a picture as {path}. End its name in .png, .pdf or .svg.")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, render(draw, [kind])[kind])

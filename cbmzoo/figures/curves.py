@@ -32,7 +32,7 @@ def plot_curve(axes: Axes, curve: Mapping[str, Sequence[Any]], last: int, number
     return axes.plot(accuracy, markersize=4, markevery=max(1, last // 15), **style)[0]
 
 
-def draw_curves(result: Mapping[str, Any], path: str | Path) -> None:
+def draw_curves(result: Mapping[str, Any], path: str | Path, *, overwrite: bool = False) -> None:
     """Draws what `cbmzoo.intervene` returned."""
 
     def draw() -> Figure:
@@ -46,4 +46,4 @@ def draw_curves(result: Mapping[str, Any], path: str | Path) -> None:
         axes.set_title(f"{result['n']:,} cases of {result['dataset']}, with 95% bands")
         return figure
 
-    save(draw, path)
+    save(draw, path, overwrite=overwrite)

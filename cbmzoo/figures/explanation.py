@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
-from cbmzoo.data.images import ImageSource, preview
+from cbmzoo.data.images import DEFAULT_RULE, ImageSource, preview
 from cbmzoo.errors import CbmzooError
 from cbmzoo.figures import COLOURS, GREY, save, shortened
+from cbmzoo.model import Model
 from cbmzoo.text import RESEARCH_ONLY
 
 FOR, AGAINST, PALE = COLOURS[0], COLOURS[3], "#BCC5D0"
@@ -20,9 +21,17 @@ MOST_CLASSES = 5
 
 
 def draw_explanation(
-    explanation: Explanation, image: ImageSource | None, path: str | Path | None = None
+    explanation: Explanation,
+    image: ImageSource | None,
+    path: str | Path | None = None,
+    *,
+    model: Model | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Without `path`, a new `explanation.png` in the working folder. No file's name is drawn."""
+    """Without `path`, a new `explanation.png` in the working folder. No file's name is drawn.
+
+    With `model`, an image of more than 8 bits is shown as that model sees it.
+    """
     names = (Path(f"explanation{f'-{n}' * (n > 1)}.png") for n in count(1))
     path = Path(path).expanduser() if path else next(name for name in names if not name.exists())
     if isinstance(image, str | PathLike) and path.exists() and path.samefile(image):
@@ -35,7 +44,7 @@ def draw_explanation(
         left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         top, middle, rest = left.subplots(3, height_ratios=[3.2, 2, height - 5.9])
         if image is not None:
-            top.imshow(preview(image, 900))
+            top.imshow(preview(image, 900, model.config.image if model else DEFAULT_RULE))
         top.axis("off")
         rest.axis("off")
         _diagnosis(middle, explanation)
@@ -49,7 +58,7 @@ def draw_explanation(
         )
         return figure
 
-    save(draw, path)
+    save(draw, path, overwrite=overwrite)
     return path
 
 

@@ -24,7 +24,10 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         "",
         f"## Scores on {test.n:,} test cases",
         "",
-        "| Score | Value (95% interval, from a bootstrap over patients) |",
+        *(f"**Caution.** {markdown(caution)}\n" for caution in config.cautions),
+        _protocol(config),
+        "",
+        "| Score | Value (95% interval) |",
         "|---|---|",
         *(
             f"| {title} | {with_interval(name, test.scores[name].model_dump())} |"
@@ -43,10 +46,21 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         "Licence of the pretrained backbone": config.backbone_licence,
     }
     facts = [
+        *(data.caveats.handling if data.caveats else ()),
         *about.notes,
         *(f"{title}: {text or 'none stated'}" for title, text in credits.items()),
     ]
     return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])
+
+
+def _protocol(config: Config) -> str:
+    if config.data.caveats is None:
+        return "This model does not record what its split and its intervals were grouped by."
+    split = "the data's official one" if config.data.official_split else "one of five folds"
+    return (
+        f"The test part is {split}. The split keeps whole, and the bootstrap resamples, "
+        f"{markdown(config.data.caveats.unit)}."
+    )
 
 
 def _metadata(config: Config) -> ModelCardData:
@@ -61,14 +75,15 @@ def _metadata(config: Config) -> ModelCardData:
             metric_value=round(score.mean, 4),
         )
         for name, score in config.test.scores.items()
-        if score.mean is not None
+        # The Hub shows these without the card's cautions.
+        if score.mean is not None and config.test.only_answer is None
     ]
     return ModelCardData(
         library_name="cbmzoo",
         pipeline_tag=f"{kind}-classification",
         tags=["cbmzoo", "concept-bottleneck-model", "interpretability"],
         model_name=f"{config.method.name} on {config.data.name}",
-        eval_results=results,
+        eval_results=results or None,
     )
 
 

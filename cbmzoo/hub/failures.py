@@ -8,6 +8,7 @@ from huggingface_hub import errors, get_token
 from cbmzoo.errors import CbmzooError
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN."
+_WITHOUT_XET = "If the network blocks the Hub's Xet storage, set HF_HUB_DISABLE_XET=1."
 
 
 @contextmanager
@@ -18,6 +19,10 @@ def explained(repository: str, *, pushing: bool = False) -> Iterator[None]:
         raise CbmzooError(f"'{repository}' is not a valid Hub id. {error}") from None
     except (errors.HTTPError, OSError) as error:
         raise CbmzooError(_cause(error, repository, pushing)) from None
+    except RuntimeError as error:  # All that the Xet client raises.
+        raise CbmzooError(
+            f"The transfer of {repository} failed ({error}). {_WITHOUT_XET}"
+        ) from None
 
 
 def _cause(error: Exception, repository: str, pushing: bool) -> str:
@@ -47,5 +52,5 @@ def _cause(error: Exception, repository: str, pushing: bool) -> str:
         return f"Cannot store {repository} on this machine: {error}"
     return (
         f"The Hub cannot be reached, or the transfer of {repository} was cut short ({error}). "
-        "Check the network, and try again."
+        f"Check the network, and try again. {_WITHOUT_XET}"
     )

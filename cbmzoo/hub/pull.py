@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from cbmzoo import plugins
 from cbmzoo.config import Config
 from cbmzoo.errors import CbmzooError, unknown_name
-from cbmzoo.folders import CARD, CONFIG, WEIGHTS, staging
+from cbmzoo.folders import CARD, CONFIG, WEIGHTS, move_folder, staging
 from cbmzoo.hub.failures import explained
 from cbmzoo.hub.index import REPOSITORY, Published, checksum, published_models
 
@@ -44,7 +44,7 @@ def pull(model: str, out: str | Path | None = None, *, force: bool = False) -> P
         for name in (CONFIG, WEIGHTS, CARD):
             if (folder / name).is_file():
                 shutil.copyfile(folder / name, staged / name)
-        staged.rename(target)
+        move_folder(staged, target)
     return target
 
 

@@ -9,14 +9,16 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
 
 from cbmzoo.config import Config
+from cbmzoo.data.identifiers import FEWEST_PATIENTS
 from cbmzoo.errors import CbmzooError
 from cbmzoo.folders import CARD, CONFIG, WEIGHTS
 from cbmzoo.hub.card import model_card
 from cbmzoo.hub.failures import LOG_IN, explained
 from cbmzoo.hub.index import REPOSITORY, Published, checksum
+from cbmzoo.hub.words import words_from_data, words_needing_consent
 from cbmzoo.loading import as_model
 from cbmzoo.model import Model
-from cbmzoo.text import without_paths
+from cbmzoo.text import printable, without_paths
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,10 @@ class Pushed:
     files: dict[str, int]
     """Their sizes in bytes."""
     private: bool
+    words: dict[str, list[str]]
+    """Every word from the data that the files hold, under headings."""
+    rare: list[str]
+    """Those of hardly any patients, which go only with `allow_rare`."""
     commit: str | None = None
     url: str | None = None
     entry: str | None = None
@@ -34,22 +40,36 @@ class Pushed:
 
 
 def push(
-    model: Model | str | Path, repository: str, *, public: bool = False, dry_run: bool = False
+    model: Model | str | Path,
+    repository: str,
+    *,
+    public: bool = False,
+    dry_run: bool = False,
+    allow_rare: bool = False,
 ) -> Pushed:
-    """Upload the config, the weights and a model card in one commit. A dry run uses no network."""
+    """Upload the config, the weights and a model card in one commit. A dry run uses no network.
+
+    A model of your own data is refused while it holds a word that hardly any patients have, unless
+    `allow_rare` says that you have read those words.
+    """
     if not re.fullmatch(REPOSITORY, repository):
         raise CbmzooError(f"'{repository}' is not a Hub id. Write it as owner/name.")
-    if not dry_run and not get_token():
-        raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
     model = as_model(model)
     _refuse_paths(model.config)
+    words, rare = words_from_data(model.config), words_needing_consent(model.config)
+    if rare and not (dry_run or allow_rare):
+        raise CbmzooError(f"Nothing was uploaded. {_consent_request(model.config)}")
+    if rare and not allow_rare:
+        log.warning(printable(_consent_request(model.config)))
+    if not dry_run and not get_token():
+        raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         model.write(folder)
         (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
         files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
         if dry_run:
-            return Pushed(repository, files, not public)
+            return Pushed(repository, files, not public, words, rare)
         with explained(repository, pushing=True):
             api = HfApi()
             private = _prepare(api, repository, public)
@@ -63,8 +83,22 @@ def push(
             repository=repository, commit=commit.oid, checksum=checksum(folder), scores=scores
         )
     summary = f"{config.method.name} on {config.data.name}, with {config.backbone.name}"
+    summary = " ".join([f"{summary}.", *config.cautions]) if config.cautions else summary
     entry = published.as_toml(repository.partition("/")[2], summary)
-    return Pushed(repository, files, private, commit.oid, commit.commit_url, entry)
+    return Pushed(repository, files, private, words, rare, commit.oid, commit.commit_url, entry)
+
+
+def _consent_request(config: Config) -> str:
+    cause = (
+        "This model is too old to know how many patients have each of these words"
+        if config.data.rare_words is None
+        else f"Fewer than {FEWEST_PATIENTS} patients have each of these words"
+    )
+    listed = "".join(f"\n  {word}" for word in words_needing_consent(config))
+    return (
+        f"{cause}, so they could tell who someone is:{listed}\nMerge or blank them in the table "
+        "and train again. If they may be shared, push with --allow-rare."
+    )
 
 
 def _prepare(api: HfApi, repository: str, public: bool) -> bool:

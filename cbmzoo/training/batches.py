@@ -1,6 +1,7 @@
 """What a stage is fed: ready features, or the backbone's inputs when it learns too."""
 
 import math
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -57,8 +58,11 @@ class TensorFeed:
 class ImageFeed(Dataset[Tensor]):
     """Streams the images from their files, a batch at a time."""
 
-    def __init__(self, cases: Cases, image: Preprocessing, device: torch.device) -> None:
+    def __init__(
+        self, cases: Cases, image: Preprocessing, device: torch.device, workers: int | None = None
+    ) -> None:
         self.cases, self.image, self.device = cases, image, device
+        self.workers = default_workers(device) if workers is None else workers
         self.seed: int | None = None
 
     def __len__(self) -> int:
@@ -67,7 +71,7 @@ class ImageFeed(Dataset[Tensor]):
     def __getitem__(self, row: int) -> Tensor:
         # A generator for each image: the augmentation must not depend on the number of workers.
         rng = None if self.seed is None else np.random.default_rng([self.seed, row])
-        return self.image.apply(decode(self.cases.images[row]), rng)
+        return self.image.apply(decode(self.cases.images[row], self.image), rng)
 
     def __getitems__(self, rows: Sequence[int]) -> list[Tensor]:
         return list(side_by_side(self.__getitem__, rows))
@@ -79,8 +83,7 @@ class ImageFeed(Dataset[Tensor]):
             self,
             batch_sampler=[rows.tolist() for rows in batches],
             collate_fn=list if self.image.fit == "native" else _stack,
-            # On a CPU, workers would only take cores from the backbone.
-            num_workers=min(8, torch.get_num_threads()) if on_gpu else 0,
+            num_workers=self.workers,
             pin_memory=on_gpu,
             generator=torch.Generator(),
         )
@@ -93,6 +96,13 @@ class ImageFeed(Dataset[Tensor]):
 
     def _moved(self, images: Tensor) -> Tensor:
         return images.to(self.device, non_blocking=True)
+
+
+def default_workers(device: torch.device) -> int:
+    """Workers take cores from a CPU's backbone, and unless forked they rerun the user's script."""
+    start = multiprocessing.get_start_method(allow_none=True)
+    forked = (start or multiprocessing.get_all_start_methods()[0]) == "fork"
+    return min(8, torch.get_num_threads()) if device.type == "cuda" and forked else 0
 
 
 def _stack(images: list[Tensor]) -> Tensor:

@@ -16,10 +16,10 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from cbmzoo.analysis.scope import RUN_FACTS
 from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import lock_file, staging
-from cbmzoo.runs import is_run, read_json
+from cbmzoo.folders import lock_file, move_folder, staging
+from cbmzoo.records import RUN_FACTS, read_json
+from cbmzoo.runs import is_run
 from cbmzoo.training.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -77,6 +77,11 @@ class Destination:
         free = (replace(self, folder=folder) for folder in self._names() if not _is_taken(folder))
         return next(one for one in free if not one.has_progress() and one._lock(held))
 
+    def check(self, identity: Identity) -> None:
+        """Refuses, without claiming the folder, a run that could not be resumed in it."""
+        if self.resume:
+            self._continued(identity)
+
     def is_finished(self, identity: Identity) -> bool:
         return self.resume and self._finished() == identity
 
@@ -88,7 +93,7 @@ class Destination:
                 self.folder.rename(self._replaced)
             for folder in self._names():
                 try:
-                    staged.rename(folder)
+                    move_folder(staged, folder)
                     break
                 except OSError:
                     if not _is_taken(folder):
@@ -103,7 +108,7 @@ class Destination:
     def tidy(self) -> None:
         """Finishes or undoes a replacement, and removes what a killed run was writing."""
         if self._replaced.is_dir() and not self.folder.exists():
-            self._replaced.rename(self.folder)
+            move_folder(self._replaced, self.folder)
         elif self._replaced.is_dir():
             # Only the run's own files are replaced. Whatever else the user keeps there stays.
             for path in self._replaced.iterdir():
@@ -148,7 +153,7 @@ class Destination:
     def _finished(self) -> Identity | None:
         if not is_run(self.folder):
             return None
-        return {**self.defaults, **read_json(self.folder / RUN_FACTS)["identity"]}
+        return {**self.defaults, **read_json(self.folder / RUN_FACTS).get("identity", {})}
 
     def has_progress(self) -> bool:
         return self.checkpoint.is_file() and Checkpoint.peek(self.checkpoint)[1].step > 0

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,16 +16,18 @@ from lightning_fabric import Fabric
 
 from cbmzoo import plugins
 from cbmzoo.analysis.calibration import concept_quality, fit_temperature
-from cbmzoo.analysis.evaluation import assess
-from cbmzoo.config import Component, Config, TestSummary, TrainedOn
+from cbmzoo.analysis.evaluation import assess, with_caveats
+from cbmzoo.config import Caveats, Component, Config, TestSummary, TrainedOn
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.source import Source
 from cbmzoo.data.split import Split, SplitOptions
 from cbmzoo.devices import on_first
 from cbmzoo.errors import CbmzooError
+from cbmzoo.hub.words import rare_words
 from cbmzoo.loading import load
 from cbmzoo.model import Model, build_network
-from cbmzoo.runs import METRICS, Run, read_json, write_run
+from cbmzoo.records import read_json
+from cbmzoo.runs import METRICS, Run, write_run
 from cbmzoo.schema import UNKNOWN
 from cbmzoo.settings import Settings
 from cbmzoo.training.checkpoint import Checkpoint, State
@@ -46,6 +49,8 @@ class Job:
     split_options: SplitOptions
     split: Split
     fabric: Fabric
+    cautions: Sequence[str]
+    """The audit's serious findings."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -67,20 +72,36 @@ class Job:
         for section, options in (vars(self.settings) | {"split": self.split_options}).items():
             values = options.model_dump(mode="json", exclude_defaults=exclude_defaults)
             flat |= {f"{section}.{key}": value for key, value in values.items()}
+        # The number of loader processes changes no result, so a run may resume with another.
+        flat.pop("train.workers", None)
         return flat
+
+    @property
+    def caveats(self) -> Caveats:
+        handling = tuple(self.split.joined.handling)
+        return Caveats(unit=self.split.unit, cautions=tuple(self.cautions), handling=handling)
+
+    def _with_defaults(self, destination: Destination) -> Destination:
+        changed = self._options(exclude_defaults=True)
+        defaults = {key: value for key, value in self._options().items() if key not in changed}
+        return replace(destination, defaults=defaults)
+
+    def check(self, destination: Destination) -> None:
+        """Refuses a destination that holds another run, before anything is trained."""
+        self._with_defaults(destination).check(self.identity)
 
     def run(self, destination: Destination) -> Run:
         """Every process of the team calls this. Only the first touches the destination."""
-        changed = self._options(exclude_defaults=True)
-        defaults = {key: value for key, value in self._options().items() if key not in changed}
-        destination = replace(destination, defaults=defaults)
+        destination = self._with_defaults(destination)
         with ExitStack() as held:
             place = on_first(self.fabric, lambda: destination.claim(self.identity, held))
             if on_first(self.fabric, lambda: place.is_finished(self.identity)):
                 log.info("%s is finished already.", place.folder)
                 on_first(self.fabric, lambda: place.checkpoint.unlink(missing_ok=True))
                 model = load(place.folder, device=self.fabric.device.type)
-                return Run(place.folder, model, read_json(place.folder / METRICS), self.split)
+                metrics = read_json(place.folder / METRICS)
+                metrics["test"] = with_caveats(metrics["test"], self.caveats)
+                return Run(place.folder, model, metrics, self.split)
             checkpoint = Checkpoint(place.checkpoint, self.identity)
             state = on_first(self.fabric, lambda: _opened(checkpoint, place.resume))
             try:
@@ -107,9 +128,13 @@ class Job:
             "val": assess(model, split.val, trainer.features("val")),
             "test": assess(model, split.test, trainer.features("test"), groups),
         }
-        test = assessments["test"].scores
+        test = with_caveats(assessments["test"].scores, self.caveats)
+        assessments["test"] = replace(assessments["test"], scores=test)
         summary = TestSummary(
-            n=test["n"], majority_accuracy=test["majority_accuracy"], scores=test["intervals"]
+            n=test["n"],
+            majority_accuracy=test["majority_accuracy"],
+            scores=test["intervals"],
+            only_answer=test["only_answer"],
         )
         model.config = model.config.model_copy(update={"test": summary})
         facts = {
@@ -148,12 +173,17 @@ class Job:
                 split=self.split_options,
                 test_digest=digest(list(self.split.test.ids)),
                 majority_class=schema.classes[np.bincount(self.split.train.labels).argmax()],
+                official_split=bool(self.cases.parts),
+                id_columns=tuple(self.cases.id_columns),
+                pixels_digest=self.cases.pixels_digest,
+                caveats=self.caveats,
+                rare_words=tuple(rare_words(self.cases)),
             ),
         )
 
 
 def fitted_to(settings: Settings, cases: Cases) -> Settings:
-    """Refuses data that the settings cannot learn from, and tells them the inputs' length."""
+    """Refuses data that the settings cannot learn from, and fits them to its inputs."""
     given = "images" if cases.vectors is None else "vectors"
     if settings.backbone.reads != given:
         raise CbmzooError(
@@ -168,7 +198,8 @@ def fitted_to(settings: Settings, cases: Cases) -> Settings:
     if not (cases.concepts != UNKNOWN).any():
         raise CbmzooError("No concept is known for any case. Name concepts that are filled in.")
     length = None if cases.vectors is None else cases.vectors.shape[1]
-    return replace(settings, image=settings.image.model_copy(update={"vector": length}))
+    image = settings.image.model_copy(update={"vector": length}).fitted(cases.extremes)
+    return replace(settings, image=image)
 
 
 def _opened(checkpoint: Checkpoint, resume: bool) -> State:

@@ -93,7 +93,8 @@ class Trainer:
             return TensorFeed(cases, self.features(part), self.fabric.device)
         if cases.vectors is not None:
             return TensorFeed(cases, torch.from_numpy(cases.vectors), self.fabric.device)
-        return ImageFeed(cases, self.settings.image, self.fabric.device)
+        settings = self.settings
+        return ImageFeed(cases, settings.image, self.fabric.device, settings.train.workers)
 
     def reseed(self, place: Sequence[int]) -> None:
         # Integers hash alike in every process. `torch.manual_seed` would cost as much as a step.

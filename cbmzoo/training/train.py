@@ -7,14 +7,15 @@ from typing import Any
 
 from cbmzoo import plugins
 from cbmzoo.data.audit import audit
+from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.source import Source, locate
-from cbmzoo.data.split import SplitOptions, draw_split
+from cbmzoo.data.split import Split, SplitOptions, draw_split
 from cbmzoo.devices import on_first, team
 from cbmzoo.errors import CbmzooError
 from cbmzoo.recipes import Recipe, read_recipe
 from cbmzoo.runs import Run
-from cbmzoo.settings import resolve
+from cbmzoo.settings import Settings, resolve
 from cbmzoo.training.destination import Destination
 from cbmzoo.training.job import Job, fitted_to
 
@@ -58,11 +59,32 @@ def train(
 
     cases = source.cases()
     settings, split = fitted_to(settings, cases), draw_split(cases, split_options)
-    audit(cases, split_options.group).warn()
+    report_preparation(cases, split, settings)
+    (findings := audit(cases, split_options.group)).warn()
     sizes = ", ".join(f"{len(part):,} {name}" for name, part in split.parts.items())
     log.info("Training %s on %s (%s), recipe '%s'.", entry.name, source.name, sizes, recipe_name)
-    job = Job(entry, settings, recipe_name, seed, source, cases, split_options, split, fabric)
+    job = Job(
+        entry,
+        settings,
+        recipe_name,
+        seed,
+        source,
+        cases,
+        split_options,
+        split,
+        fabric,
+        findings.cautions,
+    )
     return job.run(destination)
+
+
+def report_preparation(cases: Cases, split: Split, settings: Settings) -> None:
+    """Logs what the split and the intensity rule did, beyond what the reader has said."""
+    for note in [
+        *split.joined.handling[len(cases.handling) :],
+        *settings.image.notes(cases.extremes),
+    ]:
+        log.info(note)
 
 
 def recipe_for(source: Source, recipe: str | Path | None) -> tuple[str, Recipe]:
@@ -81,7 +103,7 @@ def changes_from(
 
 
 def split_options_for(source: Source, fold: int, seed: int, limit: int | None) -> SplitOptions:
-    values = {"fold": fold, "seed": seed, "group": source.data.group, "limit": limit}
+    values = {"fold": fold, "seed": seed, "group": source.added_group, "limit": limit}
     return SplitOptions.parse(values, "of the split")
 
 

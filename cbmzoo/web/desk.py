@@ -123,7 +123,9 @@ class Desk:
             case.group = self.cases.groups[row]
         else:
             case, features = self.review.open(upload), self.model.encode(upload)
-        preview(case.image, 640).save(content := BytesIO(), "PNG", compress_level=1)
+        rule = self.model.config.image
+        rule = rule.fitted(self.cases.extremes) if self.cases and upload is None else rule
+        preview(case.image, 640, rule).save(content := BytesIO(), "PNG", compress_level=1)
         tab.picture = base64.b64encode(content.getvalue()).decode()
         tab.case, tab.features, tab.uploaded, tab.undo = case, features, upload is not None, []
 

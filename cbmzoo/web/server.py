@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import signal
-import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +18,7 @@ from cbmzoo.loading import load
 from cbmzoo.model import Model
 from cbmzoo.review import Review
 from cbmzoo.web.desk import Desk
+from cbmzoo.web.uploads import upload_folder
 
 log = logging.getLogger(__name__)
 
@@ -30,24 +30,28 @@ def serve(
     port: int | None = None,
     review: str | Path | None = None,
     device: str = "auto",
+    bits: int | None = None,
 ) -> None:
     """Serve the review page on this machine alone, until Ctrl-C.
 
     It steps through the cases that `evaluate` would score, if their data is here. Corrections are
     kept in the folder `review`, by default one in `reviews/` that is named after the concepts.
+    `device` and `bits` are those of `load`.
     """
     if find_spec("gradio") is None:
         raise missing_extra("cbmzoo serve", "serve")
-    model = model if isinstance(model, Model) else load(model, device=device)
+    model = model if isinstance(model, Model) else load(model, device=device, bits=bits)
     if model.config.image.vector:
         raise CbmzooError("This model reads vectors, not images. Use `cbmzoo explain` for it.")
     name = re.sub(r"\W+", "-", model.config.data.name)[:40]
     folder = review or Path("reviews", f"{name}-{digest(model.schema.names)[:6]}")
     desk = Desk(model, _cases(model, as_data(dataset)), Review(folder, model.schema))
 
-    # Uploads would otherwise stay in a folder that every Gradio app on this machine shares.
-    with tempfile.TemporaryDirectory(prefix="cbmzoo-") as uploads:
-        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
+    with upload_folder() as uploads:
+        os.environ.update(GRADIO_TEMP_DIR=str(uploads), GRADIO_ANALYTICS_ENABLED="False")
+        # Gradio requests its own address when it starts, and that must not go through a proxy.
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ["no_proxy"] = ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
         from cbmzoo.web import page
 
         blocks = page.build(desk)

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import timm
 import torch
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 from timm.models import get_pretrained_cfg, list_models, list_pretrained
 from torch import Tensor, nn
 
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 # timm warns of the classifier's weights, which a trunk has no use for.
 logging.getLogger("timm.models._builder").addFilter(lambda r: "Unexpected keys" not in str(r.msg))
 
+Stages = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=64)]
+
 
 class TimmOptions(BackboneOptions):
     particular = frozenset({"stages"})
@@ -28,7 +30,7 @@ class TimmOptions(BackboneOptions):
     """Start from the published weights, which are downloaded once."""
     pooling: Literal["last", "stages"] = "stages"
     """The model's own pooled output, or the mean and deviation of each channel of `stages`."""
-    stages: tuple[NonNegativeInt, ...] | None = Field(None, max_length=64)
+    stages: Stages | None = None
     """Counted from 0. The default is all but the last, which is the most specific to ImageNet."""
     weighting: Weighting = "even"
     """Pool the stages evenly, over what is not black, or mostly around the image's centre."""
@@ -36,6 +38,8 @@ class TimmOptions(BackboneOptions):
     """Also pool the correlations among this many channels of each stage."""
     also: tuple[str, ...] = Field((), max_length=3)
     """Further timm models, with their default stages, whose features are added."""
+    also_stages: tuple[Stages, ...] | None = Field(None, max_length=3)
+    """Their stages. Unless saved here, all but the last of those that timm offers by default."""
 
     @classmethod
     def other_names(cls) -> list[str]:
@@ -46,6 +50,12 @@ class TimmOptions(BackboneOptions):
     def _only_timms_own(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(_tagged(_names()[find_name("backbone", name, _names())]) for name in names)
 
+    @model_validator(mode="after")
+    def _stages_for_each(self) -> Self:
+        if self.also_stages is not None and len(self.also_stages) != len(self.also):
+            raise ValueError("also_stages needs one list for each model in `also`")
+        return self
+
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
         name, (mean, std) = _tagged(self.name), _colours(self.name)
         changes: dict[str, Any] = {"mean": image.mean or mean, "std": image.std or std}
@@ -54,20 +64,25 @@ class TimmOptions(BackboneOptions):
             log.info("%s reads one size only, so images are resized to %d.", fixed[0], image.size)
             changes["fit"] = "resize"
         image = image.model_copy(update=changes)
-        stages = None
+        stages, also_stages = None, self.also_stages
         if self.pooling == "stages":
             offered, usual = _stages(name, image.size)
-            stages = self.stages or usual
+            stages = self.stages or _all_but_last(usual)
+            timms = [_stages(other, image.size)[1] for other in self.also]
+            # Of a ViT's blocks, timm offers only the last three.
+            if also_stages is None and any(own[0] for own in timms):
+                also_stages = tuple(map(_all_but_last, timms))
             if list(stages) != sorted(set(stages)) or stages[-1] >= offered:
                 raise CbmzooError(f"The stages of {name} must rise, from 0 to {offered - 1}.")
-        return self.model_copy(update={"name": name, "stages": stages}), image
+        changed = {"name": name, "stages": stages, "also_stages": also_stages}
+        return self.model_copy(update=changed), image
 
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
         names, trunks = (self.name, *self.also), list[nn.Module]()
         for name in names:
             arguments: dict[str, Any] = {"num_classes": 0}
             if self.pooling == "stages":
-                stages = _stages(name, image.size)[1] if trunks else self.stages
+                stages = self._stages_of(len(trunks), image.size)
                 arguments = {"features_only": True, "out_indices": stages}
             trunks.append(_create(name, image.size, initialise and self.pretrained, **arguments))
         # The images arrive in the first trunk's colours.
@@ -85,6 +100,14 @@ class TimmOptions(BackboneOptions):
         backbone.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
         backbone.width = len(backbone.kinds)
         return backbone
+
+    def _stages_of(self, trunk: int, size: int) -> Stages | None:
+        if not trunk:
+            return self.stages
+        if self.also_stages:
+            return self.also_stages[trunk - 1]
+        usual = _stages(self.also[trunk - 1], size)[1]
+        return usual[:-1] or usual
 
 
 class TimmBackbone(Backbone):
@@ -142,10 +165,14 @@ def _colours(name: str) -> tuple[tuple[float, ...], ...]:
 
 @cache
 def _stages(name: str, size: int) -> tuple[int, tuple[int, ...]]:
-    """How many stages a model has, and the ones that are pooled by default."""
+    """How many stages a model has, and the ones that timm offers by default."""
     with torch.random.fork_rng([]):
         offered = _create(name, size, False, features_only=True).feature_info
-    return len(offered), tuple(offered.out_indices[:-1] or offered.out_indices)
+    return len(offered), tuple(offered.out_indices)
+
+
+def _all_but_last(offered: Sequence[int]) -> Stages:
+    return tuple(range(max(1, offered[-1])))
 
 
 def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:

@@ -41,7 +41,7 @@ class SkinCon(ListedTable):
         return table if table.has(flag) else table.with_column(flag, [""] * len(table))
 
     def _find(self, name: str, folder: Path) -> Path:
-        if name not in self.source["sha256"]:
+        if name not in self.source:
             return folder / name
         cache, shared = (
             cache_folder().absolute() / "data" / "skincon",
@@ -52,11 +52,11 @@ class SkinCon(ListedTable):
             if (home / name).is_file():
                 return (home / name).absolute()
         cache.mkdir(parents=True, exist_ok=True)
-        url = self.source["url"] + name
+        url = self.source[name]["folder"] + name
         with FileLock(cache / ".lock"):
             if not (cache / name).is_file():
                 with downloading(cache, f"Put {url} in {folder}.") as scratch:
-                    download(url, scratch / name, self.source["sha256"][name])
+                    download(url, scratch / name, self.source[name]["sha256"])
                     place([name], scratch, cache)
         return cache / name
 

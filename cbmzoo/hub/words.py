@@ -1,0 +1,55 @@
+"""The words of a model that came from its data, and those of them that could name a patient."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cbmzoo.config import Config
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.identifiers import FEWEST_PATIENTS
+
+
+def rare_words(cases: Cases) -> list[str]:
+    """The classes, states and spellings that some patients have, but hardly any."""
+
+    def rare(names: Sequence[str], positions: Indices) -> list[str]:
+        holders = Counter(i for i, _ in set(zip(positions.tolist(), cases.people, strict=True)))
+        return [name for i, name in enumerate(names) if 0 < holders[i] < FEWEST_PATIENTS]
+
+    states = [
+        f"{concept.name} = {state}"
+        for concept, column in zip(cases.schema.concepts, cases.concepts.T, strict=True)
+        if concept.edges is None
+        for state in rare(concept.states, column)
+    ]
+    return [*rare(cases.schema.classes, cases.labels), *states, *cases.rare_spellings]
+
+
+def words_needing_consent(config: Config) -> list[str]:
+    """None for a listed dataset, which is published. Format 1 did not count, so all its words."""
+    if config.data.listed:
+        return []
+    if config.data.rare_words is not None:
+        return list(config.data.rare_words)
+    states = [f"{c.name} = {s}" for c in config.concepts if c.edges is None for s in c.states]
+    return [*config.classes, *states]
+
+
+def words_from_data(config: Config) -> dict[str, list[str]]:
+    """Every name, cell and sentence about the data that a saved model holds, under headings."""
+    data, caveats = config.data, config.data.caveats
+    words = {"Classes": list(config.classes)}
+    words |= {f"States of '{concept.name}'": list(concept.states) for concept in config.concepts}
+    columns, cells = [*data.id_columns, data.split.group], list[str]()
+    if data.columns:
+        columns += data.columns.named
+        rules = data.columns.concepts.values()
+        cells += [*data.columns.label_spellings, *(c for own in rules for c in own.spellings)]
+    others: dict[str, Sequence[str | None]] = {
+        "Column names": columns,
+        "Cells that the description names": cells,
+        "Notes": [caveats.unit, *config.cautions, *caveats.handling] if caveats else [],
+        "Credit": [data.about.licence, data.about.citation, *data.about.notes],
+        "Recipe": [config.recipe],
+    }
+    words |= {title: list(dict.fromkeys(filter(None, own))) for title, own in others.items()}
+    return {title: own for title, own in words.items() if own}

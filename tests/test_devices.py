@@ -1,0 +1,65 @@
+"""What is asked of a GPU and of SLURM, checked without either."""
+
+import multiprocessing
+
+import pytest
+import torch
+
+from cbmzoo import CbmzooError, devices
+from cbmzoo.launch import is_first_process, launched_layout
+from cbmzoo.training.batches import default_workers
+from conftest import same_weights
+
+SRUN = {
+    "SLURM_NTASKS": "2",
+    "SLURM_STEP_NUM_TASKS": "2",
+    "SLURM_NTASKS_PER_NODE": "2",
+    "SLURM_PROCID": "1",
+    "SLURM_JOB_NAME": "training",
+}
+
+
+@pytest.fixture
+def srun(monkeypatch):
+    for name, value in SRUN.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def one_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+
+
+@pytest.mark.parametrize(
+    ("job", "layout"), [("training", (1, 2)), ("interactive", (1, 1)), ("bash", (1, 1))]
+)
+def test_a_team_is_seen_exactly_where_fabric_sees_one(srun, monkeypatch, job, layout):
+    monkeypatch.setenv("SLURM_JOB_NAME", job)
+    assert (launched_layout(), is_first_process()) == (layout, layout == (1, 1))
+
+
+def test_what_fabric_cannot_run_under_srun_is_refused_with_the_flag(srun, one_gpu, monkeypatch):
+    with pytest.raises(CbmzooError, match="--gpus-per-node=2, rather than --gpus-per-task"):
+        devices.team("cuda", None)
+    monkeypatch.delenv("SLURM_NTASKS_PER_NODE")
+    with pytest.raises(CbmzooError, match="--ntasks-per-node=2"):
+        devices.team("cpu", None)
+
+
+def test_convolutions_on_a_gpu_keep_all_32_bits(one_gpu):
+    assert devices.choose_device("auto").type == "cuda"
+    assert not torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(("start", "used"), [("fork", True), ("spawn", False)])
+def test_workers_are_the_default_only_where_they_cannot_rerun_a_script(monkeypatch, start, used):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: start)
+    assert bool(default_workers(torch.device("cuda"))) == used
+    assert default_workers(torch.device("cpu")) == 0
+
+
+def test_the_number_of_workers_changes_no_weight(quick):
+    runs = [quick(finetune=True, epochs=1, limit=30, options={"workers": n}) for n in (0, 1)]
+    assert same_weights(*runs)
