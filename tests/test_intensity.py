@@ -54,12 +54,13 @@ def png_of_16_bits(values, colour_type):
     return "wide.png"
 
 
-def tiff_of_16_bit_colour(values):
+def tiff_of_16_bit_colour(values, planar=1):
     height, width, _ = values.shape
     tags = {256: width, 257: height, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 279: values.nbytes}
+    tags[284] = planar
     entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
     head = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
-    Path("wide.tif").write_bytes(head + values.tobytes() + b"\x08\0" + entries + bytes(4))
+    Path("wide.tif").write_bytes(head + values.tobytes() + b"\x09\0" + entries + bytes(4))
     return "wide.tif"
 
 
@@ -172,6 +173,15 @@ def test_any_failure_names_the_file_and_can_be_skipped():
             decode(name)
     rows = [{"file": n, "dx": "a", "shape": "b"} for n in [*names, saved(Image.fromarray(RGB))]]
     assert len(cases_of(rows, skip_unusable=True).unusable) == 3
+
+
+def test_deep_colour_that_pillow_would_misread_is_refused():
+    Path("a.ppm").write_bytes(b"P6 30 20 65535\n" + deep(RGB, 12).astype(">u2").tobytes())
+    for name in ["a.ppm", tiff_of_16_bit_colour(deep(RGB, 12), planar=2)]:
+        with pytest.raises(CbmzooError, match=f"{name}.*Export it as PNG"):
+            decode(name)
+    for name in ["b.ppm", "b.jp2"]:
+        np.testing.assert_array_equal(decode(saved(Image.fromarray(RGB), name)), RGB)
 
 
 def test_an_icc_profile_is_honoured():

@@ -81,7 +81,8 @@ def scope_of(model: Model, dataset: DataLike | None, *, fetch: bool = True) -> S
         handling=tuple(everything.handling),
     )
     depth = model.config.image.notes(everything.extremes)
-    notes = [*cases.notes, *depth, *source.dataset.about.notes, *choice.notes]
+    about = source.dataset.about.notes
+    notes = list(dict.fromkeys([*cases.notes, *caveats.handling, *depth, *about, *choice.notes]))
     groups, left_out = [found[row] for row in rows], int(choice.met.sum())
     return Scope(source, everything, cases, groups, choice.held_out, left_out, caveats, notes)
 
@@ -149,7 +150,7 @@ def _by_records(
     if only_test_part and not own:
         notes.append("The data has changed since training. Only the model's test part is scored.")
     elif not held_out:
-        by_id = bool(records.used.ids and cases.id_columns) and not asked.other_people
+        by_id = bool(trained.id_columns and cases.id_columns) and not asked.other_people
         notes.append(
             f"Not from the model's own test part: {(scored & ~tested.patient).sum():,} of the "
             "scored cases. No image of theirs was trained on"

@@ -101,10 +101,16 @@ def _facts(picture: Picture) -> tuple[str, tuple[int, ...], str, Ranges]:
     values = np.ascontiguousarray(values, None if values.dtype == np.uint8 else np.float32)
     hashed = hashlib.sha256(f"{values.shape}{picture.inverted}".encode())
     hashed.update(values.data)
-    grey = Image.fromarray(DEFAULT_RULE.shown(picture)[..., 1].astype(np.float32))
+    hashed.update(b"" if picture.opacity is None else picture.opacity.tobytes())
+    return hashed.hexdigest(), values.shape[:2], _thumbnail(picture), picture.extremes
+
+
+def _thumbnail(picture: Picture) -> str:
+    step = 1 + min(picture.values.shape[:2]) // 256
+    sample = replace(picture, values=picture.values[::step, ::step], opacity=None, profile=None)
+    grey = Image.fromarray(DEFAULT_RULE.shown(sample)[..., 1].astype(np.float32))
     small = np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
-    thumbnail = as_bytes((small - small.min()) / (np.ptp(small) or 1)).tobytes().hex()
-    return hashed.hexdigest(), values.shape[:2], thumbnail, picture.extremes
+    return as_bytes((small - small.min()) / (np.ptp(small) or 1)).tobytes().hex()
 
 
 def _without_empty_classes(cases: Cases) -> Cases:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cbmzoo.data.blanks import NO_AND_YES, settled_cells
 from cbmzoo.data.cases import Indices, Numbers
 from cbmzoo.data.description import MAX_STATES, Blank, ConceptColumn
 from cbmzoo.data.identifiers import is_personal, refuse_identifiers
@@ -19,15 +20,13 @@ from cbmzoo.data.spellings import (
     spelling_key,
 )
 from cbmzoo.data.tables import Column
-from cbmzoo.data.unknowns import NEGATIVES, is_dash, meanings
+from cbmzoo.data.unknowns import meanings
 from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import UNKNOWN, Concept
 from cbmzoo.text import counted
 
 MOST_NUMBERS_AS_STATES = 10
 DEFAULT_BINS = 4
-_PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("absent", "present")]
-_TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
 _WITH_UNIT = re.compile(
     r"[<>\u2264\u2265~$€£]?\s*([+-]?\d[\d.,]*)\s*([^\W\d_]|[%°\"']|\s|/)*[23²³]?\.?"
 )
@@ -66,7 +65,7 @@ def read_column(
     decimal: str | None = None,
 ) -> ReadColumn:
     """The concepts of one column. `blank` and `decimal` are the whole table's answers."""
-    settled = replace(column, cells=_settled(column, rules, blank))
+    settled = replace(column, cells=settled_cells(column, rules, blank))
     if rules.separator:
         concepts = _multi_valued(name, settled, rules, patients)
     else:
@@ -76,65 +75,6 @@ def read_column(
     note = f"In '{name}', {counted(len(words), 'cell')} read as unknown: "
     return ReadColumn(
         concepts, len(words), f"{note}{quoted(sorted(set(words)), 5)}." if words else None
-    )
-
-
-def _settled(column: Column, rules: ConceptColumn, answer: Blank | None) -> list[str]:
-    """The cells, merged by the rules, and blank where the state is not known."""
-    answer, changes = rules.blank or answer, dict[str, str]()
-    stated = set(respell(column.cells, rules.merge, rules.unknown))
-    found = meanings(stated, rules.spellings)
-    values = {cell for cell in stated if cell and found.get(cell, "state") == "state"}
-    absent = rules.none[0] if rules.separator and rules.none else _absent_beside(values)
-    for cell, meaning in found.items():
-        if meaning == "unclear" and is_dash(cell) and answer:
-            changes[cell] = absent if answer == "absent" else ""
-        elif meaning == "unclear" and not rules.keep:
-            raise _unclear(column, cell)
-        elif meaning != "state":
-            changes[cell] = ""
-
-    keys = set(map(spelling_key, values))
-    only_ticks = len(keys) == 1 and keys.isdisjoint(NEGATIVES) and not rules.separator
-    if only_ticks and "" in column.cells and not answer and _could_be_a_tick(min(keys), rules):
-        raise CbmzooError(
-            f"{column.place} holds only '{min(values)}' and blanks. Does a blank mean that the "
-            "finding is absent? Then add --blank absent. If it means that nobody looked, add "
-            "--blank unknown. A TOML description can say `blank` for each concept."
-        )
-    fills = rules.blank == "absent" or (answer == "absent" and (only_ticks or not keys))
-    if only_ticks and answer == "absent" and keys <= _TICKS and not keys & _kept(rules):
-        changes |= dict.fromkeys(values, "present")
-    respelt = respell(column.cells, rules.merge, rules.unknown)
-    return [
-        absent if fills and not raw else changes.get(cell, cell)
-        for raw, cell in zip(column.cells, respelt, strict=True)
-    ]
-
-
-def _kept(rules: ConceptColumn) -> set[str]:
-    return set(map(spelling_key, rules.keep))
-
-
-def _could_be_a_tick(key: str, rules: ConceptColumn) -> bool:
-    """Any lone value could, unless the rules know it as one of several ordinary states."""
-    return key in _TICKS or key in dict(_PAIRS).values() or key not in _kept(rules)
-
-
-def _absent_beside(values: set[str]) -> str:
-    """The word for "absent" that suits a column's other values."""
-    keys = set(map(spelling_key, values))
-    own = sorted(value for value in values if spelling_key(value) in NEGATIVES)
-    return next(iter([*own, *(no for no, yes in _PAIRS if yes in keys)]), "absent")
-
-
-def _unclear(column: Column, cell: str) -> CbmzooError:
-    row = column.cells.index(cell) if cell in column.cells else 0
-    flag = "add --blank absent or --blank unknown; or " if is_dash(cell) else ""
-    return CbmzooError(
-        f"{column.at(row)}: '{cell}' could be a real state, or could mean that nobody knows. Write "
-        f"a word for the state, or leave such cells blank; or {flag}give the concept "
-        f'keep = ["{cell}"] or unknown = ["{cell}"] in a TOML description.'
     )
 
 
@@ -192,7 +132,7 @@ def _categorical(
     _refuse_identifiers(column, column.cells, patients, rules, remedy)
     refuse_free_text(column, len(states), MAX_STATES, "the states of a concept", remedy)
     # A finding that nobody has yet is still a yes-or-no question, and may be corrected to yes.
-    for pair in _PAIRS:
+    for pair in NO_AND_YES:
         if len(states) == 1 and fold(states[0]) in pair:
             position = pair.index(fold(states[0]))
             states = (states[0], pair[1]) if position == 0 else (pair[0], states[0])

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
 from cbmzoo.data.picture import Picture, as_bytes, flattened, in_srgb, ramp, whole_range
 
 _MAX_SAMPLE_VALUE = 281
+_JPEG2000_SIZES = b"\xff\x4f\xff\x51"
+"""Starts the segment that holds each channel's depth."""
 _LOW_BYTES = {
     f"{bands};16{order}": f"{bands};16{other}"
     for bands in ("RGB", "RGBA", "RGBX")
@@ -103,6 +105,10 @@ def _wide_colour(image: Any, content: bytes) -> NDArray[np.uint16] | None:
         ]
         return np.asarray(ImageOps.exif_transpose(again)).astype(np.uint16)
 
+    if image.mode in ("RGB", "RGBA") and _is_misread(image, content):
+        raise ValueError(
+            "its colours have more than 8 bits, in a layout that cannot be read. Export it as PNG."
+        )
     if layout == "LA;16B":
         pairs = unpacked("RGBA")
         return (256 * pairs[..., ::2] + pairs[..., 1::2])[..., [0, 0, 0, 1]]
@@ -111,6 +117,16 @@ def _wide_colour(image: Any, content: bytes) -> NDArray[np.uint16] | None:
             _LOW_BYTES[layout]
         )
     return None
+
+
+def _is_misread(image: Any, content: bytes) -> bool:
+    """Whether this is one of the layouts of deep colour that Pillow gets wrong without a word."""
+    if image.format == "TIFF":
+        tags = image.tag_v2
+        return bool(tags.get(PLANAR_CONFIGURATION) == 2 and max(tags[BITSPERSAMPLE]) > 8)
+    if image.format == "JPEG2000":
+        return content[content.index(_JPEG2000_SIZES) + 42] & 0x7F >= 8
+    return bool(image.format == "PPM" and image.tile[0].args[-1] == 65535)
 
 
 def _narrowed(values: NDArray[Any], kind: type[np.integer[Any]]) -> NDArray[Any]:

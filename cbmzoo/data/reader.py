@@ -1,13 +1,14 @@
 """Turns a table into cases, following a description of its columns."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from cbmzoo.data import remarks
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.concepts import ReadColumn, read_column, refuse_free_text
 from cbmzoo.data.description import Columns, Description
@@ -22,17 +23,15 @@ from cbmzoo.data.grouping import (
     linked,
     named_in_paths,
 )
-from cbmzoo.data.identifiers import FEWEST_PATIENTS, names_patients, refuse_identifiers
+from cbmzoo.data.identifiers import names_patients, refuse_identifiers
 from cbmzoo.data.image_paths import without_extension
 from cbmzoo.data.parts import PART_COLUMN, find_split, read_parts
 from cbmzoo.data.rows import Rows, labels_of
 from cbmzoo.data.spellings import categories, respell, spelling_key
 from cbmzoo.data.table_files import read_table
 from cbmzoo.data.tables import Column, Table, stack
-from cbmzoo.data.unknowns import is_no_value
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.schema import Schema
-from cbmzoo.text import counted
 
 MAX_CLASSES = 1000
 
@@ -81,7 +80,7 @@ def read_cases(
     rows.drop_unusable(grouping_of(rows.table).required, images, elsewhere)
     rows.merge_repeats(grouping_of(rows.table).columns)
     cases = _cases(description, rows.table, rows.paths, taken)
-    rare = _rare_spellings(description, table, grouping_of(table))
+    rare = remarks.rare_spellings(description, table, grouping_of(table))
     cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
     return cases.noting(*rows.handling, set_aside=rows.set_aside).sorted()
 
@@ -112,7 +111,7 @@ def _cases(description: Description, table: Table, paths: list[Path], taken: lis
         parts=read_parts(table.column(description.split)) if description.split else (),
         numbers={one.concept.name: one.numbers for one in read if one.numbers},
         notes=[
-            *_decisions(description, grouping),
+            *remarks.decisions(description, grouping),
             *(column.note for column in columns if column.note),
         ],
         patients=patients,
@@ -121,10 +120,10 @@ def _cases(description: Description, table: Table, paths: list[Path], taken: lis
             *(column.name for column in grouping.people),
             *([table.column(description.id).name] if description.id else []),
         ],
-        handling=_changed_cells(description, table, columns),
+        handling=remarks.changed_cells(description, table, columns),
     )
     if is_word(description.group, NONE, table):
-        return replace(cases, cautions=_ignored_ids(table, taken))
+        return replace(cases, cautions=remarks.ignored_ids(table, taken))
     if description.group or grouping.knows_patients:
         return cases
     others = [description.image, description.label, *filter(None, [description.split])]
@@ -167,59 +166,6 @@ def _read_concepts(description: Columns, table: Table, patients: list[str]) -> l
         rules, answers = own.model_copy(update=shared), (description.blank, description.decimal)
         columns.append(read_column(name, table.column(name), rules, patients, *answers))
     return columns
-
-
-def _decisions(description: Columns, grouping: Grouping) -> list[str]:
-    unasked = [column for column in grouping.unasked if column in grouping.recurring]
-    notes = [f"Cases with the same '{column.name}' are kept together." for column in unasked]
-    if description.split not in (None, PART_COLUMN):
-        notes.append(f"The split is the one in the column '{description.split}'.")
-    return notes
-
-
-def _changed_cells(description: Columns, table: Table, read: Sequence[ReadColumn]) -> list[str]:
-    rules = {description.label: description.classes}
-    rules |= {name: own.merge for name, own in description.concepts.items()}
-    merged = {
-        name: sum(
-            spelling_key(old) != spelling_key(new)
-            for old, new in zip(cells, respell(cells, merge), strict=True)
-        )
-        for name, merge in rules.items()
-        if merge and (cells := table.column(name).cells)
-    }
-    unknown = {n: one.not_known for n, one in zip(description.concepts, read, strict=True)}
-    return [
-        f"{what}: {counted(sum(counts.values()), 'cell')} of "
-        f"{quoted([name for name in counts if counts[name]], 5)}."
-        for what, counts in [("Merged or renamed", merged), ("Read as unknown", unknown)]
-        if any(counts.values())
-    ]
-
-
-def _ignored_ids(table: Table, taken: list[str]) -> list[str]:
-    recurring = [column.name for column in find_grouping(table, None, taken).recurring]
-    caution = (
-        f"The cases were declared independent, although values of {quoted(recurring)} recur. If "
-        "such cases are related, they lie on both sides of the split, which inflates the scores."
-    )
-    return [caution] if recurring else []
-
-
-def _rare_spellings(description: Columns, table: Table, grouping: Grouping) -> list[str]:
-    """A model keeps its description, so the cells that it names leave the machine too."""
-    named = {name: (own.spellings, own.separator) for name, own in description.concepts.items()}
-    spellings = {cell for cells, _ in named.values() for cell in cells}
-    spellings = {c for c in {*spellings, *description.label_spellings} if not is_no_value(c)}
-    if not spellings:
-        return []
-    patients = linked(grouping.people, table.column(description.image).cells)
-    holders = defaultdict(set)
-    for name, (_, separator) in (named | {description.label: ([], None)}).items():
-        for cell, patient in set(zip(table.column(name).cells, patients, strict=True)):
-            for piece in {cell, *(cell.split(separator) if separator else ())}:
-                holders[spelling_key(piece.strip())].add(patient)
-    return sorted(c for c in spellings if 0 < len(holders[spelling_key(c)]) < FEWEST_PATIENTS)
 
 
 def _unique(column: Column) -> Sequence[str]:
