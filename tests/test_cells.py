@@ -56,6 +56,7 @@ def test_a_spelling_of_not_known_is_no_state_class_or_group(rows, cell):
         (["True", "False", "None"], None),
         (["N0", "N1", "NA"], None),
         (["Y", "N", "NA"], None),
+        (["I", "II", "NA"], None),
         (["round", "oval", "NA"], None),
         (["benign", "nil", "indeterminate"], "indeterminate"),
     ],
@@ -122,6 +123,16 @@ def test_a_column_of_ticks_has_to_say_what_a_blank_means(rows, tick, present, ab
     assert states(rows, [tick, "", "?"], blank="absent") == [present, absent, None]
     assert states(rows, [tick, ""], blank="unknown") == [tick, None]
     assert states(rows, ["oval", "round", ""], blank="absent")[-1] is None
+
+
+def test_synonyms_of_yes_and_no_are_one_state(rows):
+    assert states(rows, ["TRUE", "Y", "1", "no", "0", "UNK"]) == [*["yes"] * 3, "no", "no", None]
+    assert states(rows, ["x", "yes", ""], blank="absent") == ["present", "present", "absent"]
+    assert states(rows, ["0", "1", "2", "yes"]) == ["0", "1", "2", "yes"]
+
+
+def test_utf_8_with_a_few_symbols_is_not_taken_for_windows_1252(rows):
+    assert states(rows, ["\u22655", "<5"]) == ["\u22655", "<5"]
 
 
 def test_a_model_remembers_what_a_blank_meant(rows):

@@ -104,6 +104,13 @@ def test_no_picture_is_scaled_to_its_own_extremes():
     np.testing.assert_allclose(shown(dicom("a.dcm", values, bits=12), bits=14), values / 4095, 1e-6)
 
 
+def test_signed_images_are_centred_only_if_their_dataset_has_negative_values():
+    for bits, header in [(13, {}), (16, {"RescaleSlope": 0.0003, "RescaleIntercept": 0})]:
+        name = dicom("a.dcm", deep(GREY, bits - 1).astype("i2"), bits=bits, **header)
+        np.testing.assert_allclose(shown(name), GREY / 255, atol=6e-4)
+        np.testing.assert_allclose(shown(name, ranges={"sign": (-1, 1)}), GREY / 510 + 0.5, 1e-3)
+
+
 def test_ct_is_shown_in_hounsfield_units_whether_signed_or_not():
     units = np.array([[-1000, -800, -500, 40]], np.int16)
     unsigned = {"RescaleIntercept": -1024, "RescaleSlope": 1, "bits": 12}

@@ -55,6 +55,7 @@ def test_a_corrected_label_does_not_move_the_test_part():
     [
         saved_as("-copy.bmp"),
         saved_as(".jpg", quality=95),
+        saved_as("_small.jpg", quality=95),
         saved_as(".png", lambda image: image.resize((32, 32))),
     ],
 )

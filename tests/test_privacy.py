@@ -17,6 +17,7 @@ IDENTIFIERS = {
     "name": lambda p: f"Surname{p}, Given{p}",
     "dob": lambda p: f"19{30 + p}-01-10",
     "Date of birth": lambda p: 19300110 + 10_000 * p,
+    "erfasst": lambda p: 19300110 + 10_000 * p,
     "seen": lambda p: f"{p % 7 + 1}/3/2019" if p else "9/9/2019",
     "remark": lambda p: f"lives at number {p}",
 }

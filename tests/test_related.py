@@ -64,6 +64,9 @@ ORDINARY = {
     "exam date": lambda p: f"2020-01-{p + 1:02}",
     "lesion": lambda p: "abcdef"[p % 6] + "oma",
     "study_id": lambda p: ["TRIAL1", "TRIAL2"][p % 2],
+    "TNM": lambda p: f"T{p % 4}N{p % 3}M0",
+    "Subject": lambda p: ["case", "control"][p % 2],
+    "Exam no": lambda p: p % 7,
     "pT": lambda p: f"T{p % 4}",
 }
 
@@ -98,8 +101,20 @@ def test_an_id_in_the_first_row_alone_is_refused(title, blank):
         cases_of(rows)
 
 
+def test_a_ditto_mark_is_not_a_patient():
+    rows = make_cohort(patient=code)
+    with pytest.raises(CbmzooError, match="90 of 120"):
+        cases_of([row | {"patient": "same"} if n % 4 else row for n, row in enumerate(rows)])
+
+
+def test_slides_whose_ids_begin_with_the_patients_stop_the_run():
+    rows = make_cohort(sample=lambda p: f"TCGA-AB-{1000 + p}-01Z-00")
+    with pytest.raises(CbmzooError, match="'sample' seem to begin with their patient's"):
+        cases_of([row | {"sample": f"{row['sample']}-DX{n % 4}"} for n, row in enumerate(rows)])
+
+
 def test_one_id_typed_in_several_ways_is_one_patient():
-    assert {person_key(cell) for cell in ["P-007", "p007", "P 7", "p_07"]} == {"p7"}
+    assert {person_key(cell) for cell in ["P-007", "p007", "P 7", "p_07", "P7_OD"]} == {"p7"}
     assert len({person_key(cell) for cell in ["0", "10", "100", "1-11", "11-1", "p10"]}) == 6
     rows = make_cohort(patient=lambda p: f"{p:03}")
     rows = [r | {"patient": int(r["patient"])} if n % 2 else r for n, r in enumerate(rows)]
@@ -119,6 +134,9 @@ RECORDED = {
     "an unnamed code": {"ref": code},
     "a counter": {"k": lambda p: p + 1},
     "a folder": {"name": lambda p, n: f"im/patient{p}/study{n % 4}/view.png"},
+    "a part of a folder": {"name": lambda p, n: f"im/Mass_P_{p:05}_V{n % 4}/1.3.{n}/1-1.png"},
+    "the end of the file's name": {"name": lambda p, n: f"im/202001{n % 28 + 1:02}_P{p:03}.png"},
+    "a clinic's number": {"Clinic no": lambda p: 100 + 11 * p},
     "a folder in a class's": {"name": lambda p, n: f"im/part{p % 2}/{p}/{n}.png"},
     "the file's name": {"name": lambda p, n: f"im/{p:03}_{n % 4}.png"},
 }
@@ -137,7 +155,7 @@ def test_labels_unrelated_to_pictures_never_score_above_chance(seed, way):
     try:
         locate(data).cases()
     except CbmzooError as stop:
-        data = replace(data, group=re.search(r"Add --group (\S+)", str(stop))[1])
+        data = replace(data, group=re.search(r"Add --group (.+?) to", str(stop))[1].strip('"'))
     assert len(set(locate(data).cases().groups)) == 80
     assert binomtest(*right_patients(data), alternative="greater").pvalue > 0.01
 

@@ -114,9 +114,9 @@ def test_two_fitting_sheets_need_a_choice(rows):
 
 
 def test_spellings_of_one_state_are_one(rows):
-    spellings = ["Yes", "yes ", "YES", "Yes", "no", "1", "1.0", "1,0"] * 5
+    spellings = ["Yes", "yes ", "YES", "Yes", "maybe", "1", "1.0", "1,0"] * 5
     write_rows("cases.csv", [r | {"shape": s} for r, s in zip(rows, spellings, strict=True)])
-    assert named(read(), "shape")[:8] == ["Yes"] * 4 + ["no"] + ["1"] * 3
+    assert named(read(), "shape")[:8] == ["Yes"] * 4 + ["maybe"] + ["1"] * 3
 
 
 def test_a_few_words_leave_a_column_numeric(rows):

@@ -125,6 +125,16 @@ def test_a_header_of_two_rows(merged, wanted):
     }
 
 
+def test_names_that_recur_under_two_headings():
+    rows = ["file", "Left", None, "Right"], [None, "shape", "size", "shape"], ["a.png", "x", 1, "y"]
+    assert cells(saved(*rows), ["file", "left shape"]) == {
+        "file": ["a.png"],
+        "Left shape": ["x"],
+        "size": ["1"],
+        "Right shape": ["y"],
+    }
+
+
 def test_formatted_empty_rows_add_nothing():
     empty = b"".join(b'<row r="%d"><c r="A%d" s="0"/></row>' % (n, n) for n in range(3, 200_000))
     path = saved(WANTED, ["a.png", "x", 1])

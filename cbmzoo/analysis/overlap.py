@@ -1,15 +1,17 @@
 """Finds the cases of some data that a run has met before, by their pixels or their patient."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo.data.cases import Cases
-from cbmzoo.data.grouping import FILENAME, FOLDER, name_starts, person_key
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.grouping import person_key
 from cbmzoo.data.identifiers import id_rank, names_patients
 from cbmzoo.data.image_paths import without_extension
+from cbmzoo.data.path_ids import FILENAME, FOLDER, candidates
 from cbmzoo.data.split import link
 from cbmzoo.data.tables import header_key
 from cbmzoo.data.unknowns import is_no_value
@@ -17,7 +19,7 @@ from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.records import DIGEST_LENGTH, Traces, id_kind, picture_name
 
 Mask = NDArray[np.bool_]
-_NAMESAKES_TO_COMPARE = 200
+_PICTURES_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -85,25 +87,45 @@ def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int
             yield from ((row, cell, kind) for row, cell in enumerate(cells) if cell not in blank)
     if not cases.patients or not (traces.thumbnails or cases.id_columns):
         yield from ((row, without_extension(name), 0) for row, name in enumerate(cases.groups))
-    if FOLDER in trained:
-        yield from ((row, n, 0) for row, path in enumerate(cases.images) for n in path.parts[:-1])
-    for starts in name_starts([path.name for path in cases.images]) if FILENAME in trained else ():
-        yield from ((row, start, 0) for row, start in enumerate(starts))
+    for word in {FOLDER, FILENAME}.intersection(trained):
+        for cells in candidates(word, [path.as_posix() for path in cases.images]):
+            # A number that is the same in every path is a folder's, or a year.
+            kind = 0 if len(set(cells)) > 1 else None
+            yield from ((row, cell, kind) for row, cell in enumerate(cells))
 
 
 def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
-    """Rows with the name of a picture that was met, if most of them also look most like it."""
-    places = {name: place for place, name in enumerate(traces.thumbnails)}
-    names = list(map(picture_name, cases.ids))
-    rows = [row for row, name in enumerate(names) if name in places and not met[row]]
-    if not rows or not cases.thumbnails:
+    """Rows whose pictures were met before they were compressed, resized or given another depth.
+
+    Unrelated pictures can be alike by chance, so this counts only if a whole set of them is.
+    """
+    rows = np.flatnonzero(~met)
+    if not (len(rows) and cases.thumbnails and len(traces.thumbnails) > 1):
         return []
-    sample = rows[:: -(-len(rows) // _NAMESAKES_TO_COMPARE)]
-    theirs = _directions(list(traces.thumbnails.values()))
-    likeness = _directions([cases.thumbnails[row] for row in sample]) @ theirs.T
-    namesake = likeness[np.arange(len(sample)), [places[names[row]] for row in sample]]
-    same = (namesake > 0.9) & (namesake >= likeness.max(1) - 1e-6)
-    return rows if same.mean() > 0.5 else []
+    theirs, ours = (
+        _directions(list(traces.thumbnails.values())),
+        _directions(list(cases.thumbnails)),
+    )
+    places = {name: place for place, name in enumerate(traces.thumbnails)}
+    namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])
+
+    def nearest(some: Indices) -> tuple[Indices, Mask, Mask]:
+        """The most similar picture, whether it is close, and whether it is by far the closest."""
+        likeness = ours[some] @ theirs.T
+        second, first = np.partition(likeness, -2, axis=1)[:, -2:].T
+        return likeness.argmax(1), first > 0.9, 16 * (1 - first) < 1 - second
+
+    def sample(some: Indices) -> Indices:
+        return some[:: math.ceil(len(some) / _PICTURES_AT_ONCE)]
+
+    found = []
+    if len(named := rows[namesakes[rows] >= 0]):
+        place, close, _ = nearest(sample(named))
+        found += named.tolist() * bool((close & (place == namesakes[sample(named)])).mean() > 0.5)
+    if nearest(sample(rows))[2].mean() > 0.1 and len(rows) >= 10:
+        for some in np.array_split(rows, math.ceil(len(rows) / _PICTURES_AT_ONCE)):
+            found += some[nearest(some)[2]].tolist()
+    return found
 
 
 def _directions(thumbnails: list[str]) -> NDArray[np.float64]:

@@ -153,7 +153,7 @@ def _by_records(
         by_id = bool(trained.id_columns and cases.id_columns) and not asked.other_people
         notes.append(
             f"Not from the model's own test part: {(scored & ~tested.patient).sum():,} of the "
-            "scored cases. No image of theirs was trained on"
+            "scored cases. None of their images is recognised from training"
             + (
                 ", and no id matches, but a patient under another id would go unnoticed."
                 if by_id

@@ -11,6 +11,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES
 from cbmzoo.data.identifiers import (
     FEWEST_PATIENTS,
+    holds_dates,
     id_rank,
     is_personal,
     names_patients,
@@ -49,7 +50,9 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
         or holds_codes([c for c in names if len(c) > 2])
         or header_key(column).endswith(("code", "id"))
     )
-    if np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not coded:
+    if np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not (
+        coded or holds_dates(cells)
+    ):
         values = np.append(amounts, np.nan)[positions]
         edges = quantile_edges(values, DEFAULT_BINS)
         names, positions = bin_names(edges), digitise(values, edges)

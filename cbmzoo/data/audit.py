@@ -10,6 +10,7 @@ import numpy as np
 
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
+from cbmzoo.data.concepts import list_hint
 from cbmzoo.data.giveaways import Giveaway, cross_validated_accuracy, find_giveaways, group_folds
 from cbmzoo.data.intensity import Intensity
 from cbmzoo.data.source import locate
@@ -219,5 +220,8 @@ def _weak_concepts(cases: Cases) -> Iterator[Finding]:
     if any(rare.values()):
         text = f"{counted(sum(rare.values()), 'state')} with under {RARE_STATE} cases, in"
         yield Finding("rare states", False, f"{text} {quoted([n for n in rare if rare[n]], 8)}.")
+    for concept in cases.schema.concepts:
+        if len(concept.states) > 8 and (hint := list_hint(concept.name, concept.states)):
+            yield Finding("lists", False, f"'{concept.name}' has many states. {hint}")
     if sparse := [name for name, own in counts.items() if 2 * sum(own) < len(cases)]:
         yield Finding("sparse concepts", False, f"Unknown in most cases: {quoted(sparse, 8)}.")

@@ -3,10 +3,12 @@
 from cbmzoo.data.description import Blank, ConceptColumn
 from cbmzoo.data.spellings import respell, spelling_key
 from cbmzoo.data.tables import Column
-from cbmzoo.data.unknowns import NEGATIVES, is_dash, meanings
-from cbmzoo.errors import CbmzooError
+from cbmzoo.data.unknowns import NEGATIVES, is_dash, is_no_value, meanings
+from cbmzoo.errors import CbmzooError, quoted
 
 NO_AND_YES = [("0", "1"), ("no", "yes"), ("false", "true"), ("absent", "present")]
+_YES = ("yes", "y", "true", "1", "present", "positive")
+_NO = ("no", "n", "false", "0", "absent", "negative")
 _TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
 
 
@@ -16,7 +18,7 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
     `answer` is what the whole table's blanks mean, if the user has said.
     """
     answer, changes = rules.blank or answer, dict[str, str]()
-    respelt = respell(column.cells, rules.merge, rules.unknown)
+    respelt = _one_yes_and_one_no(respell(column.cells, rules.merge, rules.unknown), rules)
     stated = set(respelt)
     found = meanings(stated, rules.spellings)
     values = {cell for cell in stated if cell and found.get(cell, "state") == "state"}
@@ -30,20 +32,34 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
             changes[cell] = ""
 
     keys = set(map(spelling_key, values))
-    only_ticks = len(keys) == 1 and keys.isdisjoint(NEGATIVES) and not rules.separator
+    lone = len(keys) == 1 and keys.isdisjoint(NEGATIVES)
+    only_ticks = (lone or (bool(keys) and keys <= _TICKS | set(_YES))) and not rules.separator
     if only_ticks and "" in column.cells and not answer and _could_be_a_tick(min(keys), rules):
         raise CbmzooError(
-            f"{column.place} holds only '{min(values)}' and blanks. Does a blank mean that the "
-            "finding is absent? Then add --blank absent. If it means that nobody looked, add "
-            "--blank unknown. A TOML description can say `blank` for each concept."
+            f"{column.place} holds only {quoted(sorted(values))} and blanks. Does a blank mean "
+            "that the finding is absent? Then add --blank absent. If it means that nobody looked, "
+            "add --blank unknown. A TOML description can say `blank` for each concept."
         )
     fills = rules.blank == "absent" or (answer == "absent" and (only_ticks or not keys))
-    if only_ticks and answer == "absent" and keys <= _TICKS and not keys & _kept(rules):
+    if only_ticks and answer == "absent" and keys & _TICKS and not keys & _kept(rules):
         changes |= dict.fromkeys(values, "present")
     return [
         absent if fills and not raw else changes.get(cell, cell)
         for raw, cell in zip(column.cells, respelt, strict=True)
     ]
+
+
+def _one_yes_and_one_no(cells: list[str], rules: ConceptColumn) -> list[str]:
+    """A column of `TRUE`, `Y`, `0` and `no` has two states. Those that the rules keep name them."""
+    keys = {spelling_key(cell) for cell in set(cells) if not is_no_value(cell)}
+    if rules.separator or not keys <= {*_YES, *_NO}:
+        return cells
+    merge = {}
+    for side in (_YES, _NO):
+        kept = [cell for cell in rules.keep if spelling_key(cell) in side]
+        if len(kept) == 1 or (not kept and len(keys.intersection(side)) > 1):
+            merge[next(iter(kept), side[0])] = side
+    return respell(cells, merge)
 
 
 def _kept(rules: ConceptColumn) -> set[str]:
@@ -59,7 +75,7 @@ def _absent_beside(values: set[str]) -> str:
     """The word for "absent" that suits a column's other values."""
     keys = set(map(spelling_key, values))
     own = sorted(value for value in values if spelling_key(value) in NEGATIVES)
-    return next(iter([*own, *(no for no, yes in NO_AND_YES if yes in keys)]), "absent")
+    return next(iter([*own, *(no for no, yes in NO_AND_YES if keys == {yes})]), "absent")
 
 
 def _unclear(column: Column, cell: str) -> CbmzooError:

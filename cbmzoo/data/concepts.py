@@ -9,7 +9,7 @@ import numpy as np
 from cbmzoo.data.blanks import NO_AND_YES, settled_cells
 from cbmzoo.data.cases import Indices, Numbers
 from cbmzoo.data.description import MAX_STATES, Blank, ConceptColumn
-from cbmzoo.data.identifiers import is_personal, refuse_identifiers
+from cbmzoo.data.identifiers import holds_dates, is_personal, refuse_identifiers
 from cbmzoo.data.numbers import digitise, quantile_edges, read_numbers
 from cbmzoo.data.spellings import (
     categories,
@@ -88,7 +88,7 @@ def _single_valued(
     if rules.bins is None:
         _refuse_unclear_amounts(column, numerals if many else set())
     codes = holds_codes(column.cells) and not (many and rules.bins is None)
-    if is_personal(name) or not (rules.bins or (mostly and not codes)):
+    if is_personal(name) or holds_dates(column.cells) or not (rules.bins or (mostly and not codes)):
         return _categorical(name, column, rules, patients)
     by_cell = read_numbers(column, decimal)
     values = np.array([by_cell.get(cell, np.nan) for cell in column.cells])
@@ -126,7 +126,7 @@ def _categorical(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
 ) -> ReadConcept:
     states, indices = categories(column.cells)
-    remedy = _list_hint(name, states) or (
+    remedy = list_hint(name, states) or (
         "Leave it out of the concepts, or merge its values into a few states."
     )
     _refuse_identifiers(column, column.cells, patients, rules, remedy)
@@ -147,7 +147,7 @@ def _refuse_identifiers(
     refuse_identifiers(column.name, column.place, kept, patients, remedy)
 
 
-def _list_hint(name: str, states: Sequence[str]) -> str | None:
+def list_hint(name: str, states: Sequence[str]) -> str | None:
     """The remedy for a column whose many values are combinations of a few."""
     for separator in _LIST_SEPARATORS:
         pieces = {fold(piece) for state in states for piece in state.split(separator)}

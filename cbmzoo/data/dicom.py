@@ -82,6 +82,7 @@ def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
         stored = np.where(padding, stored[~padding].min(), stored)
 
     curve = _viewing_curve(_holder(header, "FrameVOILUTSequence"))
+    centred = None
     if tables := scaling.get("ModalityLUTSequence"):
         values = _look_up(tables[0], stored)
         curve = curve or ramp(*whole_range(tables[0].LUTDescriptor[2]))
@@ -90,15 +91,20 @@ def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
         if is_ct and bits > 8:
             curve = curve or ramp(*HOUNSFIELD_RANGE)
         # Sixteen stored bits is what many writers claim for any depth, so it is not believed.
-        elif bits < 16 or (slope != 1 and not floats):
-            ends = sorted(end * slope + intercept for end in whole_range(bits, signed=signed))
-            curve = curve or ramp(*ends)
+        elif not curve and (bits < 16 or (slope != 1 and not floats)):
+            lowest, highest = whole_range(bits, signed=signed)
+            ends = [
+                sorted([low * slope + intercept, highest * slope + intercept])
+                for low in (lowest, 0)
+            ]
+            whole, from_zero = (ramp(*pair) for pair in ends)
+            curve, centred = (from_zero, whole) if signed and bits > 8 else (whole, None)
     kind: ValueType = "float" if floats else "signed" if signed or intercept < 0 else "unsigned"
     inverted = (
         header.PhotometricInterpretation == "MONOCHROME1"
         or header.get("PresentationLUTShape") == "INVERSE"
     )
-    return Picture(values[..., None], curve, kind, inverted)
+    return Picture(values[..., None], curve, kind, inverted, centred_curve=centred)
 
 
 def _holder(header: Any, sequence: str) -> Any:

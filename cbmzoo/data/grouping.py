@@ -1,23 +1,23 @@
 """Which rows of a table are related, so that no split may part them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from itertools import islice
 
 from cbmzoo.data import identifiers
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.identifiers import has_many_values, id_rank, label_agreement, looks_like_ids
-from cbmzoo.data.image_paths import without_extension
+from cbmzoo.data.path_ids import FILENAME, FOLDER, is_shared_id, pieces, suggests_ids
 from cbmzoo.data.spellings import categories
 from cbmzoo.data.split import link
 from cbmzoo.data.tables import Column, Table, header_key
 from cbmzoo.data.unknowns import is_no_value
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import fold
 
-NONE, FOLDER, FILENAME = "none", "folder", "filename"
-"""What `--group` takes besides a column."""
+NONE = "none"
+"""What `--group` takes for cases that are independent, and `--split` to have a split drawn."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,11 @@ def find_grouping(table: Table, asked: str | None, taken: Sequence[str]) -> Grou
         and (rank := id_rank(column.name, column.cells)) is not None
     ]
     table.need_results(column.name for _, column in ranked)
-    # One value throughout is a placeholder, such as "anonymous".
-    patients = [c for rank, c in ranked if rank == 0 and len(set(c.cells) - {""}) > 1]
+    patients = [c for rank, c in ranked if rank == 0 and _names_several(c)]
     others = [
         (rank, column)
         for rank, column in ranked
-        if rank and has_many_values(column.cells, 5) and _lies_within(column, [*chosen, *patients])
+        if rank and _has_many_ids(column) and _lies_within(column, [*chosen, *patients])
     ]
     best = min((rank for rank, _ in others), default=0)
     leading = patients or ([] if chosen else [c for rank, c in others if rank == best])
@@ -99,24 +98,10 @@ def linked(columns: Sequence[Column], ids: Sequence[str]) -> list[str]:
 
 
 def person_key(cell: str) -> str:
-    """Equal however one id is typed: `P-007`, `p007` and `P 7`, or `007` and `7`."""
-    key = re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\d)", "", fold(cell))
+    """Equal however one id is typed: `P-007`, `p007` and `P7_left`, or `007` and `7`."""
+    key = re.sub(r"(?<=\d)[ _.-]+(od|os|l|r|left|right)$", "", fold(cell))
+    key = re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\d)", "", key)
     return re.sub(r"^(\D*?)0*(\d+)(\.0)?$", r"\1\2", key)
-
-
-def named_in_paths(word: str, paths: Sequence[str], labels: Indices) -> list[str]:
-    """The patient that each path names, in a folder or at the start of the file's name."""
-    candidates = list(_folders(paths) if word == FOLDER else name_starts(paths))
-    fitting = [cells for cells in candidates if looks_like_ids(word, cells, labels)]
-    # With few patients nothing looks like an id. The last folder, or the longest start, is theirs.
-    cells = min(fitting, key=lambda cells: len(set(cells))) if fitting else candidates[0]
-    if not all(cells):
-        where = "lie in no folders of their own" if word == FOLDER else "have names of one part"
-        raise CbmzooError(
-            f"--group {word} cannot tell every patient, because images such as "
-            f"{paths[cells.index('')]} {where}. Group by a column instead."
-        )
-    return cells
 
 
 def hidden_relation(
@@ -135,7 +120,7 @@ def hidden_relation(
             len(distinct) <= 20 or any(map(str.isdecimal, distinct))
         ):
             continue
-        few_named = id_rank(column.name, column.cells) and 1 < len(distinct) < 5
+        few_named = id_rank(column.name, column.cells) and 1 < len(distinct) < 10
         if looks_like_ids(column.name, column.cells, labels) or (
             few_named and _recurs(column) and label_agreement(column.cells, labels) > 0.8
         ):
@@ -143,11 +128,18 @@ def hidden_relation(
                 f"The column '{column.name}' looks like an id: its {len(distinct):,} values recur"
             )
             return _question(cause, f'"{column.name}"' if " " in column.name else column.name)
-    if any(looks_like_ids(FOLDER, cells, labels) for cells in _folders(paths)):
-        return _question("The images seem to lie in a folder for each patient", FOLDER)
-    for cells in name_starts(paths):
-        if looks_like_ids(FILENAME, cells, labels) and label_agreement(cells, labels) > 0.3:
-            return _question("The images' names seem to begin with their patient's id", FILENAME)
+        # As the slides TCGA-AB-1000-01Z-00-DX1 and DX2 do.
+        if (id_rank(column.name, column.cells) or 0) > 1 and any(
+            is_shared_id(cells, labels) for cells in islice(pieces(column.cells), 1)
+        ):
+            return _question(
+                f"The ids in the column '{column.name}' seem to begin with their patient's",
+                "COLUMN, with a new column that holds the patient alone,",
+            )
+    if suggests_ids(FOLDER, paths, labels):
+        return _question("The images' folders seem to name their patients", FOLDER)
+    if suggests_ids(FILENAME, paths, labels):
+        return _question("The images' names seem to hold their patient's id", FILENAME)
     return None
 
 
@@ -158,28 +150,26 @@ def _question(cause: str, flag: str) -> str:
     )
 
 
-def _folders(paths: Sequence[str]) -> Iterator[list[str]]:
-    """The folders' names at each level, counted from the image and then from the top."""
-    parts = [PurePosixPath(path).parts[:-1] for path in paths]
-    depth = max(map(len, parts))
-    for level in [*range(-1, -depth - 1, -1), *range(depth)] or [0]:
-        yield [own[level] if -len(own) <= level < len(own) else "" for own in parts]
-
-
-def name_starts(paths: Sequence[str]) -> Iterator[list[str]]:
-    """`P01_left_2.png` without its last part, and then its first part, its first two, and so on."""
-    stems = [without_extension(PurePosixPath(path).name) for path in paths]
-    parts = [re.findall(r"[\W_]*[^\W_]+|[\W_]+", stem) for stem in stems]
-    if (most := max(map(len, parts))) == 1:
-        # As in 0001a.png and 0001b.png.
-        parts = [re.findall(r"\D*\d+|\D+", stem) for stem in stems]
-    for count in [-1, *range(1, min(most, 8))]:
-        yield ["".join(own[:count] or (own if most > 1 else ())) for own in parts]
-
-
 def _cleaned(column: Column) -> Column:
-    blank = set(filter(is_no_value, set(column.cells)))
+    """Without what names nobody, such as "NA", or a ditto mark among ids that have digits."""
+    counts = Counter(column.cells)
+    blank = set(filter(is_no_value, counts))
+    words = [cell for cell in counts if cell and not any(map(str.isdigit, cell))]
+    if identifiers.names_patients(column.name) and 10 * len(words) <= len(counts):
+        blank |= {cell for cell in words if counts[cell] > max(10, len(column.cells) / 10)}
     return replace(column, cells=["" if cell in blank else cell for cell in column.cells])
+
+
+def _names_several(column: Column) -> bool:
+    """False of a placeholder throughout, and of two words such as "inpatient" and "outpatient"."""
+    values = set(column.cells) - {""}
+    return len(values) > (1 if any(map(str.isdigit, "".join(values))) else 2)
+
+
+def _has_many_ids(column: Column) -> bool:
+    """A few small numbers count visits rather than name them."""
+    counts = all(cell.isdecimal() and len(cell) < 3 for cell in set(column.cells) - {""})
+    return has_many_values(column.cells, 10 if counts else 5)
 
 
 def _recurs(column: Column) -> bool:
@@ -189,7 +179,7 @@ def _recurs(column: Column) -> bool:
 
 def _is_named_id(column: Column) -> bool:
     return names_patients(column) or bool(
-        id_rank(column.name, column.cells) and has_many_values(column.cells, 5)
+        id_rank(column.name, column.cells) and _has_many_ids(column)
     )
 
 

@@ -19,11 +19,12 @@ _ID = r"(id|ids|uid|uuid|identifier|no|nr|num|number|code|key|name|barcode|hash|
 _PATIENT = re.compile(
     rf".*(patient|subject|participant|person|donor|subj)(submitter|anon|pseudo|study)?s?{_ID}"
     rf"|(id|no|nr|anon|pseudo)?(patient|subject|participant|person|donor|subj)s?|(pat|pt){_ID}"
-    rf"|.*mrn|pid|(nhs|hospital|medicalrecord)(no|number)"
+    rf"|.*mrn|pid|sitesubject|(nhs|hospital|medicalrecord)(no|number)"
 )
-_PARTS_OF_A_PATIENT = ("case|lesion", "study|exam|accession|encounter", "slide|specimen|wsi")
+_PARTS_OF_A_PATIENT = ("case|lesion", "study|exam|accession|encounter", "slide|specimen|sample|wsi")
 _PERSONAL = re.compile(
     r"((full|first|last|given|family|middle|sur|fore|maiden|vor|nach)?names?|initials)"
+    r"|geb|.*(geburtsdatum|naissance|nacimiento|nascita|nascimento)"
     r"|.*(dob|dateofbirth|birthdate|birthday|address|phone(no|number)?|email|postcode|zipcode|ssn)"
 )
 _PLACES = {"site", "hospital", "centre", "center", "clinic", "institution", "lab", "ward"}
@@ -34,9 +35,13 @@ _FACTS = {
     *("width", "height", "weight", "rows", "columns", "area", "volume", "diameter", "dose"),
     *("slice", "frame", "instance", "view", "fold", "location", "localization", "localisation"),
     *("country", "region", "city", "scanner", "device", "model", "reader", "rater", "annotator"),
+    *("tnm", "radiologist", "pathologist", "physician", "doctor", "surgeon", "operator"),
 }
 _FULL_NAME = re.compile(r"[A-ZÀ-Þ][^\s,^]+(, ?|\^| )[A-ZÀ-Þ].*")
-_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b.*|\d\d?([-/. ])(\d\d?|[^\W\d]{3,9})\2\d{4}\b.*")
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?\b.*|\d\d?([-/. ])(\d\d?|[^\W\d]{3,9})\2\d{4}\b.*"
+    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
+)
 
 
 def names_patients(title: str) -> bool:
@@ -64,7 +69,9 @@ def is_personal(title: str) -> bool:
 
 
 def names_places(title: str) -> bool:
-    return not _PLACES.isdisjoint(_words(title)) and not names_patients(title)
+    # A "clinic number" is what many hospitals call a patient's.
+    numbers_patients = names_patients(title) or re.fullmatch("clinic(no|nr|number)", _key(title))
+    return not _PLACES.isdisjoint(_words(title)) and not numbers_patients
 
 
 def names_a_fact(title: str) -> bool:
@@ -94,15 +101,21 @@ def looks_like_ids(title: str, cells: Sequence[str], labels: Indices) -> bool:
     if is_personal(title):
         return True
     same_label = label_agreement(cells, labels) > 0.8
+    # Kinds of disease also go with the label, but a few of them are far commoner than the rest.
+    even = bool(max(counts.values()) <= 4 * np.median(recurring))
+    if holds_dates(cells):
+        return same_label and even
     if _mostly(cells, r"\d+"):
         return same_label or _numbers_name_things([int(c) for c in counts if c.isdecimal()])
     if 2 * sum(bool(readings(cell)) for cell in counts) > len(counts):
         return False
-    if _mostly(cells, r"(?=.*\d)\S+") and not _mostly(cells, _DATE):
+    if _mostly(cells, r"(?=.*\d)\S+"):
         return True
-    # Kinds of disease also go with the label, but a few of them are far commoner than the rest.
-    named = same_label or _mostly(cells, _FULL_NAME)
-    return named and bool(max(counts.values()) <= 4 * np.median(recurring))
+    return even and (same_label or _mostly(cells, _FULL_NAME))
+
+
+def holds_dates(cells: Sequence[str]) -> bool:
+    return _mostly(cells, _DATE)
 
 
 def label_agreement(cells: Sequence[str], labels: Indices) -> float:
@@ -124,7 +137,7 @@ def refuse_identifiers(
     names, positions = categories(cells)
     holders = Counter(i for i, _ in set(zip(positions.tolist(), patients, strict=True)) if i >= 0)
     rare = any(count < FEWEST_PATIENTS for count in holders.values())
-    if (rare or len(names) > 8) and (is_personal(title) or _mostly(cells, _DATE)):
+    if (rare or len(names) > 4) and (is_personal(title) or holds_dates(cells)):
         cause = "holds names, dates or other personal details, which are identifiers"
     elif len(names) > 8 and len(names) >= 0.75 * holders.total():
         cause = (

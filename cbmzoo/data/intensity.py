@@ -66,6 +66,7 @@ class Intensity(Options):
             f"{high:g}, and {ranges[kind][0]:g} is read as black and {ranges[kind][1]:g} as white. "
             "The options `bits` and `window` change that."
             for kind, (low, high) in extremes.items()
+            if kind != "sign"
         ]
 
     def shown(self, picture: Picture) -> Pixels:
@@ -85,6 +86,8 @@ class Intensity(Options):
     def _curve(self, picture: Picture) -> Curve:
         if self.window and picture.values.shape[2] == 1:
             return window_curve(*self.window)
+        if picture.centred_curve and self.fitted(picture.extremes).ranges["sign"][0] < 0:
+            return picture.centred_curve
         if picture.curve:
             return picture.curve
         black, white = self.fitted(picture.extremes).ranges[picture.type]
@@ -114,7 +117,7 @@ def joint_extremes(each: Iterable[Ranges]) -> Ranges:
 
 def _least_range(kind: ValueType, extremes: Range) -> Range:
     signed = extremes[0] < 0
-    if kind == "float":
+    if kind in ("float", "sign"):
         ranges = [(-signed * 4.0**power, 4.0**power) for power in range(65)]
     else:
         ranges = [whole_range(bits, signed=signed) for bits in DEPTHS]

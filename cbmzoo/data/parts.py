@@ -9,8 +9,17 @@ PART_COLUMN = "official split"
 """Added to tables that come as one file for each part."""
 _SPELLINGS = {
     "train": ["training", "train set", "training set"],
-    "val": ["valid", "validation", "validate", "dev", "tune", "val set", "validation set"],
-    "test": ["testing", "test set", "holdout", "hold-out", "held out", "held-out"],
+    "val": [
+        "valid",
+        "validation",
+        "validate",
+        "dev",
+        "tune",
+        "val set",
+        "validation set",
+        "internal validation",
+    ],
+    "test": ["testing", "test set", "holdout", "hold-out", "held out", "held-out", "external test"],
 }
 _USUAL_NAME = "split"
 

@@ -12,7 +12,8 @@ from PIL import Image, ImageCms
 
 Pixels = NDArray[np.uint8] | NDArray[np.float32]
 """[height, width, 3] RGB: bytes, or floats from 0 to 1 where the source has more than 8 bits."""
-ValueType = Literal["unsigned", "signed", "float"]
+ValueType = Literal["unsigned", "signed", "float", "sign"]
+"""`sign` is for signed images with a depth, of which only the use of negative values is open."""
 Range = tuple[float, float]
 Ranges = dict[ValueType, Range]
 Curve = Callable[[NDArray[Any]], NDArray[Any]]
@@ -36,10 +37,15 @@ class Picture:
     """[height, width, 1], from 0 to 1."""
     profile: bytes | None = None
     """The ICC profile of its colours."""
+    centred_curve: Curve | None = None
+    """Replaces `curve` if this image, or its dataset, really uses its negative values."""
 
     @property
     def extremes(self) -> Ranges:
         """The lowest and the highest value, if only they can tell the depth."""
+        if self.centred_curve:
+            below_zero = self.centred_curve(self.values).min() < 0.5
+            return {"sign": (-1.0 if below_zero else 0.0, 1.0)}
         if self.curve or self.values.dtype == np.uint8:
             return {}
         return {self.type: (float(self.values.min()), float(self.values.max()))}

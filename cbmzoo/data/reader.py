@@ -13,19 +13,17 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.concepts import ReadColumn, read_column, refuse_free_text
 from cbmzoo.data.description import Columns, Description
 from cbmzoo.data.grouping import (
-    FILENAME,
-    FOLDER,
     NONE,
     Grouping,
     find_grouping,
     hidden_relation,
     is_word,
     linked,
-    named_in_paths,
 )
 from cbmzoo.data.identifiers import names_patients, refuse_identifiers
 from cbmzoo.data.image_paths import without_extension
 from cbmzoo.data.parts import PART_COLUMN, find_split, read_parts
+from cbmzoo.data.path_ids import FILENAME, FOLDER, ids_in_paths
 from cbmzoo.data.rows import Rows, labels_of
 from cbmzoo.data.spellings import categories, respell, spelling_key
 from cbmzoo.data.table_files import read_table
@@ -111,7 +109,7 @@ def _cases(description: Description, table: Table, paths: list[Path], taken: lis
         parts=read_parts(table.column(description.split)) if description.split else (),
         numbers={one.concept.name: one.numbers for one in read if one.numbers},
         notes=[
-            *remarks.decisions(description, grouping),
+            *remarks.decisions(description, grouping, names),
             *(column.note for column in columns if column.note),
         ],
         patients=patients,
@@ -155,7 +153,7 @@ def _with_patients_from_paths(
 ) -> Table:
     for word in (FOLDER, FILENAME):
         if is_word(group, word, table):
-            return table.with_column(word, named_in_paths(word, paths, labels))
+            return table.with_column(word, ids_in_paths(word, paths, labels))
     return table
 
 

@@ -12,6 +12,7 @@ from cbmzoo.data.grouping import (
 )
 from cbmzoo.data.identifiers import FEWEST_PATIENTS
 from cbmzoo.data.parts import PART_COLUMN
+from cbmzoo.data.path_ids import FILENAME, FOLDER
 from cbmzoo.data.spellings import respell, spelling_key
 from cbmzoo.data.tables import Table
 from cbmzoo.data.unknowns import is_no_value
@@ -19,10 +20,16 @@ from cbmzoo.errors import quoted
 from cbmzoo.text import counted
 
 
-def decisions(description: Columns, grouping: Grouping) -> list[str]:
+def decisions(description: Columns, grouping: Grouping, paths: Sequence[str]) -> list[str]:
     """The groups and the split that the reader chose unasked."""
     unasked = [column for column in grouping.unasked if column in grouping.recurring]
     notes = [f"Cases with the same '{column.name}' are kept together." for column in unasked]
+    notes += [
+        f"--group {column.name} finds {counted(len(set(column.cells)), 'group')}. For example, "
+        f"{paths[0]} is in '{column.cells[0]}'."
+        for column in grouping.asked
+        if column.name in (FOLDER, FILENAME)
+    ]
     if description.split not in (None, PART_COLUMN):
         notes.append(f"The split is the one in the column '{description.split}'.")
     return notes

@@ -16,8 +16,9 @@ from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.concepts import MOST_NUMBERS_AS_STATES
 from cbmzoo.data.dataset import Dataset, TableDataset
 from cbmzoo.data.description import Columns, Description
-from cbmzoo.data.grouping import FILENAME, FOLDER, NONE
+from cbmzoo.data.grouping import NONE
 from cbmzoo.data.own import OwnTable
+from cbmzoo.data.path_ids import FILENAME, FOLDER
 from cbmzoo.data.rows import BLANK_GROUP
 from cbmzoo.data.table_files import SUFFIXES
 from cbmzoo.data.tables import header_key

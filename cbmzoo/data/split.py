@@ -16,7 +16,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from cbmzoo.data.cases import Cases, Indices, LeftOut, digest
 from cbmzoo.data.tables import header_key
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.options import Options
 from cbmzoo.text import counted
 
@@ -71,6 +71,12 @@ def draw_split(cases: Cases, options: SplitOptions) -> Split:
         raise CbmzooError(
             f"Too little data to split: {len(cases)} cases in {len(set(groups))} groups. "
             f"It takes at least {FOLDS} groups, and a class with at least {FOLDS} cases."
+            + (
+                f" The groups come from {quoted(cases.grouped_by)}. If the cases are independent, "
+                "add --group none."
+                if cases.grouped_by
+                else ""
+            )
         )
     else:
         train, test = _hold_out(np.arange(len(cases)), cases.labels, order, FOLDS, options.fold)

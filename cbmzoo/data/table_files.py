@@ -80,21 +80,27 @@ def _header(rows: Rows, wanted: set[str]) -> tuple[list[str], slice]:
         best += 1
     elif not best or sum(map(bool, rows[best - 1])) < 2:
         return rows[best], slice(best, best + 1)
-    names = [
-        upper if not lower or header_key(upper) in wanted - {header_key(lower)} else lower
-        for upper, lower in zip_longest(rows[best - 1], rows[best], fillvalue="")
-    ]
-    # A row of remarks above the header may hold a column's name by chance.
-    if _merit([names], wanted)[0] < _merit([rows[best]], wanted)[0]:
-        return rows[best], slice(best, best + 1)
+    names = _combined(rows[best - 1], rows[best], wanted)
     return names, slice(best - 1, best + 1)
+
+
+def _combined(upper: Sequence[str], lower: Sequence[str], wanted: set[str]) -> list[str]:
+    """A name that recurs in the lower row gets its heading in front, as in "Left shape"."""
+    names, heading = [], ""
+    for above, below in zip_longest(upper, lower, fillvalue=""):
+        heading = above or heading
+        both = f"{heading} {below}".strip()
+        in_full = below and (lower.count(below) > 1 or header_key(both) in wanted)
+        names.append(both if in_full else below or above)
+    return names
 
 
 def _continues(upper: Sequence[str], lower: Sequence[str], wanted: set[str]) -> bool:
     """Whether `lower` is the rest of the header. A case would have a value under each name."""
-    below = [b for a, b in zip_longest(upper, lower, fillvalue="") if header_key(a) in wanted]
-    names = set(map(header_key, lower)) & wanted
-    return bool(names) and all(not cell or header_key(cell) in wanted for cell in below)
+    pairs = zip_longest(upper, lower, fillvalue="")
+    if any(below not in ("", above) for above, below in pairs if header_key(above) in wanted):
+        return False
+    return _merit([_combined(upper, lower, wanted), lower], wanted)[0] > _merit([upper], wanted)[0]
 
 
 def _merit(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, int]:
@@ -114,7 +120,13 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Rows, str]:
     guesses = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0)
     if not guesses:
         raise CbmzooError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
-    text = _tidy(str(guesses.best()))
+    best = guesses.best()
+    # Valid UTF-8 with a few symbols can look more like Windows-1252 than like itself.
+    if best is not None and best.encoding == "cp1252":
+        best = (
+            charset_normalizer.from_path(path, cp_isolation=["utf_8"], threshold=1.0).best() or best
+        )
+    text = _tidy(str(best))
 
     def rows(separator: str, *, strict: bool = False) -> Iterator[list[str]]:
         lines = StringIO(text, newline="")

@@ -10,8 +10,10 @@ from cbmzoo.errors import fold
 Meaning = Literal["unknown", "state", "unclear"]
 
 _NOT_KNOWN = re.compile(
-    r"\?+|--+|\.+|n/a|n\.a\.?|n/k|nan|nat|null|<na>|unk|unkn|unknown|unspecified|undetermined"
-    r"|unavailable|unreported|unrecorded|missing|missing (data|value)|no (data|information|info)"
+    r"\?+|--+|\.+|n/a|n\.a\.?|n/k|nan|nat|null|<na>|unkn?\.?|unknown|unspecified"
+    r"|undetermined|unavailable|unreported|unrecorded|missing( data| value)?"
+    r"|no (data|information|info)"
+    r"|k\. ?a\.|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend|\\n|blank"
     r"|don'?t know|do not know|discrepancy|not allowed to collect|withheld|redacted"
     r"|not (applicable|assessed|available|collected|determined|documented|done|evaluated|given"
     r"|known|measured|performed|provided|recorded|reported|specified|stated|tested)"
@@ -78,7 +80,7 @@ def _none(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
 def _na(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
     """Among `EU` and `AS` it may be North America, and among `K` and `Ca` sodium."""
     abbreviated = all(other.isalpha() and len(other) <= 2 for other in others)
-    alike = [o for o in others if len(o) == 2 and o.isupper() == cell.isupper()]
+    alike = [o for o in others if len(o) == 2 and o.strip("IV") and o.isupper() == cell.isupper()]
     unclear = abbreviated and alike and not _has_its_own_negative(others)
     return "unclear" if unclear else "unknown"
 
