@@ -12,8 +12,8 @@ Meaning = Literal["unknown", "state", "unclear"]
 _NOT_KNOWN = re.compile(
     r"\?+|--+|\.+|n/a|n\.a\.?|n/k|nan|nat|null|<na>|unkn?\.?|unknown|unspecified"
     r"|undetermined|unavailable|unreported|unrecorded|missing( data| value)?"
-    r"|no (data|information|info)"
-    r"|k\. ?a\.|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend|\\n|blank"
+    r"|no (data|information|info)|\\n|blank"
+    r"|k\. ?a\.|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend"
     r"|don'?t know|do not know|discrepancy|not allowed to collect|withheld|redacted"
     r"|not (applicable|assessed|available|collected|determined|documented|done|evaluated|given"
     r"|known|measured|performed|provided|recorded|reported|specified|stated|tested)"
