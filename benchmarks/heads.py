@@ -17,38 +17,27 @@ import numpy as np
 import torch
 from pytorch_lightning import Trainer as Lightning
 from timing import report, side_by_side
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import DataLoader
 from torch_concepts import AnnotatedTensor, Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel, ConceptLoss
 
+from cbmzoo._helpers.devices import team
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import Split
-from cbmzoo.devices import team
-from cbmzoo.model import build_network
-from cbmzoo.nn import Backbone, BackboneOptions, Method, NeckOptions, States
+from cbmzoo.model.model import build_network
+from cbmzoo.nn import Method, NeckOptions, States
+from cbmzoo.recipes.settings import Settings, TrainOptions
+from cbmzoo.runs.checkpoint import Checkpoint, State
 from cbmzoo.schema import Concept, Schema
-from cbmzoo.settings import Settings, TrainOptions
-from cbmzoo.training.checkpoint import Checkpoint, State
 from cbmzoo.training.loop import Trainer
+from cbmzoo_plugins.backbones.embeddings import EmbeddingsOptions
 from cbmzoo_plugins.methods.cbm import Cbm
 from cbmzoo_plugins.methods.cem import Cem
 
 SIZES, CLASSES, WIDTH = [2, 6, 3, 64, 18, 2, 2, 53, 7, 8, 7, 7, 6], 13, 1024
 BATCH, TRAIN, VAL = 128, 25 * 128, 452
-
-
-class Ready(Backbone):
-    width = WIDTH
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs
-
-
-class ReadyOptions(BackboneOptions):
-    def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
-        return Ready()
 
 
 def made_up() -> Split:
@@ -61,7 +50,7 @@ def made_up() -> Split:
     vectors = rng.normal(size=(len(ids), WIDTH)).astype(np.float32)
     cases = Cases(schema, ids, (), labels, truth, ids, vectors=vectors)
     return Split(
-        cases, cases.take(range(TRAIN)), cases.take(range(TRAIN, len(ids))), cases.take([]), {}
+        cases, cases.take(range(TRAIN)), cases.take(range(TRAIN, len(ids))), cases.take([]), {}, ""
     )
 
 
@@ -69,7 +58,7 @@ def ours(method: Method, split: Split, epochs: int) -> None:
     neck = NeckOptions(standardize=False, width=0, dropout=0)
     train = TrainOptions(epochs=epochs, batch_size=BATCH, schedule="constant")
     settings = Settings(
-        method, ReadyOptions(name="ready"), Preprocessing(vector=WIDTH), neck, train
+        method, EmbeddingsOptions(name="embeddings"), Preprocessing(vector=WIDTH), neck, train
     )
     network, strategy = build_network(settings, split.train.schema, initialise=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,7 @@ from PIL import Image
 from timing import CBMZOO, report, run, seconds
 
 from cbmzoo import Data, check_data
-from cbmzoo.text import write_csv
+from cbmzoo._helpers.text import write_csv
 
 SIZES = [2, 6, 3, 64, 18, 2, 53, 7, 8, 7, 7, 6]
 CONCEPTS = [*(f"c{g}" for g in range(len(SIZES))), "age"]

@@ -22,15 +22,15 @@ import torch
 from timing import CBMZOO, report, run, seconds, side_by_side
 from torch import Tensor, nn
 
-from cbmzoo.data.images import decode
+from cbmzoo._helpers.devices import team
+from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
-from cbmzoo.devices import team
-from cbmzoo.features import Extractor
-from cbmzoo.model import build_network
-from cbmzoo.recipes import read_recipe
-from cbmzoo.settings import Settings, resolve
-from cbmzoo.training.checkpoint import State
+from cbmzoo.model.encoder import Encoder
+from cbmzoo.model.model import build_network
+from cbmzoo.recipes.recipe import read_recipe
+from cbmzoo.recipes.settings import Settings, resolve
+from cbmzoo.runs.checkpoint import State
 from cbmzoo.training.loop import Trainer
 
 
@@ -65,7 +65,7 @@ def extraction(_: Path) -> None:
 
     def ours() -> None:
         with tempfile.TemporaryDirectory() as os.environ["CBMZOO_CACHE"]:
-            Extractor(backbone, settings.backbone, settings.image).features(cases)
+            Encoder(backbone, settings.backbone, settings.image).encode(cases.inputs)
 
     own, bare = side_by_side(ours, lambda: forward(trunk, images))
     report(

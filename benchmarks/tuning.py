@@ -12,14 +12,12 @@ from pathlib import Path
 from statistics import fmean
 
 from cbmzoo import plugins
-from cbmzoo.data.source import locate
-from cbmzoo.data.split import FOLDS, SplitOptions, draw_split
-from cbmzoo.devices import team
-from cbmzoo.options import parse_options
-from cbmzoo.settings import resolve
-from cbmzoo.training.destination import Destination
+from cbmzoo._helpers.options import parse_options
+from cbmzoo.data.split import FOLDS
+from cbmzoo.recipes.settings import resolve
+from cbmzoo.runs.destination import Destination
+from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.job import Job
-from cbmzoo.training.train import recipe_for
 
 SCORES = ("accuracy", "corrected_accuracy", "concept_auroc")
 
@@ -32,10 +30,8 @@ def main() -> None:
     parser.add_argument("--recipe")
     parser.add_argument("--try", dest="candidates", action="append")
     given = parser.parse_args()
-    source, fabric = locate(given.dataset), team("auto", None)
-    (name, recipe), cases = recipe_for(source, given.recipe), source.cases()
-    folds = [SplitOptions(fold=fold) for fold in range(1 if cases.parts else FOLDS)]
-    splits = [(fold, draw_split(cases, fold)) for fold in folds]
+    experiment = Experiment(given.dataset, recipe=given.recipe, keep_features=True)
+    folds = range(1 if experiment.cases.parts else FOLDS)
     print("method", "candidate", *SCORES, sep="\t")
     with tempfile.TemporaryDirectory() as scratch:
         out = Destination.choose(Path(scratch, "run"), "run", overwrite=True, resume=False)
@@ -44,8 +40,8 @@ def main() -> None:
             start = "" if given.candidates else f"{search['start']} {own['start']}"
             for candidate in given.candidates or [*search["candidates"], *own["candidates"]]:
                 options = parse_options(f"{start} {candidate}".split())
-                settings = resolve(method, recipe, options)
-                jobs = (Job(method, settings, name, 0, source, cases, *s, fabric) for s in splits)
+                settings = experiment.fitted(resolve(method, experiment.recipe, options))
+                jobs = (Job(experiment, method, settings, 0, fold) for fold in folds)
                 scores = [job.run(out).metrics["val"] for job in jobs]
                 means = [f"{fmean(s[key] for s in scores):.3f}" for key in SCORES if scores[0][key]]
                 print(method.name, candidate or "-", *means, sep="\t", flush=True)

@@ -140,13 +140,18 @@ def find(kind: Kind, name: str) -> Entry:
     return unique(kind, (entry for entry in candidates if entry.name == name))[0]
 
 
-def find_backbone(name: str) -> Entry:
-    """Like `find`, but a backbone plugin may also answer to names that it does not list."""
+def find_backbone(name: str, *, from_user: bool = False) -> Entry:
+    """Like `find`, but a backbone plugin may also answer to names that it does not list.
+
+    A name `from_user`, unlike one from a saved config, may also be a place to load weights from.
+    """
     listed = {entry.name: entry for entry in offered("backbone")}
     if name in listed:
         return find("backbone", name)
     for entry in {entry.target: entry for entry in listed.values()}.values():
         try:
+            if from_user and entry.load().loads_from(name):
+                return replace(entry, name=name)
             listed = dict.fromkeys(entry.load().other_names(), entry) | listed
         except CbmzooError as error:
             _report(entry.plugin, repr(error.__cause__))

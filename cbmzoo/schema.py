@@ -6,10 +6,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from cbmzoo.data.numbers import bin_names
-from cbmzoo.data.spellings import number_name, readings
+from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.spellings import bin_names, number_name, readings
 from cbmzoo.errors import CbmzooError, find_name
-from cbmzoo.options import Options
 
 UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""

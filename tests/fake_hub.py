@@ -17,6 +17,7 @@ REPO = r"([^/]+/[^/]+)"
 class Repo:
     private: bool
     commits: dict = field(default_factory=dict)
+    gated: bool = False
 
     def commit(self, files):
         oid = hashlib.sha1(repr((len(self.commits), files)).encode()).hexdigest()
@@ -98,7 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply({"url": f"{self.server.url}/{name}"}, status)
 
     def info(self, repo, name):
-        self.reply({"id": name, "private": repo.private, "sha": repo.head})
+        self.reply({"id": name, "private": repo.private, "gated": repo.gated, "sha": repo.head})
 
     def preupload(self, *_):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
@@ -131,6 +132,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{oid}", "commitOid": oid})
 
     def resolve(self, repo, _, revision, file):
+        if repo.gated and not self.known:
+            return self.reply({}, 401, {"X-Error-Code": "GatedRepo"})
         oid = repo.head if revision == "main" else revision
         if oid not in repo.commits:
             return self.reply({}, 404, {"X-Error-Code": "RevisionNotFound"})

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import cbmzoo
+from cbmzoo._helpers.options import parse_options
 from cbmzoo.cli.flags import parse_corrections
-from cbmzoo.options import parse_options
 from conftest import METHODS
 
 ROOT = Path(__file__).parent.parent

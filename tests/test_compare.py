@@ -15,12 +15,12 @@ import cbmzoo
 import cohort
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
-from cbmzoo.comparison import outputs
-from cbmzoo.comparison.tables import conclusions
 from cbmzoo.data.source import locate
-from cbmzoo.figures import render
-from cbmzoo.figures.comparison import confusion_figure
 from cbmzoo.plugins import Entry
+from cbmzoo.reports import comparison_files
+from cbmzoo.reports.comparison_tables import conclusions
+from cbmzoo.reports.figures import render
+from cbmzoo.reports.figures.comparison import confusion_figure
 from cbmzoo_plugins.methods.cbm import Cbm
 from cohort import make_cohort
 from conftest import edit_table, read_rows, write_rows
@@ -62,7 +62,7 @@ def done(table, tmp_path_factory):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(outputs, "render", lambda *_: {})
+    monkeypatch.setattr(comparison_files, "render", lambda *_: {})
 
 
 def predictions(done, method):

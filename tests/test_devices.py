@@ -5,8 +5,9 @@ import multiprocessing
 import pytest
 import torch
 
-from cbmzoo import CbmzooError, devices
-from cbmzoo.launch import is_first_process, launched_layout
+from cbmzoo import CbmzooError
+from cbmzoo._helpers import devices
+from cbmzoo._helpers.launch import is_first_process, launched_layout
 from cbmzoo.training.batches import default_workers
 from conftest import same_weights
 
@@ -63,3 +64,12 @@ def test_workers_are_the_default_only_where_they_cannot_rerun_a_script(monkeypat
 def test_the_number_of_workers_changes_no_weight(quick):
     runs = [quick(finetune=True, epochs=1, limit=30, options={"workers": n}) for n in (0, 1)]
     assert same_weights(*runs)
+
+
+def test_an_apple_gpu_is_used_only_if_asked_for_and_present(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert [devices.choose_device(name).type for name in ("mps", "auto")] == ["mps", "cpu"]
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(CbmzooError, match="no Apple GPU"):
+        devices.choose_device("mps")

@@ -11,10 +11,10 @@ import typer.main
 import cbmzoo
 from cbmzoo.cli import app
 from cbmzoo.data.dataset import TableDataset
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn import NeckOptions
-from cbmzoo.recipes import Recipe, read_recipe
-from cbmzoo.settings import NOT_SET_BY_USERS, TrainOptions, resolve
+from cbmzoo.recipes.recipe import Recipe, read_recipe
+from cbmzoo.recipes.settings import NOT_SET_BY_USERS, TrainOptions, resolve
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

@@ -10,11 +10,10 @@ import torch
 from PIL import Image
 
 import cbmzoo
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.source import locate
-from cbmzoo.features import Extractor
+from cbmzoo.model.encoder import Encoder
 from cbmzoo.training import step
-from cbmzoo_plugins.backbones import pooling
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
 from cbmzoo_plugins.backbones.pooling import importance, pool
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
@@ -27,13 +26,13 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def extractor(seed=0, **image):
+def encoder(seed=0, **image):
     """Also a list that grows by one whenever the backbone runs."""
     torch.manual_seed(seed)
     options, steps = ConvnetOptions(name="convnet", finetune=False), Preprocessing(size=32, **image)
     backbone, calls = options.build(steps, initialise=True), []
     backbone.register_forward_hook(lambda *_: calls.append(1))
-    return Extractor(backbone, options, steps), calls
+    return Encoder(backbone, options, steps), calls
 
 
 def cases_of(data):
@@ -41,49 +40,49 @@ def cases_of(data):
 
 
 def test_features_are_reused_wherever_the_same_images_lie(small, editable):
-    first = extractor()[0].features(cases_of(small))
-    second, calls = extractor()
-    assert torch.equal(second.features(cases_of(editable)), first)
+    first = encoder()[0].encode(cases_of(small).inputs)
+    second, calls = encoder()
+    assert torch.equal(second.encode(cases_of(editable).inputs), first)
     assert not calls
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"fit": "crop"}, {"mean": (0.1, 0.2, 0.3)}])
 def test_other_weights_or_preprocessing_never_get_old_features(small, change):
-    extractor()[0].features(cases_of(small))
-    other, calls = extractor(**change)
-    other.features(cases_of(small))
+    encoder()[0].encode(cases_of(small).inputs)
+    other, calls = encoder(**change)
+    other.encode(cases_of(small).inputs)
     assert len(calls) == 20
 
 
 def test_an_image_changed_in_place_is_encoded_again(editable, pictures):
-    frozen, calls = extractor()
-    before = frozen.features(cases_of(editable))
+    frozen, calls = encoder()
+    before = frozen.encode(cases_of(editable).inputs)
     path = cases_of(editable).images[3]
     times = shutil.copy2(path, "times")
     shutil.copyfile(pictures[50], path)
     shutil.copystat(times, path)
-    after = frozen.features(cases_of(editable))
+    after = frozen.encode(cases_of(editable).inputs)
     assert len(calls) == 21
     assert (before != after).any(1).nonzero().tolist() == [[3]]
 
 
 def test_a_damaged_entry_is_encoded_again(small, cache):
-    frozen, calls = extractor()
-    before = frozen.features(cases_of(small))
+    frozen, calls = encoder()
+    before = frozen.encode(cases_of(small).inputs)
     cut, zeroed, *_ = (cache / "features").glob("*/*/*")
     cut.write_bytes(cut.read_bytes()[:100])
     zeroed.write_bytes(bytes(zeroed.stat().st_size))
-    assert torch.equal(frozen.features(cases_of(small)), before)
+    assert torch.equal(frozen.encode(cases_of(small).inputs), before)
     assert len(calls) == 22
 
 
 def test_runs_can_fill_one_cache_at_the_same_time(small, cache):
-    cases, extractors = locate(small).cases(), [extractor()[0] for _ in range(4)]
+    cases, encoders = locate(small).cases(), [encoder()[0] for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda frozen: frozen.features(cases), extractors))
+        results = list(pool.map(lambda frozen: frozen.encode(cases.inputs), encoders))
     assert len(list((cache / "features").glob("*/*/*"))) == len(cases)
     shutil.rmtree(cache)
-    alone = extractor()[0].features(cases)
+    alone = encoder()[0].encode(cases.inputs)
     assert all(torch.equal(result, alone) for result in results)
 
 
@@ -157,19 +156,18 @@ def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick)
     options = {"pretrained": False, "stages": [1, 2], "correlations": 16, "balance": True}
     run = quick(backbone="test_resnet", finetune=False, epochs=1, limit=60, options=options)
     model = cbmzoo.load(run.folder, device="cpu")
-    variance = model.network.neck.scale(model.extractor.features(run.split.train)).var(0, False)
+    variance = model.network.neck.scale(model.encoder.encode(run.split.train.inputs)).var(0, False)
     # Two stages, of 32 and 48 channels, with 120 pairs each.
     blocks = [float(block.max()) for block in variance.split([64, 120, 96, 120])]
     assert blocks == pytest.approx([1, 160 / 240, 1, 160 / 240], abs=0.02)
 
 
-@pytest.mark.parametrize("correlated", [0, 2, 4, 9])
-def test_the_gradient_of_the_pooled_moments_agrees_with_finite_differences(correlated, monkeypatch):
-    monkeypatch.setattr(pooling, "VALUES_AT_ONCE", 2 * 4 * 6)
-    torch.manual_seed(0)
-    stage = torch.randn(3, 4, 2, 3, dtype=torch.float64, requires_grad=True)
-    weights = torch.rand(3, 6, dtype=torch.float64).softmax(1).view(3, 2, 3)
-    assert torch.autograd.gradcheck(lambda s: pooling.Moments.apply(s, weights, correlated), stage)
+@pytest.mark.parametrize("learning", [False, True])
+def test_pooling_leaves_the_feature_map_as_it_was(learning):
+    stage = torch.randn(2, 4, 3, 5).contiguous(memory_format=torch.channels_last)
+    before = stage.clone()
+    pool(stage.requires_grad_(learning), None, 2)
+    assert torch.equal(stage, before)
 
 
 def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
@@ -178,7 +176,7 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
             name=name, pretrained=False, weighting="centre", correlations=4, **more
         )
         options, image = options.resolve(Preprocessing(size=64))
-        return Extractor(options.build(image, initialise=True), options, image)
+        return Encoder(options.build(image, initialise=True), options, image)
 
     # The two were published with different means and deviations.
     both, alone = built("resnet10t", also=["test_resnet"]), built("test_resnet")
@@ -186,17 +184,20 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
     pixels = np.array(Image.open(pictures[0]))
     assert both.image.mean != alone.image.mean
     torch.testing.assert_close(
-        both.encode(pixels)[-alone.backbone.width :], alone.encode(pixels), atol=2e-3, rtol=0
+        both.encode_pixels(pixels)[-alone.backbone.width :],
+        alone.encode_pixels(pixels),
+        atol=2e-3,
+        rtol=0,
     )
 
 
 def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):
     pixels = np.array(Image.open(pictures[0]))
     for views, same in [(1, False), (8, True)]:
-        frozen = extractor(views=views)[0]
+        frozen = encoder(views=views)[0]
         frozen.backbone.eval()
-        turned = frozen.encode(np.rot90(pixels)[::-1].copy())
-        assert torch.allclose(frozen.encode(pixels), turned, atol=1e-3) == same
+        turned = frozen.encode_pixels(np.rot90(pixels)[::-1].copy())
+        assert torch.allclose(frozen.encode_pixels(pixels), turned, atol=1e-3) == same
 
 
 def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):

@@ -182,6 +182,10 @@ MANY = [{"name": f"c{n}", "states": list(map(str, range(100)))} for n in range(9
         ({"backbone": TIMM | {"options": {"also": ["hf-hub:lab/model"]}}}, "Unknown backbone"),
         ({"backbone": TIMM | {"options": {"checkpoint_path": "a.pt"}}}, "Unknown option"),
         ({"backbone": TIMM | {"name": "vit_gigantic_patch14_224"}}, "do not fit"),
+        ({"backbone": TIMM | {"name": "hf-hub:lab/model"}}, "Unknown backbone"),
+        ({"backbone": TIMM | {"name": "./model.safetensors"}}, "Unknown backbone"),
+        ({"backbone": TIMM | {"options": {"arguments": {"act_layer": "os"}}}}, "Bad value"),
+        ({"backbone": TIMM | {"name": "torch.nn.Module"}}, "code is not saved"),
         ({"method": TIMM | {"name": "os:system"}}, "Unknown method"),
         ({"method": PLUGIN | {"distribution": "x; rm -r"}}, "Bad value"),
         (
@@ -196,7 +200,7 @@ MANY = [{"name": f"c{n}", "states": list(map(str, range(100)))} for n in range(9
         ({"image": {"size": 10**6}}, "Bad value"),
         ({"recipe": "x" * 2**22}, "too large"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_config_cannot_import_fetch_read_or_allocate(runs, no_network, changes, message):
     folder = Path(shutil.copytree(runs["coop"].folder, "model"))

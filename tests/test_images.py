@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from cbmzoo import CbmzooError
-from cbmzoo.data.images import decode
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.decoding import decode
+from cbmzoo.data.image.preprocessing import Preprocessing
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 30, 3), dtype=np.uint8)
 GREY = RGB[..., 0]

@@ -12,8 +12,9 @@ from PIL import Image, ImageCms
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.images import decode, preview
-from cbmzoo.data.intensity import Intensity
+from cbmzoo.data.image.decoding import decode, preview
+from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.model.storage import save_folder
 from cohort import cases_of, table, train
 from test_images import GREY, RGB, dicom, saved, unit
 
@@ -245,7 +246,7 @@ def sources_that_format_1_read_otherwise():
 
 def test_a_model_of_format_1_keeps_the_rule_that_it_was_trained_with():
     model = cbmzoo.load(SAVED / "1" / "timm", device="cpu")
-    model.write(Path())
+    save_folder(model, Path())
     expected = json.loads((SAVED / "1" / "timm" / "deep.json").read_text())
     for opened in (model, cbmzoo.load(Path(), device="cpu")):
         features = [

@@ -28,10 +28,8 @@ def spy_on(name, seen):
 
 
 def curve(run, policy, **clinician):
-    test = run.split.test
-    return correctness(
-        run.model, test, run.model.extractor.features(test), policy, Clinician(**clinician)
-    )
+    hidden = run.model.predictor.hidden(run.tested.features)
+    return correctness(run.model, run.tested, hidden, policy, Clinician(**clinician))
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
@@ -55,11 +53,11 @@ def test_a_curve_runs_from_the_plain_accuracy_to_the_corrected_one(command, runs
 def test_the_random_curve_is_the_mean_over_all_orders(runs):
     run = runs["coop"]
     test, exact = run.split.test, []
-    features, truth = run.model.extractor.features(test), torch.tensor(test.concepts)
+    features, truth = run.model.encoder.encode(test.inputs), torch.tensor(test.concepts)
     for pair in itertools.combinations(range(5), 2):
         known = torch.full_like(truth, -1)
         known[:, pair] = truth[:, pair]
-        exact.append(run.model.infer(features, known)[0].argmax(1).numpy() == test.labels)
+        exact.append(run.model.from_features(features, known.numpy()).decided == test.labels)
     whole = (test.concepts >= 0).all(1)
     sampled = curve(run, find_policies(["random"])["random"], orders=300)[:, 2]
     np.testing.assert_allclose(sampled[whole], np.mean(exact, axis=0)[whole], atol=0.1)

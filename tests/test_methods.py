@@ -260,7 +260,7 @@ def test_the_summed_loss_is_the_papers_formula():
 def test_logit_corrections_are_percentiles_of_the_training_part(quick, training):
     run = quick("cbm", options={"bottleneck": "logit", "training": training})
     network = run.model.network
-    features = network.neck(run.model.extractor.features(run.split.train))
+    features = network.neck(run.model.encoder.encode(run.split.train.inputs))
     logits = network.concept_head.linear(features)
     code = network.concept_head(features[:1], torch.tensor([[1, -1, -1, -1, -1]])).code[0, 0]
     expected = [logits[:, 0].quantile(0.05), logits[:, 1].quantile(0.95), *logits[0, 2:]]

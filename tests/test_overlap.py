@@ -9,11 +9,11 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError, Data
-from cbmzoo.web import server
+from cbmzoo.review import server
 from cohort import make_cohort, table, train
 from conftest import bare, read_rows, write_rows
 
-RUN_OF_FORMAT_1 = Path(__file__).parent / "saved_runs" / "1"
+RUN_OF_FORMAT_1 = Path(__file__).parent / "released" / "0.1.0" / "run"
 
 
 def code(patient):

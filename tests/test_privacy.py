@@ -81,7 +81,7 @@ def test_a_dry_run_prints_every_word_from_the_data_that_would_leave(command):
 
 
 def test_a_model_of_format_1_cannot_tell_which_states_are_rare_and_so_asks():
-    folder = Path(__file__).parent / "saved_runs" / "1"
+    folder = Path(__file__).parent / "released" / "0.1.0" / "run"
     assert json.loads((folder / "config.json").read_text())["format_version"] == 1
     with pytest.raises(CbmzooError, match=r"(?s)too old.*shape = oval.*--allow-rare"):
         cbmzoo.push(folder, "lab/model")

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import cbmzoo
-from cbmzoo.training import checkpoint
+from cbmzoo.runs import checkpoint
 from conftest import edit_table, read_rows
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals and forks")
@@ -43,7 +43,7 @@ def killed(apart):
 
     def run(*arguments, trap, **environment):
         source = (
-            "import cbmzoo.cli, cbmzoo.training.checkpoint as c\nc.WORK_PER_SAVE = 0\n"
+            "import cbmzoo.cli, cbmzoo.runs.checkpoint as c\nc.WORK_PER_SAVE = 0\n"
             f"cbmzoo.cli.main({list(map(str, arguments))})"
         )
         outcome = apart(source=source, trap=trap, **environment)
@@ -59,15 +59,15 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("method", "trap"),
     [
-        (["coop", "--frozen"], ("cbmzoo.features.Extractor.encode", 20, signal.SIGKILL)),
-        (["coop", "--frozen"], ("cbmzoo.features.Extractor.encode", 20, signal.SIGINT)),
+        (["coop", "--frozen"], ("cbmzoo.model.encoder.Encoder.encode_pixels", 20, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.model.encoder.Encoder.encode_pixels", 20, signal.SIGINT)),
         (["coop", "--set", "dropout=0.3"], (STEP, 9, signal.SIGKILL)),
         (["intcem", "--frozen", "--set", "optimizer=sgd"], (STEP, 7, signal.SIGINT)),
         (STAGES, ("cbmzoo_plugins.methods.cbm.LogitHead.fit_percentiles", 1, signal.SIGKILL)),
         (STAGES, (STEP, 29, signal.SIGKILL)),
         (["scbm", "--frozen"], ("os.fsync", 6, signal.SIGKILL)),
-        (["coop", "--frozen"], ("cbmzoo.runs.write_csv", 2, signal.SIGKILL)),
-        (["coop", "--frozen"], ("cbmzoo.training.destination.Destination.tidy", 2, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.runs.folder.write_csv", 2, signal.SIGKILL)),
+        (["coop", "--frozen"], ("cbmzoo.runs.destination.Destination.tidy", 2, signal.SIGKILL)),
     ],
     ids=[
         "features",
@@ -167,12 +167,12 @@ def team_script(small, method="coop", **arguments):
     """Each process writes down its own weights and what it encoded."""
     return f"""if True:
         import json, pathlib, safetensors.torch, cbmzoo
-        from cbmzoo.features import Extractor
-        from cbmzoo.launch import is_first_process
-        from cbmzoo.training.checkpoint import detached
+        from cbmzoo.model.encoder import Encoder
+        from cbmzoo._helpers.launch import is_first_process
+        from cbmzoo.model.storage import detached
 
-        encode, calls = Extractor.encode, []
-        Extractor.encode = lambda *arguments: calls.append(1) or encode(*arguments)
+        encode, calls = Encoder.encode_pixels, []
+        Encoder.encode_pixels = lambda *arguments: calls.append(1) or encode(*arguments)
         data = cbmzoo.Data("demo", {str(small.data_dir)!r})
         run = cbmzoo.train({method!r}, data, epochs=2, device="cpu", **{arguments})
         name = "first" if is_first_process() else "second"

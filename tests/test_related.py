@@ -11,9 +11,9 @@ from scipy.stats import binomtest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.grouping import person_key
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
+from cbmzoo.data.table.grouping import person_key
 from cohort import COMMAND_FLAGS, cases_of, make_cohort, table, train, with_cells
 from conftest import read_rows, write_rows
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import cbmzoo.runs
+import cbmzoo.runs.folder
 from cbmzoo import CbmzooError
 from conftest import edit_table, read_rows
 
@@ -74,7 +74,7 @@ def test_a_failure_while_saving_leaves_the_old_run_whole(quick, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(cbmzoo.runs, "write_csv", full_disk)
+    monkeypatch.setattr(cbmzoo.runs.folder, "write_csv", full_disk)
     for out in ["run", "new"]:
         with pytest.raises(OSError, match="No space"):
             quick(out=out, seed=1, overwrite=True)
@@ -83,14 +83,14 @@ def test_a_failure_while_saving_leaves_the_old_run_whole(quick, monkeypatch):
 
 
 def test_a_folder_taken_during_training_loses_neither_run(quick, monkeypatch):
-    card = cbmzoo.runs.model_card
+    card = cbmzoo.runs.folder.model_card
 
     def someone_else_finishes(*arguments):
         Path("run").mkdir()
         Path("run/theirs").touch()
         return card(*arguments)
 
-    monkeypatch.setattr(cbmzoo.runs, "model_card", someone_else_finishes)
+    monkeypatch.setattr(cbmzoo.runs.folder, "model_card", someone_else_finishes)
     assert quick(out="run").folder == Path("run-2")
     assert list(contents("run")) == ["theirs"]
 

@@ -14,33 +14,33 @@ from playwright.sync_api import expect, sync_playwright
 
 import cbmzoo
 from cbmzoo.data.source import locate
-from cbmzoo.web import server
-from cbmzoo.web.desk import MOST_UPLOAD_BYTES, Desk, Tab
+from cbmzoo.review import server
+from cbmzoo.review.session import MOST_UPLOAD_BYTES, ReviewSession, Tab
 from conftest import edit_table, read_rows
 
 
-def desk_of(run):
-    return Desk(run.model, run.split.test, cbmzoo.Review("review", run.model.schema))
+def session_of(run):
+    return ReviewSession(run.model, run.split.test, cbmzoo.Review("review", run.model.schema))
 
 
-def act(desk, tab, action, **details):
-    return desk.act(tab, action, {"case": tab.case and tab.case.key} | details)
+def act(session, tab, action, **details):
+    return session.act(tab, action, {"case": tab.case and tab.case.key} | details)
 
 
 def test_cases_come_least_certain_first(runs):
-    desk, tab, certainty = desk_of(runs["coop"]), Tab(), []
+    session, tab, certainty = session_of(runs["coop"]), Tab(), []
     for place in range(len(runs["coop"].split.test)):
-        act(desk, tab, "go", place=place)
-        certainty.append(max(desk.model.predict(tab.case.image)[0].probabilities.values()))
+        act(session, tab, "go", place=place)
+        certainty.append(max(session.model.predict(tab.case.image)[0].probabilities.values()))
     assert certainty == pytest.approx(sorted(certainty), abs=1e-6)
 
 
 def test_correct_undo_and_reset_are_saved_at_once_without_encoding_again(
     runs, pictures, monkeypatch
 ):
-    desk, tab = desk_of(runs["ar"]), Tab()
-    act(desk, tab, "upload", path=pictures[0])
-    monkeypatch.setattr(desk.model.extractor, "forward", None)
+    session, tab = session_of(runs["ar"]), Tab()
+    act(session, tab, "upload", path=pictures[0])
+    monkeypatch.setattr(session.model.network.backbone, "forward", None)
     for action, details, expected in [
         ("set", {"concept": 2, "value": 2}, {"colour": "red"}),
         ("set", {"concept": 3, "value": 0}, {"colour": "red", "size": "large"}),
@@ -50,35 +50,37 @@ def test_correct_undo_and_reset_are_saved_at_once_without_encoding_again(
         ("undo", {}, {"colour": "red", "size": "large"}),
         ("set", {"concept": 0, "value": 0, "case": "another"}, {"colour": "red", "size": "large"}),
     ]:
-        act(desk, tab, action, **details)
+        act(session, tab, action, **details)
         assert tab.case.corrections == expected
-        assert cbmzoo.Review("review", desk.model.schema).open(pictures[0]).corrections == expected
+        assert (
+            cbmzoo.Review("review", session.model.schema).open(pictures[0]).corrections == expected
+        )
 
 
 def test_two_tabs_on_one_image_neither_mix_nor_lose_corrections(runs, pictures):
-    desk, tabs = desk_of(runs["coop"]), [Tab(), Tab()]
+    session, tabs = session_of(runs["coop"]), [Tab(), Tab()]
     for tab in tabs:
-        act(desk, tab, "upload", path=pictures[0])
+        act(session, tab, "upload", path=pictures[0])
     for concept, tab in enumerate(tabs):
-        act(desk, tab, "set", concept=concept, value=0)
+        act(session, tab, "set", concept=concept, value=0)
     assert [list(tab.case.corrections) for tab in tabs] == [["shape"], ["border"]]
-    assert list(desk.review.open(pictures[0]).corrections) == ["shape", "border"]
+    assert list(session.review.open(pictures[0]).corrections) == ["shape", "border"]
 
 
 def test_an_export_trains_and_holds_only_what_was_checked(runs, command, pictures):
     run, tab = runs["coop"], Tab()
-    desk = desk_of(run)
+    session = session_of(run)
     for place in range(len(run.split.test)):
-        act(desk, tab, "go", place=place)
-        act(desk, tab, "set", concept=2, value=place % 3)
+        act(session, tab, "go", place=place)
+        act(session, tab, "set", concept=2, value=place % 3)
     upload = next(path for path in pictures if path not in run.split.test.images)
-    act(desk, tab, "upload", path=shutil.copy(upload, "upload.png"))
-    act(desk, tab, "set", concept=0, value=1)
+    act(session, tab, "upload", path=shutil.copy(upload, "upload.png"))
+    act(session, tab, "set", concept=0, value=1)
     Path("upload.png").unlink()
-    first = desk.review.export()
+    first = session.review.export()
     assert (first.unlabelled, read_rows(first.table)[-1]["label"]) == (1, "")
-    act(desk, tab, "label", value=0)
-    second = desk.review.export()
+    act(session, tab, "label", value=0)
+    second = session.review.export()
     cases = locate(second.description).cases()
     assert (first.table.is_file(), second.unlabelled) == (True, 0)
     assert (cases.concepts >= 0).sum(0).tolist() == [1, 0, len(run.split.test), 0, 0]
@@ -92,7 +94,7 @@ def test_an_export_trains_and_holds_only_what_was_checked(runs, command, picture
 
 
 def test_a_standard_model_says_that_it_has_no_concepts(runs):
-    view = act(desk_of(runs["standard"]), Tab(), "go", place=0)
+    view = act(session_of(runs["standard"]), Tab(), "go", place=0)
     assert "has no concepts" in view
     assert "<select" not in view
 

@@ -3,6 +3,7 @@ import pytest
 
 from cbmzoo import CbmzooError
 from cbmzoo.data.cases import Cases
+from cbmzoo.data.inputs import Identity, Images
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.schema import Schema
 
@@ -13,8 +14,9 @@ def make_cases(folder, labels, groups, contents=None, **columns):
     schema = Schema(concepts=(), classes=tuple("abcd"))
     concepts = np.zeros((len(labels), 0), dtype=np.int64)
     ids, groups = [path.stem for path in paths], [f"p{group}" for group in groups]
+    inputs = Images(paths, identities=[Identity(digest, digest) for digest in digests])
     return Cases(
-        schema, ids, paths, np.array(labels), concepts, groups, columns, pixel_digests=digests
+        schema, ids, paths, np.array(labels), concepts, groups, columns, checked_inputs=inputs
     )
 
 

@@ -9,10 +9,10 @@ from sklearn import feature_selection, metrics
 import cbmzoo
 from cbmzoo.analysis import bootstrap as module
 from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.calibration import concept_quality, fit_temperature
+from cbmzoo.analysis.calibration import best_temperature, concept_quality
 from cbmzoo.analysis.leakage import continuous_information, discrete_information, leakage
-from cbmzoo.analysis.scores import label_scores
-from cbmzoo.schema import Concept, Schema
+from cbmzoo.schema import Concept
+from test_scores import assessed
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
@@ -23,7 +23,7 @@ def test_every_resample_is_scored_as_scikit_learn_would(seed):
     probs, truth = weights / weights.sum(1, keepdims=True), rng.integers(-1, weights.shape[1], 60)
     groups = rng.integers(25, size=60)
     bootstrap = Bootstrap(groups)
-    draws = bootstrap.classification(probs, truth)
+    draws = bootstrap.classification(probs, probs.argmax(1), truth)
     for draw in range(4):
         rows = np.repeat(np.arange(60), bootstrap.weights[bootstrap.group, draw].astype(int))
         p, y = probs[rows][truth[rows] >= 0], truth[rows][truth[rows] >= 0]
@@ -40,10 +40,7 @@ def test_calibration_error_in_closed_form():
     probs = np.array([[0.95, 0.05]] * 4 + [[0.35, 0.65]] * 6, dtype=np.float32)
     truth = np.array([0, 0, 0, 1, 1, 1, 1, 1, 1, 0])
     expected = 0.4 * (0.95 - 3 / 4) + 0.6 * (5 / 6 - 0.65)
-    schema = Schema(concepts=(), classes=("a", "b"))
-    ours = label_scores(schema, torch.tensor(probs), torch.tensor(truth), "a")["calibration_error"]
-    resampled = Bootstrap(range(10)).classification(probs, truth)["calibration_error"][0]
-    assert [ours, resampled] == pytest.approx([expected] * 2, abs=1e-6)
+    assert assessed(probs, truth).scores().calibration_error == pytest.approx(expected, abs=1e-6)
 
 
 def test_intervals_cover_the_truth_although_a_patients_cases_are_alike(monkeypatch):
@@ -56,7 +53,10 @@ def test_intervals_cover_the_truth_although_a_patients_cases_are_alike(monkeypat
         labels = rng.integers(2, size=60)[patients]
         score = 2 * labels - 1 + rng.normal(0, 1.2, 60)[patients] + rng.normal(0, 0.35, 240)
         probs = np.column_stack([stats.norm.sf(score), stats.norm.cdf(score)])
-        found = [one.intervals(one.classification(probs, labels)) for one in (by_patient, by_case)]
+        found = [
+            one.intervals(one.classification(probs, probs.argmax(1), labels))
+            for one in (by_patient, by_case)
+        ]
         covered.append(
             [own[s]["low"] <= t <= own[s]["high"] for own in found for s, t in truths.items()]
         )
@@ -68,7 +68,7 @@ def test_intervals_cover_the_truth_although_a_patients_cases_are_alike(monkeypat
 def test_rare_classes_do_not_shift_the_interval_of_a_mean_over_classes():
     truth = np.array([0] * 100 + list(range(1, 21)))
     bootstrap = Bootstrap(range(120))
-    draws = bootstrap.classification(np.eye(21)[truth * 0], truth)["balanced_accuracy"]
+    draws = bootstrap.classification(np.eye(21)[truth * 0], truth * 0, truth)["balanced_accuracy"]
     assert draws == pytest.approx(1 / 21)
 
 
@@ -83,28 +83,28 @@ def test_the_temperature_undoes_a_known_overconfidence():
     torch.manual_seed(0)
     logits = 2 * torch.randn(6000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert fit_temperature((3 * logits).log_softmax(1), labels) == pytest.approx(3, rel=0.06)
+    assert best_temperature((3 * logits).log_softmax(1), labels) == pytest.approx(3, rel=0.06)
     sure = torch.tensor([[0.0, -8.0]] * 18)
-    temperature = fit_temperature(sure, torch.zeros(18, dtype=torch.long))
+    temperature = best_temperature(sure, torch.zeros(18, dtype=torch.long))
     assert (sure[0] / temperature).softmax(0)[0] == pytest.approx(19 / 20, abs=1e-3)
 
 
 def test_a_saved_model_is_calibrated_on_its_validation_part(runs):
     model, val = cbmzoo.load(runs["cem"].folder), runs["cem"].split.val
-    probs, _ = model.infer(model.extractor.features(val), torch.full(val.concepts.shape, -1))
+    probs = torch.tensor(model.from_features(model.encoder.encode(val.inputs)).classes)
     assert model.config.temperature != 1
-    assert fit_temperature(probs.log(), torch.tensor(val.labels)) == pytest.approx(1, abs=0.01)
+    assert best_temperature(probs.log(), torch.tensor(val.labels)) == pytest.approx(1, abs=0.01)
 
 
 def test_a_concept_is_reliable_only_if_it_beats_its_base_rate():
     names = ["right", "common", "barely", "never known"]
-    schema = Schema(
-        concepts=tuple(Concept(name=n, states=("a", "b")) for n in names), classes=("x",)
-    )
+    concepts = tuple(Concept(name=n, states=("a", "b")) for n in names)
     truth = (torch.arange(100) < 20).long()
     guesses = [truth, truth * 0, (torch.arange(100) < 2).long(), truth]
     probs = torch.cat([torch.eye(2)[guess] for guess in guesses], dim=1)
-    quality = concept_quality(schema, probs, torch.stack([truth] * 3 + [truth * 0 - 1], dim=1))
+    states = torch.stack([truth] * 3 + [truth * 0 - 1], dim=1).numpy()
+    validated = assessed(np.ones((100, 1)), [0] * 100, concepts, probs.numpy(), states)
+    quality = concept_quality(validated, validated.scores())
     assert [quality[name].reliable for name in names] == [True, False, False, False]
     assert quality["common"].accuracy == quality["common"].majority_accuracy == 0.8
 
@@ -128,7 +128,11 @@ def test_on_trig_a_soft_bottleneck_leaks_and_a_hard_one_does_not():
         for method, options in [("cbm", {"reveal": 0}), ("ar", {})]
     )
     leaks = [
-        leakage(r.model, r.split.joined, r.model.extractor.features(r.split.joined))
+        leakage(
+            r.model,
+            r.split.joined,
+            r.model.predictor.hidden(r.model.encoder.encode(r.split.joined.inputs)),
+        )
         for r in (soft, hard)
     ]
     assert leaks[0] > 0.04

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbmzoo import CbmzooError
-from cbmzoo.data.numbers import read_numbers
-from cbmzoo.data.table_files import read_table
-from cbmzoo.data.tables import Column
-from cbmzoo.text import write_csv
+from cbmzoo._helpers.text import write_csv
+from cbmzoo.data.table.columns import Column
+from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.numbers import read_numbers
 from clinic import content, make_clinic, named, picture, read
 from conftest import write_rows
 

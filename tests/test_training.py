@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import cbmzoo
 from cbmzoo.nn import Stage, Strategy
 from cbmzoo.plugins import Entry
-from cbmzoo.settings import TrainOptions
+from cbmzoo.recipes.settings import TrainOptions
 from cbmzoo.training.batches import batch_count, batch_rows
 from cbmzoo.training.optimisation import rate
 from cbmzoo_plugins.methods.cbm import Cbm
@@ -140,8 +140,8 @@ def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(quick):
     losses = [float(row["val_loss"]) for row in read_rows(run.folder / "history.csv")]
     assert losses.index(min(losses)) == len(losses) - 4
     model, val = run.model, run.split.val
-    hidden = model.neck(model.extractor.features(val))
-    log_probs, _ = model.uncalibrated(hidden, torch.full(val.concepts.shape, -1))
+    hidden = model.predictor.hidden(model.encoder.encode(val.inputs))
+    log_probs = model.predictor.uncalibrated(hidden, torch.full(val.concepts.shape, -1))
     saved = torch.nn.functional.nll_loss(log_probs, torch.tensor(val.labels))
     assert saved == pytest.approx(min(losses), rel=1e-4)
 

@@ -10,7 +10,7 @@ import pytest
 
 from cbmzoo import CbmzooError, Data
 from cbmzoo.data.source import locate
-from cbmzoo.data.table_files import read_table
+from cbmzoo.data.table.files import read_table
 from cohort import FLAGS, cases_of, make_cohort
 
 SAVED = Path(__file__).parent / "workbooks"

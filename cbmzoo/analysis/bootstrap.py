@@ -6,37 +6,37 @@ from one `Bootstrap` share its resamples, so their differences are paired.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from scipy.sparse import csr_array
 
-from cbmzoo.analysis.scores import CALIBRATION_BINS
+from cbmzoo.analysis.results import Interval
 
 DRAWS = 1000
+CALIBRATION_BINS = 10
 Array = NDArray[Any]
 Draws = NDArray[np.float64]
 """[1 + DRAWS], NaN where the score is undefined."""
 
 
-class Interval(TypedDict):
-    mean: float | None
-    low: float | None
-    high: float | None
-
-
 class Bootstrap:
     """Over N rows. A case that several repeats tested has a row for each, all in its group."""
 
-    def __init__(self, groups: Sequence[str] | Array, seed: int = 0) -> None:
+    def __init__(self, groups: Sequence[str] | Array, draws: int | None = None) -> None:
         names, self.group = np.unique(np.asarray(groups), return_inverse=True)
-        self.groups, rng = len(names), np.random.default_rng(seed)
-        self.weights = np.ones((self.groups, 1 + DRAWS), dtype=np.float32)
-        for draw in range(1, 1 + DRAWS):
+        self.groups, rng = len(names), np.random.default_rng(0)
+        self.weights = np.ones((self.groups, 1 + (DRAWS if draws is None else draws)), np.float32)
+        for draw in range(1, self.weights.shape[1]):
             drawn = rng.integers(self.groups, size=self.groups)
             self.weights[:, draw] = np.bincount(drawn, minlength=self.groups)
+
+    @classmethod
+    def without_resamples(cls, rows: int) -> "Bootstrap":
+        """For scores on the cases as they are, by the same arithmetic as their intervals."""
+        return cls(np.arange(rows), draws=0)
 
     def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
         """[size, 1 + DRAWS]: the weighted sum of `values` [N] in each of the rows' `bins` [N]."""
@@ -50,24 +50,28 @@ class Bootstrap:
         draws[0] = np.mean(values, dtype=np.float64)
         return np.asarray(draws)
 
-    def classification(self, probs: Array, truth: Array) -> dict[str, Draws]:
-        """Probabilities [N, C] against indices [N], where -1 leaves a row out."""
-        known, width = truth >= 0, probs.shape[1]
-        guess, confidence = probs.argmax(1), probs.max(1)
-        right = guess == truth
+    def recalls(self, guess: Array, truth: Array, width: int) -> Array:
+        """[width, 1 + DRAWS]: the share of each class's cases that are guessed right."""
+        hits = self.totals(guess == truth, guess, width)
+        return _ratio(hits, self.totals(truth >= 0, truth, width))
+
+    def classification(self, probs: Array, guess: Array, truth: Array) -> dict[str, Draws]:
+        """Probabilities [N, C] and their guesses [N], against `truth` [N], -1 for unknown."""
+        known, width, right = truth >= 0, probs.shape[1], guess == truth
+        confidence = probs[np.arange(len(guess)), guess]
         hits, support = self.totals(right, guess, width), self.totals(known, truth, width)
         level = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
         gaps = self.totals(known * (right - confidence), level, CALIBRATION_BINS)
         error = _ratio(np.abs(gaps).sum(0), support.sum(0))
         # Resampling adds noise to every bin's gap, which can only raise the error. Take that out.
-        if known.any():
+        if known.any() and len(error) > 1:
             error[1:] = (error[1:] - np.nanmean(error[1:]) + error[0]).clip(min=0)
         ranked = [self._auroc(probs[:, c], truth == c, known) for c in np.unique(truth[known])]
         scores = {
             "accuracy": _ratio(hits.sum(0), support.sum(0)),
-            "balanced_accuracy": mean_of(_ratio(hits, support)),
+            "balanced_accuracy": mean_of(self.recalls(guess, truth, width)),
             "f1": mean_of(_ratio(2 * hits, support + self.totals(known, guess, width))),
-            "auroc": mean_of(np.array(ranked).reshape(-1, 1 + DRAWS)),
+            "auroc": mean_of(np.array(ranked).reshape(-1, len(error))),
             "calibration_error": error,
         }
         return scores if width > 1 else {name: draws * np.nan for name, draws in scores.items()}
@@ -102,6 +106,11 @@ class Bootstrap:
 
     def intervals(self, scores: dict[str, Draws]) -> dict[str, Interval]:
         return {name: self.interval(draws) for name, draws in scores.items()}
+
+
+def value_of(draws: Draws | None) -> float | None:
+    """A score on the cases as they are, or None if it is undefined."""
+    return None if draws is None or np.isnan(draws[0]) else float(draws[0])
 
 
 def mean_of(values: Array) -> Draws:

@@ -5,14 +5,24 @@ import torch
 from scipy import optimize, special, stats
 from torch import Tensor
 
-from cbmzoo.analysis.scores import concept_scores
-from cbmzoo.config import ConceptQuality
-from cbmzoo.schema import Schema
+from cbmzoo.analysis.results import Scores
+from cbmzoo.analysis.scores import Assessment
+from cbmzoo.data.cases import Cases
+from cbmzoo.model.config import ConceptQuality
+from cbmzoo.model.model import Model
 
 TEMPERATURES = (0.2, 20.0)
 
 
-def fit_temperature(log_probs: Tensor, labels: Tensor) -> float:
+def fit_temperature(model: Model, cases: Cases, features: Tensor) -> float:
+    """The temperature that calibrates the model's diagnosis of `cases`, without corrections."""
+    hidden, unknown = model.predictor.hidden(features), torch.tensor(model.known(None, len(cases)))
+    return best_temperature(
+        model.predictor.uncalibrated(hidden, unknown), torch.tensor(cases.labels)
+    )
+
+
+def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
     """The T that makes softmax(log_probs / T) fit `labels` best (Guo et al., ICML 2017).
 
     The targets are softened as Platt's are, so that a validation part without a single error does
@@ -29,21 +39,23 @@ def fit_temperature(log_probs: Tensor, labels: Tensor) -> float:
     return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x))
 
 
-def concept_quality(
-    schema: Schema, probs: Tensor | None, truth: Tensor
-) -> dict[str, ConceptQuality]:
+def concept_quality(validated: Assessment, scores: Scores) -> dict[str, ConceptQuality]:
     """A concept is `reliable` if it beats always naming its commonest state, by a sign test."""
-    if probs is None:
-        return {}
-    scores, quality = concept_scores(schema, probs, truth)["concepts"], {}
-    for name, block, states in zip(
-        schema.names, probs.split(schema.sizes, 1), truth.T, strict=True
-    ):
-        known = states >= 0
-        right = block.argmax(1)[known] == states[known]
-        common = states[known] == torch.bincount(states[known], minlength=1).argmax()
+    quality = {}
+    for position, (concept, probs) in enumerate(validated.predictions.concepts):
+        known = validated.cases.concepts[:, position] >= 0
+        truth = validated.cases.concepts[known, position]
+        right, common = (
+            probs.argmax(1)[known] == truth,
+            truth == np.bincount(truth, minlength=1).argmax(),
+        )
         wins, losses = int((right & ~common).sum()), int((common & ~right).sum())
-        own = {key: scores[name][key] for key in ("n", "accuracy", "majority_accuracy", "auroc")}
-        reliable = stats.binom.sf(wins - 1, wins + losses, 0.5) < 0.05
-        quality[name] = ConceptQuality(**own, reliable=bool(reliable))
+        own = scores.concepts[concept.name]
+        quality[concept.name] = ConceptQuality(
+            n=own.n,
+            accuracy=own.accuracy,
+            majority_accuracy=own.majority_accuracy,
+            auroc=own.auroc,
+            reliable=bool(stats.binom.sf(wins - 1, wins + losses, 0.5) < 0.05),
+        )
     return quality

@@ -1,17 +1,24 @@
 """One case explained. Every figure comes from really intervening, so it holds for any method."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from os import PathLike
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.text import RESEARCH_ONLY, counted
 from cbmzoo.analysis.policy import Situation, divergence, every_state
-from cbmzoo.data.images import ImageSource
-from cbmzoo.loading import as_model
-from cbmzoo.model import Corrections, Model
+from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.corrections import Corrections
+from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -39,23 +46,55 @@ class ConceptExplanation:
     """False if, on validation data, the model did no better than the concept's base rate."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Explanation:
+    """Says what each concept does to one case's diagnosis.
+
+    Attributes:
+        image: The path as it was given, or None for an image in memory.
+        label: The diagnosis, given the corrections.
+        probabilities: Each class's probability, given the corrections.
+        before: The diagnosis without any correction.
+        corrections: The concepts that were set, with their states.
+        concepts: Each concept's state and effect, in the model's order. Empty if it has none.
+        check_next: The uncorrected concept that is expected to move the diagnosis most.
+    """
+
     image: str | None
     label: str
     probabilities: dict[str, float]
     before: Diagnosis
-    """Without any correction."""
     corrections: dict[str, str] = field(default_factory=dict)
     concepts: list[ConceptExplanation] = field(default_factory=list)
-    """In the model's order. Empty if it has no concepts."""
     check_next: str | None = None
-    """The uncorrected concept with the largest expected change."""
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a DataFrame with a row for each concept."""
+        keys = [one.name for one in fields(ConceptExplanation) if one.name != "probabilities"]
+        rows = ([getattr(concept, key) for key in keys] for concept in self.concepts)
+        return frame(["concept", *keys[1:]], rows)
+
+    def __repr__(self) -> str:
+        diagnosis = f"{self.label} ({self.probabilities[self.label]:.1%})"
+        return f"<Explanation: {diagnosis}, from {counted(len(self.concepts), 'concept')}>"
+
+    def _repr_html_(self) -> str:
+        ranked = sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:5]
+        shown = ["concept", "state", "probability", "corrected", "effect", "reliable"]
+        advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
+        tables = frame(["diagnosis", "probability"], ranked), self.to_frame()[shown]
+        return notebook_html(f"Diagnosis: {self.label}", *tables, notes=[*advice, RESEARCH_ONLY])
 
 
-def explain(
-    model: Model | str | Path, image: ImageSource, correct: Corrections | None = None
-) -> Explanation:
+@checks_types
+def explain(model: ModelLike, image: Any, correct: Mapping[str, Any] | None = None) -> Explanation:
+    """Finds what each concept does to one case's diagnosis, by setting it to each of its states.
+
+    Args:
+        model: A `Model`, or whatever `load` takes.
+        image: A path, a PIL image or an array.
+        correct: Concepts and their true states.
+    """
     model = as_model(model)
     name = str(image) if isinstance(image, str | PathLike) else None
     return explain_encoded(model, model.encode(image), correct, name)
@@ -65,11 +104,11 @@ def explain_encoded(
     model: Model, features: Tensor, correct: Corrections | None = None, name: str | None = None
 ) -> Explanation:
     """`features` [D] come from `model.encode`, once, however often the corrections change."""
-    known, hidden = torch.tensor([model.known(correct)]), model.neck(features[None])
-    plain, plain_states = model.infer_from_neck(hidden, torch.full_like(known, UNKNOWN))
-    classes, states = model.infer_from_neck(hidden, known)
-    before, after = _diagnosis(model, plain[0]), _diagnosis(model, classes[0])
-    if states is None or plain_states is None:
+    known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features[None])
+    plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
+    classes, states = model.predictor.given(hidden, known)
+    before, after = _diagnosis(model, plain), _diagnosis(model, classes)
+    if not model.has_concepts:
         return Explanation(name, after.label, after.probabilities, before)
 
     sizes, (owner, position) = model.schema.sizes, every_state(model.schema)
@@ -88,7 +127,7 @@ def explain_encoded(
         # A correction leaves the other states no probability, so the model's own guess weighs them.
         others = (plain_probs if corrected else probs).double() + 1e-30
         others[state] = 0
-        support = outcome[:, classes[0].argmax()].double()
+        support = outcome[:, model.schema.classes.index(after.label)].double()
         effect = support[state] - others @ support / others.sum() if len(others) > 1 else 0
         quality = model.config.concept_quality.get(concept.name)
         concepts.append(
@@ -118,5 +157,5 @@ def explain_encoded(
 
 
 def _diagnosis(model: Model, probs: Tensor) -> Diagnosis:
-    classes = model.schema.classes
-    return Diagnosis(classes[int(probs.argmax())], dict(zip(classes, probs.tolist(), strict=True)))
+    classes, (decided,) = model.schema.classes, model.config.decision.of(probs).tolist()
+    return Diagnosis(classes[decided], dict(zip(classes, probs[0].tolist(), strict=True)))

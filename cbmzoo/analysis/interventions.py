@@ -1,9 +1,6 @@
 """Accuracy as a simulated clinician corrects one concept after another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +8,22 @@ from pydantic import Field
 from torch import Tensor
 
 from cbmzoo import plugins
-from cbmzoo.analysis.bootstrap import Array, Bootstrap, Interval
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.progress import progress
+from cbmzoo._helpers.text import collapse_caution
+from cbmzoo.analysis.bootstrap import Array, Bootstrap
 from cbmzoo.analysis.policy import Policy, Situation, Truth
-from cbmzoo.analysis.scope import scope_of
-from cbmzoo.analysis.scores import only_answer
+from cbmzoo.analysis.results import Curve, Interventions
+from cbmzoo.analysis.scored_cases import cases_to_score
+from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.giveaways import find_giveaways, group_folds
 from cbmzoo.errors import CbmzooError, find_name, quoted
-from cbmzoo.loading import as_model
-from cbmzoo.model import Model
-from cbmzoo.options import Options
-from cbmzoo.progress import progress
+from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN, Schema
-from cbmzoo.text import collapse_caution
 
 DEFAULT_POLICY = "random"
 
@@ -52,23 +51,26 @@ class Clinician(Options):
 
 
 def correctness(
-    model: Model, cases: Cases, features: Tensor, policy: Policy, clinician: Clinician
+    model: Model, tested: Assessment, hidden: Tensor, policy: Policy, clinician: Clinician
 ) -> Array:
     """[N, G + 1]: how often each case is right after 0, 1, ..., G corrections.
 
-    A case that runs out of concepts to correct keeps its last diagnosis.
+    `hidden` is the neck's output for the cases. One that runs out of concepts to correct keeps its
+    last diagnosis.
     """
-    hidden, labels = model.neck(features), torch.tensor(cases.labels)
-    unknown = torch.full(cases.concepts.shape, UNKNOWN)
-    first_classes, first_states = model.infer_from_neck(hidden, unknown)
-    assert first_states is not None
+    cases, first, decision = tested.cases, tested.predictions, model.config.decision
+    labels, unknown = torch.tensor(cases.labels), torch.full(cases.concepts.shape, UNKNOWN)
     orders = clinician.orders if policy.is_random or clinician.error_rate else 1
-    right = torch.zeros(len(cases), unknown.shape[1] + 1, dtype=torch.float64)
-    right[:, 0] = orders * (first_classes.argmax(1) == labels)
+    right = np.zeros((len(cases), unknown.shape[1] + 1))
+    right[:, 0] = orders * (first.decided == cases.labels)
     for order in progress(range(orders), "Correcting concepts", "order"):
         rng = np.random.default_rng([clinician.seed, order])
         lots, answers = torch.from_numpy(rng.random(unknown.shape)), clinician.answers(cases, rng)
-        known, classes, states = unknown.clone(), first_classes.clone(), first_states.clone()
+        known, classes, states = (
+            unknown.clone(),
+            torch.tensor(first.classes),
+            torch.tensor(first.states),
+        )
         for step in progress(range(1, right.shape[1]), "In this order", "step"):
             remaining = (answers != UNKNOWN) & (known == UNKNOWN)
             rows = remaining.any(1).nonzero()[:, 0]
@@ -78,63 +80,56 @@ def correctness(
                 ranks = policy.priorities(Situation(model, *seen, truth)).nan_to_num()
                 chosen = ranks.masked_fill(~remaining[rows], -torch.inf).argmax(1)
                 known[rows, chosen] = answers[rows, chosen]
-                classes[rows], updated = model.infer_from_neck(hidden[rows], known[rows])
-                assert updated is not None
-                states[rows] = updated
-            right[:, step] += classes.argmax(1) == labels
-    return (right / orders).numpy()
+                classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
+            right[:, step] += decision.of(classes) == cases.labels
+    return right / orders
 
 
-@dataclass(frozen=True)
-class Curve:
-    accuracy: list[float]
-    low: list[float | None]
-    high: list[float | None]
-    correctable: int
-    """The concepts that are not withheld. The curve is level after this many corrections."""
-    area: Interval
-    """The mean height of the curve, up to `correctable`."""
-    benefit: Interval
-    """That area, less the accuracy without corrections."""
-
-    @classmethod
-    def of(cls, right: Array, bootstrap: Bootstrap, withheld: int) -> "Curve":
-        correctable = right.shape[1] - 1 - withheld
-        draws = np.array([bootstrap.mean(column) for column in right.T])
-        area = (
-            np.trapezoid(draws[: correctable + 1], axis=0) / correctable
-            if correctable
-            else draws[0]
-        )
-        points = [bootstrap.interval(row) for row in draws]
-        return cls(
-            draws[:, 0].tolist(),
-            [point["low"] for point in points],
-            [point["high"] for point in points],
-            correctable,
-            bootstrap.interval(area),
-            bootstrap.interval(area - draws[0], share=False),
-        )
+def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
+    """From what `correctness` gives, where `withheld` concepts were never corrected."""
+    correctable = right.shape[1] - 1 - withheld
+    draws = np.array([bootstrap.mean(column) for column in right.T])
+    area = np.trapezoid(draws[: correctable + 1], axis=0) / correctable if correctable else draws[0]
+    points = [bootstrap.interval(row) for row in draws]
+    return Curve(
+        accuracy=draws[:, 0].tolist(),
+        low=[point["low"] for point in points],
+        high=[point["high"] for point in points],
+        correctable=correctable,
+        area=bootstrap.interval(area),
+        benefit=bootstrap.interval(area - draws[0], share=False),
+    )
 
 
-def find_policies(names: Sequence[str]) -> dict[str, Policy]:
+def find_policies(names: str | Sequence[str]) -> dict[str, Policy]:
     entries = [
         plugins.find("policy", name) for name in ([names] if isinstance(names, str) else names)
     ]
     return {entry.name: entry.load()() for entry in entries}
 
 
+@checks_types
 def intervene(
-    model: Model | str | Path,
+    model: ModelLike,
     dataset: DataLike | None = None,
     *,
-    policies: Sequence[str] = (),
+    policies: str | Sequence[str] = (),
     withhold: Sequence[str] = (),
     error_rate: float = 0.0,
     orders: int = 10,
     seed: int = 0,
-) -> dict[str, Any]:
-    """Curves on the cases that `evaluate` would score, as `cbmzoo intervene --json` prints them."""
+) -> Interventions:
+    """Measures the accuracy as a simulated clinician corrects one concept after another.
+
+    Args:
+        model: A `Model`, or whatever `load` takes.
+        dataset: The data, of which the cases are scored that `evaluate` would score.
+        policies: Which concept to correct next, such as "uncertainty". The default is "random".
+        withhold: Concepts that are never corrected.
+        error_rate: The share of corrections that are wrong, from 0 to 1.
+        orders: How many random orders each case is corrected in.
+        seed: Seeds those orders and errors.
+    """
     chosen, model = find_policies(policies or [DEFAULT_POLICY]), as_model(model)
     clinician = Clinician.parse(
         {"withhold": withhold, "error_rate": error_rate, "orders": orders, "seed": seed},
@@ -146,37 +141,36 @@ def intervene(
         if not policy.applies_to(model):
             method = model.config.method.name
             raise CbmzooError(f"The policy '{name}' does not work with {method}. Choose another.")
-    scope = scope_of(model, dataset)
-    cases, bootstrap, notes = scope.cases, Bootstrap(scope.groups), list(scope.notes)
+    scored = cases_to_score(model, dataset)
+    cases, bootstrap, notes = scored.cases, Bootstrap(scored.groups), list(scored.notes)
     if (cases.concepts == UNKNOWN).all():
         raise CbmzooError("This data knows none of the model's concepts, so none can be corrected.")
-    features = model.extractor.features(cases)
+    tested = Assessment.of(model, cases, model.encoder.encode(cases.inputs))
+    hidden = model.predictor.hidden(tested.features)
     curves = {
-        name: Curve.of(
-            correctness(model, cases, features, policy, clinician), bootstrap, len(withheld)
+        name: curve_of(
+            correctness(model, tested, hidden, policy, clinician), bootstrap, len(withheld)
         )
         for name, policy in chosen.items()
     }
-    classes, _ = model.infer(features, torch.full(cases.concepts.shape, UNKNOWN))
-    answer = only_answer(model.schema, classes.argmax(1).numpy(), cases.labels)
-    giveaways = find_giveaways(scope.everything, group_folds(scope.everything.groups))
+    giveaways = find_giveaways(scored.everything, group_folds(scored.everything.groups))
     if open_ := [name for found in giveaways for name in found.concepts if name not in withheld]:
         notes.append(
             f"Correcting {quoted(open_)} gives the label away. --withhold leaves them out."
         )
-    return {
-        "curves": {name: curve.accuracy for name, curve in curves.items()},
-        "bands": {name: {"low": curve.low, "high": curve.high} for name, curve in curves.items()},
-        "areas": {name: curve.area for name, curve in curves.items()},
-        "oracles": [name for name, policy in chosen.items() if policy.sees_truth],
-        "n": len(cases),
-        "withheld": withheld,
-        "error_rate": clinician.error_rate,
-        "dataset": scope.source.name,
-        "held_out": scope.held_out,
-        "left_out": scope.left_out,
-        "bootstrap_over": scope.caveats.unit,
-        "cautions": [*collapse_caution(answer), *scope.caveats.cautions],
-        "handling": list(scope.caveats.handling),
-        "notes": notes,
-    }
+    return Interventions(
+        curves={name: curve.accuracy for name, curve in curves.items()},
+        bands={name: {"low": curve.low, "high": curve.high} for name, curve in curves.items()},
+        areas={name: curve.area for name, curve in curves.items()},
+        oracles=[name for name, policy in chosen.items() if policy.sees_truth],
+        n=len(cases),
+        withheld=withheld,
+        error_rate=clinician.error_rate,
+        dataset=scored.source.name,
+        held_out=scored.held_out,
+        left_out=scored.left_out,
+        bootstrap_over=scored.caveats.unit,
+        cautions=[*collapse_caution(tested.only_answer), *scored.caveats.cautions],
+        handling=list(scored.caveats.handling),
+        notes=notes,
+    )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cbmzoo.analysis.bootstrap import Array
 from cbmzoo.data.cases import Cases
-from cbmzoo.model import Model
+from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN
 
 NEIGHBOURS = 3
@@ -22,12 +22,12 @@ MOST_CASES = 2000
 FEWEST_CASES = 20
 
 
-def leakage(model: Model, cases: Cases, features: Tensor) -> float | None:
-    """None if the model has no concepts, or the cases are too few."""
+def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
+    """From the neck's output for `cases`. None if there are no concepts, or too few cases."""
     rows = np.random.default_rng(0).permutation(len(cases))[:MOST_CASES]
     unknown = torch.full((len(rows), len(cases.schema.concepts)), UNKNOWN)
     generator, codes = torch.Generator().manual_seed(0), []
-    for bottleneck in model.bottlenecks(model.neck(features[rows]), unknown):
+    for bottleneck in model.predictor.bottlenecks(hidden[rows], unknown):
         # The label head reads one sample at a time, so that is what may leak.
         drawn = torch.multinomial(bottleneck.log_weight.exp().cpu(), 1, generator=generator)[:, 0]
         codes.append(bottleneck.code.cpu()[torch.arange(len(drawn)), drawn])

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.grouping import person_key
-from cbmzoo.data.identifiers import id_rank, names_patients
-from cbmzoo.data.image_paths import without_extension
-from cbmzoo.data.path_ids import FILENAME, FOLDER, candidates
+from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.split import link
-from cbmzoo.data.tables import header_key
-from cbmzoo.data.unknowns import is_no_value
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.data.table.grouping import person_key
+from cbmzoo.data.table.identifiers import id_rank, names_patients
+from cbmzoo.data.table.path_ids import FILENAME, FOLDER, candidates
+from cbmzoo.data.table.unknowns import is_no_value
 from cbmzoo.errors import CbmzooError, quoted
-from cbmzoo.records import DIGEST_LENGTH, Traces, id_kind, picture_name
+from cbmzoo.runs.records import DIGEST_LENGTH, Traces, id_kind, picture_name
 
 Mask = NDArray[np.bool_]
 _PICTURES_AT_ONCE = 200
@@ -38,7 +38,7 @@ def find_matches(
     cases: Cases, traces: Traces, id_columns: list[str], other_people: bool | None
 ) -> Matches:
     """`id_columns` are the ones that the model's own patients were known by."""
-    pairs = zip(cases.file_digests, cases.pixel_digests, strict=True)
+    pairs = zip(cases.inputs.file_digests, cases.inputs.pixel_digests, strict=True)
     image = np.array([any(d[:DIGEST_LENGTH] in traces.digests for d in pair) for pair in pairs])
     image[_saved_another_way(cases, traces, image)] = True
     patient, counters = image.copy(), dict[int, str]()
@@ -58,7 +58,7 @@ def find_matches(
 
 def with_relatives(cases: Cases, marked: Mask) -> Mask:
     """The marked cases, and all others of the same patients or with the same pixels."""
-    codes = np.unique(link([cases.people, cases.pixel_digests]), return_inverse=True)[1]
+    codes = np.unique(link([cases.people, cases.inputs.pixel_digests]), return_inverse=True)[1]
     return np.isin(codes, codes[marked])
 
 
@@ -100,11 +100,11 @@ def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
     Unrelated pictures can be alike by chance, so this counts only if a whole set of them is.
     """
     rows = np.flatnonzero(~met)
-    if not (len(rows) and cases.thumbnails and len(traces.thumbnails) > 1):
+    if not (len(rows) and cases.inputs.thumbnails and len(traces.thumbnails) > 1):
         return []
     theirs, ours = (
         _directions(list(traces.thumbnails.values())),
-        _directions(list(cases.thumbnails)),
+        _directions(list(cases.inputs.thumbnails)),
     )
     places = {name: place for place, name in enumerate(traces.thumbnails)}
     namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])

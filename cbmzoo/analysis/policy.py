@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from cbmzoo.model import Model
+from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN, Schema
 
 _ROWS_AT_ONCE = 8192
@@ -43,7 +43,7 @@ class Situation:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             known = self.known[rows[part]].scatter(1, concepts[part, None], states[part, None])
-            results.append(self.model.infer_from_neck(self.hidden[rows[part]], known)[0])
+            results.append(self.model.predictor.given(self.hidden[rows[part]], known).classes)
         return torch.cat(results)
 
     def expected_change(self, least: float = 0.0) -> Tensor:

@@ -1,91 +1,139 @@
-"""Scores. One that the cases cannot define is None, and stays out of every mean."""
+"""From predictions and the truth to scores. `Bootstrap.classification` does all the arithmetic."""
 
-from collections.abc import Iterable
-from statistics import fmean
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
-from torchmetrics.functional import classification as metrics
 
-from cbmzoo.data.cases import Indices
-from cbmzoo.schema import Schema
+from cbmzoo._helpers.text import collapse_caution
+from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, mean_of, value_of
+from cbmzoo.analysis.results import ClassScores, ConceptScores, ReportedScores, Scores
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.model.config import Caveats
+from cbmzoo.model.model import Model
+from cbmzoo.model.predictions import Predictions
+from cbmzoo.schema import UNKNOWN
 
-Scores = dict[str, Any]
-CALIBRATION_BINS = 10
+_OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc")
+CONCEPT_MEANS = ("accuracy", "auroc", "f1")
 
 
-def mean(values: Iterable[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return fmean(defined) if defined else None
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """A model's predictions for annotated cases, without corrections and with all of them."""
+
+    cases: Cases
+    features: Tensor
+    predictions: Predictions
+    corrected: Indices | None
+    """Each case's diagnosis with every known concept corrected. None if there are none."""
+    majority_class: str
+
+    @classmethod
+    def of(
+        cls, model: Model, cases: Cases, features: Tensor, part: str | None = None
+    ) -> "Assessment":
+        """`cases` must be indexed by the model's own schema. `part` names them in the table."""
+        predictions = model.from_features(features).of_cases(cases, part)
+        correctable = model.has_concepts and (cases.concepts != UNKNOWN).any()
+        corrected = model.from_features(features, cases.concepts).decided if correctable else None
+        return cls(cases, features, predictions, corrected, model.config.data.majority_class)
+
+    @property
+    def only_answer(self) -> str | None:
+        """The class that was named for every case, although the cases are of several."""
+        decided = self.predictions.decided
+        collapsed = len(np.unique(decided)) == 1 < len(np.unique(self.cases.labels))
+        return self.cases.schema.classes[decided[0]] if collapsed else None
+
+    def scores(self) -> Scores:
+        cases, once = self.cases, Bootstrap.without_resamples(len(self.cases))
+        diagnosis, classes = diagnosis_draws(once, [self]), cases.schema.classes
+        each = concept_draws(once, [self])
+        counts = np.bincount(cases.labels, minlength=len(classes)).tolist()
+        recalls = once.recalls(self.predictions.decided, cases.labels, len(classes))
+        concepts = {
+            concept.name: ConceptScores(
+                n=int((truth != UNKNOWN).sum()),
+                **{name: value_of(each[concept.name][name]) for name in _OF_A_CLASSIFIER},
+                majority_accuracy=commonest_share(truth),
+                counts=dict(zip(concept.states, _counts(truth, len(concept.states)), strict=True)),
+            )
+            for concept, truth in zip(cases.schema.concepts, cases.concepts.T, strict=True)
+            if concept.name in each
+        }
+        means = concept_means(each.values())
+        return Scores(
+            n=len(cases),
+            **{
+                name: value_of(diagnosis[name]) for name in (*_OF_A_CLASSIFIER, "calibration_error")
+            },
+            only_answer=self.only_answer,
+            majority_class=self.majority_class,
+            majority_accuracy=counts[classes.index(self.majority_class)] / len(cases),
+            classes={
+                name: ClassScores(n=count, recall=value_of(recall))
+                for name, count, recall in zip(classes, counts, recalls, strict=True)
+            },
+            corrected_accuracy=value_of(diagnosis.get("corrected_accuracy")),
+            **{f"concept_{name}": value_of(means.get(name)) for name in CONCEPT_MEANS},
+            concepts=concepts,
+        )
+
+    def reported(self, groups: Sequence[str], caveats: Caveats) -> ReportedScores:
+        """The scores with intervals from resampling `groups`, which has one for each case."""
+        bootstrap = Bootstrap(groups)
+        return ReportedScores(
+            **self.scores(),
+            intervals=bootstrap.intervals(diagnosis_draws(bootstrap, [self])),
+            bootstrap_over=caveats.unit,
+            cautions=[*collapse_caution(self.only_answer), *caveats.cautions],
+            handling=list(caveats.handling),
+        )
 
 
-def classification(probs: Tensor, truth: Tensor) -> Scores:
-    """Probabilities [N, C] against indices [N]. Rows whose truth is unknown (-1) are left out."""
-    probs, truth = probs[truth >= 0], truth[truth >= 0]
-    count, width = probs.shape
-    support = torch.bincount(truth, minlength=width)
-    undefined = dict.fromkeys(["accuracy", "balanced_accuracy", "f1", "auroc"])
-    if not count or width < 2:
-        return {"n": count, **undefined, "counts": support.tolist(), "recalls": [None] * width}
-    guess = probs.argmax(1)
+def diagnosis_draws(bootstrap: Bootstrap, assessments: Sequence[Assessment]) -> dict[str, Draws]:
+    """The diagnosis's scores over the cases of `assessments`, one after another."""
+    labels = np.concatenate([one.cases.labels for one in assessments])
+    classes = np.concatenate([one.predictions.classes for one in assessments])
+    decided = np.concatenate([one.predictions.decided for one in assessments])
+    draws = bootstrap.classification(classes, decided, labels)
+    if any(one.corrected is not None for one in assessments):
+        # Where no concept is known, there is nothing to correct.
+        after = [o.predictions.decided if o.corrected is None else o.corrected for o in assessments]
+        draws["corrected_accuracy"] = bootstrap.mean(np.concatenate(after) == labels)
+    return draws
 
-    # torchmetrics scores an absent class as 0 and averages it in, so the means are taken here.
-    present = support > 0
-    recall = metrics.multiclass_recall(guess, truth, width, average="none")
-    f1 = metrics.multiclass_f1_score(guess, truth, width, average="none")
-    ranked = torch.nonzero(present & (support < count)).flatten().tolist()
-    right = metrics.multiclass_stat_scores(guess, truth, width, average="micro")[0]
+
+def concept_draws(
+    bootstrap: Bootstrap, assessments: Sequence[Assessment]
+) -> dict[str, dict[str, Draws]]:
+    """Each concept's scores over the cases of `assessments`. Empty if the model has none."""
+    each = {}
+    for position, (concept, _) in enumerate(assessments[0].predictions.concepts):
+        # Each split fits a numeric concept's bins anew, and may end up with fewer.
+        blocks = [one.predictions.concepts[position][1] for one in assessments]
+        width = max(block.shape[1] for block in blocks)
+        probs = np.concatenate([np.pad(b, [(0, 0), (0, width - b.shape[1])]) for b in blocks])
+        truth = np.concatenate([one.cases.concepts[:, position] for one in assessments])
+        each[concept.name] = bootstrap.classification(probs, probs.argmax(1), truth)
+    return each
+
+
+def concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
+    """A concept with one true state throughout is always right, so it is left out of the means."""
+    varied = [draws for draws in each if not np.isnan(draws["auroc"][0])]
     return {
-        "n": count,
-        "accuracy": int(right) / count,
-        "balanced_accuracy": mean(recall[present].tolist()),
-        "f1": mean(f1[present | (torch.bincount(guess, minlength=width) > 0)].tolist()),
-        "auroc": mean(
-            float(metrics.binary_auroc(probs[:, c], (truth == c).long(), validate_args=False))
-            for c in ranked
-        ),
-        "counts": support.tolist(),
-        "recalls": [r if p else None for r, p in zip(recall.tolist(), present, strict=True)],
+        name: mean_of(np.array([own[name] for own in varied])) for name in CONCEPT_MEANS if varied
     }
 
 
-def only_answer(schema: Schema, guesses: Indices, labels: Indices) -> str | None:
-    """The class that was named for every case, although the cases are of several."""
-    collapsed = len(np.unique(guesses)) == 1 < len(np.unique(labels))
-    return schema.classes[guesses[0]] if collapsed else None
+def commonest_share(truth: Array) -> float | None:
+    """The accuracy of always naming the commonest of the known states."""
+    known = truth[truth != UNKNOWN]
+    return float(np.bincount(known).max() / len(known)) if len(known) else None
 
 
-def label_scores(schema: Schema, probs: Tensor, labels: Tensor, majority_class: str) -> Scores:
-    scores = classification(probs, labels)
-    counts, recalls = scores.pop("counts"), scores.pop("recalls")
-    error = metrics.multiclass_calibration_error(probs, labels, probs.shape[1], CALIBRATION_BINS)
-    scores["calibration_error"] = float(error)
-    scores["only_answer"] = only_answer(schema, probs.argmax(1).numpy(), labels.numpy())
-    scores["majority_class"] = majority_class
-    scores["majority_accuracy"] = counts[schema.classes.index(majority_class)] / len(labels)
-    scores["classes"] = {
-        name: {"n": count, "recall": recall}
-        for name, count, recall in zip(schema.classes, counts, recalls, strict=True)
-    }
-    return scores
-
-
-def concept_scores(schema: Schema, probs: Tensor | None, concepts: Tensor) -> Scores:
-    """State probabilities [N, K], or None for a model without concepts, against indices [N, G]."""
-    each: dict[str, Scores] = {}
-    for position, block in enumerate(() if probs is None else probs.split(schema.sizes, dim=1)):
-        concept = schema.concepts[position]
-        scores = classification(block, concepts[:, position])
-        counts = scores.pop("counts")
-        del scores["recalls"]
-        scores["majority_accuracy"] = max(counts) / scores["n"] if scores["n"] else None
-        each[concept.name] = scores | {"counts": dict(zip(concept.states, counts, strict=True))}
-    # A concept with one true state throughout is always right, and would only lift the means.
-    varied = [scores for scores in each.values() if scores["auroc"] is not None]
-    means = {
-        f"concept_{name}": mean(scores[name] for scores in varied)
-        for name in ("accuracy", "auroc", "f1")
-    }
-    return means | {"concepts": each}
+def _counts(truth: Array, states: int) -> list[int]:
+    return list(np.bincount(truth[truth != UNKNOWN], minlength=states).tolist())

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cbmzoo.analysis.bootstrap import Array, Bootstrap
-from cbmzoo.analysis.scores import Scores
+from cbmzoo._helpers.spellings import bin_names, categories, holds_codes, readings, respell
+from cbmzoo.analysis.bootstrap import Bootstrap
+from cbmzoo.analysis.results import SubgroupScores
+from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES
-from cbmzoo.data.identifiers import (
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.data.table.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES
+from cbmzoo.data.table.identifiers import (
     FEWEST_PATIENTS,
     holds_dates,
     id_rank,
@@ -18,10 +21,8 @@ from cbmzoo.data.identifiers import (
     names_places,
     refuse_identifiers,
 )
-from cbmzoo.data.numbers import bin_names, digitise, quantile_edges
-from cbmzoo.data.spellings import categories, holds_codes, readings, respell
-from cbmzoo.data.tables import header_key
-from cbmzoo.data.unknowns import meanings
+from cbmzoo.data.table.numbers import digitise, quantile_edges
+from cbmzoo.data.table.unknowns import meanings
 from cbmzoo.errors import CbmzooError
 
 POOLED, BLANK = f"(others, under {FEWEST_PATIENTS} patients each)", "(not recorded)"
@@ -66,12 +67,18 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
 
 
 def subgroup_scores(
-    subgroups: Mapping[str, str],
-    ids: Sequence[str],
-    groups: Sequence[str],
-    probs: Array,
-    labels: Array,
-) -> dict[str, Scores]:
+    subgroups: Mapping[str, str], assessments: Sequence[Assessment], groups: Sequence[str]
+) -> dict[str, SubgroupScores]:
+    """Over the cases of `assessments`, one after another. `groups` has one for each of them."""
+    ids = [case for one in assessments for case in one.cases.ids]
+    arrays = zip(
+        *(
+            (one.predictions.classes, one.predictions.decided, one.cases.labels)
+            for one in assessments
+        ),
+        strict=True,
+    )
+    probs, decided, labels = map(np.concatenate, arrays)
     members = defaultdict(list)
     for row, case in enumerate(ids):
         members[subgroups[case]].append(row)
@@ -81,9 +88,11 @@ def subgroup_scores(
         # Within one hospital of a split by hospital, there are only its cases to resample.
         units = groups if len({groups[row] for row in rows}) > 1 else ids
         bootstrap = Bootstrap([units[row] for row in rows])
-        intervals = bootstrap.intervals(bootstrap.classification(probs[rows], labels[rows]))
+        intervals = bootstrap.intervals(
+            bootstrap.classification(probs[rows], decided[rows], labels[rows])
+        )
         count = len({ids[row] for row in rows})
-        scores[name] = {"n": count, "groups": bootstrap.groups, **intervals}
+        scores[name] = SubgroupScores(n=count, groups=bootstrap.groups, **intervals)
     return scores
 
 

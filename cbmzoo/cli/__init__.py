@@ -11,10 +11,10 @@ from typing import Annotated
 
 import typer
 
+from cbmzoo._helpers.launch import is_first_process
+from cbmzoo._helpers.text import printable
 from cbmzoo.cli import data, sharing, training, using
 from cbmzoo.errors import CbmzooError
-from cbmzoo.launch import is_first_process
-from cbmzoo.text import printable
 
 app = typer.Typer(
     no_args_is_help=True,

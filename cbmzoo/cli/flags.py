@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from cbmzoo._helpers.options import parse_options
 from cbmzoo.data.choice import Data
 from cbmzoo.errors import CbmzooError, fold
-from cbmzoo.options import parse_options
 
 Command = Callable[..., None]
 
@@ -47,7 +47,7 @@ ModelName = Annotated[
     str,
     Argument(metavar="MODEL", help="A folder, a published model, or a Hub id (owner/name@rev)."),
 ]
-Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON value instead of tables.")]
 By = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column.")
@@ -68,6 +68,13 @@ OtherPeople = Annotated[
     _data("Whom ids stand for that the model was trained on.", "--other-people/--same-people"),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file in --out.")]
+SheetName = Annotated[str | None, _data("The sheet of a workbook.")]
+Embeddings = Annotated[
+    Path | None, _data("Features in place of images: a .npy, or a table with ids.", metavar="FILE")
+]
+CaseTable = Annotated[
+    Path | None, Option("--out", help="Write a row for each case into this .csv or .xlsx.")
+]
 DataDir = Annotated[
     Path | None,
     _data("A table's images, or a listed dataset (default: $CBMZOO_DATA/NAME, else the cache)."),
@@ -98,20 +105,37 @@ def data_flags(
     blank: Annotated[
         str | None, _data("What a blank means in a column of ticks.", metavar="absent|unknown")
     ] = None,
-    sheet: Annotated[str | None, _data("The sheet of a workbook.")] = None,
+    sheet: SheetName = None,
+    embeddings: Embeddings = None,
     skip_unusable: Annotated[
         bool, _data("Go on without cases that lack an image, label or group.", "--skip-unusable")
     ] = False,
 ) -> Data:
     columns = listed(concepts) if concepts else None
-    return Data(dataset, data_dir, group, image, label, columns, sheet, skip_unusable, split, blank)
+    return Data(
+        dataset,
+        data_dir,
+        group,
+        image,
+        label,
+        columns,
+        sheet,
+        skip_unusable,
+        split,
+        blank,
+        None,
+        embeddings,
+    )
 
 
 def training_flags(
     recipe: Annotated[
         str | None, _training("A name or a TOML file. Default: the dataset's.")
     ] = None,
-    backbone: Annotated[str | None, _training("Any timm model, or a listed backbone.")] = None,
+    backbone: Annotated[
+        str | None,
+        _training("A timm or listed name, hf-hub:OWNER/NAME, a timm folder or a .safetensors."),
+    ] = None,
     finetune: Annotated[
         bool | None, _training("Train the backbone too, or not.", "--finetune/--frozen")
     ] = None,
@@ -122,7 +146,7 @@ def training_flags(
     seed: Annotated[int, _training("Seeds the weights and the training.")] = 0,
     split_seed: Annotated[int, _training("Seeds the five folds.")] = 0,
     limit: Annotated[int | None, _training("Use about this many cases, for a trial.")] = None,
-    device: Annotated[str, _training("auto, cpu or cuda.")] = "auto",
+    device: Annotated[str, _training("auto, cpu, cuda or mps.")] = "auto",
     devices: Annotated[int | None, _training("Processes to train with, one for each GPU.")] = None,
 ) -> dict[str, Any]:
     arguments = dict(locals())

@@ -9,10 +9,10 @@ import typer
 from typer import Argument, Option
 
 import cbmzoo
-from cbmzoo.catalog import KINDS
+from cbmzoo._helpers.options import parse_options
 from cbmzoo.cli import flags, show
-from cbmzoo.options import parse_options
-from cbmzoo.sheets import Sheet
+from cbmzoo.hub.catalog import KINDS
+from cbmzoo.reports.text_table import TextTable
 
 app = typer.Typer()
 plugin_app = typer.Typer(no_args_is_help=True, help="Start a plugin, or test one.")
@@ -35,7 +35,7 @@ def list_(
     for name, entries in listed.items():
         rows = [list(entry.values()) for entry in entries]
         note = "" if rows else "None yet."
-        show.sheets(Sheet(name.capitalize(), ["Name", "Summary"], rows, note, words=2))
+        show.tables(TextTable(name.capitalize(), ["Name", "Summary"], rows, note, words=2))
 
 
 @app.command()
@@ -47,10 +47,20 @@ def push(
     allow_rare: Annotated[
         bool, Option("--allow-rare", help="Agree to send states that hardly any patients have.")
     ] = False,
+    allow_gated: Annotated[
+        bool, Option("--allow-gated", help="Its backbone's terms let you pass the weights on.")
+    ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Upload a model to the Hugging Face Hub, without any record of its cases."""
-    pushed = cbmzoo.push(model, repository, public=public, dry_run=dry_run, allow_rare=allow_rare)
+    pushed = cbmzoo.push(
+        model,
+        repository,
+        public=public,
+        dry_run=dry_run,
+        allow_rare=allow_rare,
+        allow_gated=allow_gated,
+    )
     if as_json:
         show.as_json(asdict(pushed))
         return
@@ -59,7 +69,7 @@ def push(
         "private" if pushed.private else "public",
     )
     rows = [[name, f"{size:,}"] for name, size in pushed.files.items()]
-    show.sheets(Sheet(f"{verb} to the {kind} repository {repository}", ["File", "Bytes"], rows))
+    show.tables(TextTable(f"{verb} to the {kind} repository {repository}", ["File", "Bytes"], rows))
     if dry_run:
         show.lines(["They hold these words from the data:"])
         for title, words in pushed.words.items():
@@ -108,6 +118,6 @@ def check(
         show.as_json([asdict(result) for result in results])
     else:
         rows = [[r.name, "passed" if r.passed else "FAILED", r.message] for r in results]
-        show.sheets(Sheet(f"Checks of {name}", ["Check", "Result", ""], rows, words=3))
+        show.tables(TextTable(f"Checks of {name}", ["Check", "Result", ""], rows, words=3))
     if failed := sum(not result.passed for result in results):
         raise cbmzoo.CbmzooError(f"{name} fails {failed} of {len(results)} checks.")

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Mapping
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from cbmzoo.sheets import Sheet
-from cbmzoo.text import (
+import cbmzoo
+from cbmzoo._helpers.text import (
     SCORE_TITLES,
     counted,
     decimal,
@@ -20,9 +21,11 @@ from cbmzoo.text import (
     printable,
     with_interval,
 )
+from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
-    from cbmzoo import Explanation, Prediction
+    from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions
+    from cbmzoo.analysis.results import ConceptScores, ReportedScores
 
 MOST_EXAMPLES = 5
 _DOUBTED = "\N{DAGGER} On validation data, the model was not clearly better than the base rate."
@@ -30,6 +33,20 @@ _DOUBTED = "\N{DAGGER} On validation data, the model was not clearly better than
 
 def as_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def as_json_list(values: Iterable[Any]) -> None:
+    """Prints what `as_json` would, an item at a time, so that a long list takes no memory."""
+    print("[", end="")
+    for number, value in enumerate(values):
+        item = textwrap.indent(json.dumps(value, indent=2, allow_nan=False), "  ")
+        print("," * bool(number), item, sep="\n", end="")
+    print("\n]")
+
+
+def shortened_list(texts: Sequence[str]) -> str:
+    more = len(texts) - MOST_EXAMPLES
+    return "\n".join([*texts[:MOST_EXAMPLES], *[f"And {more:,} more."] * (more > 0)])
 
 
 def folder(name: str, path: Path, *, in_json: bool) -> None:
@@ -49,64 +66,76 @@ def messages(texts: Iterable[str]) -> None:
         print(printable(text), file=sys.stderr)
 
 
-def sheets(*all_sheets: Sheet) -> None:
+def tables(*all_tables: TextTable) -> None:
     # Without markup, a state called "[red]" or ":x:" is printed as it is. A pipe has no width.
     width = None if sys.stdout.isatty() else 120
     console = Console(markup=False, emoji=False, highlight=False, width=width)
-    for sheet in all_sheets:
+    for table in all_tables:
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        for position, name in enumerate(sheet.header):
-            side: Any = "left" if position < sheet.words else "right"
+        for position, name in enumerate(table.header):
+            side: Any = "left" if position < table.words else "right"
             grid.add_column(printable(name), justify=side, overflow="fold")
-        for row in sheet.rows:
+        for row in table.rows:
             grid.add_row(*map(printable, row))
-        console.print(printable(sheet.title), style="bold", soft_wrap=True)
-        if sheet.rows:
+        console.print(printable(table.title), style="bold", soft_wrap=True)
+        if table.rows:
             console.print(grid)
-        if sheet.note:
-            console.print(printable(sheet.note), style="dim")
+        if table.note:
+            console.print(printable(table.note), style="dim")
         console.print()
 
 
-def scores(title: str, test: Mapping[str, Any], *, held_out: bool = True) -> None:
-    intervals = test["intervals"]
+def scores(title: str, test: "ReportedScores") -> None:
+    intervals = test.intervals
     rows = [
         [text, with_interval(name, intervals[name]) if name in intervals else decimal(test[name])]
         for name, text in SCORE_TITLES.items()
         if test[name] is not None or name == "auroc"
     ]
-    majority = f"Majority baseline (always {test['majority_class']})"
-    rows.insert(1, [majority, percent(test["majority_accuracy"])])
-    cases = counted(test["n"], "test case" if held_out else "case")
-    note = f"The intervals are from a bootstrap over {test['bootstrap_over']}."
-    sheets(Sheet(f"{title}: {cases}", ["Score", "Value (95% interval)"], rows, note))
-    if test["concepts"]:
+    majority = f"Majority baseline (always {test.majority_class})"
+    rows.insert(1, [majority, percent(test.majority_accuracy)])
+    note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
+    tables(TextTable(title, ["Score", "Value (95% interval)"], rows, note))
+    if test.concepts:
         header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
-        sheets(
-            Sheet("Concepts", header, [_concept_row(*item) for item in test["concepts"].items()])
+        tables(
+            TextTable("Concepts", header, [_concept_row(*item) for item in test.concepts.items()])
         )
-    cautions(test["cautions"])
+    cautions(test.cautions)
 
 
 def cautions(texts: Iterable[str]) -> None:
     lines(f"Caution: {text}" for text in texts)
 
 
-def _concept_row(name: str, own: Mapping[str, Any]) -> list[str]:
-    counts = [f"{own['n']:,}", str(len(own["counts"]))]
-    shares = [percent(own["accuracy"]), percent(own["majority_accuracy"])]
-    return [name, *counts, *shares, decimal(own["auroc"]), decimal(own["f1"])]
+def _concept_row(name: str, own: "ConceptScores") -> list[str]:
+    counts = [f"{own.n:,}", str(len(own.counts))]
+    shares = [percent(own.accuracy), percent(own.majority_accuracy)]
+    return [name, *counts, *shares, decimal(own.auroc), decimal(own.f1)]
 
 
 def _likeliest(probabilities: Mapping[str, float]) -> list[str]:
     return sorted(probabilities, key=lambda name: -probabilities[name])[:5]
 
 
-def prediction(result: "Prediction", unreliable: Collection[str]) -> None:
+def diagnoses(done: "Predictions") -> None:
+    counts = [int((done.decided == place).sum()) for place in range(len(done.schema.classes))]
+    pairs = [*zip(done.schema.classes, counts, strict=True), ("(unusable)", len(done.errors))]
+    rows = [[name, f"{count:,}"] for name, count in pairs if count]
+    tables(TextTable(f"Predictions for {counted(len(done), 'case')}", ["Diagnosis", "Cases"], rows))
+
+
+def predictions(done: "Predictions", unreliable: Collection[str]) -> None:
+    for one in done:
+        if isinstance(one, cbmzoo.Prediction):
+            _prediction(one, unreliable)
+
+
+def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
     rows = [
         [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
     ]
-    sheets(Sheet(f"{result.image}: {result.label}", ["Diagnosis", "Probability"], rows))
+    tables(TextTable(f"{result.image}: {result.label}", ["Diagnosis", "Probability"], rows))
     states = []
     for name, probabilities in result.concepts.items():
         state = _likeliest(probabilities)[0]
@@ -114,7 +143,7 @@ def prediction(result: "Prediction", unreliable: Collection[str]) -> None:
         states.append([name + " \N{DAGGER}" * (name in unreliable), state, sure])
     if states:
         note = _DOUBTED if unreliable else ""
-        sheets(Sheet("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
+        tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
 
 
 def explanation(result: "Explanation") -> None:
@@ -123,7 +152,7 @@ def explanation(result: "Explanation") -> None:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}
     names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
     rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
-    sheets(Sheet(f"{result.image}: {result.label}", ["Diagnosis", *columns], rows))
+    tables(TextTable(f"{result.image}: {result.label}", ["Diagnosis", *columns], rows))
     if not result.concepts:
         lines(["This model has no concepts."])
         return
@@ -138,65 +167,65 @@ def explanation(result: "Explanation") -> None:
     ]
     note = f"The effect is what the state adds to {result.label}, in points, over the other states."
     note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
-    sheets(Sheet("Concepts", ["Concept", "State", "Probability", "Effect"], rows, note, words=2))
+    tables(
+        TextTable("Concepts", ["Concept", "State", "Probability", "Effect"], rows, note, words=2)
+    )
     lines([f"Most worth checking next: {result.check_next}"] if result.check_next else [])
 
 
-def curves(result: Mapping[str, Any]) -> None:
-    names, bands = list(result["curves"]), result["bands"]
+def curves(result: "Interventions") -> None:
+    names, bands = list(result.curves), result.bands
 
     def point(name: str, k: int) -> str:
         ends = {end: bands[name][end][k] for end in ("low", "high")}
-        return with_interval("accuracy", {"mean": result["curves"][name][k], **ends})
+        return with_interval("accuracy", {"mean": result.curves[name][k], **ends})
 
-    steps = range(len(result["curves"][names[0]]) - len(result["withheld"]))
+    steps = range(len(result.curves[names[0]]) - len(result.withheld))
     rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
-    rows.append(["Area", *(with_interval("accuracy", result["areas"][name]) for name in names)])
+    rows.append(["Area", *(with_interval("accuracy", result.areas[name]) for name in names)])
     header = ["Corrected", *(policy_title(name, result) for name in names)]
     note = (
-        f"Brackets hold 95% intervals, from a bootstrap over {result['bootstrap_over']}. "
+        f"Brackets hold 95% intervals, from a bootstrap over {result.bootstrap_over}. "
         "The area is the mean height of the curve."
     )
-    sheets(Sheet(f"Accuracy on {result['n']:,} cases of {result['dataset']}", header, rows, note))
-    cautions(result["cautions"])
+    tables(TextTable(f"Accuracy on {result.n:,} cases of {result.dataset}", header, rows, note))
+    cautions(result.cautions)
 
 
-def audit(report: Mapping[str, Any]) -> None:
-    parts = "".join(f", {count:,} {part}" for part, count in report["parts"].items())
-    size = f"{counted(report['n'], 'case')} in {counted(report['groups'], 'group')}"
-    title = f"{report['dataset']}: {size}{parts}"
-    classes = [[name, f"{n:,}", percent(n / report["n"])] for name, n in report["classes"].items()]
+def audit(report: "DataReport") -> None:
+    title = report.title
+    classes = [[name, f"{n:,}", percent(n / report.n)] for name, n in report.classes.items()]
     note = (
-        f"Accuracy from the true concepts alone: {percent(report['accuracy_from_concepts'])}. "
-        f"From always naming the commonest class: {percent(report['majority_accuracy'])}."
+        f"Accuracy from the true concepts alone: {percent(report.accuracy_from_concepts)}. "
+        f"From always naming the commonest class: {percent(report.majority_accuracy)}."
     )
     concepts = [
         [
             name,
             _states(counts),
             str(len(counts)),
-            str(report["rare"][name]),
-            f"{report['unknown'][name]:,}",
+            str(report.rare[name]),
+            f"{report.unknown[name]:,}",
         ]
-        for name, counts in report["concepts"].items()
+        for name, counts in report.concepts.items()
     ]
-    sheets(
-        Sheet(title, ["Class", "Cases", "Share"], classes, note),
-        Sheet(
+    tables(
+        TextTable(title, ["Class", "Cases", "Share"], classes, note),
+        TextTable(
             "Concepts",
             ["Concept", "Cases of each state", "States", "Rare", "Unknown"],
             concepts,
             words=2,
         ),
     )
-    for finding in report["findings"]:
+    for finding in report.findings:
         examples = finding["examples"]
         shown = examples if finding["kind"] == "unusable" else examples[:MOST_EXAMPLES]
         more = [f"and {len(examples) - len(shown):,} more: see --json"] * (shown != examples)
         lines([f"{'Warning' if finding['serious'] else 'Note'}: {finding['text']}"])
         lines(f"    {example}" for example in [*shown, *more])
-    lines(f"Note: {note}" for note in report["notes"])
-    lines([] if report["findings"] else ["The audit found nothing amiss."])
+    lines(f"Note: {note}" for note in report.notes)
+    lines([] if report.findings else ["The audit found nothing amiss."])
 
 
 def _states(counts: Mapping[str, int]) -> str:

@@ -8,10 +8,10 @@ import typer
 from typer import Argument, Option
 
 import cbmzoo
+from cbmzoo._helpers.launch import is_first_process
 from cbmzoo.cli import flags, show
-from cbmzoo.comparison import tables
 from cbmzoo.data.choice import Data
-from cbmzoo.launch import is_first_process
+from cbmzoo.reports import comparison_tables as tables
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def train(
         about = {"dataset": trained.name, "notes": trained.about.notes, "run": str(run.folder)}
         show.as_json(run.metrics | about)
     else:
-        show.scores(f"{run.model.config.method.name} on {trained.name}", run.metrics["test"])
+        show.scores(run.title, run.metrics.test)
     show.messages([*trained.about.notes, f"Saved to {run.folder}."])
     if test.images:
         command = shlex.join(["cbmzoo", "predict", str(run.folder), str(test.images[0])])
@@ -91,12 +91,10 @@ def compare(
     if as_json:
         show.as_json(done.results | {"folder": str(done.folder)})
     else:
-        show.sheets(*tables.main_sheets(done.results))
+        show.tables(*tables.main_tables(done.results))
         show.lines(tables.conclusions(done.results))
-        show.cautions(done.results["cautions"])
-    show.messages(
-        [*done.results["about"]["notes"], f"The report is {done.folder / 'report.html'}."]
-    )
+        show.cautions(done.results.cautions)
+    show.messages([*done.results.about["notes"], f"The report is {done.folder / 'report.html'}."])
     if done.failures:
         raise cbmzoo.CbmzooError(
             "\n".join(f"{m} failed: {why}" for m, why in done.failures.items())

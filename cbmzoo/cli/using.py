@@ -8,10 +8,10 @@ import typer
 from typer import Argument, Option
 
 import cbmzoo
+from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output
 from cbmzoo.cli import flags, show
-from cbmzoo.comparison.tables import subgroup_sheet
 from cbmzoo.data.choice import Data
-from cbmzoo.folders import check_picture_path
+from cbmzoo.reports.comparison_tables import subgroup_table
 
 app = typer.Typer()
 
@@ -23,6 +23,8 @@ def evaluate(
     data: Data,
     other_people: flags.OtherPeople = None,
     by: flags.By = None,
+    out: flags.CaseTable = None,
+    overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
@@ -30,13 +32,14 @@ def evaluate(
     """Score a saved model: on its own test part, or on other data that is new to it."""
     loaded = cbmzoo.load(model, device=device, bits=bits)
     data = replace(data, other_people=other_people)
-    result, method = cbmzoo.evaluate(loaded, data, by=flags.listed(by)), loaded.config.method.name
+    result = cbmzoo.evaluate(loaded, data, by=flags.listed(by), out=out, overwrite=overwrite)
+    method = loaded.config.method.name
     if as_json:
         show.as_json(result)
     else:
-        show.scores(f"{method} on {result['dataset']}", result["test"], held_out=result["held_out"])
-        show.sheets(*(subgroup_sheet(c, {method: own}) for c, own in result["subgroups"].items()))
-    show.messages(result["notes"])
+        show.scores(f"{method} on {result.title}", result.test)
+        show.tables(*(subgroup_table(c, {method: own}) for c, own in result.subgroups.items()))
+    show.messages([*result.notes, *([f"The table is {out}."] if out else [])])
 
 
 @app.command()
@@ -60,7 +63,7 @@ def intervene(
 ) -> None:
     """Measure accuracy against the number of corrected concepts."""
     if out:
-        check_picture_path(out, overwrite=overwrite)
+        check_output(out, PICTURE_SUFFIXES, overwrite=overwrite)
     loaded = cbmzoo.load(model, device=device, bits=bits)
     result = cbmzoo.intervene(
         loaded,
@@ -77,28 +80,49 @@ def intervene(
         show.curves(result)
     if out:
         cbmzoo.draw_curves(result, out, overwrite=overwrite)
-    show.messages(result["notes"])
+    show.messages(result.notes)
 
 
 @app.command()
 def predict(
     model: flags.ModelName,
-    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[
+        list[str] | None, Argument(metavar="[IMAGE|FOLDER]...", help="Image files, or folders.")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="TABLE", help="A table that names the images, in their place.")
+    ] = None,
+    image: Annotated[
+        str | None, Option(metavar="COLUMN", help="Its column of images. Default: the model's.")
+    ] = None,
+    data_dir: flags.DataDir = None,
+    sheet: flags.SheetName = None,
+    embeddings: flags.Embeddings = None,
     correct: flags.Correct = None,
+    out: flags.CaseTable = None,
+    overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Predict the concepts and the diagnosis of images. A correction applies to each."""
+    table = Data(dataset, data_dir, image=image, sheet=sheet, embeddings=embeddings)
+    if bool(images) == bool(table.chosen):
+        raise cbmzoo.CbmzooError("Give either images and folders, or --dataset or --embeddings.")
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    predictions = loaded.predict(
-        images, flags.parse_corrections(correct or [], loaded.schema.names)
-    )
+    corrections = flags.parse_corrections(correct or [], loaded.schema.names)
+    done = cbmzoo.predict(loaded, images or table, corrections, out=out, overwrite=overwrite)
     if as_json:
-        show.as_json([asdict(prediction) for prediction in predictions])
+        show.as_json_list(map(asdict, done))
+    elif out:
+        show.diagnoses(done)
     else:
-        for prediction in predictions:
-            show.prediction(prediction, loaded.unreliable_concepts)
+        show.predictions(done, loaded.unreliable_concepts)
+    problems = [f"Cannot use {done.names[row]}: {why}" for row, why in done.errors.items()]
+    if len(problems) == len(done):
+        raise cbmzoo.CbmzooError(show.shortened_list(problems))
+    show.messages([show.shortened_list(problems)] if problems else [])
+    show.messages([f"The table is {out}."] if out else [])
 
 
 @app.command()
@@ -119,7 +143,7 @@ def explain(
     result = cbmzoo.explain(
         loaded, image, flags.parse_corrections(correct or [], loaded.schema.names)
     )
-    shown = None if loaded.config.image.vector else image
+    shown = image if loaded.reads_images else None
     picture = cbmzoo.draw_explanation(result, shown, out, model=loaded, overwrite=overwrite)
     if as_json:
         show.as_json(asdict(result) | {"picture": str(picture)})

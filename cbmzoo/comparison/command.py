@@ -7,17 +7,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from cbmzoo.data.source import Source
-from cbmzoo.text import without_paths
+from cbmzoo._helpers.text import without_paths
+from cbmzoo.data.source import DataSource
 
-_NO_EFFECT_ON_RESULTS = {"methods", "dataset", "device", "out", "overwrite"}
+_NO_EFFECT_ON_RESULTS = {"methods", "dataset", "device", "out", "overwrite", "on_epoch"}
 
 
-def command_line(function: Callable[..., Any], asked: Mapping[str, Any], source: Source) -> str:
+def command_line(function: Callable[..., Any], asked: Mapping[str, Any], source: DataSource) -> str:
     """`asked` holds the arguments that `function` was called with."""
     defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
-    data = vars(source.data) | {"dataset": source.file.name if source.file else source.name}
-    given = {key: value for key, value in data.items() if value and key != "data_dir"}
+    own_name = source.file.name if source.file else "TABLE"
+    given = source.data.chosen | {"dataset": source.name if source.is_listed else own_name}
+    given.pop("data_dir", None)
     given |= {
         key: value
         for key, value in asked.items()
@@ -36,8 +37,9 @@ def _flag(key: str, value: Any) -> list[str]:
         return [word for pair in pairs for word in ("--set", pair)]
     if isinstance(value, bool):
         return [flag if value else "--frozen"]
-    if key == "recipe":
-        return [flag, Path(value).name]
+    if key in ("recipe", "backbone", "embeddings") and not str(value).startswith("hf-hub:"):
+        # An object in memory has no flag. Its place is marked, for the reader to fill.
+        return [flag, Path(value).name if isinstance(value, str | Path) else key.upper()]
     if isinstance(value, list | tuple):
         values = [",".join(value)] if key == "concepts" else value
         return [word for one in values for word in (flag, one)]

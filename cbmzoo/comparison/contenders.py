@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from cbmzoo import plugins
+from cbmzoo._helpers.options import parse_options
 from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
-from cbmzoo.options import parse_options
-from cbmzoo.recipes import Recipe
-from cbmzoo.settings import Settings, resolve
+from cbmzoo.recipes.recipe import Recipe
+from cbmzoo.recipes.settings import Settings, resolve
 
 
 @dataclass(frozen=True)

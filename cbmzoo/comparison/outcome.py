@@ -1,7 +1,7 @@
 """What a comparison keeps of one run, once its model is put away."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -9,25 +9,19 @@ from cbmzoo.analysis.bootstrap import Array
 from cbmzoo.analysis.interventions import Clinician, correctness
 from cbmzoo.analysis.leakage import leakage
 from cbmzoo.analysis.policy import Policy
-from cbmzoo.config import Config
-from cbmzoo.runs import Run
-from cbmzoo.schema import UNKNOWN
-
-CurveKey = tuple[str, str]
-"""A set of curves, and a policy."""
+from cbmzoo.analysis.scores import Assessment
+from cbmzoo.model.config import Config
+from cbmzoo.training.run import Run
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All arrays have a row for each case of the run's test part."""
-
     config: Config
-    probabilities: Array
-    states: list[Array]
-    """Each concept's probabilities. Empty if the model has no concepts."""
-    corrected: Array | None
-    """Whether the diagnosis is right with every concept corrected."""
-    curves: dict[CurveKey, Array]
+    tested: Assessment
+    """The run's own predictions for its test part, without the features."""
+    accuracy: float
+    curves: dict[tuple[str, str], Array]
+    """By the clinician and the policy: whether each case is right after each correction."""
     leakage: float | None
     side_channel: bool
     """Some of the code belongs to no concept."""
@@ -36,25 +30,20 @@ class Outcome:
 def outcome_of(
     run: Run, policies: Mapping[str, Policy], clinicians: Mapping[str, Clinician]
 ) -> Outcome:
-    model, test = run.model, run.split.test
-    features, truth = model.extractor.features(test), torch.tensor(test.concepts)
-    classes, states = model.infer(features, torch.full_like(truth, UNKNOWN))
-    if states is None:
-        return Outcome(model.config, classes.numpy(), [], None, {}, None, side_channel=False)
+    model, tested, accuracy = run.model, run.tested, run.metrics.test.accuracy or 0.0
+    kept = replace(tested, features=torch.empty(0))
+    if not model.has_concepts:
+        return Outcome(model.config, kept, accuracy, {}, None, side_channel=False)
+    hidden = model.predictor.hidden(tested.features)
     curves = {
-        (title, name): correctness(model, test, features, policy, clinician)
+        (title, name): correctness(model, tested, hidden, policy, clinician)
         for title, clinician in clinicians.items()
         for name, policy in policies.items()
         if policy.applies_to(model)
     }
-    code = next(model.bottlenecks(model.neck(features[:1]), truth[:1])).code
+    code = next(model.predictor.bottlenecks(hidden[:1], torch.tensor(model.known(None)))).code
     owned = sum(code[..., own].shape[-1] for own in model.network.concept_head.slices)
+    leaked = leakage(model, tested.cases, hidden)
     return Outcome(
-        model.config,
-        classes.numpy(),
-        [block.numpy() for block in states.split(model.schema.sizes, dim=1)],
-        model.infer(features, truth)[0].argmax(1).numpy() == test.labels,
-        curves,
-        leakage(model, test, features),
-        side_channel=owned < code.shape[-1],
+        model.config, kept, accuracy, curves, leaked, side_channel=owned < code.shape[-1]
     )

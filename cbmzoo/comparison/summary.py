@@ -1,20 +1,26 @@
 """From the outcomes of all repeats to scores, intervals and paired differences."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, Interval, mean_of
-from cbmzoo.analysis.interventions import Clinician, Curve
-from cbmzoo.analysis.scores import Scores, only_answer
+from cbmzoo._helpers.text import collapse_caution, counted, without_paths
+from cbmzoo.analysis.bootstrap import Bootstrap, Draws
+from cbmzoo.analysis.interventions import Clinician, curve_of
+from cbmzoo.analysis.results import Curve, Interval
+from cbmzoo.analysis.scores import commonest_share, concept_draws, concept_means, diagnosis_draws
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
-from cbmzoo.comparison.tables import COMPARED
 from cbmzoo.data.giveaways import guess_from_concepts
 from cbmzoo.data.split import Split
-from cbmzoo.text import collapse_caution, counted, without_paths
+from cbmzoo.reports.comparison_tables import COMPARED
+from cbmzoo.reports.results import ConceptResults, Difference, MethodResults, Spread
+from cbmzoo.schema import UNKNOWN
+
+Outcomes = Mapping[str, Sequence[Outcome]]
+"""Each method's outcome in each repeat."""
 
 
 class Summary:
@@ -35,147 +41,122 @@ class Summary:
         self.bootstrap = Bootstrap(self.groups)
 
     def baselines(self) -> dict[str, Interval]:
+        """The accuracy of the commonest class, and of the true concepts without any image."""
         majority = [np.full(len(s.test), np.bincount(s.train.labels).argmax()) for s in self.splits]
-        # Repeats on an official split share one.
-        guessed = {
-            id(split): guess_from_concepts(split)
-            for split in {id(s): s for s in self.splits}.values()
-        }
+        # The repeats on an official split all share that one.
+        distinct = {id(split): split for split in self.splits}
+        guessed = {key: guess_from_concepts(split) for key, split in distinct.items()}
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
-        draws = {
-            k: self.bootstrap.mean(np.concatenate(v) == self.labels) for k, v in guesses.items()
-        }
-        return self.bootstrap.intervals(draws)
+        right = {name: np.concatenate(own) == self.labels for name, own in guesses.items()}
+        return self.bootstrap.intervals({k: self.bootstrap.mean(v) for k, v in right.items()})
 
-    def methods(
-        self, outcomes: Mapping[str, Sequence[Outcome]], reference: str
-    ) -> dict[str, Scores]:
-        pooled = {
-            name: np.concatenate([o.probabilities for o in own]) for name, own in outcomes.items()
-        }
-        draws = {name: self.bootstrap.classification(p, self.labels) for name, p in pooled.items()}
-        return {
-            name: {
-                **self.bootstrap.intervals(draws[name]),
-                "versus": {}
-                if name == reference
-                else self._differences(draws[name], draws[reference]),
-                "ahead_of": [
-                    other
-                    for other in outcomes
-                    if self._differences(draws[name], draws[other])["accuracy"]["verdict"]
-                    == "better"
-                ],
-                "repeats": self._each_repeat(own),
-                **self._concept_scores(own),
-                **self._interventions(own),
-                "confusion": self._confusion(pooled[name]),
-                "subgroups": {
-                    column: subgroup_scores(
-                        members, self.ids, self.groups, pooled[name], self.labels
-                    )
-                    for column, members in self.subgroups.items()
-                },
-                "settings": _settings(own[0]),
-            }
+    def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
+        draws = {
+            name: diagnosis_draws(self.bootstrap, [outcome.tested for outcome in own])
             for name, own in outcomes.items()
         }
+        return {name: self._method(name, own, draws, reference) for name, own in outcomes.items()}
 
-    def collapses(self, outcomes: Mapping[str, Sequence[Outcome]]) -> list[str]:
+    def collapses(self, outcomes: Outcomes) -> list[str]:
         """A sentence for each method that, in any repeat, named one class for every case."""
         sentences = []
         for name, own in outcomes.items():
-            answers = [
-                only_answer(self.schema, outcome.probabilities.argmax(1), split.test.labels)
-                for outcome, split in zip(own, self.splits, strict=True)
-            ]
+            answers = [outcome.tested.only_answer for outcome in own]
             for answer in dict.fromkeys(answers):
                 who = f"In {answers.count(answer)} of {counted(len(own), 'repeat')}, {name}"
                 sentences += collapse_caution(answer, who)
         return sentences
 
-    def _differences(self, own: Mapping[str, Draws], other: Mapping[str, Draws]) -> Scores:
+    def _method(
+        self,
+        name: str,
+        outcomes: Sequence[Outcome],
+        draws: Mapping[str, dict[str, Draws]],
+        reference: str,
+    ) -> MethodResults:
+        tested, scores = [one.tested for one in outcomes], self.bootstrap.intervals(draws[name])
+        differences = {other: self._differences(draws[name], draws[other]) for other in draws}
+        each = concept_draws(self.bootstrap, tested)
+        means = self.bootstrap.intervals(concept_means(each.values()))
+        leaks = [outcome.leakage for outcome in outcomes if outcome.leakage is not None]
+        return MethodResults(
+            accuracy=scores["accuracy"],
+            balanced_accuracy=scores["balanced_accuracy"],
+            f1=scores["f1"],
+            auroc=scores["auroc"],
+            calibration_error=scores["calibration_error"],
+            versus={} if name == reference else differences[reference],
+            ahead_of=[
+                m for m, own in differences.items() if own["accuracy"]["verdict"] == "better"
+            ],
+            repeats=[outcome.accuracy for outcome in outcomes],
+            concept_accuracy=means.get("accuracy"),
+            concept_auroc=means.get("auroc"),
+            concept_f1=means.get("f1"),
+            concepts={c: self._concept(c, own, outcomes) for c, own in each.items()},
+            corrected_accuracy=scores.get("corrected_accuracy"),
+            curves=self._curves(outcomes),
+            leakage=Spread(mean=fmean(leaks), min=min(leaks), max=max(leaks)) if leaks else None,
+            side_channel=outcomes[0].side_channel,
+            confusion=self._confusion(outcomes),
+            subgroups={
+                column: subgroup_scores(members, tested, self.groups)
+                for column, members in self.subgroups.items()
+            },
+            settings=_settings(outcomes[0]),
+        )
+
+    def _differences(
+        self, own: Mapping[str, Draws], other: Mapping[str, Draws]
+    ) -> dict[str, Difference]:
         differences = {}
         for score in COMPARED:
             interval = self.bootstrap.interval(own[score] - other[score], share=False)
             higher, lower = (interval["low"] or 0) > 0, (interval["high"] or 0) < 0
             better = lower if score == "calibration_error" else higher
             verdict = "better" if better else "worse" if higher or lower else None
-            differences[score] = {**interval, "verdict": verdict or "no detectable difference"}
+            differences[score] = Difference(
+                **interval, verdict=verdict or "no detectable difference"
+            )
         return differences
 
-    def _each_repeat(self, outcomes: Sequence[Outcome]) -> list[float]:
-        return [
-            float(np.mean(outcome.probabilities.argmax(1) == split.test.labels))
-            for outcome, split in zip(outcomes, self.splits, strict=True)
-        ]
-
-    def _confusion(self, probs: Array) -> list[list[float]]:
-        """Rows are true classes. A case that several repeats tested counts once in all."""
+    def _confusion(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
+        """A case that several repeats tested counts once in all."""
         _, case, repeats = np.unique(self.ids, return_inverse=True, return_counts=True)
-        matrix = np.zeros((probs.shape[1],) * 2)
-        np.add.at(matrix, (self.labels, probs.argmax(1)), 1 / repeats[case])
+        decided = np.concatenate([outcome.tested.predictions.decided for outcome in outcomes])
+        matrix = np.zeros((len(self.schema.classes),) * 2)
+        np.add.at(matrix, (self.labels, decided), 1 / repeats[case])
         return list(matrix.round(3).tolist())
 
-    def _concept_scores(self, outcomes: Sequence[Outcome]) -> Scores:
-        each, draws = {}, []
-        for g, name in enumerate(self.schema.names if outcomes[0].states else ()):
-            # Each repeat fits a numeric concept's bins anew, and may end up with fewer.
-            blocks, truth = [outcome.states[g] for outcome in outcomes], self.concepts[:, g]
-            width = max(block.shape[1] for block in blocks)
-            probs = np.concatenate([np.pad(b, [(0, 0), (0, width - b.shape[1])]) for b in blocks])
-            draws.append(self.bootstrap.classification(probs, truth))
-            known = np.flatnonzero(truth >= 0)
-            each[name] = {
-                "n": len({self.ids[row] for row in known}),
-                "majority_accuracy": np.bincount(truth[known]).max() / len(known)
-                if len(known)
-                else None,
-                "reliable": 2 * sum(o.config.concept_quality[name].reliable for o in outcomes)
-                > len(outcomes),
-                **{
-                    score: self.bootstrap.interval(draws[-1][score])
-                    for score in ("accuracy", "auroc", "f1")
-                },
-            }
-        # A concept with one true state throughout is always right, and would only lift the means.
-        draws = [own for own in draws if not np.isnan(own["auroc"][0])]
-        means = {
-            f"concept_{score}": self.bootstrap.interval(
-                mean_of(np.array([d[score] for d in draws]))
-            )
-            if draws
-            else None
-            for score in ("accuracy", "auroc", "f1")
-        }
-        return means | {"concepts": each}
+    def _concept(
+        self, name: str, draws: Mapping[str, Draws], outcomes: Sequence[Outcome]
+    ) -> ConceptResults:
+        truth = self.concepts[:, self.schema.names.index(name)]
+        reliable = sum(outcome.config.concept_quality[name].reliable for outcome in outcomes)
+        return ConceptResults(
+            n=len({self.ids[row] for row in np.flatnonzero(truth != UNKNOWN).tolist()}),
+            majority_accuracy=commonest_share(truth),
+            reliable=2 * reliable > len(outcomes),
+            accuracy=self.bootstrap.interval(draws["accuracy"]),
+            auroc=self.bootstrap.interval(draws["auroc"]),
+            f1=self.bootstrap.interval(draws["f1"]),
+        )
 
-    def _interventions(self, outcomes: Sequence[Outcome]) -> Scores:
-        curves: dict[str, dict[str, Any]] = {}
+    def _curves(self, outcomes: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
+        curves: dict[str, dict[str, Curve]] = {}
         for title, policy in outcomes[0].curves:
             right = np.concatenate([outcome.curves[title, policy] for outcome in outcomes])
             withheld = len(self.clinicians[title].withheld(self.schema))
-            curves.setdefault(title, {})[policy] = asdict(Curve.of(right, self.bootstrap, withheld))
-        corrected = [outcome.corrected for outcome in outcomes if outcome.corrected is not None]
-        leaks = [outcome.leakage for outcome in outcomes if outcome.leakage is not None]
-        spread = {"mean": np.mean(leaks), "min": min(leaks), "max": max(leaks)} if leaks else None
-        return {
-            "corrected_accuracy": self.bootstrap.interval(
-                self.bootstrap.mean(np.concatenate(corrected))
-            )
-            if corrected
-            else None,
-            "curves": curves,
-            "leakage": spread,
-            "side_channel": outcomes[0].side_channel,
-        }
+            curves.setdefault(title, {})[policy] = curve_of(right, self.bootstrap, withheld)
+        return curves
 
 
 def _settings(outcome: Outcome) -> dict[str, Any]:
     config = outcome.config
     sections = {
         "method": config.method.options,
-        "backbone": {"name": config.backbone.name} | config.backbone.options,
+        "backbone": {"name": config.backbone.name, "origin": config.backbone_origin}
+        | config.backbone.options,
         **config.model_dump(mode="json", include={"image", "neck", "train"}),
     }
     return {

@@ -3,20 +3,16 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from cbmzoo._helpers.text import counted, printable
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.choice import DataLike
-from cbmzoo.data.concepts import list_hint
-from cbmzoo.data.giveaways import Giveaway, cross_validated_accuracy, find_giveaways, group_folds
-from cbmzoo.data.intensity import Intensity
-from cbmzoo.data.source import locate
-from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, unit_in_words, units
+from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
+from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, units
+from cbmzoo.data.table.concepts import list_hint
 from cbmzoo.errors import quoted
-from cbmzoo.text import counted, printable
 
 log = logging.getLogger(__name__)
 RARE_STATE = 10
@@ -67,47 +63,6 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
     return Audit(sorted(findings, key=lambda finding: not finding.serious), giveaways)
 
 
-def check_data(dataset: DataLike) -> dict[str, Any]:
-    """Counts and findings, as `cbmzoo data check --json` prints them."""
-    source = locate(dataset)
-    cases = source.usable_cases()
-    found = audit(cases, source.added_group)
-    findings = found.findings
-    if cases.question:
-        findings = [Finding("related cases", True, cases.question), *findings]
-    if cases.unusable:
-        text = f"{counted(len(cases.unusable), 'case')} cannot be used."
-        findings = [
-            Finding("unusable", True, text, list(map(": ".join, cases.unusable))),
-            *findings,
-        ]
-    labels, concepts = np.bincount(cases.labels), cases.schema.concepts
-    return {
-        "dataset": source.name,
-        "n": len(cases),
-        "groups": len(set(units(cases, source.added_group))),
-        "grouping": unit_in_words(cases, source.added_group),
-        "parts": {part: cases.parts.count(part) for part in dict.fromkeys(cases.parts)},
-        "classes": dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
-        "concepts": {
-            concept.name: dict(zip(concept.states, counts, strict=True))
-            for concept, counts in zip(concepts, _state_counts(cases), strict=True)
-        },
-        "rare": _rare_states(cases),
-        "unknown": dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
-        "majority_accuracy": float(labels.max() / len(cases)),
-        "accuracy_from_concepts": cross_validated_accuracy(cases, group_folds(units(cases, None))),
-        "giveaways": [asdict(giveaway) for giveaway in found.giveaways],
-        "findings": [asdict(finding) for finding in findings],
-        "warnings": [finding.text for finding in findings],
-        "notes": [
-            *cases.notes,
-            *Intensity().fitted(cases.extremes).notes(cases.extremes),
-            *source.dataset.about.notes,
-        ],
-    }
-
-
 def _gives_away(giveaway: Giveaway) -> Finding:
     names = " and ".join(f"'{name}'" for name in giveaway.concepts)
     subject, it = ("together nearly are", "them") if giveaway.concepts[1:] else ("nearly is", "it")
@@ -131,7 +86,7 @@ def _copies(cases: Cases) -> Iterator[Finding]:
         examples = [" = ".join(cases.ids[row] for row in rows) for rows in sets]
         return Finding(kind, serious, f"{counted(len(sets), 'set')} of identical {text}", examples)
 
-    copies = _sets(cases.pixel_digests)
+    copies = _sets(cases.inputs.pixel_digests)
     if conflicts := [rows for rows in copies if len(set(cases.labels[rows])) > 1]:
         text = "images with different labels. One label in each is wrong."
         yield finding("conflicting copies", True, conflicts, text)
@@ -199,24 +154,24 @@ def _too_small(classes: list[str]) -> Finding:
     )
 
 
-def _state_counts(cases: Cases) -> list[list[int]]:
+def state_counts(cases: Cases) -> list[list[int]]:
     return [
         np.bincount(column[column >= 0], minlength=size).tolist()
         for column, size in zip(cases.concepts.T, cases.schema.sizes, strict=True)
     ]
 
 
-def _rare_states(cases: Cases) -> dict[str, int]:
-    counts = zip(cases.schema.names, _state_counts(cases), strict=True)
+def rare_states(cases: Cases) -> dict[str, int]:
+    counts = zip(cases.schema.names, state_counts(cases), strict=True)
     return {name: sum(0 < count < RARE_STATE for count in own) for name, own in counts}
 
 
 def _weak_concepts(cases: Cases) -> Iterator[Finding]:
-    counts = dict(zip(cases.schema.names, _state_counts(cases), strict=True))
+    counts = dict(zip(cases.schema.names, state_counts(cases), strict=True))
     if constant := [name for name, own in counts.items() if sum(map(bool, own)) < 2]:
         text = f"{counted(len(constant), 'concept')} with one state or none, so nothing to learn"
         yield Finding("constant concepts", False, f"{text}: {quoted(constant, 8)}.")
-    rare = _rare_states(cases)
+    rare = rare_states(cases)
     if any(rare.values()):
         text = f"{counted(sum(rare.values()), 'state')} with under {RARE_STATE} cases, in"
         yield Finding("rare states", False, f"{text} {quoted([n for n in rare if rare[n]], 8)}.")

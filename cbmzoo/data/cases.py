@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo.data.numbers import Floats, digitise, quantile_edges
-from cbmzoo.data.picture import Ranges
-from cbmzoo.data.spellings import number_name
-from cbmzoo.data.tables import header_key
+from cbmzoo._helpers.spellings import number_name
+from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.data.table.numbers import Floats, digitise, quantile_edges
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
@@ -41,7 +41,7 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cases:
     """N labelled images, in any order: nothing may depend on it."""
 
@@ -67,14 +67,10 @@ class Cases:
     """What should have been a case, but lacks an image, a label or a group."""
     notes: Sequence[str] = ()
     """What the reader decided, for the user to check."""
-    file_digests: Sequence[str] = ()
-    pixel_digests: Sequence[str] = ()
-    shapes: Sequence[tuple[int, int]] = ()
-    """Heights and widths."""
-    thumbnails: Sequence[str] = ()
-    """Tiny grey copies, in hexadecimal, which stay alike when an image is saved another way."""
-    extremes: Ranges = field(default_factory=dict)
-    """Of the whole dataset's images without a depth. Checking the images fills in these five."""
+    checked_inputs: Inputs | None = None
+    """The images or vectors with their digests, once they have been checked."""
+    feature_names: Sequence[str] = ()
+    """The columns that the `vectors` were read from, if they had names."""
     patients: Sequence[str] = ()
     """Who each case is, where `groups` also hold whole hospitals together."""
     grouped_by: Sequence[str] = ()
@@ -94,8 +90,7 @@ class Cases:
 
     def __post_init__(self) -> None:
         count = len(self.ids)
-        inputs = self.images if self.vectors is None else self.vectors
-        parts: list[Sized] = [inputs, self.labels, self.groups, *self.columns.values()]
+        parts: list[Sized] = [self.inputs, self.labels, self.groups, *self.columns.values()]
         if any(len(part) != count for part in [*parts, self.parts or self.ids]):
             raise CbmzooError("Every case needs an id, an image, a label and a group.")
         if len(set(self.ids)) != count:
@@ -111,6 +106,16 @@ class Cases:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def __repr__(self) -> str:
+        return f"<Cases: {len(self):,} {self.inputs.kind}, {len(self.schema.concepts)} concepts>"
+
+    @property
+    def inputs(self) -> Inputs:
+        """Returns what a model reads of the cases."""
+        if self.checked_inputs is not None:
+            return self.checked_inputs
+        return Images(self.images) if self.vectors is None else Vectors(self.vectors)
+
     def column(self, name: str, purpose: str) -> Sequence[str]:
         for title in sorted(self.columns, key=lambda title: title != name):
             if header_key(title) == header_key(name):
@@ -123,6 +128,7 @@ class Cases:
         def pick(values: Sequence[T]) -> list[T]:
             return [values[row] for row in chosen] if values else []
 
+        inputs = self.inputs.take(chosen)
         return replace(
             self,
             ids=pick(self.ids),
@@ -132,12 +138,9 @@ class Cases:
             groups=pick(self.groups),
             columns={name: pick(cells) for name, cells in self.columns.items()},
             parts=pick(self.parts),
-            vectors=None if self.vectors is None else self.vectors[chosen],
+            vectors=inputs.values if isinstance(inputs, Vectors) else None,
             numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
-            file_digests=pick(self.file_digests),
-            pixel_digests=pick(self.pixel_digests),
-            shapes=pick(self.shapes),
-            thumbnails=pick(self.thumbnails),
+            checked_inputs=None if self.checked_inputs is None else inputs,
             patients=pick(self.patients),
         )
 
@@ -165,13 +168,13 @@ class Cases:
         Concepts are left out on purpose. A model's training cases stay its training cases when
         their annotation is revised, and must still be kept out of its scores.
         """
-        facts = [self.ids, self.file_digests, self.groups, self.labels.tolist(), self.parts]
+        facts = [self.ids, self.inputs.file_digests, self.groups, self.labels.tolist(), self.parts]
         return digest(sorted(zip(*filter(None, facts), strict=True)))
 
     @cached_property
     def pixels_digest(self) -> str:
         """Equal for data with the same pictures, whatever their files, names and labels."""
-        return digest(sorted(set(self.pixel_digests)))
+        return digest(sorted(set(self.inputs.pixel_digests)))
 
     def fitted_schema(self) -> Schema:
         """The schema with the edges of its numeric concepts fitted on these cases."""

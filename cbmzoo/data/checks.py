@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from cbmzoo.cache import Cache
+from cbmzoo._helpers.cache import Cache
+from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, LeftOut, digest
-from cbmzoo.data.images import (
+from cbmzoo.data.image.decoding import (
     DECODER_VERSION,
     DEFAULT_RULE,
     ImageError,
@@ -25,10 +26,10 @@ from cbmzoo.data.images import (
     read_bytes,
     read_picture,
 )
-from cbmzoo.data.intensity import joint_extremes
-from cbmzoo.data.picture import Picture, Ranges, as_bytes
+from cbmzoo.data.image.intensity import joint_extremes
+from cbmzoo.data.image.picture import Picture, Ranges, as_bytes
+from cbmzoo.data.inputs import Identity, Images, Vectors
 from cbmzoo.errors import CbmzooError
-from cbmzoo.progress import progress
 from cbmzoo.schema import Schema
 
 _CHUNK = 256
@@ -36,19 +37,14 @@ THUMBNAIL_SIDE = 8
 
 
 class _Inspected(NamedTuple):
-    file_digest: str
-    pixel_digest: str
-    """Copies may differ in format or in metadata."""
-    shape: tuple[int, int]
-    thumbnail: str
+    identity: Identity
     extremes: Ranges
 
 
 def checked(cases: Cases) -> Cases:
     """The cases whose images decode, with their digests. The others join `unusable`."""
-    if cases.vectors is not None:
-        digests = [hashlib.sha256(row.tobytes()).hexdigest() for row in cases.vectors]
-        return replace(cases, file_digests=digests, pixel_digests=digests)
+    if isinstance(cases.inputs, Vectors):
+        return replace(cases, checked_inputs=cases.inputs.identified())
     cache = Cache("pixels", digest([DECODER_VERSION, version("pillow")])[:32])
     inspect = partial(_inspect, cache)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -59,15 +55,13 @@ def checked(cases: Cases) -> Cases:
     good = {row: result for row, result in enumerate(found) if isinstance(result, _Inspected)}
     if not good:
         raise refusal(unusable, 0)
-    cases = replace(
-        cases.take(good),
-        file_digests=[image.file_digest for image in good.values()],
-        pixel_digests=[image.pixel_digest for image in good.values()],
-        shapes=[image.shape for image in good.values()],
-        unusable=unusable,
-        thumbnails=[image.thumbnail for image in good.values()],
+    cases = cases.take(good)
+    inputs = Images(
+        cases.images,
+        identities=[image.identity for image in good.values()],
         extremes=joint_extremes(image.extremes for image in good.values()),
     )
+    cases = replace(cases, checked_inputs=inputs, unusable=unusable)
     return cases if len(good) == len(found) else _without_empty_classes(cases)
 
 
@@ -93,7 +87,7 @@ def _inspect(cache: Cache, path: Path) -> _Inspected | LeftOut:
     except ImageError as error:
         return LeftOut(str(path), error.reason)
     pixel_digest, (height, width), thumbnail, extremes = json.loads(entry)
-    return _Inspected(key, pixel_digest, (height, width), thumbnail, extremes)
+    return _Inspected(Identity(key, pixel_digest, (height, width), thumbnail), extremes)
 
 
 def _facts(picture: Picture) -> tuple[str, tuple[int, ...], str, Ranges]:

@@ -1,37 +1,66 @@
 """`Data`: a user's choice of data. It imports nothing heavy, for the command line's sake."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
+
+from cbmzoo._helpers.arguments import as_type
+from cbmzoo._helpers.frames import Frame
 
 
 @dataclass(frozen=True)
 class Data:
-    """A choice of data. Wherever one is taken, a dataset's name or a file's path will do."""
+    """Says which data to use. Wherever one is taken, its `dataset` alone will do.
 
-    dataset: str | Path | None = None
-    """A listed dataset, a table or a TOML description. None: what a model was trained on."""
+    Args:
+        dataset: A listed dataset's name, a table, a TOML description, or a pandas DataFrame.
+            None stands for the data that a model was trained on.
+        data_dir: A listed dataset's folder, or the folder of a table's images.
+        group: A column whose values are never split apart, besides the dataset's own groups. It
+            may also be "folder" or "filename", or "none" for cases that are independent.
+        image: The table's column of image files.
+        label: The table's column of diagnoses.
+        concepts: The table's columns of concepts.
+        sheet: The sheet of a workbook, if several have those columns.
+        skip_unusable: Go on without cases that lack a readable image, a label or a group.
+        split: The column of an official split, or "none" to have one drawn.
+        blank: What a blank means in a column of ticks: "absent" or "unknown".
+        other_people: Whether ids that a model was trained on stand for other people here.
+        embeddings: Features to use in place of the images: a .npy file or an array with a row for
+            each row of the table, or a table or DataFrame that shares a column of ids with it.
+    """
+
+    dataset: str | Path | Frame | None = None
     data_dir: str | Path | None = None
-    """A listed dataset's folder, or the folder of a table's images."""
     group: str | None = None
-    """A column whose values are never split apart, in addition to the dataset's own groups.
-    It may also be "folder" or "filename", or "none" for cases that are independent."""
     image: str | None = None
     label: str | None = None
-    concepts: Sequence[str] | None = None
-    """These three name columns of a table."""
+    concepts: str | Sequence[str] | None = None
     sheet: str | None = None
     skip_unusable: bool = False
-    """Go on without cases that lack a readable image, a label or a group."""
     split: str | None = None
-    """The column of an official split, or "none" to draw one."""
     blank: str | None = None
-    """What a blank means in a column of ticks: "absent" or "unknown"."""
     other_people: bool | None = None
-    """Whether ids that a model was trained on stand for other people in this data."""
+    embeddings: Any = None
+
+    def __post_init__(self) -> None:
+        # Such as `frame.columns[2:]`, which is not a sequence to Python.
+        if hasattr(self.concepts, "tolist"):
+            object.__setattr__(self, "concepts", self.concepts.tolist())  # type: ignore[union-attr]
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not field.default:
+                checked = as_type(value, field.type, f"`{field.name}` of `Data`")
+                object.__setattr__(self, field.name, checked)
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        given = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
+        return {name: value for name, (value, default) in given.items() if value is not default}
 
 
-DataLike = str | Path | Data
+DataLike = str | Path | Data | Frame
 
 
 def as_data(data: DataLike | None) -> Data:

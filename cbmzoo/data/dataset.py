@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cbmzoo._helpers.options import Options
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.description import Description
-from cbmzoo.data.reader import read_cases, read_described
-from cbmzoo.data.tables import Table
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.embeddings import read_embeddings
+from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumn, InputColumn
+from cbmzoo.data.table.reader import read_cases, read_described
 from cbmzoo.errors import CbmzooError
-from cbmzoo.options import Options
 
 
 class About(Options):
@@ -50,6 +52,9 @@ class TableDataset(Dataset):
     """Images and a table. A subclass sets `description`, or calls `describe`."""
 
     description: Description
+    """What the table's columns mean."""
+    embeddings: Any = None
+    """What the user chose in place of the images, if anything."""
 
     def describe(self, facts: Mapping[str, Any], where: str) -> None:
         """Take the description, the credit and the recipe from a TOML description's content."""
@@ -63,4 +68,25 @@ class TableDataset(Dataset):
         return read_described(self.description, folder)
 
     def load(self, folder: Path) -> Cases:
-        return read_cases(self.description, self.table(folder), folder / self.description.images)
+        table, description = self.table(folder), self.description
+        inputs = self._inputs(description, table, folder, folder / description.images)
+        return read_cases(description, table, inputs)
+
+    def _inputs(
+        self,
+        description: Description,
+        table: Table,
+        home: Path,
+        images: Path,
+        *,
+        or_above: bool = False,
+    ) -> InputColumn[Any]:
+        described = description.embeddings and home / description.embeddings
+        embeddings = described if self.embeddings is None else self.embeddings
+        if embeddings is None:
+            if description.image is None:
+                raise CbmzooError("Name the column of images with --image, or give --embeddings.")
+            return ImageColumn(description.image, images, or_above=or_above)
+        ids = [name for name in (description.id, description.image) if name and table.has(name)]
+        read = read_embeddings(embeddings, table, ids, description.features)
+        return EmbeddingColumn(read, table, description.image)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cbmzoo.options import Options
+from cbmzoo._helpers.options import Options
 
 MAX_STATES = 100
 Spellings = tuple[str, ...]
@@ -56,7 +56,8 @@ class ConceptColumn(Rules):
 class Columns(Rules):
     """The part of a description that is saved with a model. It names no file and no case."""
 
-    image: str
+    image: str | None = None
+    """The image files. Embeddings need none."""
     label: str
     concepts: dict[str, ConceptColumn]
     id: str | None = None
@@ -78,6 +79,8 @@ class Columns(Rules):
     """A class, and the labels that become it."""
     exclude: Spellings = ()
     """Classes to leave out."""
+    features: Spellings = ()
+    """The columns of a table of embeddings. The default is all that the cases' table lacks."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for numbers such as 1,234 that do not show it."""
 
@@ -115,6 +118,8 @@ class Description(Columns):
     sheet: str | None = None
     images: str = "."
     """The folder to look for images in."""
+    embeddings: str | None = None
+    """Features to use in place of the images: a .npy file, or a table with the cases' ids."""
     join: Join | None = None
     drop: dict[str, Spellings] = Field(default_factory=dict)
     """A column, and the cells in it that mark a row to leave out."""

@@ -3,36 +3,38 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 
 from cbmzoo import plugins
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import cache_folder, lock_file
+from cbmzoo._helpers.frames import Frame
+from cbmzoo._helpers.text import counted, printable
 from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.checks import checked, refusal
 from cbmzoo.data.choice import Data, DataLike, as_data
-from cbmzoo.data.concepts import MOST_NUMBERS_AS_STATES
 from cbmzoo.data.dataset import Dataset, TableDataset
 from cbmzoo.data.description import Columns, Description
-from cbmzoo.data.grouping import NONE
-from cbmzoo.data.own import OwnTable
-from cbmzoo.data.path_ids import FILENAME, FOLDER
-from cbmzoo.data.rows import BLANK_GROUP
-from cbmzoo.data.table_files import SUFFIXES
-from cbmzoo.data.tables import header_key
-from cbmzoo.data.unknowns import is_no_value
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.data.table.concepts import MOST_NUMBERS_AS_STATES
+from cbmzoo.data.table.files import SUFFIXES
+from cbmzoo.data.table.grouping import NONE
+from cbmzoo.data.table.own import OwnTable
+from cbmzoo.data.table.path_ids import FILENAME, FOLDER
+from cbmzoo.data.table.rows import BLANK_GROUP
+from cbmzoo.data.table.unknowns import is_no_value
 from cbmzoo.errors import CbmzooError, fold
-from cbmzoo.folders import cache_folder, lock_file
 from cbmzoo.schema import Schema
-from cbmzoo.text import counted, printable
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """A dataset and the folder that holds it."""
 
     name: str
@@ -41,6 +43,24 @@ class Source:
     data: Data
     file: Path | None = None
     """The table or description, if this is the user's own data."""
+
+    @property
+    def is_listed(self) -> bool:
+        return not isinstance(self.dataset, OwnTable)
+
+    @property
+    def public_name(self) -> str:
+        """Its name in what may be shared. A user's own file is not named there."""
+        return self.name if self.is_listed else "own data"
+
+    @property
+    def default_recipe(self) -> str:
+        """The dataset's own, unless that is one for images and the user has embeddings."""
+        dataset = self.dataset
+        if not isinstance(dataset, TableDataset) or dataset.recipe.lower().endswith(".toml"):
+            return dataset.recipe
+        embedded = dataset.embeddings is not None or dataset.description.embeddings
+        return "embeddings" if embedded else dataset.recipe
 
     def fetch(self, url: str | None = None) -> Path:
         if not self.dataset.is_present(self.folder):
@@ -80,7 +100,7 @@ class Source:
         skipped = f"Left out as unusable: {counted(len(cases.unusable), 'case')}."
         return cases.noting(skipped) if cases.unusable else cases
 
-    def columns(self, schema: Schema) -> Columns | None:
+    def columns(self, cases: Cases, schema: Schema) -> Columns | None:
         """What a model keeps of the description, so that it can read other tables alike."""
         if not isinstance(self.dataset, TableDataset):
             return None
@@ -90,9 +110,9 @@ class Source:
                 # In another table, a value that never occurs is absent rather than unknown.
                 start = f"{column}: "
                 rules["values"] = [n[len(start) :] for n in schema.names if n.startswith(start)]
-        return Columns(**kept)
+        return Columns(**kept | {"features": cases.feature_names})
 
-    def subgroups(self, asked: Sequence[str], cases: Cases) -> list[str]:
+    def subgroups(self, asked: str | Sequence[str], cases: Cases) -> list[str]:
         """The columns to score by: those asked for, or else the dataset's own."""
         if asked or not isinstance(self.dataset, TableDataset):
             return [asked] if isinstance(asked, str) else list(asked)
@@ -101,13 +121,15 @@ class Source:
 
     def record(self) -> dict[str, Any]:
         """The choice as JSON, with whole paths. It is private: it stays in the run folder."""
-        where = {"dataset": str(self.file or self.name), "data_dir": str(self.folder)}
-        return asdict(self.data) | where
+        given, dataset = self.data.embeddings, self.name if self.is_listed else self.file
+        embeddings = Path(given).expanduser().absolute() if isinstance(given, str | Path) else None
+        paths = {"dataset": dataset, "data_dir": self.folder, "embeddings": embeddings}
+        return vars(self.data) | {key: path and str(path) for key, path in paths.items()}
 
 
 def locate(
     choice: DataLike, inherited: Columns | None = None, schema: Schema | None = None
-) -> Source:
+) -> DataSource:
     """`inherited` is how a model read its own table, and `schema` is the model's."""
     source = _located(as_data(choice), inherited, scoring=schema is not None)
     data, dataset = source.data, source.dataset
@@ -116,11 +138,18 @@ def locate(
             raise CbmzooError(f"'{source.name}' is not a table, so --split can only be none.")
         if data.group and not (source.added_group or _is_none(data.group)):
             raise CbmzooError(f"'{source.name}' is not a table, so it has no --group {data.group}.")
+        if data.embeddings is not None:
+            raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --embeddings.")
         return source
-    own = dataset.description
+    own, dataset.embeddings = dataset.description, data.embeddings
     # A column adds to the description's own groups. Anything else takes their place.
     replaces = not own.group or _is_none(own.group) or not source.added_group
-    changes = {"split": data.split, "blank": data.blank, "group": data.group if replaces else None}
+    changes = {
+        "split": data.split,
+        "blank": data.blank,
+        "group": data.group if replaces else None,
+        "features": inherited and inherited.features,
+    }
     values = own.model_dump() | {key: value for key, value in changes.items() if value}
     own = Description.parse(values, "of the data")
     dataset.description = _knowing(own, schema) if schema else own
@@ -158,7 +187,7 @@ def _without_blank_groups(cases: Cases, column: str) -> Cases:
     return replace(kept, unusable=[*cases.unusable, *lost])
 
 
-def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> Source:
+def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> DataSource:
     if data.dataset is None:
         raise CbmzooError("Say which data to use, with --dataset.")
     keys = ("image", "label", "concepts", "sheet")
@@ -166,11 +195,12 @@ def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> Source:
     if isinstance(data.concepts, str):
         flags["concepts"] = [name.strip() for name in data.concepts.split(",")]
     folder = Path(data.data_dir).expanduser().absolute() if data.data_dir is not None else None
-    path = Path(data.dataset).expanduser().absolute()
-    if path.suffix.lower() in {*SUFFIXES, ".toml"}:
-        flags |= {key: getattr(data, key) for key in ("group", "split") if getattr(data, key)}
-        own = OwnTable(path, flags, inherited, scoring=scoring)
-        return Source(path.stem, own, folder or path.parent / own.description.images, data, path)
+    path = None if isinstance(data.dataset, Frame) else Path(data.dataset).expanduser().absolute()
+    if path is None or path.suffix.lower() in {*SUFFIXES, ".toml"}:
+        flags |= {k: v for k, v in data.chosen.items() if k in ("group", "split", "embeddings")}
+        own = OwnTable(path or cast("Frame", data.dataset), flags, inherited, scoring=scoring)
+        images = folder or own.home / own.description.images
+        return DataSource(path.stem if path else "data", own, images, data, path)
 
     try:
         entry = plugins.find("dataset", str(data.dataset))
@@ -188,9 +218,16 @@ def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> Source:
         default = Path(shared, entry.name).expanduser().absolute()
     else:
         default = cache_folder().absolute() / "data" / entry.name
-    return Source(entry.name, dataset, folder or default, data)
+    return DataSource(entry.name, dataset, folder or default, data)
 
 
+@checks_types
 def fetch(dataset: str, data_dir: str | Path | None = None, *, url: str | None = None) -> Path:
-    """Download or generate a dataset unless it is there already, and return its folder."""
+    """Downloads or generates a listed dataset unless it is there already, and returns its folder.
+
+    Args:
+        dataset: Its name.
+        data_dir: Where to put it. The default is `$CBMZOO_DATA/NAME`, or else the cache.
+        url: A mirror to download from.
+    """
     return locate(Data(plugins.find("dataset", dataset).name, data_dir)).fetch(url)

@@ -14,11 +14,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
+from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import Cases, Indices, LeftOut, digest
-from cbmzoo.data.tables import header_key
+from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, fold, quoted
-from cbmzoo.options import Options
-from cbmzoo.text import counted
 
 FOLDS = 5
 VALIDATION_FOLDS = 8
@@ -37,8 +37,10 @@ class SplitOptions(Options):
     """Use about this many cases, drawn from each part in proportion."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Split:
+    """The training, validation and test cases of one run."""
+
     joined: Cases
     """The three parts, one after another."""
     train: Cases
@@ -48,6 +50,9 @@ class Split:
     """The unit that each case was split by, keyed by the case's id."""
     unit: str
     """What those units are, in words."""
+
+    def __repr__(self) -> str:
+        return f"<Split: {', '.join(f'{len(part):,} {name}' for name, part in self.parts.items())}>"
 
     @property
     def parts(self) -> dict[str, Cases]:
@@ -163,7 +168,7 @@ def _folds(
 
 def units(cases: Cases, column: str | None) -> list[str]:
     """Cases that share a group, an image or a value of `column` form one unit, named after one."""
-    links = [cases.groups, cases.pixel_digests or cases.groups]
+    links = [cases.groups, cases.inputs.pixel_digests or cases.groups]
     if column is not None:
         cells = cases.column(column, "to group by")
         links.insert(0, [fold(c) or own for c, own in zip(cells, cases.groups, strict=True)])

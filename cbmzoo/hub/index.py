@@ -1,14 +1,14 @@
 """Published models by name: the registry's `models.toml`, and what plugins add to it."""
 
 import hashlib
-import json
 from pathlib import Path
 
+import tomli_w
 from pydantic import Field
 
 from cbmzoo import plugins
-from cbmzoo.folders import CONFIG, WEIGHTS, registry_folder
-from cbmzoo.options import Options, read_toml
+from cbmzoo._helpers.folders import CONFIG, WEIGHTS, registry_folder
+from cbmzoo._helpers.options import Options, read_toml
 
 REPOSITORY = r"[A-Za-z0-9][A-Za-z0-9._-]*/[A-Za-z0-9][A-Za-z0-9._-]*"
 
@@ -21,12 +21,8 @@ class Published(Options):
     scores: dict[str, float] = Field(default_factory=dict)
 
     def as_toml(self, name: str, summary: str) -> str:
-        fields = {"summary": summary, **self.model_dump(exclude={"scores"})}
-        scores = ", ".join(f"{key} = {value:.4f}" for key, value in self.scores.items())
-        lines = [
-            f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()
-        ]
-        return "\n".join([f"[{json.dumps(name)}]", *lines, f"scores = {{ {scores} }}", ""])
+        scores = {key: round(value, 4) for key, value in self.scores.items()}
+        return tomli_w.dumps({name: {"summary": summary, **self.model_dump(), "scores": scores}})
 
 
 def checksum(folder: Path) -> str:
@@ -37,7 +33,7 @@ def checksum(folder: Path) -> str:
 
 
 def read_index(path: Path) -> list[plugins.Entry]:
-    """A plugin's `cbmzoo_models` hook can return this for a file of its own."""
+    """Reads the index of published models at `path`, for a plugin's `cbmzoo_models` hook."""
     return [
         plugins.Entry(
             name,

@@ -9,11 +9,12 @@ from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError, safe_open
 
 from cbmzoo import plugins
-from cbmzoo.config import Config
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS, move_folder, staging
 from cbmzoo.errors import CbmzooError, unknown_name
-from cbmzoo.folders import CARD, CONFIG, WEIGHTS, move_folder, staging
 from cbmzoo.hub.failures import explained
 from cbmzoo.hub.index import REPOSITORY, Published, checksum, published_models
+from cbmzoo.model.config import Config
 
 SCHEME = "hf://"
 _HUB_ID = re.compile(rf"({REPOSITORY})(?:@([\w.-]+(?:/[\w.-]+)*))?")
@@ -29,10 +30,14 @@ def fetch_model(name: str) -> Path | None:
     return _download(name) if published or _HUB_ID.fullmatch(name.removeprefix(SCHEME)) else None
 
 
+@checks_types
 def pull(model: str, out: str | Path | None = None, *, force: bool = False) -> Path:
-    """Download a published model or a Hub id, as in `owner/name@revision`, and return its folder.
+    """Downloads a model, and returns its folder. It then works offline.
 
-    That is in the Hub's cache, or else `out`. `force` downloads files that are cached already.
+    Args:
+        model: A published model's name, or a Hub id as in `owner/name@revision`.
+        out: A new folder to copy it into. The default is to leave it in the Hub's cache.
+        force: Download it even if it is cached.
     """
     target = None if out is None else Path(out).expanduser()
     if target and target.exists() and (not target.is_dir() or any(target.iterdir())):

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
 
-from cbmzoo.config import Config
-from cbmzoo.data.identifiers import FEWEST_PATIENTS
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS
+from cbmzoo._helpers.text import printable, without_paths
+from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
 from cbmzoo.errors import CbmzooError
-from cbmzoo.folders import CARD, CONFIG, WEIGHTS
-from cbmzoo.hub.card import model_card
 from cbmzoo.hub.failures import LOG_IN, explained
 from cbmzoo.hub.index import REPOSITORY, Published, checksum
+from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.hub.words import words_from_data, words_needing_consent
-from cbmzoo.loading import as_model
-from cbmzoo.model import Model
-from cbmzoo.text import printable, without_paths
+from cbmzoo.model.card import model_card
+from cbmzoo.model.config import Config
+from cbmzoo.model.storage import save_folder
 
 log = logging.getLogger(__name__)
 
@@ -39,33 +40,47 @@ class Pushed:
     """The TOML that lists it in the registry's index. These three are None after a dry run."""
 
 
+@checks_types
 def push(
-    model: Model | str | Path,
+    model: ModelLike,
     repository: str,
     *,
     public: bool = False,
     dry_run: bool = False,
     allow_rare: bool = False,
+    allow_gated: bool = False,
 ) -> Pushed:
-    """Upload the config, the weights and a model card in one commit. A dry run uses no network.
+    """Uploads a model's config, weights and card to the Hugging Face Hub, in one commit.
 
-    A model of your own data is refused while it holds a word that hardly any patients have, unless
-    `allow_rare` says that you have read those words.
+    Args:
+        model: A `Model`, or whatever `load` takes.
+        repository: Where to, as owner/name.
+        public: Let everyone see it. Otherwise a new repository is private, and a public one is
+            refused.
+        dry_run: Only say what would go. It uses no network.
+        allow_rare: Agree to send words of your own data that hardly any patients have.
+        allow_gated: Say that the terms of a gated backbone let you pass its weights on.
     """
     if not re.fullmatch(REPOSITORY, repository):
         raise CbmzooError(f"'{repository}' is not a Hub id. Write it as owner/name.")
     model = as_model(model)
-    _refuse_paths(model.config)
+    _refuse_what_cannot_go(model.config)
     words, rare = words_from_data(model.config), words_needing_consent(model.config)
-    if rare and not (dry_run or allow_rare):
-        raise CbmzooError(f"Nothing was uploaded. {_consent_request(model.config)}")
-    if rare and not allow_rare:
-        log.warning(printable(_consent_request(model.config)))
+    questions = [_consent_request(model.config)] if rare and not allow_rare else []
+    if model.config.backbone_gated and not allow_gated:
+        questions.append(
+            f"The model holds the weights of {model.config.backbone_origin}, which are not open to "
+            "everyone. If their terms let you pass them on, push with --allow-gated."
+        )
+    if questions and not dry_run:
+        raise CbmzooError("Nothing was uploaded. " + "\n".join(questions))
+    for question in questions:
+        log.warning(printable(question))
     if not dry_run and not get_token():
         raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        model.write(folder)
+        save_folder(model, folder)
         (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
         files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
         if dry_run:
@@ -123,8 +138,13 @@ def _prepare(api: HfApi, repository: str, public: bool) -> bool:
     return bool(private)
 
 
-def _refuse_paths(config: Config) -> None:
-    """A plugin's options may hold anything."""
+def _refuse_what_cannot_go(config: Config) -> None:
+    if config.needs_module:
+        raise CbmzooError(
+            "This model's backbone is a torch.nn.Module, so nobody could open it without your "
+            "code. To share it, train on a timm model or on its weights in a .safetensors file."
+        )
+    # A plugin's options may hold anything.
     for component in (config.method, config.backbone):
         for key, value in component.options.items():
             if without_paths(value) is not value:

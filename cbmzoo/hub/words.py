@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from cbmzoo.config import Config
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
+from cbmzoo.model.config import Config
 
 
 def rare_words(cases: Cases) -> list[str]:
@@ -46,6 +46,7 @@ def words_from_data(config: Config) -> dict[str, list[str]]:
         cells += [*data.columns.label_spellings, *(c for own in rules for c in own.spellings)]
     others: dict[str, Sequence[str | None]] = {
         "Column names": columns,
+        "Columns of the embeddings": data.columns.features if data.columns else (),
         "Cells that the description names": cells,
         "Notes": [caveats.unit, *config.cautions, *caveats.handling] if caveats else [],
         "Credit": [data.about.licence, data.about.citation, *data.about.notes],

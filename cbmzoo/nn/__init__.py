@@ -1,5 +1,8 @@
 """What methods and backbones are made of."""
 
+from torch.nn import Linear
+
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn.interfaces import (
     Backbone,
     BackboneOptions,
@@ -16,7 +19,6 @@ from cbmzoo.nn.interfaces import (
 )
 from cbmzoo.nn.joint import Joint, JointMethod
 from cbmzoo.nn.layers import NeckOptions, PerceptronLabelHead
-from cbmzoo.nn.linear import Linear
 from cbmzoo.nn.states import States
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Network",
     "Parts",
     "PerceptronLabelHead",
+    "Preprocessing",
     "Stage",
     "States",
     "Strategy",

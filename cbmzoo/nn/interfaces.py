@@ -6,6 +6,7 @@ Shapes: B rows, D features, G concepts, K states of all concepts together, S sam
 width, C classes. Concept targets and corrections are state indices [B, G], -1 where unknown.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from cbmzoo.data.preprocessing import Preprocessing
-from cbmzoo.options import Options
+from cbmzoo._helpers.options import Options
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.schema import Schema
 
 
@@ -43,6 +44,10 @@ class Backbone(nn.Module, ABC):
     """A number for each feature, if they are of several kinds. The neck can balance those."""
     licence: str | None = None
     """The licence of its pretrained weights."""
+    origin: str | None = None
+    """Where those weights came from, if not from the architecture's own publisher."""
+    gated: bool = False
+    """Their publisher grants access to each user, so `push` does not pass them on unasked."""
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
@@ -169,6 +174,15 @@ class BackboneOptions(Options, ABC):
         """Names that this backbone answers to, besides those that its plugin lists."""
         return []
 
+    @classmethod
+    def loads_from(cls, source: str) -> bool:
+        """Tells whether `source` is a place that this backbone takes weights from, such as a file.
+
+        Only a user can name one. `resolve` must put a registered name in its place, because a
+        saved config never makes cbmzoo read or fetch anything.
+        """
+        return False
+
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
         """Fill in what was left to the backbone. The model is saved with what this returns."""
         return self, image
@@ -176,3 +190,12 @@ class BackboneOptions(Options, ABC):
     @abstractmethod
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
         """`initialise` is False when saved weights will follow: nothing may be downloaded then."""
+
+
+def weights_digest(module: nn.Module) -> str:
+    """The SHA-256 of a module's parameters and buffers, with their names."""
+    hashed = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        hashed.update(name.encode())
+        hashed.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()

@@ -4,9 +4,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from cbmzoo._helpers.options import Options
 from cbmzoo.nn.interfaces import Backbone, LabelHead
-from cbmzoo.nn.linear import Linear
-from cbmzoo.options import Options
 
 
 class NeckOptions(Options):
@@ -34,7 +33,7 @@ class Neck(nn.Module):
             counts = kinds.bincount()[kinds]
             deviation = (counts.min() / counts).sqrt()
         self.scale = Standardize(deviation, drifting) if options.standardize else nn.Identity()
-        hidden = [Linear(inputs, options.width), nn.ReLU()] if options.width else []
+        hidden = [nn.Linear(inputs, options.width), nn.ReLU()] if options.width else []
         self.layers = nn.Sequential(
             nn.Dropout(options.input_dropout), *hidden, nn.Dropout(options.dropout)
         )
@@ -83,8 +82,8 @@ class PerceptronLabelHead(LabelHead):
 
     def __init__(self, code: int, classes: int, hidden: int = 0) -> None:
         super().__init__()
-        first = [Linear(code, hidden), nn.ReLU(inplace=True)] if hidden else []
-        self.layers = nn.Sequential(*first, Linear(hidden or code, classes))
+        first = [nn.Linear(code, hidden), nn.ReLU(inplace=True)] if hidden else []
+        self.layers = nn.Sequential(*first, nn.Linear(hidden or code, classes))
 
     def forward(self, code: Tensor) -> Tensor:
         logits: Tensor = self.layers(code)

@@ -62,8 +62,6 @@ class States(nn.Module):
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
         """Probabilities [B, K], with each known concept made certain of its given state."""
-        if not (known >= 0).any():
-            return probs
         kept = (known < 0).to(probs) @ self.member.T
         return torch.addcmul(self.one_hot(known), probs, kept)
 

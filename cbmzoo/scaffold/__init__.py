@@ -6,6 +6,7 @@ from pathlib import Path
 from string import Template
 
 from cbmzoo import plugins
+from cbmzoo._helpers.arguments import checks_types
 from cbmzoo.errors import CbmzooError
 
 _FILES = {
@@ -18,8 +19,14 @@ _FILES = {
 }
 
 
+@checks_types
 def new_plugin(name: str, out: str | Path | None = None) -> Path:
-    """A package in `out` with the method `name` and the dataset `name-shapes`. Returns `out`."""
+    """Writes an installable package with a method, a dataset and tests, and returns its folder.
+
+    Args:
+        name: The method's name. The dataset is called `NAME-shapes`.
+        out: The package's folder. The default is `cbmzoo-NAME`.
+    """
     if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         raise CbmzooError(
             f"'{name}' cannot name a plugin. Use small letters and hyphens, as in my-method."

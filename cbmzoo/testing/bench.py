@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from cbmzoo import plugins
+from cbmzoo._helpers.devices import team
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
-from cbmzoo.devices import team
-from cbmzoo.model import build_network
+from cbmzoo.model.model import build_network
 from cbmzoo.nn import Backbone, BackboneOptions, Batch, Bottleneck, Method, NeckOptions
+from cbmzoo.recipes.settings import Settings, TrainOptions
+from cbmzoo.runs.checkpoint import State
 from cbmzoo.schema import UNKNOWN, Concept, Schema
-from cbmzoo.settings import Settings, TrainOptions
-from cbmzoo.training.checkpoint import State
 from cbmzoo.training.loop import DivergedError, Trainer
 
 MethodLike = str | Method | type[Method]

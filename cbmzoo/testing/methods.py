@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from cbmzoo.model.storage import detached
 from cbmzoo.nn import Stage
 from cbmzoo.testing.bench import CLASSES, SIZES, Bench, MethodLike, require, seeded
-from cbmzoo.training.checkpoint import detached
 from cbmzoo.training.step import Step
 
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from cbmzoo._helpers.devices import side_by_side
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.images import decode
-from cbmzoo.data.preprocessing import Preprocessing
-from cbmzoo.devices import side_by_side
-from cbmzoo.settings import TrainOptions
+from cbmzoo.data.image.decoding import decode
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.recipes.settings import TrainOptions
 
 SMALLEST_SHRUNK_BATCH = 8
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,45 +11,45 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning_fabric import Fabric
 
 from cbmzoo import plugins
+from cbmzoo._helpers.devices import on_first
 from cbmzoo.analysis.calibration import concept_quality, fit_temperature
-from cbmzoo.analysis.evaluation import assess, with_caveats
-from cbmzoo.config import Caveats, Component, Config, TestSummary, TrainedOn
-from cbmzoo.data.cases import Cases, digest
-from cbmzoo.data.source import Source
-from cbmzoo.data.split import Split, SplitOptions
-from cbmzoo.devices import on_first
+from cbmzoo.analysis.results import Metrics
+from cbmzoo.analysis.scores import Assessment
+from cbmzoo.data.cases import digest
+from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import rare_words
-from cbmzoo.loading import load
-from cbmzoo.model import Model, build_network
-from cbmzoo.records import read_json
-from cbmzoo.runs import METRICS, Run, write_run
-from cbmzoo.schema import UNKNOWN
-from cbmzoo.settings import Settings
-from cbmzoo.training.checkpoint import Checkpoint, State
-from cbmzoo.training.destination import Destination
+from cbmzoo.model.config import Caveats, Component, Config, TestSummary, TrainedOn
+from cbmzoo.model.model import Model, build_network
+from cbmzoo.model.storage import open_folder
+from cbmzoo.nn import Backbone
+from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
+from cbmzoo.recipes.settings import Settings
+from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
+from cbmzoo.runs.destination import Destination
+from cbmzoo.runs.folder import read_history, write_run
+from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.loop import DivergedError, Trainer
+from cbmzoo.training.run import Epoch, OnEpoch, Run
 
 log = logging.getLogger(__name__)
-OWN_DATA = "own data"
 
 
 @dataclass(frozen=True)
 class Job:
+    """Trains, scores and saves one model of an experiment."""
+
+    experiment: Experiment
     method: plugins.Entry
     settings: Settings
-    recipe: str
     seed: int
-    source: Source
-    cases: Cases
-    split_options: SplitOptions
-    split: Split
-    fabric: Fabric
-    cautions: Sequence[str]
-    """The audit's serious findings."""
+    fold: int
+
+    @property
+    def split(self) -> Split:
+        return self.experiment.split(self.fold)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -60,8 +59,8 @@ class Job:
             "method": self.method.name,
             **self._options(),
             "seed": self.seed,
-            "devices": self.fabric.world_size,
-            "the images, ids, groups or labels": self.cases.fingerprint,
+            "devices": self.experiment.fabric.world_size,
+            "the images, ids, groups or labels": self.experiment.cases.fingerprint,
             "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
             "the concepts or classes": digest([used.schema.model_dump(), used.concepts.tolist()]),
         }
@@ -69,7 +68,9 @@ class Job:
 
     def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
         flat: dict[str, Any] = {}
-        for section, options in (vars(self.settings) | {"split": self.split_options}).items():
+        for section, options in (
+            vars(self.settings) | {"split": self.experiment.split_options(self.fold)}
+        ).items():
             values = options.model_dump(mode="json", exclude_defaults=exclude_defaults)
             flat |= {f"{section}.{key}": value for key, value in values.items()}
         # The number of loader processes changes no result, so a run may resume with another.
@@ -79,7 +80,11 @@ class Job:
     @property
     def caveats(self) -> Caveats:
         handling = tuple(self.split.joined.handling)
-        return Caveats(unit=self.split.unit, cautions=tuple(self.cautions), handling=handling)
+        return Caveats(
+            unit=self.split.unit,
+            cautions=tuple(self.experiment.findings.cautions),
+            handling=handling,
+        )
 
     def _with_defaults(self, destination: Destination) -> Destination:
         changed = self._options(exclude_defaults=True)
@@ -90,116 +95,125 @@ class Job:
         """Refuses a destination that holds another run, before anything is trained."""
         self._with_defaults(destination).check(self.identity)
 
-    def run(self, destination: Destination) -> Run:
+    def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
         """Every process of the team calls this. Only the first touches the destination."""
-        destination = self._with_defaults(destination)
+        destination, fabric = self._with_defaults(destination), self.experiment.fabric
         with ExitStack() as held:
-            place = on_first(self.fabric, lambda: destination.claim(self.identity, held))
-            if on_first(self.fabric, lambda: place.is_finished(self.identity)):
+            place = on_first(fabric, lambda: destination.claim(self.identity, held))
+            if on_first(fabric, lambda: place.is_finished(self.identity)):
                 log.info("%s is finished already.", place.folder)
-                on_first(self.fabric, lambda: place.checkpoint.unlink(missing_ok=True))
-                model = load(place.folder, device=self.fabric.device.type)
-                metrics = read_json(place.folder / METRICS)
-                metrics["test"] = with_caveats(metrics["test"], self.caveats)
-                return Run(place.folder, model, metrics, self.split)
+                on_first(fabric, lambda: place.checkpoint.unlink(missing_ok=True))
+                return self._reopened(place)
             checkpoint = Checkpoint(place.checkpoint, self.identity)
-            state = on_first(self.fabric, lambda: _opened(checkpoint, place.resume))
+            state = on_first(fabric, lambda: _opened(checkpoint, place.resume))
             try:
-                return self._train(place, checkpoint, state)
+                return self._train(place, checkpoint, state, on_epoch)
             except CbmzooError as error:
                 diverged = isinstance(error, DivergedError)
-                if self.fabric.is_global_zero and (diverged or not place.has_progress()):
+                if fabric.is_global_zero and (diverged or not place.has_progress()):
                     checkpoint.path.unlink(missing_ok=True)
                 raise
 
-    def _train(self, place: Destination, checkpoint: Checkpoint, state: State) -> Run:
-        started, fabric, split = time.monotonic(), self.fabric, self.split
+    def _reopened(self, place: Destination) -> Run:
+        backbone, experiment = self.settings.backbone, self.experiment
+        module = backbone.module if isinstance(backbone, ModuleOptions) else None
+        model = open_folder(place.folder, experiment.fabric.device.type, module=module)
+        model.folder = place.folder
+        validated, tested = (
+            Assessment.of(model, cases, experiment.features(model.encoder, cases), part)
+            for part, cases in [("val", self.split.val), ("test", self.split.test)]
+        )
+        metrics = self._metrics(validated, tested)
+        return Run(place.folder, model, metrics, self.split, read_history(place.folder), tested)
+
+    def _train(
+        self, place: Destination, checkpoint: Checkpoint, state: State, on_epoch: OnEpoch | None
+    ) -> Run:
+        started, fabric, split = time.monotonic(), self.experiment.fabric, self.split
+
+        def after_epoch(history: list[EpochRow]) -> None:
+            if on_epoch and fabric.is_global_zero:
+                row = dict(history[-1])
+                stage, epoch = str(row.pop("stage")), int(row.pop("epoch"))
+                losses = {name: float(value) for name, value in row.items()}
+                on_epoch(Epoch(place.folder.name, stage, epoch, len(history), losses))
+
         with torch.random.fork_rng([fabric.device] if fabric.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
             network, strategy = build_network(self.settings, split.train.schema, initialise=True)
             own = checkpoint if fabric.is_global_zero else None
-            trainer = Trainer(fabric, network, self.settings, split, self.seed, own)
+            hooks = self.experiment.features, after_epoch
+            trainer = Trainer(fabric, network, self.settings, split, self.seed, own, *hooks)
             history = trainer.fit(strategy, state)
 
-        model = Model(self._config(network.backbone.licence), self.settings, network)
-        _calibrate(model, split.val, trainer.features("val"))
-        groups = [split.groups[case] for case in split.test.ids]
-        assessments = {
-            "val": assess(model, split.val, trainer.features("val")),
-            "test": assess(model, split.test, trainer.features("test"), groups),
-        }
-        test = with_caveats(assessments["test"].scores, self.caveats)
-        assessments["test"] = replace(assessments["test"], scores=test)
-        summary = TestSummary(
-            n=test["n"],
-            majority_accuracy=test["majority_accuracy"],
-            scores=test["intervals"],
-            only_answer=test["only_answer"],
+        model = Model(self._config(network.backbone), self.settings, network)
+        model.revise(temperature=fit_temperature(model, split.val, trainer.features("val")))
+        # A copy, so that the run does not keep the whole dataset's features alive.
+        validated, tested = (
+            Assessment.of(model, split.parts[part], trainer.features(part).clone(), part)
+            for part in ("val", "test")
         )
-        model.config = model.config.model_copy(update={"test": summary})
+        metrics = self._metrics(validated, tested)
+        summary = TestSummary(
+            n=metrics.test.n,
+            majority_accuracy=metrics.test.majority_accuracy,
+            scores=metrics.test.intervals,
+            only_answer=metrics.test.only_answer,
+        )
+        model.revise(concept_quality=concept_quality(validated, metrics.val), test=summary)
         facts = {
-            "data": self.source.record(),
+            "data": self.experiment.source.record(),
             "identity": self.identity,
             "seconds": round(time.monotonic() - started, 1),
         }
+        tables = [validated.predictions, tested.predictions]
         model.folder = on_first(
             fabric,
             lambda: place.publish(
-                lambda to: write_run(to, model, split, assessments, history, facts)
+                lambda to: write_run(to, model, split, metrics, tables, history, facts)
             ),
         )
-        return Run(model.folder, model, {k: v.scores for k, v in assessments.items()}, split)
+        return Run(model.folder, model, metrics, split, history, tested)
 
-    def _config(self, backbone_licence: str | None) -> Config:
-        settings, source, schema = self.settings, self.source, self.split.train.schema
+    def _metrics(self, validated: Assessment, tested: Assessment) -> Metrics:
+        groups = [self.split.groups[case] for case in tested.cases.ids]
+        return Metrics(val=validated.scores(), test=tested.reported(groups, self.caveats))
+
+    def _config(self, backbone: Backbone) -> Config:
+        settings, source, schema = self.settings, self.experiment.source, self.split.train.schema
+        trunk, cases = settings.backbone, self.experiment.cases
+        own = isinstance(trunk, ModuleOptions)
+        entry = MODULE_ENTRY if own else plugins.find_backbone(trunk.name)
         return Config(
             cbmzoo_version=version("cbmzoo"),
             method=Component.of(self.method, settings.method),
-            backbone=Component.of(plugins.find_backbone(settings.backbone.name), settings.backbone),
-            backbone_licence=backbone_licence,
+            backbone=Component.of(entry, trunk),
+            backbone_licence=backbone.licence,
+            backbone_origin=backbone.origin,
+            backbone_gated=backbone.gated,
             image=settings.image,
             neck=settings.neck,
             train=settings.train,
-            recipe=self.recipe,
+            recipe=self.experiment.recipe_name,
             seed=self.seed,
             concepts=schema.concepts,
             classes=schema.classes,
             data=TrainedOn(
-                name=OWN_DATA if source.file else source.name,
-                listed=source.file is None,
+                name=source.public_name,
+                listed=source.is_listed,
                 about=source.dataset.about,
-                columns=source.columns(schema),
-                fingerprint=self.cases.fingerprint,
-                split=self.split_options,
+                columns=source.columns(cases, schema),
+                fingerprint=cases.fingerprint,
+                split=self.experiment.split_options(self.fold),
                 test_digest=digest(list(self.split.test.ids)),
                 majority_class=schema.classes[np.bincount(self.split.train.labels).argmax()],
-                official_split=bool(self.cases.parts),
-                id_columns=tuple(self.cases.id_columns),
-                pixels_digest=self.cases.pixels_digest,
+                official_split=bool(cases.parts),
+                id_columns=tuple(cases.id_columns),
+                pixels_digest=cases.pixels_digest,
                 caveats=self.caveats,
-                rare_words=tuple(rare_words(self.cases)),
+                rare_words=tuple(rare_words(cases)),
             ),
         )
-
-
-def fitted_to(settings: Settings, cases: Cases) -> Settings:
-    """Refuses data that the settings cannot learn from, and fits them to its inputs."""
-    given = "images" if cases.vectors is None else "vectors"
-    if settings.backbone.reads != given:
-        raise CbmzooError(
-            f"The backbone {settings.backbone.name} reads {settings.backbone.reads}, and this data "
-            f"has {given}. Choose another --backbone or --recipe."
-        )
-    if len(cases.schema.classes) < 2:
-        raise CbmzooError(
-            f"Every case has the label '{cases.schema.classes[0]}', so there is nothing to learn. "
-            "Choose another label."
-        )
-    if not (cases.concepts != UNKNOWN).any():
-        raise CbmzooError("No concept is known for any case. Name concepts that are filled in.")
-    length = None if cases.vectors is None else cases.vectors.shape[1]
-    image = settings.image.model_copy(update={"vector": length}).fitted(cases.extremes)
-    return replace(settings, image=image)
 
 
 def _opened(checkpoint: Checkpoint, resume: bool) -> State:
@@ -211,13 +225,3 @@ def _opened(checkpoint: Checkpoint, resume: bool) -> State:
     checkpoint.path.parent.mkdir(parents=True, exist_ok=True)
     checkpoint.save(State())
     return State()
-
-
-def _calibrate(model: Model, val: Cases, features: torch.Tensor) -> None:
-    truth = torch.tensor(val.concepts)
-    log_probs, states = model.uncalibrated(model.neck(features), torch.full_like(truth, UNKNOWN))
-    fitted = {
-        "temperature": fit_temperature(log_probs, torch.tensor(val.labels)),
-        "concept_quality": concept_quality(model.schema, states, truth),
-    }
-    model.config = model.config.model_copy(update=fitted)

@@ -5,7 +5,7 @@ goes on from a checkpoint exactly as it would have, and no generator's state nee
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -14,17 +14,19 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor
 
+from cbmzoo._helpers.devices import gather
+from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.inputs import Vectors
 from cbmzoo.data.split import Split
-from cbmzoo.devices import gather
 from cbmzoo.errors import CbmzooError
-from cbmzoo.features import Extractor
+from cbmzoo.model.encoder import Encoder
+from cbmzoo.model.storage import detached
 from cbmzoo.nn import Batch, Losses, Network, Strategy
 from cbmzoo.nn.layers import Standardize
-from cbmzoo.progress import progress
-from cbmzoo.settings import Settings
+from cbmzoo.recipes.settings import Settings
+from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, Position, State
 from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows
-from cbmzoo.training.checkpoint import Checkpoint, Position, Record, State, detached
 from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
 from cbmzoo.training.step import Step
 
@@ -42,15 +44,19 @@ class Trainer:
     seed: int
     checkpoint: Checkpoint | None = None
     """Only the first process has one."""
+    encode: Callable[[Encoder, Cases], Tensor] | None = None
+    """Gives the features of some cases, if something keeps them from one run to the next."""
+    after_epoch: Callable[[list[EpochRow]], None] | None = None
+    """Gets the history whenever it has grown."""
 
     def __post_init__(self) -> None:
         self.network.to(self.fabric.device)
         backbone, image = self.settings.backbone, self.settings.image
-        self.extractor = Extractor(self.network.backbone, backbone, image)
-        self.extractor.check_shapes(self.split.joined)
+        self.encoder = Encoder(self.network.backbone, backbone, image, caches=not backbone.finetune)
+        self.encoder.check(self.split.joined.inputs)
         self._features: dict[str, Tensor] = {}
 
-    def fit(self, strategy: Strategy, state: State) -> list[Record]:
+    def fit(self, strategy: Strategy, state: State) -> list[EpochRow]:
         """Runs the stages from `state` on, and returns the history."""
         strategy.to(self.fabric.device)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
@@ -81,18 +87,23 @@ class Trainer:
         """Of "train", "val" or "test", as the backbone sees them now."""
         parts = self.split.parts
         if part not in self._features and self.settings.backbone.finetune:
-            self._features[part] = self.extractor.features(parts[part], self.fabric)
+            self._features[part] = self._encode(parts[part])
         elif part not in self._features:
-            every = self.extractor.features(self.split.joined, self.fabric)
+            every = self._encode(self.split.joined)
             self._features = dict(zip(parts, every.split([*map(len, parts.values())]), strict=True))
         return self._features[part]
+
+    def _encode(self, cases: Cases) -> Tensor:
+        if self.encode:
+            return self.encode(self.encoder, cases)
+        return self.encoder.encode(cases.inputs, self.fabric)
 
     def feed(self, part: str, *, inputs: bool) -> Feed:
         cases: Cases = self.split.parts[part]
         if not inputs:
             return TensorFeed(cases, self.features(part), self.fabric.device)
-        if cases.vectors is not None:
-            return TensorFeed(cases, torch.from_numpy(cases.vectors), self.fabric.device)
+        if isinstance(cases.inputs, Vectors):
+            return TensorFeed(cases, torch.from_numpy(cases.inputs.values), self.fabric.device)
         settings = self.settings
         return ImageFeed(cases, settings.image, self.fabric.device, settings.train.workers)
 
@@ -102,6 +113,8 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.fabric.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        elif self.fabric.device.type == "mps":
+            torch.mps.manual_seed(seed)
 
 
 class StageRun:
@@ -178,7 +191,7 @@ class StageRun:
             for batch, rows in zip(batches, fed, strict=True):
                 count = len(batch[fabric.global_rank :: fabric.world_size])
                 self._add(sums, self.step(rows), count, where)
-        record: Record = {"stage": self.step.stage.name, "epoch": epoch}
+        record: EpochRow = {"stage": self.step.stage.name, "epoch": epoch}
         for part, totals, cases in [("train", position.sums, self.train), ("val", sums, self.val)]:
             means = {f"{part}_{name}": total / len(cases) for name, total in totals.items()}
             record |= {f"{part}_loss": sum(means.values()), **means}
@@ -186,6 +199,8 @@ class StageRun:
         position.sums = {}
         if self.options.patience and epochs_waited(self._val_losses())[-1] == 0:
             self.best = detached(self._weights())
+        if self.trainer.after_epoch:
+            self.trainer.after_epoch(position.history)
 
     def _own(self, batch: Indices) -> Indices:
         """This process's rows. One with none still has to take part, with a row of weight 0."""

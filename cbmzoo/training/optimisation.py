@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from cbmzoo.nn import Network
-from cbmzoo.settings import TrainOptions
+from cbmzoo.recipes.settings import TrainOptions
 
 PLATEAU_EPOCHS = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from cbmzoo.devices import mixed_precision
+from cbmzoo._helpers.devices import mixed_precision
 from cbmzoo.nn import Batch, Losses, Network, Stage, Strategy
 from cbmzoo.training.batches import Rows
 

@@ -5,29 +5,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from cbmzoo import plugins
-from cbmzoo.data.audit import audit
-from cbmzoo.data.cases import Cases
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.devices import on_first
 from cbmzoo.data.choice import DataLike
-from cbmzoo.data.source import Source, locate
-from cbmzoo.data.split import Split, SplitOptions, draw_split
-from cbmzoo.devices import on_first, team
-from cbmzoo.errors import CbmzooError
-from cbmzoo.recipes import Recipe, read_recipe
-from cbmzoo.runs import Run
-from cbmzoo.settings import Settings, resolve
-from cbmzoo.training.destination import Destination
-from cbmzoo.training.job import Job, fitted_to
+from cbmzoo.recipes.settings import resolve
+from cbmzoo.runs.destination import Destination
+from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
+from cbmzoo.training.job import Job
+from cbmzoo.training.run import OnEpoch, Run
 
 log = logging.getLogger(__name__)
 
 
+@checks_types
 def train(
     method: str,
     dataset: DataLike,
     *,
     recipe: str | Path | None = None,
-    backbone: str | None = None,
+    backbone: str | Path | nn.Module | None = None,
     finetune: bool | None = None,
     epochs: int | None = None,
     options: Mapping[str, Any] | None = None,
@@ -40,73 +39,49 @@ def train(
     out: str | Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    on_epoch: OnEpoch | None = None,
 ) -> Run:
-    """Train `method`, score it on the test part, and save the run.
+    """Trains a method, scores it on the test part, and saves the run.
 
-    `backbone`, `finetune`, `epochs` and `options` change the recipe, which defaults to the
-    dataset's own. Without `out` the run gets a free name under `runs/`. With `devices` above 1,
-    the calling script is started again for each further process.
+    Args:
+        method: The method's name, such as "coop".
+        dataset: A listed dataset's name, a TOML description, or a `Data`.
+        recipe: A recipe's name or TOML file. The default is the dataset's own.
+        backbone: A timm name, "hf-hub:OWNER/NAME", a timm folder, a .safetensors file or a
+            `torch.nn.Module`, in place of the recipe's.
+        finetune: Whether to train the backbone too.
+        epochs: Passes over the training part.
+        options: Further changes to the recipe, as `--set` takes them.
+        seed: Seeds the weights and the training.
+        split_seed: Seeds the five folds.
+        fold: The fold to test on, from 0 to 4.
+        limit: Use about this many cases, for a trial.
+        device: "auto", "cpu", "cuda" or "mps".
+        devices: How many processes to train with. Each further one runs the calling script again.
+        out: The run folder. The default is a new one in `runs/`.
+        overwrite: Replace the run that is in `out`.
+        resume: Go on with an interrupted run.
+        on_epoch: Is called with an `Epoch` after each one, in the first process.
     """
-    entry, source = plugins.find("method", method), locate(dataset)
-    recipe_name, plan = recipe_for(source, recipe)
-    settings = resolve(entry, plan, changes_from(options, backbone, finetune, epochs))
-    split_options = split_options_for(source, fold, split_seed, limit)
+    entry = plugins.find("method", method)
+    experiment = Experiment(
+        dataset, recipe=recipe, split_seed=split_seed, limit=limit, device=device, devices=devices
+    )
+    settings = resolve(
+        entry, experiment.recipe, recipe_changes(options, backbone, finetune, epochs)
+    )
+    experiment.split_options(fold)
     check_seed(seed)
-    fabric, name = team(device, devices), f"{entry.name}-{source.name}"
+    data = experiment.source.name
     destination = on_first(
-        fabric, lambda: Destination.choose(out, name, overwrite=overwrite, resume=resume)
+        experiment.fabric,
+        lambda: Destination.choose(out, f"{entry.name}-{data}", overwrite=overwrite, resume=resume),
     )
 
-    cases = source.cases()
-    settings, split = fitted_to(settings, cases), draw_split(cases, split_options)
-    report_preparation(cases, split, settings)
-    (findings := audit(cases, split_options.group)).warn()
-    sizes = ", ".join(f"{len(part):,} {name}" for name, part in split.parts.items())
-    log.info("Training %s on %s (%s), recipe '%s'.", entry.name, source.name, sizes, recipe_name)
-    job = Job(
-        entry,
-        settings,
-        recipe_name,
-        seed,
-        source,
-        cases,
-        split_options,
-        split,
-        fabric,
-        findings.cautions,
+    job = Job(experiment, entry, experiment.fitted(settings), seed, fold)
+    experiment.announce(fold, job.settings)
+    sizes = ", ".join(f"{len(part):,} {name}" for name, part in job.split.parts.items())
+    log.info(
+        "Training %s on %s (%s), recipe '%s'.", entry.name, data, sizes, experiment.recipe_name
     )
-    return job.run(destination)
-
-
-def report_preparation(cases: Cases, split: Split, settings: Settings) -> None:
-    """Logs what the split and the intensity rule did, beyond what the reader has said."""
-    for note in [
-        *split.joined.handling[len(cases.handling) :],
-        *settings.image.notes(cases.extremes),
-    ]:
-        log.info(note)
-
-
-def recipe_for(source: Source, recipe: str | Path | None) -> tuple[str, Recipe]:
-    name, plan = read_recipe(source.dataset.recipe if recipe in (None, "default") else recipe)
-    return name, plan.for_dataset(None if source.file else source.name)
-
-
-def changes_from(
-    options: Mapping[str, Any] | None,
-    backbone: str | None,
-    finetune: bool | None,
-    epochs: int | None,
-) -> dict[str, Any]:
-    flags = {"backbone.name": backbone, "backbone.finetune": finetune, "train.epochs": epochs}
-    return {**(options or {}), **{key: value for key, value in flags.items() if value is not None}}
-
-
-def split_options_for(source: Source, fold: int, seed: int, limit: int | None) -> SplitOptions:
-    values = {"fold": fold, "seed": seed, "group": source.added_group, "limit": limit}
-    return SplitOptions.parse(values, "of the split")
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise CbmzooError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
+    return job.run(destination, on_epoch)

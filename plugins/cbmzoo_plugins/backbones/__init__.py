@@ -17,5 +17,10 @@ def cbmzoo_backbones() -> list[Entry]:
             "Four convolutions trained from scratch; needs no download",
             f"{__name__}.convnet:ConvnetOptions",
         ),
+        Entry(
+            "embeddings",
+            "None: the features come from --embeddings",
+            f"{__name__}.embeddings:EmbeddingsOptions",
+        ),
         Entry("mlp", "A perceptron for plain vectors", f"{__name__}.mlp:MlpOptions"),
     ]

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from cbmzoo.data.preprocessing import Preprocessing
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn import Backbone, BackboneOptions
 
 

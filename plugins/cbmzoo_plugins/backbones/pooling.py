@@ -1,7 +1,7 @@
 """Turns a stage's feature map, of any size, into a fixed number of values."""
 
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ BLACK = 0.05
 """A pixel whose brightest channel is under this is background."""
 CENTRE_SPREAD = 0.18
 """The deviation of the Gaussian around the centre, as a share of the image's side."""
-VALUES_AT_ONCE = 2**21
 
 
 def importance(images: Tensor, weighting: Weighting) -> Tensor:
@@ -39,7 +38,7 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tenso
     else:
         weights = functional.adaptive_avg_pool2d(counts, (height, width)) + 1e-6
     weights = weights / weights.sum((1, 2), keepdim=True)
-    mean, covariance, others = Moments.apply(stage.float(), weights, correlations)
+    mean, covariance, others = _moments(stage.float(), weights, correlations)
     variance = torch.cat([covariance.diagonal(0, 1, 2), others], dim=1)
     moments = torch.cat([mean, (variance + 1e-8).sqrt()], dim=1)
     spread = (variance[:, :correlations] + 1e-5).sqrt()
@@ -48,38 +47,13 @@ def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tenso
     return moments.sign() * (moments.abs() + 1e-8).sqrt(), correlation
 
 
-class Moments(torch.autograd.Function):
+def _moments(stage: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The mean [B, C], the covariance of the first k channels, and the variance of the others.
 
-    The map is [B, C, h, w], and each image's weights [B, h, w] sum to 1. Fresh memory for copies of
-    the map is most of what pooling would cost. So the gradient is written out, and a map is centred
-    a few images at a time or, if it needs no gradient, overwritten.
+    The map is [B, C, h, w], and stays as it is. Each image's weights [B, h, w] sum to 1.
     """
-
-    @staticmethod
-    def forward(ctx: Any, stage: Tensor, weights: Tensor, k: int) -> tuple[Tensor, ...]:
-        values, weights = stage.permute(0, 2, 3, 1).flatten(1, 2), weights.flatten(1)[..., None]
-        mean, covariances, variances = weights.mT @ values, [], []
-        at_once = max(1, VALUES_AT_ONCE // values[0].numel())
-        for rows in (slice(start, start + at_once) for start in range(0, len(values), at_once)):
-            own = values[rows]
-            centred = own - mean[rows] if ctx.needs_input_grad[0] else own.sub_(mean[rows])
-            first, others = centred.mul_(weights[rows].sqrt()).tensor_split([k], dim=2)
-            covariances.append(first.mT @ first)
-            variances.append(others.square_().sum(1))
-        ctx.save_for_backward(stage, weights, mean)
-        return mean[:, 0], torch.cat(covariances), torch.cat(variances)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        stage, weights, mean = ctx.saved_tensors
-        of_mean, of_covariance, of_variance = gradients
-        # No view is returned, so that the trunk's own gradient can be added to this one in place.
-        of_stage = torch.empty_like(stage, memory_format=torch.channels_last)
-        torch.sub(stage, mean.mT[..., None], out=of_stage)
-        centred = of_stage.permute(0, 2, 3, 1).flatten(1, 2)
-        first, others = centred.tensor_split([of_covariance.shape[1]], dim=2)
-        first.copy_(first @ (of_covariance + of_covariance.mT))
-        others.mul_(2 * of_variance[:, None])
-        centred.add_(of_mean[:, None]).mul_(weights)
-        return of_stage, None, None
+    values, weights = stage.permute(0, 2, 3, 1).flatten(1, 2), weights.flatten(1)[..., None]
+    mean = weights.mT @ values
+    first, others = (values - mean).mul_(weights.sqrt()).tensor_split([k], dim=2)
+    squares = others.square() if others.requires_grad else others.square_()
+    return mean[:, 0], first.mT @ first, squares.sum(1)

@@ -7,14 +7,20 @@ from typing import Annotated, Any, Literal, Self
 
 import timm
 import torch
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PrivateAttr, field_validator, model_validator
 from timm.models import get_pretrained_cfg, list_models, list_pretrained
 from torch import Tensor, nn
 
-from cbmzoo.data.preprocessing import MIN_NATIVE_SIDE, Preprocessing
+from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE, Preprocessing
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.nn import Backbone, BackboneOptions
 from cbmzoo_plugins.backbones.pooling import Weighting, importance, pool
+from cbmzoo_plugins.backbones.timm_weights import (
+    Arguments,
+    OutsideWeights,
+    find_weights,
+    names_outside_weights,
+)
 
 log = logging.getLogger(__name__)
 # timm warns of the classifier's weights, which a trunk has no use for.
@@ -41,6 +47,18 @@ class TimmOptions(BackboneOptions):
     also_stages: tuple[Stages, ...] | None = Field(None, max_length=3)
     """Their stages. Unless saved here, all but the last of those that timm offers by default."""
 
+    architecture: str | None = None
+    """The timm architecture of a .safetensors file that has no `config.json` beside it."""
+    arguments: Arguments | None = None
+    """What such an architecture is built with, besides what its config says."""
+    digest: str | None = None
+    """Of weights that timm does not list, so that a run never resumes with others."""
+    _outside: OutsideWeights | None = PrivateAttr(None)
+
+    @classmethod
+    def loads_from(cls, source: str) -> bool:
+        return names_outside_weights(source)
+
     @classmethod
     def other_names(cls) -> list[str]:
         return _names()
@@ -57,7 +75,14 @@ class TimmOptions(BackboneOptions):
         return self
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
-        name, (mean, std) = _tagged(self.name), _colours(self.name)
+        if self.loads_from(self.name):
+            return self._with_outside_weights().resolve(image)
+        if self.architecture and not self._outside:
+            raise CbmzooError("`architecture` goes with a --backbone that is a file of weights.")
+        name, (mean, std) = self.name if self._outside else _tagged(self.name), _colours(self.name)
+        if self._outside:
+            own = self._outside.published
+            mean, std = tuple(own.get("mean", mean)), tuple(own.get("std", std))
         changes: dict[str, Any] = {"mean": image.mean or mean, "std": image.std or std}
         fixed = [one for one in (name, *self.also) if _published(one).fixed_input_size]
         if fixed and image.fit == "native":
@@ -66,7 +91,7 @@ class TimmOptions(BackboneOptions):
         image = image.model_copy(update=changes)
         stages, also_stages = None, self.also_stages
         if self.pooling == "stages":
-            offered, usual = _stages(name, image.size)
+            offered, usual = _stages(name, image.size, self.arguments)
             stages = self.stages or _all_but_last(usual)
             timms = [_stages(other, image.size)[1] for other in self.also]
             # Of a ViT's blocks, timm offers only the last three.
@@ -77,6 +102,21 @@ class TimmOptions(BackboneOptions):
         changed = {"name": name, "stages": stages, "also_stages": also_stages}
         return self.model_copy(update=changed), image
 
+    def _with_outside_weights(self) -> Self:
+        """These options under the architecture's own name. Only `build` reads the weights."""
+        weights = find_weights(self.name)
+        architecture = self.architecture or weights.config.get("architecture")
+        if not architecture:
+            raise CbmzooError(
+                f"{self.name} does not say what it holds. Name the timm architecture, as in "
+                "--set architecture=resnet50."
+            )
+        known = _names()[find_name("timm architecture", architecture, _names())]
+        changes = {"arguments": weights.arguments(self.arguments), "digest": weights.digest}
+        options = self.model_copy(update={"name": known, "architecture": None, **changes})
+        options._outside = weights
+        return options
+
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
         names, trunks = (self.name, *self.also), list[nn.Module]()
         for name in names:
@@ -84,12 +124,18 @@ class TimmOptions(BackboneOptions):
             if self.pooling == "stages":
                 stages = self._stages_of(len(trunks), image.size)
                 arguments = {"features_only": True, "out_indices": stages}
-            trunks.append(_create(name, image.size, initialise and self.pretrained, **arguments))
+            pretrained = initialise and self.pretrained
+            if not trunks:
+                arguments |= self._first_trunk(pretrained)
+            trunks.append(_create(name, image.size, pretrained, **arguments))
         # The images arrive in the first trunk's colours.
         colours = [(image.mean or (0.5,) * 3, image.std or (0.5,) * 3), *map(_colours, self.also)]
         backbone = TimmBackbone(trunks, colours, self)
-        licences = dict.fromkeys(_published(name).license for name in names if self.pretrained)
-        backbone.licence = " and ".join(filter(None, licences)) or None
+        licences = [_published(name).license for name in names if self.pretrained]
+        if self._outside and self.pretrained:
+            backbone.origin, backbone.gated = self._outside.origin, self._outside.gated
+            licences[0] = self._outside.published.get("license")
+        backbone.licence = " and ".join(dict.fromkeys(filter(None, licences))) or None
         # No attribute gives the output's width for every architecture, so it is measured.
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size
         try:
@@ -100,6 +146,16 @@ class TimmOptions(BackboneOptions):
         backbone.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
         backbone.width = len(backbone.kinds)
         return backbone
+
+    def _first_trunk(self, pretrained: bool) -> dict[str, Any]:
+        """The further arguments of `timm.create_model` for it."""
+        arguments = self.arguments.for_timm() if self.arguments else {}
+        if pretrained and self._outside:
+            state = self._outside.state(self.name, arguments)
+            return arguments | {
+                "pretrained_cfg_overlay": {"state_dict": state, "custom_load": False}
+            }
+        return arguments
 
     def _stages_of(self, trunk: int, size: int) -> Stages | None:
         if not trunk:
@@ -164,10 +220,13 @@ def _colours(name: str) -> tuple[tuple[float, ...], ...]:
 
 
 @cache
-def _stages(name: str, size: int) -> tuple[int, tuple[int, ...]]:
+def _stages(
+    name: str, size: int, arguments: Arguments | None = None
+) -> tuple[int, tuple[int, ...]]:
     """How many stages a model has, and the ones that timm offers by default."""
     with torch.random.fork_rng([]):
-        offered = _create(name, size, False, features_only=True).feature_info
+        more = arguments.for_timm() if arguments else {}
+        offered = _create(name, size, False, features_only=True, **more).feature_info
     return len(offered), tuple(offered.out_indices)
 
 
@@ -177,7 +236,8 @@ def _all_but_last(offered: Sequence[int]) -> Stages:
 
 def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
     published = _published(name)
-    if pretrained and not published.has_weights:
+    own_weights = "pretrained_cfg_overlay" in arguments
+    if pretrained and not (published.has_weights or own_weights):
         raise CbmzooError(
             f"timm has no pretrained weights for {name}. Choose another backbone, or "
             "train it from scratch with --finetune --set pretrained=false."
@@ -187,7 +247,7 @@ def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
     try:
         return timm.create_model(name, pretrained=pretrained, **arguments)
     except Exception as error:  # timm and the Hub client raise too many kinds to list.
-        if not pretrained:
+        if own_weights or not pretrained:
             raise _refusal(name, error) from None
         raise CbmzooError(
             f"Cannot get the pretrained weights of {name}: {error}\n"

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cbmzoo._helpers.folders import staging
+from cbmzoo._helpers.progress import progress
+from cbmzoo._helpers.text import write_csv
 from cbmzoo.data.dataset import About, TableDataset
 from cbmzoo.data.description import ConceptColumn, Description
 from cbmzoo.data.download import place
-from cbmzoo.folders import staging
-from cbmzoo.progress import progress
-from cbmzoo.text import write_csv
 
 log = logging.getLogger(__name__)
 

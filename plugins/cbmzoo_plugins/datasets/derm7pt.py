@@ -7,8 +7,8 @@ Kawahara et al., IEEE JBHI 23(2):538-546, 2019. The facts are in the registry's
 from pathlib import Path
 
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.table_files import read_table
-from cbmzoo.data.tables import Table
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.files import read_table
 from cbmzoo.errors import CbmzooError
 from cbmzoo_plugins.datasets.listed import ListedTable
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from cbmzoo._helpers.folders import registry_folder
+from cbmzoo._helpers.options import read_toml
 from cbmzoo.data.dataset import TableDataset
-from cbmzoo.folders import registry_folder
-from cbmzoo.options import read_toml
 
 
 def registry_facts(name: str) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from typing import Any
 
 from filelock import FileLock
 
+from cbmzoo._helpers.folders import cache_folder
 from cbmzoo.data.download import download, downloading, place
-from cbmzoo.data.image_paths import EXTENSIONS
-from cbmzoo.data.reader import read_described
-from cbmzoo.data.tables import Table
-from cbmzoo.folders import cache_folder
+from cbmzoo.data.image.paths import EXTENSIONS
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.reader import read_described
 from cbmzoo_plugins.datasets.listed import ListedTable, registry_facts
 
 FINDING = {"merge": {"absent": ["0"], "present": ["1"]}}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cbmzoo.data.cases import digest
 from cbmzoo.data.download import DownloadError, download, downloading, place, unpack_tar
-from cbmzoo.data.table_files import read_table
-from cbmzoo.data.tables import Table
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.files import read_table
 from cbmzoo_plugins.datasets.listed import ListedTable
 
 
@@ -41,7 +41,7 @@ class Til(ListedTable):
 
     def _verified_maps(self, folder: Path) -> list[str]:
         """GitHub's archives are not stable byte for byte, so it is the content that is checked."""
-        table, column = folder / str(self.description.table), self.description.image
+        table, column = folder / str(self.description.table), str(self.description.image)
         if _sha256(table) != self.source["table_sha256"]:
             raise DownloadError("the table in the archive is not the published one.")
         maps = sorted(read_table(table, [column]).column(column).cells)

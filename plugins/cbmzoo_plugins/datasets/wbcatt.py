@@ -37,7 +37,7 @@ class Wbcatt(ListedTable):
                 )
             if not self._has_images(folder):
                 # The archive also holds three classes without attributes, and a stray file.
-                listed = self.table(scratch).column(self.description.image).cells
+                listed = self.table(scratch).column(str(self.description.image)).cells
                 address = mirror + archive if mirror else source["images"]
                 download(address, scratch / archive, source["sha256"][archive])
                 unpack_zip(scratch / archive, listed, scratch)

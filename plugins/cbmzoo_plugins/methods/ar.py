@@ -27,7 +27,6 @@ from cbmzoo.nn import (
     Batch,
     Bottleneck,
     ConceptHead,
-    Linear,
     Losses,
     Method,
     Network,
@@ -71,9 +70,9 @@ class AutoregressiveHead(ConceptHead):
     def __init__(self, features: int, states: States, hidden: int, samples: int) -> None:
         super().__init__()
         self.states, self.slices, self.hidden = states, states.slices, hidden
-        self.from_image = Linear(features, states.concepts * hidden)
-        self.from_earlier = Linear(states.total, states.concepts * hidden, bias=False)
-        self.output = Linear(hidden, states.total)
+        self.from_image = nn.Linear(features, states.concepts * hidden)
+        self.from_earlier = nn.Linear(states.total, states.concepts * hidden, bias=False)
+        self.output = nn.Linear(hidden, states.total)
         # The input is one state per concept, not K dense values: the default would be too faint.
         nn.init.normal_(self.from_earlier.weight, std=states.concepts**-0.5)
         reader = torch.arange(states.concepts).repeat_interleave(hidden)

@@ -26,7 +26,6 @@ from cbmzoo.nn import (
     ConceptHead,
     Joint,
     JointMethod,
-    Linear,
     Losses,
     Network,
     Parts,
@@ -93,7 +92,7 @@ class LinearHead(ConceptHead):
     def __init__(self, features: int, states: States) -> None:
         super().__init__()
         self.states, self.slices = states, states.slices
-        self.linear = Linear(features, states.total)
+        self.linear = nn.Linear(features, states.total)
 
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
         return self.bottleneck(self.scores(features), known)

@@ -21,7 +21,6 @@ from cbmzoo.nn import (
     ConceptHead,
     Joint,
     JointMethod,
-    Linear,
     Parts,
     PerceptronLabelHead,
     States,
@@ -45,12 +44,12 @@ class EmbeddingHead(ConceptHead):
         self.states = states
         self.slices = [slice(g * embedding, (g + 1) * embedding) for g in range(states.concepts)]
         self.embed = nn.Sequential(
-            Linear(features, states.total * embedding),
+            nn.Linear(features, states.total * embedding),
             nn.LeakyReLU(),
             nn.Unflatten(1, (states.total, embedding)),
         )
         # A bias would shift every state alike, which the softmax ignores.
-        self.scorer = Linear(embedding, 1, bias=False)
+        self.scorer = nn.Linear(embedding, 1, bias=False)
 
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
         return self._bottleneck(*self.embed_states(features), known)

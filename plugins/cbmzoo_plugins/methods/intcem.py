@@ -19,7 +19,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cbmzoo.analysis.policy import Policy, Situation
-from cbmzoo.model import Model
+from cbmzoo.model.model import Model
 from cbmzoo.nn import Batch, Bottleneck, Joint, Losses, Network, Parts, PerceptronLabelHead, States
 from cbmzoo.nn.joint import reveal
 from cbmzoo.schema import UNKNOWN, Schema
@@ -138,6 +138,6 @@ class Learned(Policy):
         head, known = situation.model.network.concept_head, situation.known
         assert isinstance(head, PolicyHead)
         code = torch.cat(
-            [b.code[:, 0] for b in situation.model.bottlenecks(situation.hidden, known)]
+            [b.code[:, 0] for b in situation.model.predictor.bottlenecks(situation.hidden, known)]
         )
         return head.choose(code, (known != UNKNOWN).to(code)).cpu()

@@ -29,7 +29,6 @@ from cbmzoo.nn import (
     ConceptHead,
     Joint,
     JointMethod,
-    Linear,
     Losses,
     Network,
     Parts,
@@ -65,7 +64,7 @@ class GaussianHead(ConceptHead):
     def __init__(self, features: int, states: States, samples: int, training_samples: int) -> None:
         super().__init__()
         self.states, self.slices, self.training_samples = states, states.slices, training_samples
-        self.mean = Linear(features, states.total)
+        self.mean = nn.Linear(features, states.total)
         self.spread = nn.Parameter(torch.zeros(states.total, states.total))
         generator = torch.Generator().manual_seed(0)
         half = torch.randn((samples + 1) // 2, states.total, generator=generator)

@@ -1,0 +1,52 @@
+"""Checks the arguments of the public API against their annotations."""
+
+import functools
+import inspect
+import re
+import reprlib
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from cbmzoo.errors import CbmzooError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def checks_types(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes an argument of the wrong type a `CbmzooError`, and converts one such as `np.int64`."""
+    signature, owner = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        bound = signature.bind(*arguments, **keywords)
+        for name, value in bound.arguments.items():
+            parameter = signature.parameters[name]
+            if parameter.annotation is not parameter.empty and value is not parameter.default:
+                role = f"`{name}` of `{owner}`"
+                bound.arguments[name] = as_type(value, parameter.annotation, role)
+        return function(*bound.args, **bound.kwargs)
+
+    return checked
+
+
+def as_type(value: Any, kind: Any, role: str) -> Any:
+    """`value` as the annotation `kind` has it. `role` names it in the error."""
+    try:
+        return _adapter(kind).validate_python((value,))[0]
+    except ValidationError:
+        words = re.sub(r"<class '|'>|(\w+\.)+", "", str(kind)).replace("Frame", "DataFrame")
+        raise wrong_type(value, role, words) from None
+
+
+def wrong_type(value: Any, role: str, expected: str) -> CbmzooError:
+    shown = " ".join(reprlib.repr(value).split())
+    return CbmzooError(f"{role} must be {expected}, not {type(value).__name__} ({shown}).")
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # Inside a tuple, because a dataclass or a model cannot be given a config directly.
+    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))

@@ -1,0 +1,31 @@
+"""Results that are dear to compute, stored under the digest of what they were computed from."""
+
+import hashlib
+from pathlib import Path
+
+from cbmzoo._helpers.folders import cache_folder, write_whole, writing_cache
+
+
+class Cache:
+    """A file for each key. Files appear by renaming, so runs share them without locks."""
+
+    def __init__(self, kind: str, version: str) -> None:
+        self.folder = cache_folder() / kind / version
+
+    def get(self, key: str) -> bytes | None:
+        """None if the entry is missing, unreadable or damaged."""
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        value, checksum = content[:-32], content[-32:]
+        return value if hashlib.sha256(value).digest() == checksum else None
+
+    def put(self, key: str, value: bytes) -> None:
+        path = self._path(key)
+        with writing_cache():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
+
+    def _path(self, key: str) -> Path:
+        return self.folder.joinpath(key[:2], key[2:])

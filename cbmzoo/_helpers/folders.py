@@ -1,0 +1,104 @@
+"""Where cbmzoo keeps things, and how a folder appears whole or not at all."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+
+import platformdirs
+
+from cbmzoo.errors import CbmzooError
+
+CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
+"""The files of a saved model. Whatever else a run folder holds is private."""
+PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def cache_folder() -> Path:
+    moved = os.environ.get("CBMZOO_CACHE")
+    return Path(moved).expanduser() if moved else platformdirs.user_cache_path("cbmzoo")
+
+
+def lock_file(guarded: Path) -> Path:
+    """In the cache, so that no lock is left lying beside what it guards."""
+    path = cache_folder() / "locks" / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
+    with writing_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return path
+
+
+@contextmanager
+def writing_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CbmzooError(
+            f"Cannot write to the cache in {cache_folder()}: {error.strerror}. Set the environment "
+            "variable CBMZOO_CACHE to a folder that you can write to, and that has room."
+        ) from None
+
+
+def registry_folder(kind: str) -> Path:
+    return Path(str(files("cbmzoo_registry"))) / kind
+
+
+def temporary_name(path: Path) -> Path:
+    """A hidden name beside `path`, so that a rename never crosses file systems."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty folder to fill and then rename to `folder`. What is not renamed is removed."""
+    staged = temporary_name(folder)
+    staged.mkdir(parents=True)
+    try:
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def move_folder(source: Path, target: Path) -> None:
+    """An empty `target` gives way, which on Windows it would not do to a rename alone."""
+    with suppress(OSError):
+        target.rmdir()
+    source.rename(target)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to fill. `path` keeps its old content unless the block ends well."""
+    partial = temporary_name(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replaces a file with all of `content` or not at all. `durable` outlasts a power cut."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def check_output(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) -> Path:
+    """Refuses a file that has another suffix, cannot be made, or would be replaced unasked."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in suffixes:
+        choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise CbmzooError(f"Cannot save {path}. End its name in {choices}.")
+    if path.exists() and (path.is_dir() or not overwrite):
+        raise CbmzooError(f"{path} exists already. Choose another --out, or add --overwrite.")
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise CbmzooError(f"Cannot write in {nearest}. Choose another --out.")
+    return path

@@ -1,0 +1,42 @@
+"""pandas DataFrames in and out. pandas is imported only when one is asked for."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_MOST_ROWS_SHOWN = 30
+
+
+@runtime_checkable
+class Frame(Protocol):
+    """Stands for `pandas.DataFrame` where an argument is checked."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def reset_index(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+
+def frame(header: Sequence[str], rows: Iterable[Sequence[object]]) -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame(list(rows), columns=list(header))
+
+
+def notebook_html(title: str, *tables: "DataFrame", notes: Iterable[str] = ()) -> str:
+    """A result as a notebook shows it. The class keeps MathJax away from names with a `$`."""
+    parts = [
+        f"<p><strong>{escape(title)}</strong></p>",
+        *(
+            table.to_html(
+                index=False, na_rep="", float_format="{:.3f}".format, max_rows=_MOST_ROWS_SHOWN
+            )
+            for table in tables
+            if len(table)
+        ),
+        *(f"<p>{escape(note)}</p>" for note in notes),
+    ]
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -1,0 +1,17 @@
+"""Progress bars on stderr. They stay out of logs and pipes."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from cbmzoo._helpers.launch import is_first_process
+
+T = TypeVar("T")
+
+
+def progress(
+    items: Iterable[T], title: str, unit: str = "image", total: int | None = None
+) -> "tqdm[T]":
+    hidden = None if is_first_process() else True
+    return tqdm(items, title, total, unit=unit, disable=hidden, leave=False, delay=0.5)

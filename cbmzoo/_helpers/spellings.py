@@ -1,0 +1,85 @@
+"""What a cell's text means: which number, if any, and which other spellings are the same."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbmzoo.errors import fold
+
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
+_PLAIN = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): ord("-")}
+_CODE = re.compile(r"0\d+")
+_GRAMMARS = {
+    mark: re.compile(
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"([eE][+-]?\d+)?",
+        re.ASCII,
+    )
+    for mark, thousands in (".,", ",.")
+}
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The value of a cell under each decimal mark that can explain it."""
+    cell = " ".join(cell.translate(_PLAIN).split())
+    found = {}
+    for mark, grammar in _GRAMMARS.items():
+        if grammar.fullmatch(cell):
+            digits = re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, ".")
+            if math.isfinite(value := float(digits)):
+                found[mark] = value
+    return found
+
+
+def holds_codes(cells: Sequence[str]) -> bool:
+    """Whole numbers with leading zeros, such as 007, are names rather than amounts."""
+    return any(_CODE.fullmatch(cell) for cell in set(cells))
+
+
+def number_name(value: float) -> str:
+    return f"{value + 0.0:.15g}"
+
+
+def bin_names(edges: Sequence[float]) -> tuple[str, ...]:
+    names = [number_name(edge) for edge in edges]
+    between = [f"{low} to under {high}" for low, high in pairwise(names)]
+    return (f"under {names[0]}", *between, f"{names[-1]} or over")
+
+
+@lru_cache(maxsize=2**16)
+def spelling_key(cell: str) -> str:
+    """Equal for cells that mean one thing: `Yes` and `yes`, or `1` and `1,0`; not `007` and `7`."""
+    values = set(readings(cell).values())
+    plain = len(values) == 1 and not holds_codes([cell]) and len(cell) < 16
+    return number_name(values.pop()) if plain and "e" not in cell.lower() else fold(cell)
+
+
+def respell(
+    cells: Sequence[str], merge: Mapping[str, Iterable[str]], unknown: Iterable[str] = ()
+) -> list[str]:
+    """Merged cells get their new name, and unknown ones become blank."""
+    names = {spelling_key(old): new for new, olds in merge.items() for old in [new, *olds]}
+    names |= dict.fromkeys(map(spelling_key, unknown), "")
+    changed = {cell: names.get(spelling_key(cell), cell) for cell in set(cells)} if names else {}
+    return [changed.get(cell, cell) for cell in cells]
+
+
+def categories(cells: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """Names in order, and each cell's position among them. A name is its commonest spelling."""
+    counts = Counter(filter(None, cells))
+    keys = {cell: spelling_key(cell) for cell in counts}
+    names: dict[str, str] = {}
+    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
+        key = keys[cell]
+        names.setdefault(key, " ".join(cell.split()) if key == fold(cell) else key)
+    order = sorted(names, key=lambda key: (readings(key).get(".", np.inf), key))
+    positions = {key: position for position, key in enumerate(order)}
+    by_cell = {cell: positions[key] for cell, key in keys.items()}
+    indices = np.array([by_cell.get(cell, -1) for cell in cells], dtype=np.int64)
+    return tuple(names[key] for key in order), indices

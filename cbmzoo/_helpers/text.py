@@ -1,0 +1,106 @@
+"""Users' text stays text: it is never read as a formula, a tag or a link."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide anyone's care."
+SCORE_TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auroc": "AUROC",
+    "calibration_error": "Calibration error",
+    "corrected_accuracy": "Accuracy with every concept corrected",
+    "concept_auroc": "Mean concept AUROC",
+    "concept_f1": "Mean concept macro-F1",
+}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def spreadsheet_cell(value: object) -> object:
+    """An apostrophe before a cell that a spreadsheet would run as a formula."""
+    risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if risky else value
+
+
+def plain_cell(cell: str) -> str:
+    """Undoes `spreadsheet_cell`, so that a table that cbmzoo wrote reads back as it was."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    _write_rows(text := StringIO(), header, rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        _write_rows(file, header, rows)
+
+
+def _write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerows(map(spreadsheet_cell, row) for row in chain([header], rows))
+
+
+def markdown(text: str) -> str:
+    entities = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+    special = r"[&<>\\`*_\[\]|$#~@]|:(?=//)"
+    return re.sub(special, lambda m: entities.get(m[0], f"\\{m[0]}"), " ".join(text.split()))
+
+
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{fraction:.1%}"
+
+
+def decimal(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
+    """As in "50.2% (48.7 to 51.7)". Accuracies are percentages, and other scores decimals."""
+    if interval is None or interval["mean"] is None:
+        return "n/a"
+    show = percent if score.endswith("accuracy") else decimal
+    ends = [show(interval[end]).rstrip("%") for end in ("low", "high")]
+    return show(interval["mean"]) + ("" if interval["low"] is None else f" ({' to '.join(ends)})")
+
+
+def without_paths(value: Any) -> Any:
+    """A plugin's option may hold a local path, which must not reach a file that is shared."""
+    found = re.search(r"""["'](~?/[^/"']+/|[A-Za-z]:\\|\\\\)""", repr(value))
+    return "(a local path)" if found else value
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a name could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def latex(text: str) -> str:
+    words = {"\\": "backslash", "^": "asciicircum", "~": "asciitilde", "<": "less", ">": "greater"}
+    escapes = {key: f"\\text{word}{{}}" for key, word in (words | {"|": "bar"}).items()}
+    # A bracket or a star at the start of a row would be read as part of the line break before it.
+    escapes |= {key: f"\\{key}" for key in "&%$#_{}"} | {key: f"{{{key}}}" for key in "[]*"}
+    return "".join(escapes.get(character, character) for character in " ".join(text.split()))
+
+
+def policy_title(policy: str, results: Mapping[str, Any]) -> str:
+    return f"{policy} (sees the truth)" if policy in results["oracles"] else policy
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def collapse_caution(only_answer: str | None, who: str = "The model") -> list[str]:
+    """A sentence if a model named one class for every case, and none otherwise."""
+    text = (
+        f"{who} always names one class, '{only_answer}', whatever the image. Its accuracy is only "
+        "that class's share of the cases."
+    )
+    return [] if only_answer is None else [text]

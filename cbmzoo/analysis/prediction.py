@@ -1,0 +1,38 @@
+"""`predict`: a table of predictions for new cases."""
+
+from pathlib import Path
+from typing import Any
+
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import check_output
+from cbmzoo._helpers.table_output import TABLE_SUFFIXES
+from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.predictions import Predictions
+
+
+@checks_types
+def predict(
+    model: ModelLike,
+    images: Any,
+    correct: Any = None,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> Predictions:
+    """Predicts the concepts and the diagnosis of many cases. An unusable one gets its reason.
+
+    Args:
+        model: A `Model`, or whatever `load` takes.
+        images: Paths, folders, PIL images or arrays; or a table, a DataFrame or a `Data` whose
+            rows name the images. For a model of embeddings: those, as a file or an array.
+        correct: Concepts and their true states, for every image. Or a list or a DataFrame with
+            the corrections of each image, in their order.
+        out: A .csv or .xlsx file for the table of results.
+        overwrite: Replace that file if it exists.
+    """
+    if out:
+        check_output(out, TABLE_SUFFIXES, overwrite=overwrite)
+    predictions = as_model(model).predictions(images, correct)
+    if out:
+        predictions.write(out, overwrite=overwrite)
+    return predictions

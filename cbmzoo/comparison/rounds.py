@@ -1,0 +1,81 @@
+"""Runs every contender of a comparison in every repeat, and keeps the outcomes."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cbmzoo._helpers.devices import on_first
+from cbmzoo.analysis.interventions import Clinician
+from cbmzoo.analysis.policy import Policy
+from cbmzoo.comparison.contenders import Contender
+from cbmzoo.comparison.outcome import Outcome, outcome_of
+from cbmzoo.data.split import FOLDS, Split
+from cbmzoo.errors import CbmzooError
+from cbmzoo.runs.destination import Destination
+from cbmzoo.training.experiment import Experiment
+from cbmzoo.training.job import Job
+from cbmzoo.training.run import OnEpoch
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """What all runs of a comparison share."""
+
+    experiment: Experiment
+    repeats: int
+    seed: int
+    policies: Mapping[str, Policy]
+    clinicians: Mapping[str, Clinician]
+    on_epoch: OnEpoch | None
+
+    @property
+    def folds_and_seeds(self) -> list[tuple[int, int]]:
+        """Each repeat tests on the next fold. When the folds run out, the seed moves on."""
+        folds = 1 if self.experiment.cases.parts else FOLDS
+        return [(number % folds, self.seed + number // folds) for number in range(self.repeats)]
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self.experiment.split(fold) for fold, _ in self.folds_and_seeds]
+
+    def run(
+        self, contenders: Sequence[Contender], folder: Path, *, overwrite: bool
+    ) -> tuple[dict[str, list[Outcome]], dict[str, str]]:
+        """The outcomes of those that finish every repeat, and why the others failed."""
+        # A folder that holds other runs is refused whole, before anything in it has changed.
+        planned = {one.name: self._plan(one, folder, overwrite) for one in contenders}
+        outcomes, failures = {}, {}
+        for name, jobs in planned.items():
+            try:
+                outcomes[name] = [self._run(name, n, *job) for n, job in enumerate(jobs)]
+            except Exception as error:  # A plugin may raise anything.
+                failures[name] = str(error) if isinstance(error, CbmzooError) else repr(error)
+                log.warning("%s failed, and the others go on: %s", name, failures[name])
+        return outcomes, failures
+
+    def _plan(
+        self, contender: Contender, folder: Path, overwrite: bool
+    ) -> list[tuple[Job, Destination]]:
+        def checked(job: Job, out: Path) -> Destination:
+            destination = Destination.choose(
+                out, out.name, overwrite=overwrite, resume=not overwrite
+            )
+            job.check(destination)
+            return destination
+
+        planned = []
+        for number, (fold, seed) in enumerate(self.folds_and_seeds):
+            job = Job(self.experiment, contender.method, contender.settings, seed, fold)
+            out = folder / "runs" / f"{contender.folder_name}-{number}"
+            planned.append((job, on_first(self.experiment.fabric, partial(checked, job, out))))
+        return planned
+
+    def _run(self, name: str, number: int, job: Job, destination: Destination) -> Outcome:
+        log.info("%s, repeat %d of %d.", name, number + 1, self.repeats)
+        run = job.run(destination, self.on_epoch)
+        clinicians = {k: v.model_copy(update={"seed": number}) for k, v in self.clinicians.items()}
+        return on_first(self.experiment.fabric, lambda: outcome_of(run, self.policies, clinicians))

@@ -1,0 +1,1 @@
+"""Turns image files into the tensors that a backbone reads."""

@@ -1,0 +1,160 @@
+"""Decoding. Training and prediction both come through `decode`, so they see the same pixels."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from cbmzoo.data.image import dicom, format_1_pixels, rasters
+from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.data.image.paths import EXTENSIONS
+from cbmzoo.data.image.picture import Picture, Pixels, as_bytes
+from cbmzoo.errors import CbmzooError
+
+DEFAULT_RULE = Intensity()
+DECODER_VERSION = 2
+"""Part of the feature cache's key. Raise it whenever a file would give other pixels."""
+MAX_PIXELS = 64_000_000
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
+"""Not all that Pillow knows: for some formats it would start another program."""
+_READ_UNSEEN = 2**24
+_SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"}
+_OTHER_IMAGES = {".jp2", ".j2k", ".ppm", ".pgm", ".jfif", ".heic", ".heif", ".avif", ".nii"}
+
+# `MAX_PIXELS` is stricter than Pillow's own limit, and is an error.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+
+ImageSource = str | PathLike[str] | Image.Image | NDArray[Any]
+
+
+class ImageError(CbmzooError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"Cannot use the image {self.path}: {self.reason}"
+
+
+def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
+    """The pixels of a file, a PIL image or an array, under a model's intensity rule."""
+    if isinstance(source, str | PathLike):
+        return decode_file(Path(source), read_bytes(Path(source)), rule)
+    try:
+        if isinstance(source, Image.Image):
+            _check_size(source.height, source.width)
+            return _pixels(source, None, rule)
+        values = rasters.with_channels(np.asarray(source))
+        _check_size(*values.shape[:2])
+        return _pixels(values, None, rule)
+    except (OSError, ValueError) as error:
+        raise CbmzooError(f"Cannot use the image: {error}") from None
+
+
+def preview(source: ImageSource, side: int, rule: Intensity = DEFAULT_RULE) -> Image.Image:
+    """The pixels that a model gets, to look at: at most `side` wide, and without any metadata."""
+    image = Image.fromarray(as_bytes(decode(source, rule)))
+    image.thumbnail((side, side))
+    return image
+
+
+def looks_like_an_image(path: Path) -> bool:
+    """By its name, or as DICOM files often have no suffix, by its first bytes."""
+    suffix = path.suffix.lower()
+    if suffix[1:] in EXTENSIONS or suffix in _SLIDES | _OTHER_IMAGES:
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return path.name != "DICOMDIR" and file.read(132)[128:] == b"DICM"
+    return False
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > _READ_UNSEEN:
+                # A whole slide is refused by its header, without reading gigabytes first.
+                with explained(path):
+                    _open(file)
+                file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise ImageError(path, f"it cannot be opened ({error.strerror}).") from None
+
+
+def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
+    """`content` is what the file holds; `path` only names it in errors."""
+    with explained(path):
+        return _pixels(_open(BytesIO(content)), content, rule)
+
+
+def read_picture(content: bytes) -> Picture:
+    """What a file stores, whatever the rule. Call it inside `explained`."""
+    return _picture(_open(BytesIO(content)), content)
+
+
+def _pixels(opened: Any, content: bytes | None, rule: Intensity) -> Pixels:
+    if rule.decoder == 1:
+        return format_1_pixels.decode(opened)
+    return rule.shown(_picture(opened, content))
+
+
+def _picture(opened: Any, content: bytes | None) -> Picture:
+    if isinstance(opened, Image.Image):
+        return rasters.from_pillow(opened, content)
+    if isinstance(opened, np.ndarray):
+        return rasters.from_array(opened)
+    return dicom.read_picture(opened)
+
+
+def _open(file: IO[bytes]) -> Any:
+    """Reads the header alone: a PIL image or a DICOM dataset, within the limits."""
+    if dicom.is_dicom(file):
+        header = dicom.read_header(file)
+        _check_size(header.Rows, header.Columns)
+        return header
+    image = Image.open(file, formats=FORMATS)
+    _check_size(image.height, image.width)
+    # A later, smaller page is a thumbnail, and a phone's JPEG may hold a depth map.
+    if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise ValueError("it has several frames. Export the one to use.")
+        image.seek(0)
+    return image
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turns any failure to decode into an `ImageError` that names the file."""
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise ImageError(path, _TOO_LARGE) from None
+    except UnidentifiedImageError:
+        reason = "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
+        raise ImageError(path, _TOO_LARGE if path.suffix.lower() in _SLIDES else reason) from None
+    except ValueError as error:
+        raise ImageError(path, str(error)) from None
+    except CbmzooError:
+        raise
+    except Exception as error:  # The decoders raise whatever their parsers meet.
+        raise ImageError(path, f"it is damaged ({error}). Copy or export it again.") from None
+
+
+_TOO_LARGE = (
+    f"it has more than {MAX_PIXELS:,} pixels. Crop or shrink it; a whole slide needs tiling first."
+)
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)

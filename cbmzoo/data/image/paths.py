@@ -1,0 +1,109 @@
+"""Finds the file that a table's cell means."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from cbmzoo.data.table.columns import Column
+from cbmzoo.errors import CbmzooError, quoted
+
+EXTENSIONS = {"png", "jpg", "jpeg", "tif", "tiff", "bmp", "gif", "webp", "dcm", "dicom"}
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def without_extension(name: str) -> str:
+    stem, _, extension = name.rpartition(".")
+    return stem if stem and extension.lower() in EXTENSIONS else name
+
+
+def find_images(column: Column, folder: Path, *, or_above: bool = False) -> list[Path | str]:
+    """Each cell's file, or why it has none.
+
+    With `or_above`, the paths start from the nearest of `folder` and its parents that has them.
+    """
+    above = folder.absolute().parents if or_above else ()
+    for finder in [ImageFinder(folder), *(ImageFinder(parent, search=False) for parent in above)]:
+        found: list[Path | str] = []
+        for cell in column.cells:
+            try:
+                missing = f"there is no image '{cell}'." if cell else "the cell is blank."
+                found.append((cell and finder.find(cell)) or missing)
+            except CbmzooError as error:
+                found.append(str(error))
+        if any(isinstance(one, Path) for one in found):
+            return found
+        if unclear := [(r, one) for r, one in enumerate(found) if str(one).startswith("'")]:
+            raise CbmzooError(f"{column.at(unclear[0][0])}: {unclear[0][1]}")
+    example = next(filter(None, column.cells), "")
+    raise CbmzooError(
+        f"None of the images that {column.place} names, such as '{example}', is in {folder}. "
+        "Give their folder with --data-dir."
+    )
+
+
+def _fold(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+class ImageFinder:
+    """Forgives backslashes, letter case, and a missing folder or extension, but never guesses."""
+
+    def __init__(self, folder: Path, *, search: bool = True) -> None:
+        self.folder, self.search = folder, search
+        self._moved: dict[str, str] = {}
+
+    def find(self, cell: str) -> Path | None:
+        written = str(PurePosixPath(cell.replace("\\", "/")))
+        if os.path.isfile(self.folder / written):  # noqa: PTH113 (never raises, unlike Path's)
+            return self.folder / written
+        if not self.search:
+            return None
+        wanted = _fold(written)
+        matches = self._by_ending.get(wanted, [])
+        matches = [path for path in matches if _is_whole(path, wanted)] or matches
+        if not matches and _ABSOLUTE.match(written):
+            matches = self._from_another_machine(wanted)
+        if len(matches) > 1:
+            raise CbmzooError(f"'{cell}' could be {quoted(sorted(matches), 4)}. Write which one.")
+        return self.folder / matches[0] if matches else None
+
+    def _from_another_machine(self, wanted: str) -> list[str]:
+        """A file counts only if its whole path below the folder is how the cell ends."""
+        parts = wanted.split("/")
+        for ending in ("/".join(parts[start:]) for start in range(1, len(parts))):
+            if matches := [p for p in self._by_ending.get(ending, []) if _is_whole(p, ending)]:
+                other = self._moved.setdefault(matches[0], wanted)
+                if other != wanted:
+                    raise CbmzooError(
+                        f"'{wanted}' and '{other}' would both be {matches[0]}. "
+                        "Write the paths as they are on this machine."
+                    )
+                return matches
+        return []
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        """Each file below the folder, under every ending of its path, with and without suffix."""
+        index, visited = defaultdict(list), set()
+        for parent, folders, names in os.walk(self.folder, followlinks=True):
+            real = os.path.realpath(parent)
+            if real in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            below = Path(parent).relative_to(self.folder).parts
+            above = (self.folder.name, *below)
+            for name in names:
+                path = "/".join((*below, name))
+                for start in range(len(above) + 1):
+                    for last in {name, without_extension(name)}:
+                        index[_fold("/".join((*above[start:], last)))].append(path)
+        return index
+
+
+def _is_whole(path: str, wanted: str) -> bool:
+    return wanted in (_fold(path), _fold(without_extension(path)))

@@ -1,0 +1,107 @@
+"""From decoded pixels to the tensor that a backbone reads."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.data.image.picture import Pixels
+from cbmzoo.errors import CbmzooError
+
+MAX_NATIVE_PIXELS = 16_000_000
+"""A backbone needs roughly 300 bytes of memory for each pixel that it reads."""
+MIN_NATIVE_SIDE = 96
+"""Smaller images are padded, because some backbones shrink them to nothing."""
+_VIEWS = [(0, 0), (1, 1), (0, 2), (1, 3), (1, 0), (0, 1), (1, 2), (0, 3)]
+"""Whether to mirror, and how many quarter turns. The first ones differ the most."""
+
+
+class Preprocessing(Intensity):
+    fit: Literal["resize", "crop", "native"] = "resize"
+    """`resize` scales the whole image into a square, `crop` cuts one out, `native` does neither."""
+    size: int = Field(224, ge=8, le=2048)
+    """The side of that square in pixels."""
+    pad: int = Field(0, ge=0, le=2048)
+    """Pad each side to at least this many pixels before cropping."""
+    trim: int = Field(0, ge=0, le=4000)
+    """Cut this many pixels off each edge first."""
+    views: int = Field(1, ge=1, le=8)
+    """Average the features over this many flips and quarter turns. Each costs one more pass."""
+    augment: Literal["none", "flip", "dihedral"] = "flip"
+    """When fine-tuning: `flip` mirrors, `dihedral` also turns; both move the crop at random."""
+    mean: tuple[float, float, float] | None = None
+    """Subtracted from each channel. The default is the backbone's own."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """Divides each channel. The default is the backbone's own."""
+    vector: int | None = Field(None, ge=1, le=2**16)
+    """The length of each input, if they are plain vectors. The data sets this."""
+
+    def all_views(self, pixels: Pixels) -> list[Tensor]:
+        image = self.apply(pixels)
+        mirrors = image, image.flip(2) if self.views > 1 else image
+        return [mirrors[mirror].rot90(turns, (1, 2)) for mirror, turns in _VIEWS[: self.views]]
+
+    def apply(self, pixels: Pixels, rng: np.random.Generator | None = None) -> Tensor:
+        """A normalised image [3, height, width]. With `rng`, it is augmented."""
+        if self.augment == "none":
+            rng = None
+        height, width = pixels.shape[:2]
+        cut = self._cut(height, width)
+        pixels = pixels[cut : height - cut, cut : width - cut]
+        image = torch.from_numpy(pixels).permute(2, 0, 1)
+        if self.fit == "resize":
+            image = _pad(self._normalise(self._shrink(image)), self.size)
+        elif self.fit == "crop":
+            image = self._crop(_pad(self._normalise(image), max(self.size, self.pad)), rng)
+        else:
+            image = _pad(self._normalise(image), MIN_NATIVE_SIDE)
+        if rng is not None:
+            image = image.flip(2) if rng.integers(2) else image
+            if self.augment == "dihedral":
+                image = image.rot90(int(rng.integers(4)), (1, 2))
+        return image
+
+    def check_shape(self, height: int, width: int, name: object = "the image") -> None:
+        cut = 2 * self._cut(height, width)
+        if self.fit == "native" and (height - cut) * (width - cut) > MAX_NATIVE_PIXELS:
+            raise CbmzooError(
+                f"Cannot use {name}: {width}x{height} pixels are past the limit of "
+                f"{MAX_NATIVE_PIXELS:,} for native resolution. Shrink it, or train with fit=resize."
+            )
+
+    def _cut(self, height: int, width: int) -> int:
+        """An image that would vanish is not trimmed."""
+        return self.trim if min(height, width) > 2 * self.trim else 0
+
+    def _shrink(self, image: Tensor) -> Tensor:
+        """Keeps the proportions: a round lesion must stay round."""
+        scale = self.size / max(image.shape[1:])
+        shape = [max(1, round(side * scale)) for side in image.shape[1:]]
+        return functional.interpolate(image[None], shape, mode="bilinear", antialias=True)[0]
+
+    def _crop(self, image: Tensor, rng: np.random.Generator | None) -> Tensor:
+        spare = [side - self.size for side in image.shape[1:]]
+        top, left = (n // 2 if rng is None else int(rng.integers(n + 1)) for n in spare)
+        return image[:, top : top + self.size, left : left + self.size]
+
+    def _normalise(self, image: Tensor) -> Tensor:
+        # With the channels first in memory, all that follows runs along whole rows.
+        unit = image.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        unit = unit.div_(255) if image.dtype == torch.uint8 else unit
+        mean = torch.tensor(self.mean or (0.5,) * 3)[:, None, None]
+        std = torch.tensor(self.std or (0.5,) * 3)[:, None, None]
+        return unit.sub_(mean).div_(std)
+
+
+def _pad(image: Tensor, side: int) -> Tensor:
+    """Centre a normalised image on at least `side` x `side` pixels of the mean colour."""
+    rows, columns = (max(0, side - n) for n in image.shape[1:])
+    if not rows and not columns:
+        return image
+    return functional.pad(
+        image, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
+    )

@@ -1,0 +1,187 @@
+"""Turns a table into cases, following a description of its columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbmzoo._helpers.spellings import categories, respell, spelling_key
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.table import remarks
+from cbmzoo.data.table.columns import Column, Table, stack
+from cbmzoo.data.table.concepts import ReadColumn, read_column, refuse_free_text
+from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.grouping import (
+    NONE,
+    Grouping,
+    find_grouping,
+    hidden_relation,
+    is_word,
+    linked,
+)
+from cbmzoo.data.table.identifiers import names_patients, refuse_identifiers
+from cbmzoo.data.table.input_columns import InputColumn
+from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
+from cbmzoo.data.table.path_ids import FILENAME, FOLDER, ids_in_paths
+from cbmzoo.data.table.rows import Rows, labels_of
+from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.schema import Schema
+
+MAX_CLASSES = 1000
+
+
+def read_described(description: Description, folder: Path) -> Table:
+    """The description's tables, which lie in `folder`, as one."""
+    join = description.join
+    wanted = [*description.named, *description.drop, *([join.to or join.key] if join else [])]
+    if isinstance(description.table, str):
+        table = read_table(folder / description.table, wanted, description.sheet)
+    else:
+        parts = []
+        for part, name in description.table.items():
+            one = read_table(folder / name, wanted, description.sheet)
+            parts.append(one.with_column(PART_COLUMN, [part] * len(one)))
+        table = stack(parts, wanted)
+    if join:
+        second = read_table(folder / join.table, [join.key, *wanted], join.sheet)
+        table.need_results([join.to or join.key])
+        second.need_results([join.key])
+        table = table.join(second, join.to or join.key, join.key, _join_key, wanted)
+    return table
+
+
+def _join_key(cell: str) -> str:
+    return spelling_key(without_extension(cell))
+
+
+def read_cases(description: Description, table: Table, inputs: InputColumn[Any]) -> Cases:
+    """Each fact comes from the case's own row, so the order of the rows cannot matter."""
+    taken = [*filter(None, [description.image]), description.label, *description.concepts]
+    split = find_split(table, description.split, taken)
+    description = description.model_copy(update={"split": split})
+    _check_roles(description, table)
+
+    def grouping_of(some: Table) -> Grouping:
+        return find_grouping(some, description.group, taken)
+
+    rows = Rows(description, table, inputs)
+    rows.drop_unwanted()
+    rows.drop_unusable(grouping_of(rows.table).required)
+    rows.merge_repeats(grouping_of(rows.table).columns)
+    cases = _cases(rows, taken)
+    rare = remarks.rare_spellings(description, table, grouping_of(table))
+    cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
+    return cases.noting(*rows.handling, set_aside=rows.set_aside).sorted()
+
+
+def _cases(rows: Rows, taken: list[str]) -> Cases:
+    """Makes a case of each row that is left. `taken` are the columns that cannot be ids."""
+    description, table = rows.description, rows.table
+    label_cells, names = labels_of(description, table), rows.inputs.names(table, rows.found)
+    classes, labels = categories(label_cells)
+    ids = _unique(table.column(description.id)) if description.id else _numbered(names, table)
+    table = _with_patients_from_paths(table, description.group, names, labels)
+    grouping = find_grouping(table, description.group, taken)
+    patients = linked(grouping.people, names)
+
+    label, remedy = table.column(description.label), "Choose another label."
+    unlisted = respell(label_cells, {}, description.keep)
+    refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
+    refuse_free_text(label, len(classes), MAX_CLASSES, "classes", remedy)
+    columns = _read_concepts(description, table, patients)
+    read = [concept for column in columns for concept in column.concepts]
+    cases = Cases(
+        schema=Schema(concepts=tuple(one.concept for one in read), classes=classes),
+        ids=ids,
+        **rows.inputs.case_fields(rows.found),
+        labels=labels,
+        concepts=np.array([one.indices for one in read], dtype=np.int64)
+        .reshape(len(read), len(ids))
+        .T,
+        groups=linked(grouping.columns, rows.inputs.steady_names(ids, rows.found)),
+        columns={column.name: column.cells for column in table.columns},
+        parts=read_parts(table.column(description.split)) if description.split else (),
+        numbers={one.concept.name: one.numbers for one in read if one.numbers},
+        notes=[
+            *remarks.decisions(description, grouping, names),
+            *(column.note for column in columns if column.note),
+        ],
+        patients=patients,
+        grouped_by=[column.name for column in grouping.recurring or grouping.columns[:1]],
+        id_columns=[
+            *(column.name for column in grouping.people),
+            *([table.column(description.id).name] if description.id else []),
+        ],
+        handling=remarks.changed_cells(description, table, columns),
+    )
+    if is_word(description.group, NONE, table):
+        return replace(cases, cautions=remarks.ignored_ids(table, taken))
+    if description.group or grouping.knows_patients:
+        return cases
+    others = [*filter(None, [description.image, description.label, description.split])]
+    question = hidden_relation(table, others, list(description.concepts), names, labels)
+    return replace(cases, question=question)
+
+
+def _check_roles(description: Description, table: Table) -> None:
+    is_column = not any(is_word(description.group, w, table) for w in (NONE, FOLDER, FILENAME))
+    description = description if is_column else description.model_copy(update={"group": None})
+    for name in [*description.named, *description.drop]:
+        table.column(name)
+    table.need_results([*description.named, *description.drop])
+    roles = {"the label": description.label, "the image": description.image}
+    others = {"the id": description.id, "the group": description.group}
+    taken = {id(table.column(name)): role for role, name in (others | roles).items() if name}
+    if names_patients(description.label):
+        raise CbmzooError(f"'{description.label}' names patients. Choose another label.")
+    for name in description.concepts:
+        column = table.column(name)
+        role = "the patient" if names_patients(name) else taken.get(id(column))
+        if role:
+            raise CbmzooError(f"{column.place} is {role} already. Leave it out of the concepts.")
+        taken[id(column)] = "a concept"
+
+
+def _with_patients_from_paths(
+    table: Table, group: str | None, paths: Sequence[str], labels: Indices
+) -> Table:
+    for word in (FOLDER, FILENAME):
+        if is_word(group, word, table):
+            return table.with_column(word, ids_in_paths(word, paths, labels))
+    return table
+
+
+def _read_concepts(description: Columns, table: Table, patients: list[str]) -> list[ReadColumn]:
+    columns = []
+    for name, own in description.concepts.items():
+        shared = {key: getattr(own, key) + getattr(description, key) for key in ("unknown", "keep")}
+        rules, answers = own.model_copy(update=shared), (description.blank, description.decimal)
+        columns.append(read_column(name, table.column(name), rules, patients, *answers))
+    return columns
+
+
+def _unique(column: Column) -> Sequence[str]:
+    first: dict[str, int] = {}
+    for row, cell in enumerate(column.cells):
+        if first.setdefault(cell, row) != row:
+            raise CbmzooError(
+                f"{column.at(row)}: '{cell}' is in row {column.origins[first[cell]][1]} too. "
+                "Keep one row for each case."
+            )
+    return column.cells
+
+
+def _numbered(names: Sequence[str], table: Table) -> list[str]:
+    """The images' names, with a number where several rows have one image."""
+    ids = list(names)
+    counts, seen = Counter(ids), Counter[str]()
+    repeated = [row for row, name in enumerate(ids) if counts[name] > 1]
+    for row in sorted(repeated, key=lambda row: [fold(c.cells[row]) for c in table.columns]):
+        seen[ids[row]] += 1
+        ids[row] = f"{ids[row]} ({seen[ids[row]]})"
+    return ids

@@ -1,0 +1,85 @@
+"""What the reader has to say about a table, beside the cases themselves."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cbmzoo._helpers.spellings import respell, spelling_key
+from cbmzoo._helpers.text import counted
+from cbmzoo.data.description import Columns
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.concepts import ReadColumn
+from cbmzoo.data.table.grouping import (
+    Grouping,
+    find_grouping,
+    linked,
+)
+from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.parts import PART_COLUMN
+from cbmzoo.data.table.path_ids import FILENAME, FOLDER
+from cbmzoo.data.table.unknowns import is_no_value
+from cbmzoo.errors import quoted
+
+
+def decisions(description: Columns, grouping: Grouping, paths: Sequence[str]) -> list[str]:
+    """The groups and the split that the reader chose unasked."""
+    unasked = [column for column in grouping.unasked if column in grouping.recurring]
+    notes = [f"Cases with the same '{column.name}' are kept together." for column in unasked]
+    notes += [
+        f"--group {column.name} finds {counted(len(set(column.cells)), 'group')}. For example, "
+        f"{paths[0]} is in '{column.cells[0]}'."
+        for column in grouping.asked
+        if column.name in (FOLDER, FILENAME)
+    ]
+    if description.split not in (None, PART_COLUMN):
+        notes.append(f"The split is the one in the column '{description.split}'.")
+    return notes
+
+
+def changed_cells(description: Columns, table: Table, read: Sequence[ReadColumn]) -> list[str]:
+    """Counts of the cells that were merged, or read as unknown."""
+    rules = {description.label: description.classes}
+    rules |= {name: own.merge for name, own in description.concepts.items()}
+    merged = {
+        name: sum(
+            spelling_key(old) != spelling_key(new)
+            for old, new in zip(cells, respell(cells, merge), strict=True)
+        )
+        for name, merge in rules.items()
+        if merge and (cells := table.column(name).cells)
+    }
+    unknown = {n: one.not_known for n, one in zip(description.concepts, read, strict=True)}
+    return [
+        f"{what}: {counted(sum(counts.values()), 'cell')} of "
+        f"{quoted([name for name in counts if counts[name]], 5)}."
+        for what, counts in [("Merged or renamed", merged), ("Read as unknown", unknown)]
+        if any(counts.values())
+    ]
+
+
+def ignored_ids(table: Table, taken: list[str]) -> list[str]:
+    """A caution if cases were declared independent although their ids recur."""
+    recurring = [column.name for column in find_grouping(table, None, taken).recurring]
+    caution = (
+        f"The cases were declared independent, although values of {quoted(recurring)} recur. If "
+        "such cases are related, they lie on both sides of the split, which inflates the scores."
+    )
+    return [caution] if recurring else []
+
+
+def rare_spellings(description: Columns, table: Table, grouping: Grouping) -> list[str]:
+    """A model keeps its description, so the cells that it names leave the machine too."""
+    named = {name: (own.spellings, own.separator) for name, own in description.concepts.items()}
+    spellings = {cell for cells, _ in named.values() for cell in cells}
+    spellings = {c for c in {*spellings, *description.label_spellings} if not is_no_value(c)}
+    if not spellings:
+        return []
+    rows = [f"row {row}" for row in range(len(table))]
+    patients = linked(
+        grouping.people, table.column(description.image).cells if description.image else rows
+    )
+    holders = defaultdict(set)
+    for name, (_, separator) in (named | {description.label: ([], None)}).items():
+        for cell, patient in set(zip(table.column(name).cells, patients, strict=True)):
+            for piece in {cell, *(cell.split(separator) if separator else ())}:
+                holders[spelling_key(piece.strip())].add(patient)
+    return sorted(c for c in spellings if 0 < len(holders[spelling_key(c)]) < FEWEST_PATIENTS)

@@ -1,0 +1,195 @@
+"""The inputs to predict on: images, whole folders, vectors, or a table without labels."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cbmzoo._helpers.arguments import wrong_type
+from cbmzoo._helpers.frames import Frame
+from cbmzoo._helpers.options import read_toml
+from cbmzoo._helpers.text import counted
+from cbmzoo.data.choice import Data
+from cbmzoo.data.description import Columns
+from cbmzoo.data.image.decoding import looks_like_an_image
+from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.source import locate
+from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.embeddings import read_embeddings
+from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
+from cbmzoo.data.table.identifiers import id_rank
+from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumn, InputColumn
+from cbmzoo.errors import CbmzooError, quoted
+
+log = logging.getLogger(__name__)
+_NO_EMBEDDINGS = "This model reads embeddings, not images. Give them with --embeddings."
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """Inputs, with what identifies each of them in a table of results."""
+
+    inputs: Inputs
+    names: Sequence[str | None]
+    ids: dict[str, Sequence[str]]
+    """A table's columns of ids."""
+
+
+def unlabelled(given: Any, columns: Columns | None, length: int | None) -> Unlabelled:
+    """Reads whatever `predict` takes.
+
+    Args:
+        given: One input or several, a folder, a table, or a `Data`.
+        columns: How the model read its own table.
+        length: How many numbers the model reads. None if it reads images.
+    """
+    alone = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    suffix = Path(alone).suffix.lower() if isinstance(alone, str | PathLike) else None
+    if length and (suffix == ".npy" or suffix in SUFFIXES or isinstance(alone, Frame)):
+        given = Data(embeddings=alone)
+    elif suffix in {*SUFFIXES, ".toml"} or isinstance(alone, Frame):
+        given = Data(alone)
+    if isinstance(given, Data):
+        if given.embeddings is not None and not length:
+            raise CbmzooError("This model reads images. Leave --embeddings out.")
+        return _from_data(given, columns, length)
+    inputs = _vectors(given, length) if length else _images(given)
+    return Unlabelled(inputs, inputs.names, {})
+
+
+def _images(given: Any) -> Images:
+    if isinstance(given, str | PathLike | Image.Image):
+        given = [given]
+    elif hasattr(given, "ndim") and given.ndim > 1:
+        array = _as_array(given)
+        given = array if array.ndim == 4 else [array]
+    elif not isinstance(given, Iterable) or isinstance(given, bytes | dict):
+        raise wrong_type(given, "`images`", "paths, folders, PIL images, arrays or a table")
+    sources: list[Any] = []
+    for one in given:
+        if isinstance(one, str | PathLike):
+            sources += _images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
+        elif isinstance(one, Image.Image) or hasattr(one, "__array__") or isinstance(one, list):
+            sources.append(one if isinstance(one, Image.Image) else _as_array(one))
+        else:
+            raise wrong_type(one, "Each of `images`", "a path, a PIL image or an array")
+    return Images(sources)
+
+
+def _images_in(folder: str | PathLike[str]) -> list[str]:
+    files = sorted(_visible_files(folder))
+    images = [path for path in files if looks_like_an_image(Path(path))]
+    if not images:
+        raise CbmzooError(f"There is no image in {os.fspath(folder)}, or in its subfolders.")
+    if others := len(files) - len(images):
+        log.info("Passed over in %s, as not an image: %s.", folder, counted(others, "file"))
+    return images
+
+
+def _visible_files(folder: str | PathLike[str]) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        yield from (os.path.join(parent, n) for n in names if n[0] != ".")  # noqa: PTH118
+
+
+def _vectors(given: Any, length: int) -> Vectors:
+    try:
+        given = _as_array(given) if hasattr(given, "__array__") else given
+        is_one = isinstance(given, str) or isinstance(given[0], int | float | np.number)
+        rows = [given] if is_one else list(given)
+        numbers = [row.split(",") if isinstance(row, str) else row for row in rows]
+        values = np.array(numbers, dtype=np.float32).reshape(len(rows), length)
+    except (TypeError, ValueError, IndexError):
+        raise CbmzooError(
+            f"This model reads no images, but {length} numbers for each case: from --embeddings, "
+            "or with commas between them."
+        ) from None
+    return Vectors(values, [row if isinstance(row, str) else None for row in rows])
+
+
+def _as_array(values: Any) -> Any:
+    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+
+
+def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlabelled:
+    features = columns.features if columns else ()
+    if data.dataset is None:
+        if data.embeddings is None:
+            raise CbmzooError("Give images or folders to predict on, or a table with --dataset.")
+        alone = read_embeddings(data.embeddings, None, features=features)
+        numbers = [f"row {n + 1}" for n in range(len(alone.values))]
+        return Unlabelled(Vectors(alone.values), alone.ids.cells if alone.ids else numbers, {})
+    if isinstance(data.dataset, Frame):
+        table, home = table_from_frame(data.dataset), Path.cwd()
+    elif (path := Path(data.dataset).expanduser().absolute()).suffix.lower() == ".toml":
+        return _from_data(_described(data, path), columns, length)
+    elif path.suffix.lower() in SUFFIXES:
+        wanted = [data.image, *((columns.image, columns.id) if columns else ())]
+        table, home = read_table(path, filter(None, wanted), data.sheet), path.parent
+    else:
+        source = locate(data)
+        cases = source.dataset.load(source.fetch())
+        return Unlabelled(cases.inputs, cases.ids, {})
+
+    image = data.image or (columns.image if columns and table.has(columns.image or "") else None)
+    finder: InputColumn[Any]
+    if length and data.embeddings is None:
+        raise CbmzooError(_NO_EMBEDDINGS)
+    if length:
+        embeddings = read_embeddings(data.embeddings, table, [image] if image else [], features)
+        finder = EmbeddingColumn(embeddings, table, image)
+    else:
+        folder = Path(data.data_dir).expanduser() if data.data_dir else home
+        finder = ImageColumn(image or _image_column(table), folder, or_above=not data.data_dir)
+    table.need_results(filter(None, [finder.name]))
+    numbers = [f"row {number}" for _, number in table.origins]
+    ids = {
+        column.name: column.cells
+        for column in table.columns
+        if column.name != finder.name and _is_id(column.name, column.cells, columns)
+    }
+    names = table.column(finder.name).cells if finder.name else numbers
+    found: list[Any] = finder.find(table)
+    return Unlabelled(finder.inputs(found), names, ids)
+
+
+def _described(data: Data, path: Path) -> Data:
+    """Of a description, only where the inputs are matters here. It need not name a label."""
+    facts = read_toml(path)
+    if not isinstance(facts.get("table"), str):
+        raise CbmzooError(f'{path} must name one table to predict on, as in table = "new.csv".')
+    described: dict[str, Any] = {key: facts.get(key) for key in ("image", "sheet")} | {
+        field: path.parent / facts[key]
+        for field, key in [("data_dir", "images"), ("embeddings", "embeddings")]
+        if key in facts
+    }
+    return replace(Data(**described | data.chosen), dataset=path.parent / facts["table"])
+
+
+def _image_column(table: Table) -> str:
+    """The only column that names image files."""
+
+    def names_an_image(cell: str) -> bool:
+        return without_extension(cell) != cell
+
+    found = [c.name for c in table.columns if 2 * sum(map(names_an_image, c.cells)) > len(table)]
+    if len(found) != 1:
+        raise CbmzooError(
+            f"Say which column of {table.name} names the images, with --image. It has "
+            f"{quoted([column.name for column in table.columns], 60)}."
+        )
+    if names_an_image(found[0]):
+        raise CbmzooError(f"{table.name} begins with '{found[0]}'. Put a header row above that.")
+    return found[0]
+
+
+def _is_id(title: str, cells: Sequence[str], columns: Columns | None) -> bool:
+    own = (columns.id, columns.group) if columns else ()
+    return title in own or title.casefold() == "id" or id_rank(title, cells) is not None

@@ -1,0 +1,45 @@
+"""`load`: opens a model from a folder, from the index of published models, or from the Hub."""
+
+from pathlib import Path
+
+from torch import nn
+
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import CONFIG, WEIGHTS
+from cbmzoo.hub.pull import fetch_model
+from cbmzoo.model.model import Model
+from cbmzoo.model.storage import open_folder
+
+ModelLike = Model | str | Path
+
+
+@checks_types
+def load(
+    model: str | Path,
+    *,
+    device: str = "auto",
+    bits: int | None = None,
+    backbone: nn.Module | None = None,
+) -> Model:
+    """Opens a saved model.
+
+    Args:
+        model: A folder, a published model's name, or a Hub id as in `owner/name@revision`. A
+            `Path` is always a folder.
+        device: "auto", "cpu", "cuda" or "mps".
+        bits: The depth of the 16-bit files that it will be given, where their header has none.
+        backbone: For a model that was trained on a `torch.nn.Module`, such a module again. It
+            gets the saved weights in a copy, so its own do not matter.
+    """
+    folder = Path(model).expanduser()
+    if folder.name in (CONFIG, WEIGHTS) and folder.is_file():
+        folder = folder.parent
+    fetched = None if isinstance(model, Path) else fetch_model(model)
+    opened = open_folder(fetched or folder, device, bits, backbone)
+    # Only a folder that the user named may hold run records, which say where data is to be read.
+    opened.folder = None if fetched else folder
+    return opened
+
+
+def as_model(model: ModelLike) -> Model:
+    return model if isinstance(model, Model) else load(model)

@@ -1,0 +1,1 @@
+"""A trained model: its config, its files, and the path from inputs to predictions."""

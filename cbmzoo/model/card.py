@@ -1,0 +1,135 @@
+"""The model card. It comes from the config alone, which holds totals: no case, id or path."""
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from cbmzoo._helpers.text import (
+    RESEARCH_ONLY,
+    SCORE_TITLES,
+    decimal,
+    markdown,
+    percent,
+    with_interval,
+)
+from cbmzoo.model.config import Config
+
+
+def model_card(config: Config, location: str = "path/to/this/folder") -> str:
+    data, about, test = config.data, config.data.about, config.test
+    mode = "fine-tuned" if config.backbone.options.get("finetune") else "frozen"
+    lines = [
+        f"---\n{_metadata(config).to_yaml()}\n---",
+        "",
+        f"# {markdown(config.method.name)} on {markdown(data.name)}",
+        "",
+        f"**{RESEARCH_ONLY}**",
+        "",
+        f"Trained with cbmzoo {markdown(config.cbmzoo_version)}, recipe {markdown(config.recipe)}, "
+        f"on a {mode} {markdown(config.backbone.name)} backbone. "
+        f"It tells apart: {', '.join(map(markdown, config.classes))}.",
+        "",
+        *_usage(config, location),
+        "",
+        f"## Scores on {test.n:,} test cases",
+        "",
+        *(f"**Caution.** {markdown(caution)}\n" for caution in config.cautions),
+        _protocol(config),
+        "",
+        "| Score | Value (95% interval) |",
+        "|---|---|",
+        *(
+            f"| {title} | {with_interval(name, test.scores[name].model_dump())} |"
+            for name, title in SCORE_TITLES.items()
+            if name in test.scores
+        ),
+        f"| Always answering {markdown(data.majority_class)} | {percent(test.majority_accuracy)} |",
+        *_concepts(config),
+        "",
+        "## Data and credit",
+        "",
+    ]
+    credits = {
+        "Data": about.citation,
+        "Licence of the data": about.licence,
+        **({"Pretrained weights": config.backbone_origin} if config.backbone_origin else {}),
+        "Licence of the pretrained backbone": config.backbone_licence,
+    }
+    facts = [
+        *(data.caveats.handling if data.caveats else ()),
+        *about.notes,
+        *(f"{title}: {text or 'none stated'}" for title, text in credits.items()),
+    ]
+    return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])
+
+
+def _protocol(config: Config) -> str:
+    if config.data.caveats is None:
+        return "This model does not record what its split and its intervals were grouped by."
+    split = "the data's official one" if config.data.official_split else "one of five folds"
+    return (
+        f"The test part is {split}. The split keeps whole, and the bootstrap resamples, "
+        f"{markdown(config.data.caveats.unit)}."
+    )
+
+
+def _metadata(config: Config) -> ModelCardData:
+    kind = "image" if config.image.vector is None else "tabular"
+    results = [
+        EvalResult(
+            task_type=f"{kind}-classification",
+            dataset_type=config.data.name.replace(" ", "-"),
+            dataset_name=config.data.name,
+            dataset_split="test",
+            metric_type=name,
+            metric_value=round(score.mean, 4),
+        )
+        for name, score in config.test.scores.items()
+        # The Hub shows these without the card's cautions.
+        if score.mean is not None and config.test.only_answer is None
+    ]
+    return ModelCardData(
+        library_name="cbmzoo",
+        pipeline_tag=f"{kind}-classification",
+        tags=["cbmzoo", "concept-bottleneck-model", "interpretability"],
+        model_name=f"{config.method.name} on {config.data.name}",
+        eval_results=results or None,
+    )
+
+
+def _usage(config: Config, location: str) -> list[str]:
+    given = f"[[0.0] * {config.image.vector}]" if config.image.vector else '"image.png"'
+    module = ", backbone=your_module" if config.needs_module else ""
+    lines = [
+        "```python",
+        "import cbmzoo",
+        "",
+        f'model = cbmzoo.load("{location}"{module})',
+        f"prediction = model.predict({given})[0]",
+        "print(prediction.label, prediction.probabilities)",
+    ]
+    if config.concept_quality:
+        lines += [
+            "",
+            "concept = model.schema.concepts[0]",
+            f"corrected = model.predict({given}, correct={{concept.name: concept.states[0]}})[0]",
+            "print(corrected.label, corrected.concepts)",
+        ]
+    return [*lines, "```"]
+
+
+def _concepts(config: Config) -> list[str]:
+    if not config.concept_quality:
+        return ["", "This model has no concepts, so there is nothing to check or to correct."]
+    sizes = dict(zip(config.vocabulary.names, config.vocabulary.sizes, strict=True))
+    return [
+        "",
+        "## Concepts, as predicted on the validation cases",
+        "",
+        "| Concept | States | Cases | Accuracy | Base rate | AUROC | Better than its base rate |",
+        "|---" * 7 + "|",
+        *(
+            f"| {markdown(name)} | {sizes[name]} | {own.n:,} | {percent(own.accuracy)} "
+            f"| {percent(own.majority_accuracy)} | {decimal(own.auroc)} "
+            f"| {'yes' if own.reliable else '**no**'} |"
+            for name, own in config.concept_quality.items()
+        ),
+    ]

@@ -1,0 +1,197 @@
+"""`config.json`: all that it takes to rebuild a model, and nothing about any one case."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+from torch import nn
+
+from cbmzoo import plugins
+from cbmzoo._helpers.folders import CONFIG
+from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.text import collapse_caution
+from cbmzoo.data.dataset import About
+from cbmzoo.data.description import Columns
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.data.split import SplitOptions
+from cbmzoo.errors import CbmzooError
+from cbmzoo.model.decision import Decision
+from cbmzoo.nn import NeckOptions
+from cbmzoo.nn.module import MODULE, MODULE_ENTRY
+from cbmzoo.recipes.settings import Settings, TrainOptions
+from cbmzoo.schema import Concept, Schema
+
+FORMAT_VERSION = 2
+MAX_CONFIG_BYTES = 2**22
+
+
+class Component(Options):
+    """A method or backbone, by its registered name. A config never names code to import."""
+
+    name: str
+    distribution: str | None = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, entry: plugins.Entry, options: Options) -> Self:
+        values = options.model_dump(mode="json", exclude={"name"})
+        return cls(name=entry.name, distribution=entry.distribution, options=values)
+
+
+class ConceptQuality(Options):
+    """How well a concept was predicted on the validation part."""
+
+    n: int
+    accuracy: float | None
+    majority_accuracy: float | None
+    auroc: float | None
+    reliable: bool
+    """False if it was not shown to beat always naming the commonest state."""
+
+
+class Score(Options):
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+class TestSummary(Options):
+    n: int = 0
+    majority_accuracy: float | None = None
+    scores: dict[str, Score] = Field(default_factory=dict)
+    only_answer: str | None = None
+    """The class that the model named for every case, if it did."""
+
+
+class Caveats(Options):
+    """What a reader of the scores must know about the data. It holds counts, and names no case."""
+
+    unit: str
+    """What the split keeps whole and the bootstrap resamples, in words."""
+    cautions: tuple[str, ...] = ()
+    """The audit's serious findings."""
+    handling: tuple[str, ...] = ()
+    """What was left out, merged or read as unknown."""
+
+
+class TrainedOn(Options):
+    name: str
+    listed: bool
+    """`name` is a registered dataset. A user's own table is not named."""
+    about: About
+    columns: Columns | None
+    fingerprint: str
+    split: SplitOptions
+    test_digest: str
+    """One digest over the test cases' ids, to check that the split is drawn again as it was."""
+    majority_class: str
+    official_split: bool = False
+    id_columns: tuple[str, ...] = ()
+    """The names of the columns that its patients were known by."""
+    pixels_digest: str | None = None
+    """One digest over all pictures, to know them again after a label or a file has changed."""
+    caveats: Caveats | None = None
+    rare_words: tuple[str, ...] | None = None
+    """States, classes and spellings of hardly any patients. These three are None in format 1."""
+
+
+class Config(Options):
+    format_version: Literal[2] = 2
+    cbmzoo_version: str
+    method: Component
+    backbone: Component
+    backbone_licence: str | None
+    backbone_origin: str | None = None
+    """Where the pretrained weights came from, in words. Nothing is ever loaded from it."""
+    backbone_gated: bool = False
+    image: Preprocessing
+    neck: NeckOptions
+    train: TrainOptions
+    recipe: str
+    seed: int
+    concepts: tuple[Concept, ...]
+    classes: tuple[str, ...] = Field(min_length=1)
+    temperature: float = Field(1.0, ge=0.01, le=100)
+    """Divides the log-probabilities of the diagnosis, to calibrate them."""
+    decision: Decision = Decision()
+    concept_quality: dict[str, ConceptQuality] = Field(default_factory=dict)
+    test: TestSummary = TestSummary()
+    data: TrainedOn
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.data.majority_class not in self.vocabulary.classes:
+            raise ValueError("the majority class is not one of the classes")
+        if not set(self.concept_quality) <= set(self.vocabulary.names):
+            raise ValueError("concept_quality names a concept that the model lacks")
+        return self
+
+    @classmethod
+    def read(cls, path: Path, remedy: str = "Copy the model again.") -> Self:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise CbmzooError(f"{path} is too large to describe a cbmzoo model.")
+        try:
+            values = json.loads(path.read_text(encoding="utf-8"))
+        except (ValueError, RecursionError) as error:
+            raise CbmzooError(f"{path} is damaged ({error}). {remedy}") from None
+        found = values.get("format_version") if isinstance(values, dict) else None
+        if not isinstance(found, int):
+            raise CbmzooError(f"{path} does not describe a cbmzoo model.")
+        if found > FORMAT_VERSION:
+            raise CbmzooError(
+                f"{path} has format {found}, and this cbmzoo reads up to {FORMAT_VERSION}. "
+                "Upgrade cbmzoo."
+            )
+        return cls.parse(_from_format_1(values) if found == 1 else values, f"in {path}")
+
+    @property
+    def cautions(self) -> list[str]:
+        """The sentences that go wherever its test scores go."""
+        findings = self.data.caveats.cautions if self.data.caveats else ()
+        return [*collapse_caution(self.test.only_answer), *findings]
+
+    @property
+    def vocabulary(self) -> Schema:
+        return Schema(concepts=self.concepts, classes=self.classes)
+
+    @property
+    def needs_module(self) -> bool:
+        """Whether the backbone was a user's own object, which the config cannot rebuild."""
+        return self.backbone.name == MODULE
+
+    def settings(self, module: nn.Module | None = None) -> Settings:
+        """The options, validated by the plugins that are installed now."""
+        if self.needs_module and module is None:
+            raise CbmzooError(
+                "This model's backbone is a torch.nn.Module, whose code is not saved. Open it in "
+                "Python, with cbmzoo.load(folder, backbone=module)."
+            )
+        if module is not None and not self.needs_module:
+            raise CbmzooError("This model builds its own backbone. Leave `backbone` out.")
+        component = self.method
+        try:
+            method = plugins.find("method", component.name)
+            component = self.backbone
+            backbone = MODULE_ENTRY if self.needs_module else plugins.find_backbone(component.name)
+        except CbmzooError as error:
+            raise CbmzooError(
+                f"{error} The model was made with the package '{component.distribution}'. "
+                f"If you trust it, install or upgrade it: pip install -U {component.distribution}"
+            ) from None
+        where = f"in the model's {CONFIG}"
+        trunk = backbone.load().parse(self.backbone.options | {"name": backbone.name}, where)
+        return Settings(
+            method.load().parse(self.method.options, where),
+            trunk if module is None else trunk.holding(module),
+            self.image,
+            self.neck,
+            self.train,
+        )
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """What format 1 did not record stays unknown, and the model keeps its way of reading images."""
+    image = values.get("image")
+    changes = {"image": image | {"decoder": 1}} if isinstance(image, dict) else {}
+    return values | changes | {"format_version": 2}

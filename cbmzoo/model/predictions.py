@@ -1,0 +1,204 @@
+"""Predictions: what a model says about some cases, as arrays, as records and as a table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.table_output import write_table
+from cbmzoo._helpers.text import RESEARCH_ONLY, counted
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.schema import UNKNOWN, Concept, Schema
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Holds what a model says about one case.
+
+    Attributes:
+        image: The path as it was given, or None for an image in memory.
+        label: The diagnosis.
+        probabilities: Each class's probability.
+        concepts: Each concept's states with their probabilities. Empty if the model has none.
+        corrections: The concepts that were set, with their states.
+    """
+
+    image: str | None
+    label: str
+    probabilities: dict[str, float]
+    concepts: dict[str, dict[str, float]]
+    corrections: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands in for the prediction of an input that cannot be read.
+
+    Attributes:
+        image: The path as it was given, or None for an image in memory.
+        error: The cause and the remedy.
+    """
+
+    image: str | None
+    error: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """Holds what a model says about N cases. Each item is a `Prediction` or an `Unusable`.
+
+    Attributes:
+        schema: The model's classes and concepts.
+        names: Each case's path or id.
+        classes: The classes' probabilities [N, C].
+        states: The states' probabilities [N, K], in the schema's order. K is 0 without concepts.
+        known: The corrections [N, G], as positions among each concept's states, or -1.
+        decided: The diagnoses [N], as positions among the classes. -1 for an unusable input.
+        errors: Why each unusable row is so. Its probabilities are NaN.
+        ids: Further columns that identify the cases, such as a table's patient ids.
+        truth: The annotated cases, if these predictions were scored.
+    """
+
+    schema: Schema
+    names: Sequence[str | None]
+    classes: NDArray[np.float32]
+    states: NDArray[np.float32]
+    known: Indices
+    decided: Indices
+    errors: Mapping[int, str] = field(default_factory=dict)
+    ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    truth: Cases | None = None
+
+    def __len__(self) -> int:
+        return len(self.decided)
+
+    def __iter__(self) -> Iterator[Prediction | Unusable]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, row: int) -> Prediction | Unusable:
+        row = range(len(self))[row]
+        if row in self.errors:
+            return Unusable(self.names[row], self.errors[row])
+        return Prediction(
+            self.names[row],
+            self.schema.classes[self.decided[row]],
+            dict(zip(self.schema.classes, self.classes[row].tolist(), strict=True)),
+            {
+                concept.name: dict(zip(concept.states, block[row].tolist(), strict=True))
+                for concept, block in self.concepts
+            },
+            self._corrections(row),
+        )
+
+    @cached_property
+    def concepts(self) -> list[tuple[Concept, NDArray[np.float32]]]:
+        """Each concept with its states' probabilities [N, states]. Empty if the model has none."""
+        blocks = np.split(self.states, np.cumsum(self.schema.sizes)[:-1], axis=1)
+        return list(zip(self.schema.concepts, blocks, strict=True)) if self.states.shape[1] else []
+
+    def of_cases(self, cases: Cases, part: str | None = None) -> Self:
+        """Returns the same predictions with the truth of `cases`, and their `part` of a split."""
+        ids = {"split": [part] * len(self)} if part else {}
+        return replace(self, names=cases.ids, ids=ids, truth=cases)
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a DataFrame with a row for each case, as `write` saves it."""
+        return frame(self.header(), self.rows())
+
+    @checks_types
+    def write(self, path: str | Path, *, overwrite: bool = False) -> Path:
+        """Saves the table of `to_frame`, and returns its path.
+
+        Args:
+            path: A .csv or .xlsx file.
+            overwrite: Replace that file if it exists.
+        """
+        return write_table(path, self.header(), self.rows(), overwrite=overwrite)
+
+    def header(self) -> list[str]:
+        """Returns the names of the table's columns. A name that is taken gets a number."""
+        titles: dict[str, None] = {}
+        for title, _ in self._columns(slice(0)):
+            numbered = (f"{title} ({n})" if n > 1 else title for n in count(1))
+            titles[next(name for name in numbered if name not in titles)] = None
+        return list(titles)
+
+    def rows(self) -> Iterator[Sequence[object]]:
+        """Yields the table's rows. A cell that does not apply is None."""
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            columns = self._columns(slice(start, start + _ROWS_AT_ONCE))
+            yield from zip(*(cells for _, cells in columns), strict=True)
+
+    def _columns(self, rows: slice) -> Iterator[tuple[str, Sequence[object]]]:
+        truth, numbers = self.truth, range(len(self))[rows]
+        usable = self.decided[rows] != UNKNOWN
+        yield "image" if truth is None else "id", self.names[rows]
+        # An id column with a name such as "label" must not take that name from the results.
+        own = {"image", "label", "predicted", "error", *self.schema.names}
+        for title, cells in self.ids.items():
+            yield f"{title} (given)" if title in own and truth is None else title, cells[rows]
+        if truth is not None:
+            yield "label", _named(self.schema.classes, truth.labels[rows])
+        yield "predicted", _named(self.schema.classes, self.decided[rows])
+        for name, column in zip(self.schema.classes, self.classes[rows].T, strict=True):
+            yield f"p({name})", _numbers(column)
+        for position, (concept, block) in enumerate(self.concepts):
+            likeliest = np.where(usable, block[rows].argmax(1), UNKNOWN)
+            yield concept.name, _named(concept.states, likeliest)
+            yield f"{concept.name} probability", _numbers(block[rows].max(1))
+            if truth is not None:
+                yield f"true {concept.name}", _named(concept.states, truth.concepts[rows, position])
+        if self._is_corrected:
+            yield "corrected", ["; ".join(self._corrections(row)) or None for row in numbers]
+        if truth is None:
+            yield "error", [self.errors.get(row) for row in numbers]
+
+    @cached_property
+    def _is_corrected(self) -> bool:
+        return bool((self.known != UNKNOWN).any())
+
+    def _corrections(self, row: int) -> dict[str, str]:
+        pairs = zip(self.schema.concepts, self.known[row].tolist(), strict=True)
+        return {concept.name: concept.states[state] for concept, state in pairs if state >= 0}
+
+    def __repr__(self) -> str:
+        return f"<Predictions for {counted(len(self), 'case')}, {len(self.errors):,} unusable>"
+
+    def _repr_html_(self) -> str:
+        return notebook_html(repr(self).strip("<>"), self.to_frame(), notes=[RESEARCH_ONLY])
+
+
+class PredictionList(list[Prediction]):
+    """Lists the `Prediction`s of `predictions`, none of which may be unusable."""
+
+    def __init__(self, predictions: Predictions) -> None:
+        super().__init__(one for one in predictions if isinstance(one, Prediction))
+        self._table = predictions
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a DataFrame with a row for each case, in the order in which they were given."""
+        return self._table.to_frame()
+
+    def _repr_html_(self) -> str:
+        return self._table._repr_html_()
+
+
+def _named(names: Sequence[str], positions: Indices) -> list[str | None]:
+    return [names[position] if position >= 0 else None for position in positions.tolist()]
+
+
+def _numbers(values: NDArray[Any]) -> list[float | None]:
+    """Written as briefly as 32 bits allow, and with None for NaN."""
+    return [None if text == "nan" else float(text) for text in values.astype(str).tolist()]

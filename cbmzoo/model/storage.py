@@ -1,0 +1,102 @@
+"""A model's files. They may come from anyone, so nothing in them is trusted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cbmzoo._helpers.devices import choose_device
+from cbmzoo._helpers.folders import CONFIG, WEIGHTS
+from cbmzoo.errors import CbmzooError
+from cbmzoo.model.config import Config
+from cbmzoo.model.model import Model, build_network
+
+_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye}
+_SPARE_BYTES = 2**28
+
+
+def save_folder(model: Model, folder: Path) -> None:
+    """Writes the config and the weights into an existing folder."""
+    (folder / CONFIG).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    weights = detached(model.network.state_dict())
+    # Written by hand because `save_file` ignores the umask, which locks colleagues out.
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+
+
+def open_folder(
+    folder: Path, device: str, bits: int | None = None, module: nn.Module | None = None
+) -> Model:
+    """Builds the network that a folder's config describes, and gives it the folder's weights."""
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            cause = f"has no {name}" if folder.is_dir() else "is not a folder"
+            raise CbmzooError(f"{folder} {cause}. Give the folder that `cbmzoo train` wrote.")
+    config = Config.read(folder / CONFIG)
+    if bits is not None:
+        if config.image.decoder == 1:
+            raise CbmzooError(
+                "This model reads all 16 bits, as it was trained to. Leave --bits out."
+            )
+        image = config.image.parse(config.image.model_dump() | {"bits": bits}, "of the images")
+        config = config.model_copy(update={"image": image})
+    settings = config.settings(module)
+    try:
+        weights = safetensors.torch.load_file(folder / WEIGHTS)
+    except SafetensorError as error:
+        raise CbmzooError(f"{folder / WEIGHTS} is damaged ({error}). Copy it again.") from None
+    try:
+        # A trunk is built whole before its unused stages are cut off, hence the factor.
+        budget = _SPARE_BYTES + 16 * (folder / WEIGHTS).stat().st_size
+        with torch.random.fork_rng([]), _Budget(budget):
+            network, _ = build_network(settings, config.vocabulary, initialise=False)
+        network.load_state_dict(weights)
+    except (RuntimeError, _OverBudget):
+        if module is not None:
+            raise CbmzooError(
+                f"The weights in {folder} do not fit this module. Give one that is built as the "
+                "one in training was."
+            ) from None
+        raise CbmzooError(
+            f"The weights in {folder} do not fit its {CONFIG}. Copy both from the same run."
+        ) from None
+    if any(tensor.isnan().any() for tensor in network.state_dict().values()):
+        raise CbmzooError(f"{folder / WEIGHTS} is damaged (it holds NaN). Copy it again.")
+    return Model(config, settings, network.to(choose_device(device)))
+
+
+def detached(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies that safetensors accepts: on the CPU, contiguous, and sharing no memory."""
+    return {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+
+
+class _OverBudget(BaseException):
+    """Not an Exception, so that no plugin's own error handling catches it."""
+
+
+class _Budget(TorchFunctionMode):
+    """Stops a config from building a network far larger than the weights that came with it."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.left = size
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func in _FACTORIES:
+            self.left -= func(*args, **(kwargs or {}) | {"device": "meta"}).nbytes
+            if self.left < 0:
+                raise _OverBudget
+        return func(*args, **(kwargs or {}))

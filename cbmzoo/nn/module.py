@@ -1,0 +1,97 @@
+"""A user's own `torch.nn.Module` as the backbone. Its code cannot be saved, only its weights."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from pydantic import PrivateAttr
+from torch import Tensor, nn
+
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.errors import CbmzooError
+from cbmzoo.nn.interfaces import Backbone, BackboneOptions, weights_digest
+from cbmzoo.plugins import Entry
+
+MODULE = "torch.nn.Module"
+"""The name that such a backbone has in a config."""
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+class ModuleOptions(BackboneOptions):
+    """The options of a backbone that is handed over as an object."""
+
+    digest: str | None = None
+    """Of the weights that training started from, so that a run never resumes with others."""
+    _module: nn.Module = PrivateAttr()
+
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
+    def holding(self, module: nn.Module) -> Self:
+        """Returns these options with the `module` to build from."""
+        held = self.model_copy()
+        held._module = module
+        return held
+
+    def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
+        published = getattr(self._module, "pretrained_cfg", None)
+        usual = published if isinstance(published, Mapping) and "mean" in published else _IMAGENET
+        colours = {key: getattr(image, key) or tuple(usual[key]) for key in _IMAGENET}
+        resolved = self.model_copy(update={"digest": weights_digest(self._module)})
+        return resolved, image.model_copy(update=colours)
+
+    def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
+        backbone = ModuleBackbone(copy.deepcopy(self._module).cpu().float()).eval()
+        probe = torch.randn(
+            2, 3, image.size, image.size, generator=torch.Generator().manual_seed(0)
+        )
+        try:
+            with torch.no_grad():
+                features = backbone(probe)
+        except CbmzooError:
+            raise
+        except Exception as error:  # The user's code may raise anything.
+            raise CbmzooError(
+                f"The backbone fails on images of shape {tuple(probe.shape)}: {error!r}. It must "
+                "take a batch of RGB images. The option `size` sets their side."
+            ) from error
+        backbone.width = features.shape[1]
+        backbone.behaviour = hashlib.sha256(features.numpy().tobytes()).hexdigest()[:16]
+        return backbone
+
+
+MODULE_ENTRY = Entry(MODULE, "A module that was handed over in Python", ModuleOptions)
+
+
+class ModuleBackbone(Backbone):
+    """Averages a module's output over its places or tokens, if it has any."""
+
+    behaviour = ""
+    """A digest of its output for a fixed input, so that the cache notices a change of its code."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output: Any = self.module(inputs)
+        if isinstance(output, Mapping):  # As the transformers library returns it.
+            keys = ("image_embeds", "pooler_output", "last_hidden_state")
+            output = next((output[key] for key in keys if key in output), output)
+        if (
+            not isinstance(output, Tensor)
+            or output.ndim not in (2, 3, 4)
+            or len(output) != len(inputs)
+        ):
+            shown = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise CbmzooError(
+                f"The backbone returns {shown}. It must return a tensor of shape [B, D], "
+                "[B, tokens, D] or [B, D, height, width]. Wrap it in a module that does."
+            )
+        return output if output.ndim == 2 else output.mean(1 if output.ndim == 3 else (2, 3))
+
+    def extra_repr(self) -> str:
+        return self.behaviour

@@ -1,0 +1,1 @@
+"""Recipe files, and the settings that they resolve to."""

@@ -1,0 +1,120 @@
+"""Everything that decides how a model is built and trained: a recipe, plus the user's changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+from torch import nn
+
+from cbmzoo import plugins
+from cbmzoo._helpers.options import Options
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.errors import CbmzooError, quoted, unknown_name
+from cbmzoo.nn import BackboneOptions, Method, NeckOptions
+from cbmzoo.nn.module import MODULE_ENTRY
+from cbmzoo.recipes.recipe import Recipe, Section
+
+DEFAULT_BACKBONE = "resnet18.a1_in1k"
+NOT_SET_BY_USERS = {
+    "backbone.name",
+    "backbone.digest",
+    "image.vector",
+    "image.ranges",
+    "image.decoder",
+}
+
+
+class TrainOptions(Options):
+    epochs: int = Field(30, ge=1)
+    """Passes over the training part, in each stage."""
+    batch_size: int = Field(128, ge=1)
+    """The most cases in one step. An epoch's batches are evened out."""
+    min_batches: int = Field(16, ge=1)
+    """Shrinks the batches of a small dataset, so that an epoch has at least this many steps."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """SGD uses momentum 0.9."""
+    lr: float = Field(1e-3, gt=0)
+    """The peak learning rate."""
+    label_lr_scale: float = Field(1.0, gt=0)
+    """Multiplies `lr` for the label head."""
+    backbone_lr_scale: float = Field(1.0, gt=0)
+    """Multiplies `lr` for a fine-tuned backbone."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled under AdamW, an L2 penalty under Adam and SGD."""
+    schedule: Literal["cosine", "thirds", "plateau", "constant"] = "cosine"
+    """`cosine` warms up for 5% of the steps. `thirds` divides the rate by ten after each third,
+    and `plateau` after each ten epochs without a lower validation loss."""
+    patience: int = Field(0, ge=0)
+    """Stop after this many epochs without a lower validation loss, and keep the best. 0 is off."""
+    workers: int | None = Field(None, ge=0, le=64)
+    """Processes that load images in fine-tuning. 0 is off. The default is up to 8 beside a GPU."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: Method
+    backbone: BackboneOptions
+    image: Preprocessing
+    neck: NeckOptions
+    train: TrainOptions
+
+
+def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Settings:
+    """Lay `changes` over the recipe. A key is `section.option`, or just the option."""
+    layers = dict(recipe.methods.get(method.name, {}))
+    shared = {name: layers.pop(name, {}) for name in ("backbone", "image", "neck", "train")}
+    values: dict[str, Section] = {
+        name: getattr(recipe, name) | for_method for name, for_method in shared.items()
+    }
+    values["method"] = layers
+
+    changes = dict(changes)
+    planned = values["backbone"].pop("name", DEFAULT_BACKBONE)
+    chosen = changes.pop("backbone.name", planned)
+    if isinstance(chosen, nn.Module):
+        backbone = MODULE_ENTRY
+    else:
+        backbone = plugins.find_backbone(str(chosen), from_user=True)
+    kinds: dict[str, Any] = {
+        "method": method.load(),
+        "backbone": backbone.load(),
+        "image": Preprocessing,
+        "neck": NeckOptions,
+        "train": TrainOptions,
+    }
+    if backbone.name != planned:
+        # The recipe was written for another backbone, whose options this one may not have.
+        fields = set(kinds["backbone"].model_fields) - kinds["backbone"].particular
+        values["backbone"] = {k: v for k, v in values["backbone"].items() if k in fields}
+
+    asked: dict[str, Section] = {name: {} for name in kinds}
+    for key, value in changes.items():
+        section, option = _locate(key, kinds, method.name)
+        asked[section][option] = value
+    asked["backbone"]["name"] = backbone.name
+
+    def parse(section: str) -> Any:
+        owner = f"method '{method.name}'" if section == "method" else f"[{section}]"
+        return kinds[section].parse(values[section] | asked[section], f"for {owner}")
+
+    trunk = parse("backbone")
+    trunk = trunk.holding(chosen) if isinstance(chosen, nn.Module) else trunk
+    trunk, image = trunk.resolve(parse("image"))
+    if trunk.finetune:
+        values["train"] |= recipe.finetuning
+    return Settings(parse("method"), trunk, image, parse("neck"), parse("train"))
+
+
+def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:
+    known = [(section, name) for section, kind in kinds.items() for name in kind.model_fields]
+    known = [one for one in known if ".".join(one) not in NOT_SET_BY_USERS]
+    wanted = key.strip().replace("-", "_")
+    matches = [(section, name) for section, name in known if wanted in (name, f"{section}.{name}")]
+    if len(matches) > 1:
+        choices = quoted([".".join(match) for match in matches])
+        raise CbmzooError(f"The option '{key}' is ambiguous. Write one of {choices}.")
+    if not matches:
+        valid = [f"{section}.{name}" if "." in key else name for section, name in known]
+        raise unknown_name("option", key, valid, f"for method '{method}'")
+    return matches[0]

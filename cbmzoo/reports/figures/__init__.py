@@ -1,0 +1,51 @@
+"""Pictures. They are drawn inside `render`, where a name such as `$x$` stays plain text."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from pathlib import Path
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output, write_whole
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#8C6D31", "#6A51A3"]
+MARKERS = "osD^vP*X<>"
+GREY = "#5F6B7A"
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 130,
+}
+
+
+def render(draw: Callable[[], Figure | None], kinds: Sequence[str]) -> dict[str, bytes]:
+    """The figure as a file of each kind. Nothing, if `draw` has nothing to show."""
+    files = {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = draw()
+        for kind in kinds if figure else ():
+            assert figure
+            figure.savefig(content := BytesIO(), format=kind)
+            files[kind] = content.getvalue()
+    return files
+
+
+def shortened(name: str, width: int) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= width else f"{name[: width - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def save(draw: Callable[[], Figure], path: str | Path, *, overwrite: bool) -> None:
+    path = check_output(path, PICTURE_SUFFIXES, overwrite=overwrite)
+    kind = path.suffix.lower().removeprefix(".")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, render(draw, [kind])[kind])

@@ -1,0 +1,133 @@
+"""One case as a picture: the image, the diagnosis, and what each concept does to it."""
+
+import textwrap
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.text import RESEARCH_ONLY
+from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
+from cbmzoo.data.image.decoding import DEFAULT_RULE, preview
+from cbmzoo.errors import CbmzooError
+from cbmzoo.model.model import Model
+from cbmzoo.reports.figures import COLOURS, GREY, save, shortened
+
+FOR, AGAINST, PALE = COLOURS[0], COLOURS[3], "#BCC5D0"
+MOST_CLASSES = 5
+
+
+@checks_types
+def draw_explanation(
+    explanation: Explanation,
+    image: Any,
+    path: str | Path | None = None,
+    *,
+    model: Model | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Draws a case's image, its diagnosis and each concept's effect, and returns the file's path.
+
+    Args:
+        explanation: What `explain` returned.
+        image: The image to show, or None. Its file's name is never drawn.
+        path: A .png, .pdf or .svg file. The default is a new `explanation.png` here.
+        model: Show an image of more than 8 bits as this model sees it.
+        overwrite: Replace that file if it exists.
+    """
+    names = (Path(f"explanation{f'-{n}' * (n > 1)}.png") for n in count(1))
+    path = Path(path).expanduser() if path else next(name for name in names if not name.exists())
+    if isinstance(image, str | PathLike) and path.exists() and path.samefile(image):
+        raise CbmzooError(f"The picture would replace the image {path}. Choose another --out.")
+
+    def draw() -> Figure:
+        height = max(6.0, 1.9 + 0.3 * len(explanation.concepts))
+        figure = Figure((13 if explanation.concepts else 5.5, height))
+        grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.1 if explanation.concepts else 0.01])
+        left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+        top, middle, rest = left.subplots(3, height_ratios=[3.2, 2, height - 5.9])
+        if image is not None:
+            top.imshow(preview(image, 900, model.config.image if model else DEFAULT_RULE))
+        top.axis("off")
+        rest.axis("off")
+        _diagnosis(middle, explanation)
+        if explanation.concepts:
+            _concepts(right.subplots(), explanation)
+        figure.suptitle(_headline(explanation), fontweight="bold")
+        figure.supxlabel(
+            textwrap.fill(RESEARCH_ONLY, 60 + 60 * bool(explanation.concepts)),
+            color=GREY,
+            fontsize=9,
+        )
+        return figure
+
+    save(draw, path, overwrite=overwrite)
+    return path
+
+
+def _headline(explanation: Explanation) -> str:
+    label, before = explanation.label, explanation.before
+    text = f"{shortened(label, 40)} ({explanation.probabilities[label]:.0%})"
+    if explanation.corrections:
+        was = f"{shortened(before.label, 40)} ({before.probabilities[before.label]:.0%})"
+        text += f", and {was} before the corrections"
+    if explanation.check_next:
+        text += f"\nMost worth checking next: {shortened(explanation.check_next, 60)}"
+    return text if explanation.concepts else f"{text}\nThis model has no concepts."
+
+
+def _diagnosis(axes: Axes, explanation: Explanation) -> None:
+    now, before = explanation.probabilities, explanation.before.probabilities
+    shown = sorted(now, key=lambda name: -max(now[name], before[name]))[:MOST_CLASSES]
+    shown.sort(key=lambda name: -now[name])
+    series = (
+        {"before": (before, PALE), "after": (now, FOR)}
+        if explanation.corrections
+        else {"": (now, FOR)}
+    )
+    for offset, (title, (probabilities, colour)) in enumerate(series.items()):
+        width = 0.8 / len(series)
+        places = [row - 0.4 + (offset + 0.5) * width for row in range(len(shown))]
+        bars = axes.barh(
+            places, [probabilities[n] for n in shown], width, color=colour, label=title
+        )
+        axes.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=8)
+    axes.set_yticks(range(len(shown)), [shortened(name, 22) for name in shown])
+    axes.set(xlim=(0, 1.15), xticks=[], title="Diagnosis")
+    axes.spines["bottom"].set_visible(False)
+    axes.invert_yaxis()
+    if explanation.corrections:
+        axes.legend(loc="lower right", fontsize=8)
+
+
+def _concepts(axes: Axes, explanation: Explanation) -> None:
+    concepts = sorted(explanation.concepts, key=lambda concept: -abs(concept.effect))
+    effects = [concept.effect for concept in concepts]
+    bars = axes.barh(
+        range(len(concepts)), effects, color=[FOR if e > 0 else AGAINST for e in effects]
+    )
+    axes.bar_label(bars, [f"{100 * effect:+.0f}" for effect in effects], padding=2, fontsize=8)
+    axes.set_yticks(range(len(concepts)), [_label(concept) for concept in concepts], fontsize=9)
+    for tick, concept in zip(axes.get_yticklabels(), concepts, strict=True):
+        tick.set_color("black" if concept.reliable or concept.corrected else GREY)
+        tick.set_fontweight("bold" if concept.name == explanation.check_next else "normal")
+    reach = 1.2 * max(0.1, *map(abs, effects))
+    axes.set(xlim=(-reach, reach), ylim=(len(concepts) - 0.4, -0.6))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
+    doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)
+    footnote = "\n\N{DAGGER} not clearly better than its base rate" if doubted else ""
+    axes.set_xlabel(f"Effect on {shortened(explanation.label, 30)}, in percentage points{footnote}")
+
+
+def _label(concept: ConceptExplanation) -> str:
+    stated = f"{shortened(concept.name, 28)}: {shortened(concept.state, 30)}"
+    if concept.corrected:
+        was = f"{shortened(concept.state_before, 16)}, {concept.probability_before:.0%}"
+        return f"{stated} (corrected; was {was})"
+    return f"{stated} ({concept.probability:.0%})" + ("" if concept.reliable else " \N{DAGGER}")

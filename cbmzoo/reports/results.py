@@ -1,0 +1,96 @@
+"""The results of a comparison, as typed records. They name no case and no path."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from cbmzoo._helpers.record import Record
+from cbmzoo.analysis.results import Curve, Interval, SubgroupScores
+
+
+class Difference(Interval):
+    verdict: str
+    """One of "better", "worse" and "no detectable difference"."""
+
+
+class Spread(TypedDict):
+    """A figure over the repeats."""
+
+    mean: float
+    min: float
+    max: float
+
+
+class ConceptResults(Record):
+    n: int
+    majority_accuracy: float | None
+    reliable: bool
+    """It beat its base rate on the validation cases of most repeats."""
+    accuracy: Interval
+    auroc: Interval
+    f1: Interval
+
+
+class MethodResults(Record):
+    """One method's scores over the test cases of all repeats together."""
+
+    accuracy: Interval
+    balanced_accuracy: Interval
+    f1: Interval
+    auroc: Interval
+    calibration_error: Interval
+    versus: dict[str, Difference]
+    """Its paired differences from the reference method, by score."""
+    ahead_of: list[str]
+    """The methods that it is detectably more accurate than."""
+    repeats: list[float]
+    """The accuracy of each repeat."""
+    concept_accuracy: Interval | None
+    concept_auroc: Interval | None
+    concept_f1: Interval | None
+    concepts: dict[str, ConceptResults]
+    corrected_accuracy: Interval | None
+    curves: dict[str, dict[str, Curve]]
+    """By the simulated clinician, and then by the policy."""
+    leakage: Spread | None
+    side_channel: bool
+    """Some of what the label head reads belongs to no concept."""
+    confusion: list[list[float]]
+    """Rows are true classes."""
+    subgroups: dict[str, dict[str, SubgroupScores]]
+    settings: dict[str, Any]
+
+
+class ComparisonResults(Record):
+    """All that `results.json` holds."""
+
+    methods: dict[str, MethodResults]
+    summaries: dict[str, str]
+    """A line about each method."""
+    reference: str
+    """The method that the others are compared with."""
+    failed: list[str]
+    baselines: dict[str, Interval]
+    published: dict[str, Any] | None
+    dataset: str
+    about: dict[str, Any]
+    classes: list[str]
+    cases: int
+    left_out: int
+    """How many cases were unusable."""
+    n: int
+    """How many cases were tested."""
+    groups: int
+    repeats: int
+    official_split: bool
+    grouped_by: str | None
+    """The column of `--group`."""
+    bootstrap_over: str
+    cautions: list[str]
+    handling: list[str]
+    recipe: str
+    audit: list[dict[str, Any]]
+    clinicians: dict[str, dict[str, Any]]
+    oracles: list[str]
+    command: str
+    cbmzoo_version: str

@@ -1,0 +1,74 @@
+"""The state of an unfinished run: one file, replaced whole, from which training goes on exactly."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from cbmzoo._helpers.folders import write_whole
+from cbmzoo.errors import CbmzooError
+from cbmzoo.model.storage import detached
+
+EpochRow = dict[str, str | int | float]
+"""One epoch of one stage in the history."""
+WORK_PER_SAVE = 100
+"""Training runs this many times as long as the last save took, before the next."""
+
+
+@dataclass
+class Position:
+    stage: int = 0
+    step: int = 0
+    """The steps of this stage that are done."""
+    history: list[EpochRow] = field(default_factory=list)
+    sums: dict[str, float] = field(default_factory=dict)
+    """Each loss, summed over the cases that this epoch has seen so far."""
+
+
+@dataclass
+class State:
+    position: Position = field(default_factory=Position)
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        start = f"{prefix}/"
+        return {k.removeprefix(start): v for k, v in self.tensors.items() if k.startswith(start)}
+
+
+class Checkpoint:
+    """`identity` is all that decides the result: data, options and seeds."""
+
+    def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
+        self.path, self.identity = path, identity
+        self._due = 0.0
+
+    @staticmethod
+    def peek(path: Path) -> tuple[dict[str, Any], Position]:
+        """The identity and the position, without the tensors."""
+        try:
+            with safe_open(path, "pt") as file:
+                facts = json.loads(file.metadata()["cbmzoo"])
+            return facts["identity"], Position(**facts["position"])
+        except (SafetensorError, KeyError, TypeError, ValueError):
+            raise CbmzooError(f"{path} is damaged. Delete it, and train from the start.") from None
+
+    def load(self) -> State:
+        if not self.path.is_file():
+            return State()
+        return State(self.peek(self.path)[1], safetensors.torch.load(self.path.read_bytes()))
+
+    def save(self, state: State) -> None:
+        facts = {"identity": self.identity, "position": asdict(state.position)}
+        content = safetensors.torch.save(detached(state.tensors), {"cbmzoo": json.dumps(facts)})
+        write_whole(self.path, content)
+
+    def save_if_due(self, state: Callable[[], State]) -> None:
+        if (started := time.monotonic()) >= self._due:
+            self.save(state())
+            self._due = started + (1 + WORK_PER_SAVE) * (time.monotonic() - started)

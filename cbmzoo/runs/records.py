@@ -1,0 +1,134 @@
+"""A run folder's private records of which cases and patients were in each part of its split."""
+
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from cbmzoo._helpers.text import plain_cell
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.split import PARTS, Split
+from cbmzoo.data.table.grouping import person_key
+from cbmzoo.data.table.identifiers import id_rank
+from cbmzoo.data.table.unknowns import is_no_value
+from cbmzoo.errors import CbmzooError
+
+RUN_FACTS, SPLIT = "run.json", "split.csv"
+DIGEST_LENGTH = 20
+"""How much of each image's digest a run folder keeps."""
+_RESTORE = "Restore it from a copy, or train again with --overwrite."
+
+
+@dataclass
+class Traces:
+    """What the cases of some parts can be recognised by."""
+
+    digests: set[str] = field(default_factory=set)
+    """Of their files and of their pixels."""
+    ids: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """Each id's `person_key`, and the kinds of thing that it stands for, as `id_kind` has them."""
+    thumbnails: dict[str, str] = field(default_factory=dict)
+    """By `picture_name`."""
+
+
+@dataclass(frozen=True)
+class Records:
+    data: dict[str, Any]
+    """The choice of data that was trained on."""
+    parts: dict[str, str]
+    groups: dict[str, str]
+    """Both are keyed by the case's id."""
+    used: Traces
+    """Of the training and validation parts."""
+    tested: Traces
+
+    @classmethod
+    def read(cls, folder: Path | None) -> Self | None:
+        """None if the model came without them, as one from the Hub does."""
+        if folder is None or not ((folder / RUN_FACTS).is_file() or (folder / SPLIT).is_file()):
+            return None
+        facts = read_json(folder / RUN_FACTS) if (folder / RUN_FACTS).is_file() else {}
+        rows = _read_split(folder / SPLIT, sum(map(len, facts.get("images", {}).values())))
+        return cls(
+            facts.get("data", {}),
+            {case: part for case, _, part in rows},
+            {case: group for case, group, _ in rows},
+            _traces(facts, rows, PARTS[:2]),
+            _traces(facts, rows, PARTS[2:]),
+        )
+
+
+def traces_as_json(split: Split) -> dict[str, Any]:
+    def of(cases: Cases) -> dict[str, Any]:
+        ids: dict[int, set[str]] = defaultdict(set)
+        for title in cases.id_columns:
+            cells = cases.columns[title]
+            ids[id_kind(title, cells)] |= {person_key(c) for c in cells if not is_no_value(c)}
+        # A dataset that is not a table names its patients by its groups.
+        if not cases.patients and len(set(split.joined.groups)) < len(split.joined):
+            ids[0] = set(map(person_key, cases.groups))
+        return {
+            "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
+            "pixels": [digest[:DIGEST_LENGTH] for digest in cases.inputs.pixel_digests],
+            "ids": {kind: sorted(keys) for kind, keys in ids.items()},
+            "thumbnails": dict(
+                zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)
+            ),
+        }
+
+    each = {name: of(part) for name, part in split.parts.items()}
+    return {key: {name: own[key] for name, own in each.items()} for key in each["test"]}
+
+
+def id_kind(title: str, cells: Sequence[str]) -> int:
+    """Patient 7 and lesion 7 are not the same. A column with any other name stands for patients."""
+    return id_rank(title, cells) or 0
+
+
+def picture_name(case: str) -> str:
+    """Stays the same when an image is saved in another format."""
+    return without_extension(case).casefold()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        raise CbmzooError(f"{path} is damaged ({error}). {_RESTORE}") from None
+
+
+def _read_split(path: Path, expected: int) -> list[tuple[str, str, str]]:
+    if not path.is_file():
+        return []
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            lines = list(csv.reader(file))[1:]
+        rows = [(plain_cell(case), plain_cell(group), part) for case, group, part in lines]
+        if len(rows) < expected or not {part for _, _, part in rows} <= set(PARTS):
+            raise ValueError("it lacks cases, or their parts")
+    except (ValueError, csv.Error) as error:
+        raise CbmzooError(f"{path} is damaged ({error}). {_RESTORE}") from None
+    return rows
+
+
+def _traces(
+    facts: Mapping[str, Any], rows: Sequence[tuple[str, str, str]], parts: Sequence[str]
+) -> Traces:
+    traces = Traces()
+    for part in parts:
+        for key in ("images", "pixels"):
+            traces.digests.update(facts.get(key, {}).get(part, ()))
+        traces.thumbnails |= facts.get("thumbnails", {}).get(part, {})
+        for kind, keys in facts.get("ids", {}).get(part, {}).items():
+            for key in keys:
+                traces.ids[key].add(int(kind))
+    if "ids" not in facts:
+        # Format 1 has only `split.csv`, whose groups are patients, or else the cases themselves.
+        for _, group, part in rows:
+            if part in parts:
+                traces.ids[person_key(without_extension(group))].add(0)
+    return traces

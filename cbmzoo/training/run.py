@@ -1,0 +1,83 @@
+"""What training gives back: a finished `Run`, and an `Epoch` for each call of a callback."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cbmzoo._helpers.text import counted, percent
+from cbmzoo.analysis.results import Metrics
+from cbmzoo.analysis.scores import Assessment
+from cbmzoo.data.split import Split
+from cbmzoo.model.model import Model
+from cbmzoo.model.predictions import Predictions
+from cbmzoo.runs.checkpoint import EpochRow
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Tells a callback about an epoch that has just ended.
+
+    Attributes:
+        run: The name of the run's folder, which tells the runs of a comparison apart.
+        stage: The name of the method's stage, such as "joint".
+        epoch: Its number within that stage, from 1.
+        step: Its number among all the run's epochs, from 1.
+        losses: `train_loss`, `val_loss`, and each of their terms, as in `history.csv`.
+    """
+
+    run: str
+    stage: str
+    epoch: int
+    step: int
+    losses: dict[str, float]
+
+
+OnEpoch = Callable[[Epoch], object]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """Holds a trained model with its scores.
+
+    Attributes:
+        folder: Where it is saved.
+        model: The model.
+        metrics: The validation and test scores, as in `metrics.json`.
+        split: The cases of its `train`, `val` and `test` parts.
+        history: Each epoch's losses, as in `history.csv`.
+        tested: The test part with its features and predictions.
+    """
+
+    folder: Path
+    model: Model
+    metrics: Metrics
+    split: Split
+    history: list[EpochRow]
+    tested: Assessment
+
+    @property
+    def predictions(self) -> Predictions:
+        """Returns each test case's prediction, with its truth."""
+        return self.tested.predictions
+
+    @property
+    def title(self) -> str:
+        """Names the method, the data and the number of test cases."""
+        config, cases = self.model.config, counted(self.metrics.test.n, "test case")
+        return f"{config.method.name} on {config.data.name}: {cases}"
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a DataFrame with a row for each test score, and the ends of its interval."""
+        return self.metrics.test.to_frame()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Run {self.title}, accuracy {percent(self.metrics.test.accuracy)}, in {self.folder}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return self.metrics.test.as_html(self.title)

@@ -1,0 +1,205 @@
+"""Weights for a timm architecture that timm does not list: from the Hub, a folder or a file.
+
+Only safetensors are read. What a model saves of them is their digest and a few plain arguments.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import timm
+import torch
+from huggingface_hub import errors, hf_hub_download, model_info
+from pydantic import Field
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from cbmzoo._helpers.options import Options
+from cbmzoo.errors import CbmzooError, quoted
+from cbmzoo.hub.failures import LOG_IN, explained
+
+HUB, FOLDER = "hf-hub:", "local-dir:"
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONVERT = (
+    "Other formats are pickles, which can run code. If you trust the file, convert it with "
+    "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'weights.safetensors'), and "
+    "give --backbone weights.safetensors --set architecture=NAME."
+)
+_SET_BY_CBMZOO = ("num_classes", "img_size", "dynamic_img_size", "pretrained", "drop_path_rate")
+
+
+class Arguments(Options):
+    """The arguments of timm's constructors that a config may hold. None of them names any code."""
+
+    patch_size: int | None = Field(None, ge=4, le=64)
+    embed_dim: int | None = Field(None, ge=1, le=4096)
+    depth: int | None = Field(None, ge=1, le=64)
+    num_heads: int | None = Field(None, ge=1, le=64)
+    mlp_ratio: float | None = Field(None, gt=0, le=16)
+    init_values: float | None = None
+    reg_tokens: int | None = Field(None, ge=0, le=64)
+    class_token: bool | None = None
+    no_embed_class: bool | None = None
+    qkv_bias: bool | None = None
+    global_pool: Literal["token", "avg", "max", "map"] | None = None
+    mlp_layer: Literal["Mlp", "GluMlp", "SwiGLU", "SwiGLUPacked"] | None = None
+    act_layer: Literal["GELU", "ReLU", "SiLU"] | None = None
+
+    def for_timm(self) -> dict[str, Any]:
+        values = self.model_dump(exclude_none=True)
+        homes = {"mlp_layer": timm.layers, "act_layer": nn}
+        return values | {key: getattr(homes[key], values[key]) for key in homes if key in values}
+
+
+@dataclass(frozen=True)
+class OutsideWeights:
+    file: Path
+    config: dict[str, Any]
+    """timm's `config.json`, or nothing for a bare file."""
+    origin: str = "a file of the trainer's own"
+    gated: bool = False
+
+    @property
+    def published(self) -> dict[str, Any]:
+        """The colours and the licence that the weights were published with."""
+        return dict(self.config.get("pretrained_cfg", self.config))
+
+    @property
+    def digest(self) -> str:
+        status = self.file.stat()
+        return _digest(self.file, status.st_size, status.st_mtime_ns)
+
+    def arguments(self, asked: Arguments | None) -> Arguments:
+        """Those of the config, with the user's on top."""
+        values = {"global_pool": self.config.get("global_pool") or None}
+        values |= self.config.get("model_args", {})
+        with safe_open(self.file, "pt") as file:
+            # A LayerScale's start value does not matter, since its weights follow.
+            scaled = any(key.endswith(".ls1.gamma") for key in file.keys())  # noqa: SIM118
+        values = ({"init_values": 1e-5} if scaled else {}) | values
+        values |= asked.model_dump(exclude_none=True) if asked else {}
+        kept = {key: value for key, value in values.items() if key not in _SET_BY_CBMZOO}
+        return Arguments.parse(kept, f"in the config of {self.origin}")
+
+    def state(self, architecture: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        """The weights under timm's names. Refuses any that would leave a layer random or unused."""
+        with torch.device("meta"):
+            wanted = timm.create_model(architecture, num_classes=0, **arguments).state_dict()
+        stored, first = safetensors.torch.load_file(self.file), next(iter(wanted))
+        # Training wrappers put their own names in front, as in "module.backbone.".
+        prefixes = {key.removesuffix(first) for key in stored if f".{key}".endswith(f".{first}")}
+        prefix = min(prefixes, key=len, default="")
+        if prefix and any(not one.startswith(prefix) for one in prefixes):
+            raise CbmzooError(
+                f"{self.file} holds several networks: {quoted(sorted(prefixes), 4)}. Save only the "
+                "one to use."
+            )
+        own = {key.removeprefix(prefix): t for key, t in stored.items() if key.startswith(prefix)}
+        parts = {key.partition(".")[0] for key in wanted} - {"head"}
+        problems = {
+            "the file lacks": [
+                k for k in wanted if k not in own and not k.endswith("num_batches_tracked")
+            ],
+            "there is no place for": [
+                k for k in own if k not in wanted and k.partition(".")[0] in parts
+            ],
+            "the shapes differ in": [
+                key
+                for key in wanted.keys() & own.keys()
+                if own[key].shape != wanted[key].shape and "pos_embed" not in key
+            ],
+        }
+        for what, keys in problems.items():
+            if keys:
+                raise CbmzooError(
+                    f"The weights in {self.file} do not fit {architecture}: {what} "
+                    f"{quoted(sorted(keys), 3)}. Check the options `architecture` and `arguments`."
+                )
+        return {key: own[key] for key in wanted if key in own}
+
+
+def names_outside_weights(source: str) -> bool:
+    path = Path(source)
+    return source.startswith((HUB, FOLDER, "hf_hub:")) or (
+        path.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+        or path.name != source
+        or (path / _CONFIG).is_file()
+    )
+
+
+def find_weights(source: str) -> OutsideWeights:
+    if source.startswith((HUB, "hf_hub:")):
+        return _from_hub(source[len(HUB) :])
+    path = Path(source.removeprefix(FOLDER)).expanduser()
+    if not path.exists():
+        hint = f" For a model on the Hub, write {HUB}{source}." if source.count("/") == 1 else ""
+        raise CbmzooError(f"There is no backbone at {path}. Check the path.{hint}")
+    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+    files = [file for file in files if file.name == _WEIGHTS] or files
+    if len(files) != 1 or files[0].suffix.lower() != ".safetensors":
+        raise CbmzooError(f"{path} must be, or hold, one .safetensors file. {_CONVERT}")
+    weights, card = _opened(files[0]), files[0].with_name("README.md")
+    # A copy of a gated repository still has the terms in its card.
+    return replace(weights, gated=card.is_file() and b"extra_gated" in card.read_bytes())
+
+
+def _from_hub(name: str) -> OutsideWeights:
+    repository, _, revision = name.partition("@")
+    with explained(repository):
+        try:
+            config = Path(hf_hub_download(repository, _CONFIG, revision=revision or None))
+            _read_config(config, required=True)
+            file = Path(hf_hub_download(repository, _WEIGHTS, revision=config.parent.name))
+        except errors.GatedRepoError:
+            raise CbmzooError(
+                f"{repository} is gated. Ask for access at https://huggingface.co/{repository}, "
+                f"wait until it is granted, and log in with that account. {LOG_IN}"
+            ) from None
+        except errors.RemoteEntryNotFoundError:
+            raise CbmzooError(
+                f"{repository} needs timm's {_CONFIG} and {_WEIGHTS}, and lacks one. {_CONVERT}"
+            ) from None
+    return replace(_opened(file), origin=f"{HUB}{name}", gated=not _is_open(repository))
+
+
+def _is_open(repository: str) -> bool:
+    """False also if the Hub cannot be asked, as when the files come from the cache."""
+    try:
+        info = model_info(repository)
+    except (errors.HTTPError, OSError):
+        return False
+    return not (info.gated or info.private)
+
+
+def _opened(file: Path) -> OutsideWeights:
+    try:
+        with safe_open(file, "pt") as opened:
+            architecture = (opened.metadata() or {}).get("architecture")
+    except SafetensorError as error:
+        raise CbmzooError(f"{file} is damaged ({error}). Copy or download it again.") from None
+    config = _read_config(file.with_name(_CONFIG), required=file.name == _WEIGHTS)
+    return OutsideWeights(file, config or {"architecture": architecture})
+
+
+def _read_config(path: Path, *, required: bool) -> dict[str, Any]:
+    """Empty if there is none, or if it is not `required` to be timm's and is not."""
+    try:
+        config = dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise CbmzooError(f"{path} is damaged ({error}). Copy or download it again.") from None
+    if config and required and "architecture" not in config:
+        raise CbmzooError(
+            f"{path} does not describe a timm model. Load the model with its own library, and "
+            "hand it over in Python: cbmzoo.train(..., backbone=module)."
+        )
+    return config if "architecture" in config else {}
+
+
+@lru_cache(maxsize=4)
+def _digest(file: Path, size: int, changed: int) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

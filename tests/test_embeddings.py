@@ -1,0 +1,127 @@
+"""Training and predicting on features that were computed elsewhere."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cbmzoo
+from cbmzoo import CbmzooError, Data
+from cbmzoo.data.source import locate
+from cbmzoo.data.split import SplitOptions, draw_split
+from conftest import read_rows
+
+FLAGS = ["--dataset", "t.csv", "--label", "dx", "--concepts", "grade"]
+
+
+@pytest.fixture
+def lab():
+    """The table of 120 slides, and their features, which show the grade and so the label."""
+    rng = np.random.default_rng(0)
+    grade = rng.integers(2, size=120)
+    slides = [f"S{n:03}" for n in range(120)]
+    cases = pd.DataFrame({"slide_id": slides, "patient": [f"P{n // 2}" for n in range(120)]})
+    cases = cases.assign(grade=np.array(["low", "high"])[grade], dx=np.array(["a", "b"])[grade])
+    values = (rng.normal(size=(120, 12)) + 2 * grade[:, None]).astype(np.float32)
+    cases.to_csv("t.csv", index=False)
+    np.save("e.npy", values)
+    return cases, pd.DataFrame(values, slides, [f"f{n}" for n in range(12)])
+
+
+def read(embeddings, table="t.csv", **more):
+    return locate(
+        Data(table, label="dx", concepts=["grade"], embeddings=embeddings, **more)
+    ).cases()
+
+
+def test_train_evaluate_compare_and_predict_without_any_image(lab, command):
+    flags = [*FLAGS, "--embeddings", Path("e.npy").absolute(), "--epochs", 8]
+    trained = command("train", "coop", *flags, "--out", "run", "--json").json
+    assert trained["test"]["accuracy"] > 0.9
+    assert command("evaluate", "run", "--json").json["test"] == trained["test"]
+    saved = {row["id"]: float(row["p(a)"]) for row in read_rows("run/predictions.csv")}
+    command("predict", "run", "--dataset", "t.csv", "--embeddings", "e.npy", "--out", "p.csv")
+    found = {row["image"]: float(row["p(a)"]) for row in read_rows("p.csv")}
+    assert {slide: found[slide] for slide in saved} == pytest.approx(saved, abs=1e-5)
+    alone = command("predict", "run", "--embeddings", "e.npy", "--json").json
+    assert [row["probabilities"]["a"] for row in alone] == pytest.approx(list(found.values()))
+    compared = command("compare", "cbm", *flags, "--repeats", 1, "--json").json
+    assert "--embeddings e.npy" in compared["command"]
+    assert "--embeddings" in command("evaluate", "run", "--dataset", "t.csv").err
+
+
+def test_a_table_of_features_is_joined_by_id_and_never_by_position(lab):
+    cases, features = lab
+    shuffled = features.sample(frac=1, random_state=0)
+    shuffled.rename(index=lambda slide: f"{slide}.svs").to_csv("unnamed.csv")
+    named = shuffled.rename_axis("Slide ID").reset_index()
+    named.to_csv("european.csv", sep=";", decimal=",")
+    with_label = named.assign(
+        dx=cases.set_index("slide_id")["dx"].eq("a")[shuffled.index].values * 1
+    )
+    for embeddings in [
+        "e.npy",
+        features.values,
+        "unnamed.csv",
+        "european.csv",
+        with_label,
+        shuffled,
+    ]:
+        found = read(embeddings)
+        assert list(found.ids) == cases["slide_id"].tolist()
+        np.testing.assert_array_equal(found.vectors, features.values)
+
+
+def test_rows_keep_their_vectors_when_others_are_left_out(lab):
+    cases, features = lab
+    cases.loc[3, "dx"], features.iloc[5, 2] = None, np.nan
+    with pytest.raises(CbmzooError, match=r"(?s)row 5: its embedding has blanks.*2 of 120"):
+        read(features.values, cases)
+    found = read(features.drop("S007"), cases, skip_unusable=True)
+    np.testing.assert_array_equal(found.vectors, features.drop(["S003", "S005", "S007"]).values)
+
+
+def test_without_ids_the_split_still_ignores_the_order_of_the_rows(lab):
+    cases, values = lab[0][["dx", "grade"]], lab[1].values
+    tested = [
+        draw_split(read(values[::step], cases[::step]), SplitOptions()).test.vectors
+        for step in (1, -1)
+    ]
+    assert {row.tobytes() for row in tested[0]} == {row.tobytes() for row in tested[1]}
+
+
+def test_a_model_finds_its_features_by_name_and_refuses_others(lab):
+    cases, features = lab
+    model = cbmzoo.train(
+        "cbm", Data(cases, label="dx", concepts="grade", embeddings=features), epochs=1
+    ).model
+    expected = cbmzoo.predict(model, features.values).classes
+    reordered = cbmzoo.predict(model, features.iloc[:, ::-1])
+    assert list(reordered.names) == list(features.index)
+    np.testing.assert_array_equal(reordered.classes, expected)
+    for other, message in [
+        (features.iloc[:, 1:], "lacks features.*'f0'"),
+        ("e.npy", "12 numbers, and these have 5"),
+    ]:
+        np.save("e.npy", features.values[:, :5])
+        with pytest.raises(CbmzooError, match=message):
+            cbmzoo.predict(model, other)
+    features.iloc[1, 0] = np.inf
+    assert list(cbmzoo.predict(model, features).errors) == [1]
+
+
+def test_what_cannot_be_features_says_why(lab):
+    _, features = lab
+    np.save("objects.npy", np.array([{}]), allow_pickle=True)
+    for embeddings, message in [
+        (features.values[1:], "119 rows.*120"),
+        (features.values[:, 0], r"shape \(120,\)"),
+        ("objects.npy", "Cannot read objects.npy"),
+        ("features.pt", "numpy.save"),
+        (features.rename(index=str.lower).rename(index=lambda s: f"x{s}"), "no ids in common"),
+        (features.assign(stain="HE"), "column 'stain': 'HE' is not a number"),
+        (pd.concat([features, features[:1] + 1]), "'S000' is in row 0 too"),
+    ]:
+        with pytest.raises(CbmzooError, match=message):
+            read(embeddings)
