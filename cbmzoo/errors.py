@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class CbmzooError(Exception):
-    """A problem that the user can fix. The message names the cause and the remedy."""
+    """Reports a problem that the user can fix. The message names the cause and the remedy."""
 
 
 def fold(text: str) -> str:

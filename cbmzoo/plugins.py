@@ -28,14 +28,14 @@ HOOKS: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class Entry:
-    """One method, dataset, backbone, policy or published model on offer."""
+    """Offers one method, dataset, backbone, policy or published model."""
 
     name: str
     summary: str
     target: Any
     """The object itself, or "module:name" to put off importing it (and torch) until it is used."""
     plugin: str = ""
-    """As "distribution:entry point"; filled in on discovery."""
+    """The plugin that offers it, as "distribution:entry point". Discovery fills it in."""
 
     @property
     def distribution(self) -> str | None:
@@ -133,7 +133,7 @@ def entries(kind: Kind) -> list[Entry]:
 
 
 def find(kind: Kind, name: str) -> Entry:
-    """A clash between two plugins stops only those who ask for that name."""
+    """Finds an entry by name. A clash of two plugins stops only those who ask for that name."""
     candidates = offered(kind)
     names = list(dict.fromkeys(entry.name for entry in candidates))
     name = names[find_name(kind, name, names)]

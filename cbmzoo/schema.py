@@ -16,6 +16,8 @@ MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
 
 
 class Concept(Options):
+    """Names a concept and the states that it can be in."""
+
     name: str
     states: tuple[str, ...] = Field(min_length=1)
     edges: tuple[float, ...] | None = None
@@ -23,6 +25,7 @@ class Concept(Options):
 
     @classmethod
     def binned(cls, name: str, edges: Sequence[float]) -> Self:
+        """Makes the numeric concept `name`, with a state between each two of its `edges`."""
         return cls(name=name, states=bin_names(edges), edges=tuple(edges))
 
     @model_validator(mode="after")
@@ -32,7 +35,7 @@ class Concept(Options):
         return self
 
     def position(self, state: str | float) -> int:
-        """Of a state given by name or, if the concept is numeric, by a number."""
+        """Returns the position of `state`: a name or, if the concept is numeric, a number."""
         state = str(state)
         found = readings(state)
         if found and state not in self.states:
@@ -45,6 +48,8 @@ class Concept(Options):
 
 
 class Schema(Options):
+    """Lists a model's concepts, and the classes of its diagnosis."""
+
     concepts: tuple[Concept, ...]
     classes: tuple[str, ...] = Field(min_length=1)
 
@@ -63,14 +68,16 @@ class Schema(Options):
 
     @property
     def names(self) -> list[str]:
+        """Lists the names of the concepts."""
         return [concept.name for concept in self.concepts]
 
     @property
     def sizes(self) -> list[int]:
+        """Lists how many states each concept has."""
         return [len(concept.states) for concept in self.concepts]
 
     def encode(self, corrections: Mapping[str, str | float]) -> list[int]:
-        """One state index per concept, `UNKNOWN` for those that `corrections` leaves out."""
+        """Returns each concept's state index, or `UNKNOWN` if `corrections` leaves it out."""
         known = [UNKNOWN] * len(self.concepts)
         for name, state in corrections.items():
             position = find_name("concept", name, self.names)

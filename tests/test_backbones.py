@@ -16,7 +16,7 @@ from cbmzoo.data.image.decoding import decode
 from fake_hub import Repo
 
 LAST = {"pooling": "last", "size": 32}
-VIT = {"depth": 2, "init_values": 0.5, "reg_tokens": 2}
+VIT = {"depth": 4, "init_values": 0.5, "reg_tokens": 2}
 
 
 def published(architecture="test_resnet", folder="secret lab", **arguments):

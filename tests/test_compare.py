@@ -18,9 +18,9 @@ from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
 from cbmzoo.data.source import locate
 from cbmzoo.plugins import Entry
 from cbmzoo.reports import comparison_files
-from cbmzoo.reports.comparison_tables import conclusions
 from cbmzoo.reports.figures import render
 from cbmzoo.reports.figures.comparison import confusion_figure
+from cbmzoo.reports.results import ComparisonResults
 from cbmzoo_plugins.methods.cbm import Cbm
 from cohort import make_cohort
 from conftest import edit_table, read_rows, write_rows
@@ -152,10 +152,9 @@ def test_awkward_names_stay_text_in_every_output(done):
     cells = [cell for row in read_rows(done.folder / "results.csv") for cell in row.values()]
     assert "concept =1+1" in cells
     assert not any(cell.startswith("=") for cell in cells)
+    renamed = ComparisonResults(**done.results | {"classes": [r"$\x$", "b", "c"]})
     # Read as mathematics, this name would stop the drawing.
-    assert render(
-        lambda: confusion_figure(done.results | {"classes": [r"$\x$", "b", "c"]}), ["png"]
-    )
+    assert render(lambda: confusion_figure(renamed), ["png"])
 
 
 def test_the_reports_command_reproduces_it_without_training_again(
@@ -189,7 +188,7 @@ def test_verdicts_and_a_failing_method(small, register, command, no_figures):
     assert verdicts == [None, "better", "no detectable difference"]
     assert (
         "cbm has the highest accuracy. It is detectably ahead of cbm:lr=1e-9, cbm:lr=1e-10."
-        in conclusions(results)
+        in next(Path().rglob("report.html")).read_text()
     )
     # On an official split the seeds differ, and each case still counts once.
     own = results["methods"]["cbm"]

@@ -128,7 +128,7 @@ def test_a_policy_is_a_plugin(runs, register, command):
         ("coop", {"policies": ["randon"]}, "Did you mean 'random'"),
         ("coop", {"policies": ["learned"]}, "does not work with coop"),
         ("coop", {"withhold": ["color"]}, "Did you mean 'colour'"),
-        ("coop", {"error_rate": 5}, "Bad value 5 for 'error_rate'"),
+        ("coop", {"error_rate": 5}, "Bad value 5.0 for 'error_rate'"),
     ],
 )
 def test_a_mistake_is_named(runs, method, arguments, message):

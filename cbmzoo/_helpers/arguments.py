@@ -33,7 +33,7 @@ def checks_types(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def as_type(value: Any, kind: Any, role: str) -> Any:
-    """`value` as the annotation `kind` has it. `role` names it in the error."""
+    """Converts `value` to the annotation `kind`. `role` names the argument in the error."""
     try:
         return _adapter(kind).validate_python((value,))[0]
     except ValidationError:

@@ -13,7 +13,7 @@ class Cache:
         self.folder = cache_folder() / kind / version
 
     def get(self, key: str) -> bytes | None:
-        """None if the entry is missing, unreadable or damaged."""
+        """Reads an entry. Returns None if it is missing, unreadable or damaged."""
         try:
             content = self._path(key).read_bytes()
         except OSError:

@@ -18,7 +18,7 @@ from cbmzoo.errors import CbmzooError, find_name
 
 CHOICES = ("auto", "cpu", "cuda", "mps")
 MOST_IMAGES_AT_ONCE = 8
-"""More would multiply the memory that a large image takes."""
+"""The most images to encode side by side. Each takes its own memory."""
 T = TypeVar("T")
 # Importing Fabric turns this on, for a launcher that forks. Ours does not, and it would make
 # every optimiser step ask the driver anew whether there is a GPU.
@@ -43,13 +43,13 @@ def choose_device(name: str) -> torch.device:
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """bfloat16 on a GPU that has it. It needs no loss scaling, so there is no state to resume."""
+    """Computes in bfloat16 on a GPU that has it, which needs no loss scaler to be resumed."""
     enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 def side_by_side(work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
-    """An image for each core beats all cores on one image, and hides the time spent decoding."""
+    """Gives each core its own image, which is faster than all cores on one, and hides decoding."""
     cores = torch.get_num_threads()
     workers = min(cores, MOST_IMAGES_AT_ONCE)
     pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(cores // workers,))

@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def lock_file(guarded: Path) -> Path:
-    """In the cache, so that no lock is left lying beside what it guards."""
+    """Names a path's lock. It is in the cache, so that none is left beside what it guards."""
     path = cache_folder() / "locks" / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
     with writing_cache():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def staging(folder: Path) -> Iterator[Path]:
 
 
 def move_folder(source: Path, target: Path) -> None:
-    """An empty `target` gives way, which on Windows it would not do to a rename alone."""
+    """Renames a folder. An empty `target` is removed first, as Windows requires."""
     with suppress(OSError):
         target.rmdir()
     source.rename(target)
@@ -72,7 +72,7 @@ def move_folder(source: Path, target: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to fill. `path` keeps its old content unless the block ends well."""
+    """Yields a file to fill, which replaces `path` only if the block ends without an error."""
     partial = temporary_name(path)
     try:
         yield partial

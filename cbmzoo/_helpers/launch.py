@@ -18,7 +18,7 @@ def launched_layout() -> tuple[int, int]:
 
 def is_srun_team() -> bool:
     """Whether srun started several processes that Fabric will join into one team."""
-    # Only srun sets this one. A batch script's own shell is one process, whatever it was allotted.
+    # Only srun sets this variable. A batch script is one process, whatever it was allotted.
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "TORCHELASTIC_RUN_ID" in os.environ:
         return False
     from lightning_fabric.plugins.environments import SLURMEnvironment
@@ -28,6 +28,6 @@ def is_srun_team() -> bool:
 
 
 def is_first_process() -> bool:
-    """The one that prints and writes."""
+    """Whether this is the process of a team that prints and writes files."""
     names = ["RANK", "LOCAL_RANK", *["SLURM_PROCID"] * is_srun_team()]
     return next(filter(None, map(os.environ.get, names)), "0") == "0"

@@ -38,7 +38,7 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def holds_codes(cells: Sequence[str]) -> bool:
-    """Whole numbers with leading zeros, such as 007, are names rather than amounts."""
+    """Whether the cells are codes, such as 007, rather than amounts."""
     return any(_CODE.fullmatch(cell) for cell in set(cells))
 
 
@@ -54,7 +54,7 @@ def bin_names(edges: Sequence[float]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=2**16)
 def spelling_key(cell: str) -> str:
-    """Equal for cells that mean one thing: `Yes` and `yes`, or `1` and `1,0`; not `007` and `7`."""
+    """A key that cells share if they mean one thing: `Yes` and `yes`, but not `007` and `7`."""
     values = set(readings(cell).values())
     plain = len(values) == 1 and not holds_codes([cell]) and len(cell) < 16
     return number_name(values.pop()) if plain and "e" not in cell.lower() else fold(cell)
@@ -63,7 +63,7 @@ def spelling_key(cell: str) -> str:
 def respell(
     cells: Sequence[str], merge: Mapping[str, Iterable[str]], unknown: Iterable[str] = ()
 ) -> list[str]:
-    """Merged cells get their new name, and unknown ones become blank."""
+    """Gives merged cells their new name, and blanks those that mean "not known"."""
     names = {spelling_key(old): new for new, olds in merge.items() for old in [new, *olds]}
     names |= dict.fromkeys(map(spelling_key, unknown), "")
     changed = {cell: names.get(spelling_key(cell), cell) for cell in set(cells)} if names else {}

@@ -22,7 +22,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def spreadsheet_cell(value: object) -> object:
-    """An apostrophe before a cell that a spreadsheet would run as a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if risky else value
 
@@ -62,7 +62,7 @@ def decimal(value: float | None) -> str:
 
 
 def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
-    """As in "50.2% (48.7 to 51.7)". Accuracies are percentages, and other scores decimals."""
+    """Writes a score as "50.2% (48.7 to 51.7)". All but accuracies are written as decimals."""
     if interval is None or interval["mean"] is None:
         return "n/a"
     show = percent if score.endswith("accuracy") else decimal
@@ -71,13 +71,13 @@ def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
 
 
 def without_paths(value: Any) -> Any:
-    """A plugin's option may hold a local path, which must not reach a file that is shared."""
+    """Removes local paths, which a plugin's option may hold, from what is shared."""
     found = re.search(r"""["'](~?/[^/"']+/|[A-Za-z]:\\|\\\\)""", repr(value))
     return "(a local path)" if found else value
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name could steer a terminal."""
+    """Removes the control characters by which a name could steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 

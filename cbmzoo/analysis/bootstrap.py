@@ -19,11 +19,11 @@ DRAWS = 1000
 CALIBRATION_BINS = 10
 Array = NDArray[Any]
 Draws = NDArray[np.float64]
-"""[1 + DRAWS], NaN where the score is undefined."""
+"""[1 + DRAWS] a score on the cases, then on each resample. NaN where it is undefined."""
 
 
 class Bootstrap:
-    """Over N rows. A case that several repeats tested has a row for each, all in its group."""
+    """Resamples N rows by their groups. A case has a row for each repeat that tested it."""
 
     def __init__(self, groups: Sequence[str] | Array, draws: int | None = None) -> None:
         names, self.group = np.unique(np.asarray(groups), return_inverse=True)
@@ -35,7 +35,7 @@ class Bootstrap:
 
     @classmethod
     def without_resamples(cls, rows: int) -> "Bootstrap":
-        """For scores on the cases as they are, by the same arithmetic as their intervals."""
+        """A bootstrap that scores only the cases as they are, by the same arithmetic."""
         return cls(np.arange(rows), draws=0)
 
     def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
@@ -56,7 +56,7 @@ class Bootstrap:
         return _ratio(hits, self.totals(truth >= 0, truth, width))
 
     def classification(self, probs: Array, guess: Array, truth: Array) -> dict[str, Draws]:
-        """Probabilities [N, C] and their guesses [N], against `truth` [N], -1 for unknown."""
+        """Scores probabilities [N, C] and their guesses [N] against `truth` [N], -1 if unknown."""
         known, width, right = truth >= 0, probs.shape[1], guess == truth
         confidence = probs[np.arange(len(guess)), guess]
         hits, support = self.totals(right, guess, width), self.totals(known, truth, width)
@@ -91,7 +91,7 @@ class Bootstrap:
         return _ratio((positives * outranked).sum(0), positives.sum(0) * negatives.sum(0))
 
     def interval(self, draws: Draws, *, share: bool = True) -> Interval:
-        """`share` says that the score lies between 0 and 1, as a difference does not."""
+        """A score with its 95% interval. `share` is for scores that lie between 0 and 1."""
         value, resampled = float(draws[0]), draws[1:][~np.isnan(draws[1:])]
         if np.isnan(value) or self.groups < 2 or not len(resampled):
             return {"mean": None if np.isnan(value) else value, "low": None, "high": None}

@@ -40,7 +40,7 @@ def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
 
 
 def concept_quality(validated: Assessment, scores: Scores) -> dict[str, ConceptQuality]:
-    """A concept is `reliable` if it beats always naming its commonest state, by a sign test."""
+    """Rates each concept. It is `reliable` if it beats its commonest state in a sign test."""
     quality = {}
     for position, (concept, probs) in enumerate(validated.predictions.concepts):
         known = validated.cases.concepts[:, position] >= 0

@@ -36,7 +36,7 @@ class ConceptExplanation:
     corrected: bool
     state_before: str
     probability_before: float
-    """These two are without any correction."""
+    """The diagnosis's probability without any correction."""
     effect: float
     """The diagnosis's probability with this concept set to `state`, less that with it set to the
     other states, each weighted by its probability. Above 0, the state speaks for the diagnosis."""
@@ -103,7 +103,7 @@ def explain(model: ModelLike, image: Any, correct: Mapping[str, Any] | None = No
 def explain_encoded(
     model: Model, features: Tensor, correct: Corrections | None = None, name: str | None = None
 ) -> Explanation:
-    """`features` [D] come from `model.encode`, once, however often the corrections change."""
+    """Explains a case from its `features` [D], so that a new correction needs no backbone."""
     known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features[None])
     plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
     classes, states = model.predictor.given(hidden, known)

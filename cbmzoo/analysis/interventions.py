@@ -41,7 +41,7 @@ class Clinician(Options):
         return sorted({find_name("concept", name, schema.names) for name in self.withhold})
 
     def answers(self, cases: Cases, rng: np.random.Generator) -> Tensor:
-        """[N, G], unknown where the truth is unknown or withheld."""
+        """The clinician's answers [N, G], -1 where the truth is unknown or withheld."""
         truth, sizes = cases.concepts, np.array(cases.schema.sizes)
         errs, shift = rng.random((2, *truth.shape))
         wrong = (truth + 1 + (shift * (sizes - 1)).astype(np.int64)) % sizes
@@ -86,7 +86,7 @@ def correctness(
 
 
 def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
-    """From what `correctness` gives, where `withheld` concepts were never corrected."""
+    """Makes a curve of what `correctness` gives. `withheld` concepts were never corrected."""
     correctable = right.shape[1] - 1 - withheld
     draws = np.array([bootstrap.mean(column) for column in right.T])
     area = np.trapezoid(draws[: correctable + 1], axis=0) / correctable if correctable else draws[0]

@@ -23,7 +23,7 @@ FEWEST_CASES = 20
 
 
 def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
-    """From the neck's output for `cases`. None if there are no concepts, or too few cases."""
+    """Measures leakage from the neck's output. None without concepts, or with too few cases."""
     rows = np.random.default_rng(0).permutation(len(cases))[:MOST_CASES]
     unknown = torch.full((len(rows), len(cases.schema.concepts)), UNKNOWN)
     generator, codes = torch.Generator().manual_seed(0), []
@@ -47,7 +47,7 @@ def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
 
 
 def discrete_information(values: Array, labels: Array) -> float:
-    """In nats, from counts. Miller and Madow's term removes most of the bias of a sparse table."""
+    """Mutual information in nats, with Miller and Madow's correction for a sparse table."""
 
     def entropy(keys: Array) -> float:
         counts = np.unique(keys, return_counts=True)[1]
@@ -58,7 +58,7 @@ def discrete_information(values: Array, labels: Array) -> float:
 
 
 def continuous_information(points: Array, labels: Array) -> float:
-    """In nats, between vectors [N, W] and labels [N], by Ross's nearest-neighbour estimator."""
+    """Mutual information of vectors [N, W] and labels [N] in nats, by Ross's estimator."""
     kept = np.bincount(labels)[labels] > 1
     points, labels = points[kept], labels[kept]
     # Ties, as between saturated probabilities, are broken at random.

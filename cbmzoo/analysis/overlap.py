@@ -24,20 +24,20 @@ _PICTURES_AT_ONCE = 200
 
 @dataclass(frozen=True)
 class Matches:
-    """Each mask has a place for every case."""
+    """Marks the cases that a model has met before. Each mask has a place for every case."""
 
     image: Mask
     """The picture itself was met."""
     patient: Mask
     """The picture, or the patient, was met."""
     unsure: dict[int, str]
-    """Further rows whose id was met, but is a counter that any other table may have too."""
+    """Cases whose id was met, but is a plain counter that any other table may have too."""
 
 
 def find_matches(
     cases: Cases, traces: Traces, id_columns: list[str], other_people: bool | None
 ) -> Matches:
-    """`id_columns` are the ones that the model's own patients were known by."""
+    """Finds the cases that a model has met. Its own patients were known by `id_columns`."""
     pairs = zip(cases.inputs.file_digests, cases.inputs.pixel_digests, strict=True)
     image = np.array([any(d[:DIGEST_LENGTH] in traces.digests for d in pair) for pair in pairs])
     image[_saved_another_way(cases, traces, image)] = True

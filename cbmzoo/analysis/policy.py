@@ -14,6 +14,8 @@ _ROWS_AT_ONCE = 8192
 
 
 class Truth(NamedTuple):
+    """Holds what only an oracle may know about N cases."""
+
     answers: Tensor
     """[N, G] the state that the clinician would give for each concept."""
     labels: Tensor
@@ -21,7 +23,7 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class Situation:
-    """N cases, part of the way through their corrections."""
+    """Holds N cases, part of the way through their corrections."""
 
     model: Model
     hidden: Tensor
@@ -35,10 +37,10 @@ class Situation:
     lots: Tensor
     """[N, G] uniform random numbers. Every model gets the same ones."""
     truth: Truth | None = None
-    """Given only to a policy that declares `sees_truth`."""
+    """The true concepts and labels. Only a policy that declares `sees_truth` gets them."""
 
     def what_if(self, rows: Tensor, concepts: Tensor, states: Tensor) -> Tensor:
-        """The diagnosis [M, C] of each of `rows` [M] with one more concept [M] in a state [M]."""
+        """Returns the diagnoses [M, C] of `rows` [M] with `concepts` [M] set to `states` [M]."""
         results = [self.classes[:0]]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
@@ -47,7 +49,7 @@ class Situation:
         return torch.cat(results)
 
     def expected_change(self, least: float = 0.0) -> Tensor:
-        """[N, G] how far the answer about each concept is expected to move the diagnosis.
+        """Returns how far the answer about each concept [N, G] is expected to move the diagnosis.
 
         It is the mean of KL(after || before) over the concept's states, weighted by their
         probabilities. States less likely than `least` are not tried.
@@ -73,14 +75,17 @@ def divergence(after: Tensor, before: Tensor) -> Tensor:
 
 
 class Policy(ABC):
+    """Chooses the concept that a clinician is asked about next."""
+
     sees_truth: ClassVar[bool] = False
-    """An oracle: a bound to compare with, which no clinic could follow. It is labelled so."""
+    """Whether it is an oracle, which no clinic could follow. Reports label it so."""
     is_random: ClassVar[bool] = False
-    """It uses `lots`, so its curve is a mean over several draws of them."""
+    """Whether it uses `lots`, so that its curve is a mean over several draws of them."""
 
     def applies_to(self, model: Model) -> bool:
+        """Tells whether this policy can choose for `model`."""
         return model.has_concepts
 
     @abstractmethod
     def priorities(self, situation: Situation) -> Tensor:
-        """[N, G]. Of the concepts that can still be corrected, the highest is next."""
+        """Ranks the concepts [N, G] of `situation`. The highest open one is corrected next."""

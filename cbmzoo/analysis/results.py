@@ -32,7 +32,7 @@ class ClassScores(Record):
 
 
 class ConceptScores(Record):
-    """Of one concept, over the `n` cases whose state is known."""
+    """Holds one concept's scores, over the `n` cases whose state is known."""
 
     n: int
     accuracy: float | None
@@ -44,7 +44,7 @@ class ConceptScores(Record):
 
 
 class Scores(Record):
-    """Of a model on `n` cases. The `concept_` scores are means over the concepts."""
+    """Holds a model's scores on `n` cases. The `concept_` scores are means over the concepts."""
 
     n: int
     accuracy: float | None
@@ -58,7 +58,7 @@ class Scores(Record):
     majority_accuracy: float
     classes: dict[str, ClassScores]
     corrected_accuracy: float | None
-    """With every known concept set to its true state."""
+    """The accuracy with every known concept set to its true state."""
     concept_accuracy: float | None
     concept_auroc: float | None
     concept_f1: float | None
@@ -96,14 +96,14 @@ class ReportedScores(Scores):
 
 
 class Metrics(Record):
-    """Of a run, as in `metrics.json`."""
+    """Holds a run's scores, as `metrics.json` does."""
 
     val: Scores
     test: ReportedScores
 
 
 class SubgroupScores(Record):
-    """Of the `n` cases with one value of a column, which lie in this many `groups`."""
+    """Holds the scores of the `n` cases, in so many `groups`, with one value of a column."""
 
     n: int
     groups: int
@@ -139,6 +139,7 @@ class Evaluation(Record):
         return self._predictions
 
     def with_predictions(self, predictions: Predictions) -> Evaluation:
+        """Attaches the `predictions` that the scores came from, and returns itself."""
         self._predictions = predictions
         return self
 
@@ -166,7 +167,7 @@ class Curve(Record):
     area: Interval
     """The mean height of the curve, up to `correctable`."""
     benefit: Interval
-    """That area, less the accuracy without corrections."""
+    """The `area`, less the accuracy without corrections."""
 
 
 class Band(TypedDict):

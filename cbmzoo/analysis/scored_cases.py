@@ -29,11 +29,11 @@ class ScoredCases:
     source: DataSource
     everything: Cases
     cases: Cases
-    """Those to score, indexed by the model's own schema."""
+    """The cases to score, indexed by the model's own schema."""
     groups: list[str]
     """The unit of each case, for the bootstrap."""
     held_out: bool
-    """All of them are from the model's own test part, or of its patients."""
+    """Whether all the cases are from the model's own test part, or of that part's patients."""
     left_out: int
     """How many cases were trained or validated on, or belong with one that was."""
     caveats: Caveats
@@ -164,7 +164,7 @@ def _by_records(
 
 
 def _by_config(cases: Cases, trained: TrainedOn, source: DataSource, *, own: bool) -> _Choice:
-    """A model without its run folder knows no case, but can draw its own split again."""
+    """Finds the test cases of a model without a run folder, by drawing its split again."""
     if own:
         split = _drawn_again(cases, trained)
         scored = np.isin(cases.ids, split.test.ids)

@@ -34,7 +34,7 @@ class Assessment:
     def of(
         cls, model: Model, cases: Cases, features: Tensor, part: str | None = None
     ) -> "Assessment":
-        """`cases` must be indexed by the model's own schema. `part` names them in the table."""
+        """Predicts `cases`, indexed by the model's own schema. `part` names them in the table."""
         predictions = model.from_features(features).of_cases(cases, part)
         correctable = model.has_concepts and (cases.concepts != UNKNOWN).any()
         corrected = model.from_features(features, cases.concepts).decided if correctable else None
@@ -122,7 +122,7 @@ def concept_draws(
 
 
 def concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
-    """A concept with one true state throughout is always right, so it is left out of the means."""
+    """Averages over the concepts, except those with one true state, which are always right."""
     varied = [draws for draws in each if not np.isnan(draws["auroc"][0])]
     return {
         name: mean_of(np.array([own[name] for own in varied])) for name in CONCEPT_MEANS if varied

@@ -26,7 +26,7 @@ from cbmzoo.data.table.unknowns import meanings
 from cbmzoo.errors import CbmzooError
 
 POOLED, BLANK = f"(others, under {FEWEST_PATIENTS} patients each)", "(not recorded)"
-"""Small subgroups are pooled: their scores mean nothing, and their names could be telling."""
+"""The names of blank cells, and of the pool of subgroups too small to score or to name."""
 _REMEDY = "Score by a column that many patients share, or call it 'site' if it names places."
 
 
@@ -69,7 +69,7 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
 def subgroup_scores(
     subgroups: Mapping[str, str], assessments: Sequence[Assessment], groups: Sequence[str]
 ) -> dict[str, SubgroupScores]:
-    """Over the cases of `assessments`, one after another. `groups` has one for each of them."""
+    """Scores each subgroup of the cases of `assessments`. `groups` has one for each case."""
     ids = [case for one in assessments for case in one.cases.ids]
     arrays = zip(
         *(

@@ -154,13 +154,13 @@ def training_flags(
 
 
 def listed(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]:
-    """A flag may be repeated, or hold several names with commas. Those in `whole` are not cut."""
+    """The names in a repeated or comma-separated flag. Names in `whole` keep their commas."""
     cut = ([value] if value in whole else value.split(",") for value in values or ())
     return [name.strip() for names in cut for name in names if name.strip()]
 
 
 def parse_corrections(pairs: Sequence[str], concepts: Sequence[str]) -> dict[str, str]:
-    """Both sides may hold an equals sign, so a pair is cut where its left side is a concept."""
+    """Cuts each CONCEPT=STATE after a concept's name, since both may hold an equals sign."""
     names = set(map(fold, concepts))
     corrections: dict[str, str] = {}
     for pair in pairs:

@@ -14,7 +14,7 @@ _NO_EFFECT_ON_RESULTS = {"methods", "dataset", "device", "out", "overwrite", "on
 
 
 def command_line(function: Callable[..., Any], asked: Mapping[str, Any], source: DataSource) -> str:
-    """`asked` holds the arguments that `function` was called with."""
+    """The command that repeats a call of `function` with the arguments in `asked`."""
     defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
     own_name = source.file.name if source.file else "TABLE"
     given = source.data.chosen | {"dataset": source.name if source.is_listed else own_name}

@@ -155,7 +155,7 @@ def _defaults() -> dict[str, Any]:
 
 
 def _default_folder(experiment: Experiment, changes: Mapping[str, Any], seed: int) -> Path:
-    """Named after all that the runs share, so that the same command finds it again."""
+    """A folder named after all that the runs share, so that the same command finds it again."""
     cases, split = experiment.cases, experiment.split_options(0)
     shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
     plain = {k: weights_digest(v) if isinstance(v, nn.Module) else v for k, v in changes.items()}

@@ -28,7 +28,7 @@ class Contender:
 def contenders(
     specs: Sequence[str], recipe: Recipe, changes: Mapping[str, Any]
 ) -> tuple[list[Contender], dict[str, str]]:
-    """Those that load, and why the others do not. A shared option goes to all that have it."""
+    """The methods that load, and why others do not. A shared option goes to all that have it."""
     parsed, failed = {}, {}
     for spec in specs:
         name, _, written = spec.partition(":")

@@ -42,7 +42,7 @@ def claim_folder(folder: Path, held: ExitStack) -> set[str]:
 
 
 def write_outputs(folder: Path, results: ComparisonResults, *, keep_earlier: bool) -> None:
-    """Every file is made before the first is replaced."""
+    """Writes the report's files. All are made before the first is replaced."""
     files = report_files(results)
     earlier = [folder / name for name in files if (folder / name).is_file()]
     before = folder / "results.json"

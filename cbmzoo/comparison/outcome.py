@@ -24,7 +24,7 @@ class Outcome:
     """By the clinician and the policy: whether each case is right after each correction."""
     leakage: float | None
     side_channel: bool
-    """Some of the code belongs to no concept."""
+    """Whether some of the code belongs to no concept."""
 
 
 def outcome_of(

@@ -34,7 +34,7 @@ class Rounds:
 
     @property
     def folds_and_seeds(self) -> list[tuple[int, int]]:
-        """Each repeat tests on the next fold. When the folds run out, the seed moves on."""
+        """Each repeat's test fold and seed. When the folds run out, the seed moves on."""
         folds = 1 if self.experiment.cases.parts else FOLDS
         return [(number % folds, self.seed + number // folds) for number in range(self.repeats)]
 
@@ -45,7 +45,7 @@ class Rounds:
     def run(
         self, contenders: Sequence[Contender], folder: Path, *, overwrite: bool
     ) -> tuple[dict[str, list[Outcome]], dict[str, str]]:
-        """The outcomes of those that finish every repeat, and why the others failed."""
+        """Trains each method. Returns the outcomes of those that finish, and why others failed."""
         # A folder that holds other runs is refused whole, before anything in it has changed.
         planned = {one.name: self._plan(one, folder, overwrite) for one in contenders}
         outcomes, failures = {}, {}

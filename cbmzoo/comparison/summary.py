@@ -24,7 +24,7 @@ Outcomes = Mapping[str, Sequence[Outcome]]
 
 
 class Summary:
-    """The test parts of all repeats, one after another, under one bootstrap."""
+    """Scores the test parts of all repeats together, under one bootstrap."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Summary:
     def baselines(self) -> dict[str, Interval]:
         """The accuracy of the commonest class, and of the true concepts without any image."""
         majority = [np.full(len(s.test), np.bincount(s.train.labels).argmax()) for s in self.splits]
-        # The repeats on an official split all share that one.
+        # The repeats on an official split all have the same test part.
         distinct = {id(split): split for split in self.splits}
         guessed = {key: guess_from_concepts(split) for key, split in distinct.items()}
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
@@ -121,7 +121,7 @@ class Summary:
         return differences
 
     def _confusion(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
-        """A case that several repeats tested counts once in all."""
+        """The confusion matrix, in which a case that several repeats tested counts once."""
         _, case, repeats = np.unique(self.ids, return_inverse=True, return_counts=True)
         decided = np.concatenate([outcome.tested.predictions.decided for outcome in outcomes])
         matrix = np.zeros((len(self.schema.classes),) * 2)

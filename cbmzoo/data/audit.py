@@ -24,9 +24,9 @@ FEWEST_TEST_CASES = 5
 class Finding:
     kind: str
     serious: bool
-    """It changes what the scores mean. `train` prints these."""
+    """Whether the finding changes what the scores mean. `train` prints such findings."""
     text: str
-    """Names no case, so a report may hold it."""
+    """The finding in words. It names no case, so a report may hold it."""
     examples: list[str] = field(default_factory=list)
     """The cases or groups concerned. They are private."""
 

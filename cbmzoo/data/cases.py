@@ -43,19 +43,19 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cases:
-    """N labelled images, in any order: nothing may depend on it."""
+    """Holds N labelled cases. No result may depend on their order."""
 
     schema: Schema
     ids: Sequence[str]
     """A unique name for each case."""
     images: Sequence[Path]
-    """Empty if the cases are `vectors`."""
+    """Each case's image file. Empty if the cases are `vectors`."""
     labels: Indices
     """[N] positions in `schema.classes`."""
     concepts: Indices
     """[N, G] positions in each concept's states, -1 where unknown."""
     groups: Sequence[str]
-    """Cases of one group, usually a patient, are never split apart."""
+    """Each case's group, usually its patient. A group is never split apart."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Further facts about each case, such as its hospital. No model reads them."""
     parts: Sequence[str] = ()
@@ -163,7 +163,7 @@ class Cases:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for data that splits alike: the same images, ids, groups, classes and parts.
+        """A digest of all that decides a split: the images, ids, groups, classes and parts.
 
         Concepts are left out on purpose. A model's training cases stay its training cases when
         their annotation is revised, and must still be kept out of its scores.
@@ -173,7 +173,7 @@ class Cases:
 
     @cached_property
     def pixels_digest(self) -> str:
-        """Equal for data with the same pictures, whatever their files, names and labels."""
+        """A digest of the pictures alone, whatever their files, names and labels."""
         return digest(sorted(set(self.inputs.pixel_digests)))
 
     def fitted_schema(self) -> Schema:

@@ -66,7 +66,7 @@ def checked(cases: Cases) -> Cases:
 
 
 def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
-    """The remedy comes last, where it is still on the screen after a long list."""
+    """The error about unusable cases. Its remedy comes last, to stay on the screen."""
     listed = "".join(f"\n  {place}: {reason}" for place, reason in unusable)
     remedy = ", or add --skip-unusable to go on without them" if usable else ""
     return CbmzooError(

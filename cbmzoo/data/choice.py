@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict
+
 from cbmzoo._helpers.arguments import as_type
 from cbmzoo._helpers.frames import Frame
 
@@ -44,8 +46,11 @@ class Data:
     other_people: bool | None = None
     embeddings: Any = None
 
+    # Where arguments are checked, a dictionary must not pass as a `Data`.
+    __pydantic_config__ = ConfigDict(strict=True, arbitrary_types_allowed=True)
+
     def __post_init__(self) -> None:
-        # Such as `frame.columns[2:]`, which is not a sequence to Python.
+        # A pandas index, such as `frame.columns[2:]`, is not a sequence to Python.
         if hasattr(self.concepts, "tolist"):
             object.__setattr__(self, "concepts", self.concepts.tolist())  # type: ignore[union-attr]
         for field in fields(self):
@@ -55,7 +60,7 @@ class Data:
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults."""
+        """Returns the arguments that differ from their defaults."""
         given = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
         return {name: value for name, (value, default) in given.items() if value is not default}
 

@@ -16,17 +16,19 @@ from cbmzoo.errors import CbmzooError
 
 
 class About(Options):
-    """What travels with a model trained on the data."""
+    """Holds the credit and the notes that travel with a model trained on the data."""
 
     licence: str | None = None
     citation: str | None = None
     notes: tuple[str, ...] = ()
     """What a reader of the scores must be told."""
     synthetic: bool = False
-    """Generated data. It lives in the cache rather than under `$CBMZOO_DATA`."""
+    """Whether the data is generated. It then lives in the cache, not under `$CBMZOO_DATA`."""
 
 
 class Dataset(ABC):
+    """Finds, fetches and reads one dataset."""
+
     about: About = About()
     recipe: str = "general"
     """The default recipe: a name in the registry, or the path of a TOML file."""
@@ -34,10 +36,11 @@ class Dataset(ABC):
     """How to get data that does not download itself."""
 
     def is_present(self, folder: Path) -> bool:
+        """Tells whether the data is in `folder`, so that it need not be fetched."""
         return folder.is_dir() and any(folder.iterdir())
 
     def fetch(self, folder: Path, url: str | None) -> None:
-        """Download or generate the files. `url` is a mirror that the user chose."""
+        """Downloads or generates the files in `folder`. `url` is a mirror that the user chose."""
         raise CbmzooError(
             f"This dataset is not in {folder}, and does not download itself. "
             f"{self.access.replace('{folder}', str(folder))} "
@@ -45,11 +48,12 @@ class Dataset(ABC):
         )
 
     @abstractmethod
-    def load(self, folder: Path) -> Cases: ...
+    def load(self, folder: Path) -> Cases:
+        """Reads the cases in `folder`."""
 
 
 class TableDataset(Dataset):
-    """Images and a table. A subclass sets `description`, or calls `describe`."""
+    """Reads images and a table. A subclass sets `description`, or calls `describe`."""
 
     description: Description
     """What the table's columns mean."""
@@ -57,14 +61,14 @@ class TableDataset(Dataset):
     """What the user chose in place of the images, if anything."""
 
     def describe(self, facts: Mapping[str, Any], where: str) -> None:
-        """Take the description, the credit and the recipe from a TOML description's content."""
+        """Sets the description, credit and recipe from the TOML `facts`, found `where`."""
         keys = dict(facts)
         self.about = About.parse(keys.pop("about", {}), f"under [about] {where}")
         self.recipe = str(keys.pop("recipe", self.recipe))
         self.description = Description.parse(keys, where)
 
     def table(self, folder: Path) -> Table:
-        """Override this where the publisher's layout needs more than a description can say."""
+        """Reads the table in `folder`. Override it for a layout that no description fits."""
         return read_described(self.description, folder)
 
     def load(self, folder: Path) -> Cases:

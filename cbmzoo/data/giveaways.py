@@ -26,13 +26,13 @@ class Giveaway:
 
 
 def group_folds(groups: Sequence[str]) -> Indices:
-    """A fold for each case. A patient's other cases must not be what reveals the label."""
+    """Gives each case a fold by its group, so that no patient's other cases reveal the label."""
     folds = {name: rank % FOLDS for rank, name in enumerate(sorted(set(groups), key=digest))}
     return np.array([folds[name] for name in groups])
 
 
 def find_giveaways(cases: Cases, folds: Indices) -> list[Giveaway]:
-    """One or two concepts at a time, best first, until the others no longer tell the label."""
+    """Finds the concepts that tell the label alone or in pairs, until the rest no longer do."""
     baseline = np.bincount(cases.labels).max() / len(cases)
     enough = baseline + GIVEAWAY * (1 - baseline)
     if baseline == 1:
@@ -76,7 +76,7 @@ def _look_up(cases: Cases, chosen: Sequence[int], folds: Indices) -> Indices:
 
 
 def cross_validated_accuracy(cases: Cases, folds: Indices) -> float | None:
-    """From the true concepts alone, by the better of a linear model and a tree."""
+    """The accuracy from the true concepts alone, by the better of a linear model and a tree."""
     rows = sorted(range(len(cases)), key=lambda row: digest(cases.ids[row]))[:_MOST_CASES_TO_FIT]
     cases, folds = cases.take(rows), folds[rows]
     if len(np.unique(folds)) < 2 or not cases.schema.concepts:

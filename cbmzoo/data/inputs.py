@@ -19,7 +19,7 @@ class Identity(NamedTuple):
 
     file_digest: str
     pixel_digest: str
-    """Equal for copies that differ only in their format or their metadata."""
+    """A digest that copies share if they differ only in their format or their metadata."""
     shape: tuple[int, int] = (1, 1)
     """The height and the width."""
     thumbnail: str = ""
@@ -34,7 +34,7 @@ class Inputs(ABC):
     """Which backbones can read them: "images" or "vectors"."""
 
     identities: Sequence[Identity] = ()
-    """Empty for images that have not been checked."""
+    """What each input is recognised by. Empty for images that have not been checked."""
     extremes: Ranges = field(default_factory=dict)
     """The lowest and highest values of the whole dataset's images whose header gives no depth."""
     problems: Mapping[int, str] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Inputs(ABC):
 
     @property
     def thumbnails(self) -> list[str]:
-        """Empty for vectors."""
+        """Each image's thumbnail. Empty for vectors."""
         return [identity.thumbnail for identity in self.identities if identity.thumbnail]
 
 
@@ -103,7 +103,7 @@ class Vectors(Inputs):
 
     kind: ClassVar[str] = "vectors"
     values: NDArray[np.float32]
-    """[N, D]."""
+    """[N, D] one vector for each case."""
     given_as: Sequence[str | None] = ()
     """The text that each vector was parsed from, if any."""
 

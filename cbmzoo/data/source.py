@@ -55,7 +55,7 @@ class DataSource:
 
     @property
     def default_recipe(self) -> str:
-        """The dataset's own, unless that is one for images and the user has embeddings."""
+        """The dataset's recipe, unless that is one for images and the user has embeddings."""
         dataset = self.dataset
         if not isinstance(dataset, TableDataset) or dataset.recipe.lower().endswith(".toml"):
             return dataset.recipe
@@ -130,7 +130,7 @@ class DataSource:
 def locate(
     choice: DataLike, inherited: Columns | None = None, schema: Schema | None = None
 ) -> DataSource:
-    """`inherited` is how a model read its own table, and `schema` is the model's."""
+    """Finds the data. To test a model, `inherited` is how it read its own table with `schema`."""
     source = _located(as_data(choice), inherited, scoring=schema is not None)
     data, dataset = source.data, source.dataset
     if not isinstance(dataset, TableDataset):
@@ -161,7 +161,7 @@ def _is_none(choice: str | None) -> bool:
 
 
 def _knowing(description: Description, schema: Schema) -> Description:
-    """Whatever a model has as a state or a class is one in the data that tests it."""
+    """Keeps a model's states and classes from being read as "not known" in its test data."""
     known, concepts = {header_key(one.name): one for one in schema.concepts}, {}
     for name, rules in description.concepts.items():
         if (concept := known.get(header_key(name))) and concept.edges is None:

@@ -60,7 +60,7 @@ class Split:
 
 
 def draw_split(cases: Cases, options: SplitOptions) -> Split:
-    """Depends on the options and the cases alone, not on their order.
+    """Splits the cases. The result depends on the options and the cases, not on their order.
 
     An official split is kept, less the cases that would leak across it. Numeric concepts are
     binned on the training part.
@@ -128,7 +128,7 @@ def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> lis
 
 
 def leaks(parts: Sequence[str], groups: Sequence[str]) -> tuple[NDArray[np.bool_], ...]:
-    """Other cases in a test case's group; and validation cases in a training case's group."""
+    """Finds the cases that share a group with a test case, or validate a training group."""
     own, codes = np.array(parts), np.unique(groups, return_inverse=True)[1]
     of_test = (own != "test") & np.isin(codes, codes[own == "test"])
     return of_test, (own == "val") & ~of_test & np.isin(codes, codes[own == "train"])
@@ -160,14 +160,14 @@ def _hold_out(
 def _folds(
     labels: tuple[int, ...], groups: tuple[int, ...], folds: int
 ) -> list[tuple[Indices, Indices]]:
-    """It takes seconds, and a comparison asks for each of the folds in turn."""
+    """Draws the folds. They are cached, because a comparison asks for each in turn."""
     # A class with fewer cases than folds is expected: its scores come out as undefined.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
 
 
 def units(cases: Cases, column: str | None) -> list[str]:
-    """Cases that share a group, an image or a value of `column` form one unit, named after one."""
+    """Names each case's unit: the cases that share its group, its image or its `column`."""
     links = [cases.groups, cases.inputs.pixel_digests or cases.groups]
     if column is not None:
         cells = cases.column(column, "to group by")
@@ -185,7 +185,7 @@ def unit_in_words(cases: Cases, column: str | None) -> str:
 
 
 def link(links: Sequence[Sequence[str]]) -> list[str]:
-    """Rows that agree in any of `links` get one name: their smallest in the first of them."""
+    """Gives rows one name if they agree in any of `links`: their smallest in the first link."""
     count, firsts = len(links[0]), list[int]()
     for values in links:
         first: dict[str, int] = {}

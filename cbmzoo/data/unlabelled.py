@@ -161,7 +161,7 @@ def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlab
 
 
 def _described(data: Data, path: Path) -> Data:
-    """Of a description, only where the inputs are matters here. It need not name a label."""
+    """Finds the inputs that a TOML description points to. It need not name a label."""
     facts = read_toml(path)
     if not isinstance(facts.get("table"), str):
         raise CbmzooError(f'{path} must name one table to predict on, as in table = "new.csv".')

@@ -17,7 +17,7 @@ class Published(Options):
     repository: str = Field(pattern=f"^{REPOSITORY}$")
     commit: str = Field(pattern="^[0-9a-f]{40}$")
     checksum: str = Field(pattern="^[0-9a-f]{64}$")
-    """See `checksum`."""
+    """The SHA-256 of the model's config followed by its weights."""
     scores: dict[str, float] = Field(default_factory=dict)
 
     def as_toml(self, name: str, summary: str) -> str:

@@ -28,16 +28,16 @@ log = logging.getLogger(__name__)
 class Pushed:
     repository: str
     files: dict[str, int]
-    """Their sizes in bytes."""
+    """The name of each file, with its size in bytes."""
     private: bool
     words: dict[str, list[str]]
     """Every word from the data that the files hold, under headings."""
     rare: list[str]
-    """Those of hardly any patients, which go only with `allow_rare`."""
+    """The words of hardly any patients, which are uploaded only with `allow_rare`."""
     commit: str | None = None
     url: str | None = None
     entry: str | None = None
-    """The TOML that lists it in the registry's index. These three are None after a dry run."""
+    """The TOML that lists the model in the registry's index. None after a dry run."""
 
 
 @checks_types

@@ -25,7 +25,7 @@ def rare_words(cases: Cases) -> list[str]:
 
 
 def words_needing_consent(config: Config) -> list[str]:
-    """None for a listed dataset, which is published. Format 1 did not count, so all its words."""
+    """The rare words of a user's own data. Format 1 did not count patients, so all its words."""
     if config.data.listed:
         return []
     if config.data.rare_words is not None:

@@ -83,7 +83,7 @@ def _metadata(config: Config) -> ModelCardData:
             metric_value=round(score.mean, 4),
         )
         for name, score in config.test.scores.items()
-        # The Hub shows these without the card's cautions.
+        # The Hub shows the metadata's scores without the card's cautions.
         if score.mean is not None and config.test.only_answer is None
     ]
     return ModelCardData(

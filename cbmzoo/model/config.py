@@ -78,7 +78,7 @@ class Caveats(Options):
 class TrainedOn(Options):
     name: str
     listed: bool
-    """`name` is a registered dataset. A user's own table is not named."""
+    """Whether `name` is a registered dataset. A user's own table is not named."""
     about: About
     columns: Columns | None
     fingerprint: str
@@ -93,7 +93,7 @@ class TrainedOn(Options):
     """One digest over all pictures, to know them again after a label or a file has changed."""
     caveats: Caveats | None = None
     rare_words: tuple[str, ...] | None = None
-    """States, classes and spellings of hardly any patients. These three are None in format 1."""
+    """States, classes and spellings of hardly any patients. None in a model of format 1."""
 
 
 class Config(Options):
@@ -191,7 +191,7 @@ class Config(Options):
 
 
 def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
-    """What format 1 did not record stays unknown, and the model keeps its way of reading images."""
+    """Upgrades a config. What it lacks stays unknown, and images are read as they were."""
     image = values.get("image")
     changes = {"image": image | {"decoder": 1}} if isinstance(image, dict) else {}
     return values | changes | {"format_version": 2}

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 BLOCK = 256
 """How many inputs `blocks` encodes at a time."""
 _FEWEST_TO_CACHE = 8
-"""For fewer images, hashing the weights for the cache's key would take longer than encoding."""
+"""Fewer images skip the cache, because hashing the weights would take longer than they do."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Each image passes through the backbone alone, so no other image can affect its features."""
+    """Turns inputs into features. Each image passes alone, so no other can affect its result."""
 
     backbone: Backbone
     options: BackboneOptions
     image: Preprocessing
     caches: bool = True
-    """False while the backbone is being trained, since those weights are never seen again."""
+    """Whether to cache features. A backbone in training never has the same weights again."""
 
     def encode(self, inputs: Inputs, team: Fabric | None = None) -> Tensor:
         """Features [N, D] of inputs that are all usable. Raises at the first that is not.

@@ -22,8 +22,6 @@ from cbmzoo.nn.layers import Neck
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.schema import UNKNOWN, Schema
 
-_ROWS_AT_ONCE = 32
-
 
 class Model:
     """Predicts concepts and a diagnosis. `cbmzoo.load` and `cbmzoo.train` make one.
@@ -145,15 +143,14 @@ class Model:
         self.predictor.temperature = self.config.temperature
 
     def _row_by_row(self, features: Tensor, known: Indices) -> Probabilities:
-        """In padded blocks of one size, so that not even the rounding depends on other cases."""
-        spare = (0, 0, 0, -len(features) % _ROWS_AT_ONCE)
-        inputs = torch.nn.functional.pad(features, spare).split(_ROWS_AT_ONCE)
-        given = torch.nn.functional.pad(torch.tensor(known), spare, value=UNKNOWN)
-        blocks = [
+        """Predicts one case at a time, so that not even its rounding depends on the others."""
+        rows = [
             self.predictor.given(self.predictor.hidden(own), corrections)
-            for own, corrections in zip(inputs, given.split(_ROWS_AT_ONCE), strict=True)
+            for own, corrections in zip(
+                features.split(1), torch.tensor(known).split(1), strict=True
+            )
         ]
-        return Probabilities(*(torch.cat(p)[: len(features)] for p in zip(*blocks, strict=True)))
+        return Probabilities(*map(torch.cat, zip(*rows, strict=True)))
 
 
 def _reason(error: CbmzooError) -> str:

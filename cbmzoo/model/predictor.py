@@ -16,9 +16,9 @@ _CODE_AT_ONCE = 2**21
 
 class Probabilities(NamedTuple):
     classes: Tensor
-    """[N, C]."""
+    """[N, C] each class's probability."""
     states: Tensor
-    """[N, K]. K is 0 if the model has no concepts."""
+    """[N, K] each state's probability. K is 0 if the model has no concepts."""
 
 
 class Predictor(nn.Module):
@@ -30,7 +30,7 @@ class Predictor(nn.Module):
         self._rows_at_once: int | None = None
 
     def forward(self, features: Tensor, known: Tensor) -> Probabilities:
-        """Features [N, D] and corrections [N, G], -1 for none, in one pass."""
+        """Predicts from features [N, D] and corrections [N, G], -1 for none, in one pass."""
         return self._probabilities(self.network.concept_head(self.network.neck(features), known))
 
     @torch.no_grad()

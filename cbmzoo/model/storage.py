@@ -78,7 +78,7 @@ def detached(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class _OverBudget(BaseException):
-    """Not an Exception, so that no plugin's own error handling catches it."""
+    """Stops an oversized build. It is not an Exception, so that no plugin catches it."""
 
 
 class _Budget(TorchFunctionMode):

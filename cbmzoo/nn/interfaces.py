@@ -22,6 +22,8 @@ from cbmzoo.schema import Schema
 
 @dataclass(frozen=True)
 class Bottleneck:
+    """Holds what a concept head hands to the label head."""
+
     probs: Tensor | None
     """[B, K] each state's probability given the corrections; None if there are no concepts."""
     code: Tensor
@@ -31,7 +33,7 @@ class Bottleneck:
 
     @classmethod
     def single(cls, probs: Tensor | None, code: Tensor) -> Self:
-        """The bottleneck of a head that does not sample. `code` is [B, W]."""
+        """Makes the bottleneck of a head that does not sample, from `probs` and `code` [B, W]."""
         return cls(probs, code[:, None], code.new_zeros(len(code), 1))
 
 
@@ -47,11 +49,11 @@ class Backbone(nn.Module, ABC):
     origin: str | None = None
     """Where those weights came from, if not from the architecture's own publisher."""
     gated: bool = False
-    """Their publisher grants access to each user, so `push` does not pass them on unasked."""
+    """Whether its weights need their publisher's consent. `push` then asks before uploading."""
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
-        """Preprocessed images [B, 3, height, width] -> features [B, D]."""
+        """Turns preprocessed `inputs` [B, 3, height, width] into features [B, D]."""
 
 
 class ConceptHead(nn.Module, ABC):
@@ -62,16 +64,27 @@ class ConceptHead(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
-        """Features [B, D] and corrections [B, G] -> the bottleneck."""
+        """Predicts the concepts from `features` [B, D], given the corrections `known` [B, G]."""
 
     @abstractmethod
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
-        """The loss against targets [B, G]: summed over known concepts, averaged over rows."""
+        """Returns the loss of `features` [B, D] against the true `concepts` [B, G].
+
+        It is summed over the known concepts, and averaged over the rows.
+        """
 
     def forward_with_loss(
         self, features: Tensor, known: Tensor, concepts: Tensor
     ) -> tuple[Bottleneck, Tensor]:
-        """Both results for a training step. Override it where the two would repeat work."""
+        """Returns `forward(features, known)` and `loss(features, concepts)` for a training step.
+
+        Override it where the two would repeat work.
+
+        Args:
+            features: [B, D] the neck's output.
+            known: [B, G] the corrections that this step reveals.
+            concepts: [B, G] the true states.
+        """
         return self(features, known), self.loss(features, concepts)
 
 
@@ -80,11 +93,11 @@ class LabelHead(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, code: Tensor) -> Tensor:
-        """Code [B, S, W] -> class logits [B, S, C]."""
+        """Turns the bottleneck's `code` [B, S, W] into class logits [B, S, C]."""
 
 
 class Network(nn.Module):
-    """The parts that are saved, and the prediction rule that every method shares."""
+    """Holds the parts that are saved, and the prediction rule that every method shares."""
 
     def __init__(
         self, backbone: Backbone, neck: nn.Module, concept_head: ConceptHead, label_head: LabelHead
@@ -97,21 +110,24 @@ class Network(nn.Module):
 
     @property
     def encoder(self) -> list[nn.Module]:
-        """What comes before the heads. A stage that names it trains the backbone if fine-tuned."""
+        """Lists the backbone and the neck. A stage trains the backbone only in fine-tuning."""
         return [self.backbone, self.neck]
 
     def diagnose(self, bottleneck: Bottleneck) -> Tensor:
-        """Class log-probabilities [B, C]: the weighted mean of the samples' probabilities."""
+        """Returns class log-probabilities [B, C], averaged over the samples of `bottleneck`."""
         per_sample: Tensor = self.label_head(bottleneck.code).log_softmax(-1)
         if per_sample.shape[1] == 1:
             return per_sample.squeeze(1)
         return torch.logsumexp(per_sample + bottleneck.log_weight[..., None], dim=1)
 
     def label_loss(self, bottleneck: Bottleneck, labels: Tensor) -> Tensor:
+        """Returns the mean cross-entropy of the diagnosis from `bottleneck`, given `labels` [B]."""
         return nn.functional.nll_loss(self.diagnose(bottleneck), labels)
 
 
 class Batch(NamedTuple):
+    """Holds the rows of one training step."""
+
     features: Tensor
     """[B, D] the neck's output."""
     concepts: Tensor
@@ -128,6 +144,8 @@ Losses = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Stage:
+    """Describes one round of training: what learns, and from which loss."""
+
     name: str
     train: Sequence[nn.Module]
     """What learns in this stage. Everything else is frozen and in eval mode."""
@@ -137,31 +155,34 @@ class Stage:
 
 
 class Strategy(nn.Module, ABC):
-    """How a network is trained. Its own parameters serve training only, and are not saved."""
+    """Says how a network is trained. Its own parameters serve training, and are not saved."""
 
     @abstractmethod
-    def stages(self, network: Network) -> list[Stage]: ...
+    def stages(self, network: Network) -> list[Stage]:
+        """Lists the stages that train `network`, in their order."""
 
 
 class Parts(NamedTuple):
+    """Holds what a method builds."""
+
     concept_head: ConceptHead
     label_head: LabelHead
     strategy: Strategy
 
 
 class Method(Options, ABC):
-    """A method is its options, and the parts that it builds from them."""
+    """Holds the options of a method, and builds its parts from them."""
 
     @abstractmethod
     def build(self, schema: Schema, features: int) -> Parts:
-        """Untrained parts for `features` (D) inputs."""
+        """Builds untrained parts for the concepts and classes of `schema`, and D `features`."""
 
 
 class BackboneOptions(Options, ABC):
-    """The options of a backbone, and how it is built from them."""
+    """Holds the options of a backbone, and builds it from them."""
 
     reads: ClassVar[str] = "images"
-    """Or "vectors"."""
+    """What the backbone reads: "images" or "vectors"."""
     particular: ClassVar[frozenset[str]] = frozenset()
     """Options that a recipe gives for its own backbone alone. `--backbone` drops them."""
 
@@ -171,7 +192,7 @@ class BackboneOptions(Options, ABC):
 
     @classmethod
     def other_names(cls) -> list[str]:
-        """Names that this backbone answers to, besides those that its plugin lists."""
+        """Lists the names that this backbone answers to, besides those that its plugin gives."""
         return []
 
     @classmethod
@@ -184,12 +205,17 @@ class BackboneOptions(Options, ABC):
         return False
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
-        """Fill in what was left to the backbone. The model is saved with what this returns."""
+        """Fills in what these options and `image` leave open. The model saves what it returns."""
         return self, image
 
     @abstractmethod
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
-        """`initialise` is False when saved weights will follow: nothing may be downloaded then."""
+        """Builds the backbone.
+
+        Args:
+            image: How its inputs are prepared.
+            initialise: False when saved weights will follow. Nothing may be downloaded then.
+        """
 
 
 def weights_digest(module: nn.Module) -> str:

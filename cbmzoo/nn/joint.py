@@ -13,6 +13,8 @@ from cbmzoo.schema import UNKNOWN
 
 
 class JointMethod(Method):
+    """Holds the options that every jointly trained method has."""
+
     concept_weight: float = Field(1.0, ge=0)
     """The weight of the concept loss against the label loss."""
     concept_reduction: Literal["mean", "sum"] = "mean"
@@ -28,15 +30,24 @@ def reveal(concepts: Tensor, chance: float) -> Tensor:
 
 
 class Joint(Strategy):
+    """Trains concepts and diagnosis together, in one stage.
+
+    Args:
+        options: The weight of the concept loss, and how often concepts are revealed.
+        after: Fits buffers once the stage is over, as `Stage.after` does.
+    """
+
     def __init__(self, options: JointMethod, after: Callable[[Batch], None] | None = None) -> None:
         super().__init__()
         self.options, self.after = options, after
 
     def stages(self, network: Network) -> list[Stage]:
+        """Returns one stage, in which all of `network` learns."""
         modules = [*network.encoder, network.concept_head, network.label_head, self]
         return [Stage("joint", modules, partial(self.loss, network), self.after)]
 
     def loss(self, network: Network, batch: Batch) -> Losses:
+        """Returns the losses of `network` on `batch`, with some true concepts revealed."""
         options = self.options
         known = reveal(batch.concepts, options.reveal if self.training else 0.0)
         bottleneck, concept_loss = network.concept_head.forward_with_loss(
@@ -51,12 +62,18 @@ class Joint(Strategy):
         return self.reduced(losses, batch.concepts.shape[1], bottleneck.probs.shape[1])
 
     def reduced(self, losses: Losses, concepts: int, states: int) -> Losses:
-        """Applies `concept_reduction` to losses whose "concept" is summed over the concepts."""
+        """Applies `concept_reduction`.
+
+        Args:
+            losses: The losses, whose "concept" is summed over the concepts.
+            concepts: G, the number of concepts.
+            states: K, the number of their states.
+        """
         if self.options.concept_reduction == "mean":
             return losses | {"concept": losses["concept"] / concepts}
         scale = 1 + self.options.concept_weight * states
         return {name: loss / scale for name, loss in losses.items()}
 
     def further_losses(self, batch: Batch) -> Losses:
-        """What a subclass adds to the label and concept losses."""
+        """Returns what a subclass adds to the label and concept losses of `batch`."""
         return {}

@@ -9,6 +9,8 @@ from cbmzoo.nn.interfaces import Backbone, LabelHead
 
 
 class NeckOptions(Options):
+    """Holds the options of the layer between the backbone and the heads."""
+
     standardize: bool = True
     """Scale each backbone feature by its mean and deviation in the training part."""
     balance: bool = False
@@ -22,7 +24,10 @@ class NeckOptions(Options):
 
 
 class Neck(nn.Module):
-    """With a frozen backbone, this is the only place where one head's loss can help another."""
+    """Scales the backbone's features, and passes them through a layer that all heads share.
+
+    With a frozen backbone, this is the only place where one head's loss can help another.
+    """
 
     def __init__(self, backbone: Backbone, options: NeckOptions, *, drifting: bool) -> None:
         super().__init__()
@@ -78,7 +83,13 @@ class Standardize(nn.Module):
 
 
 class PerceptronLabelHead(LabelHead):
-    """A linear map from code to classes, with one hidden layer if `hidden` is not 0."""
+    """Predicts the diagnosis with a linear map, or with one hidden layer.
+
+    Args:
+        code: W, the width of the code.
+        classes: C, the number of classes.
+        hidden: The units of the hidden layer. 0 leaves it out.
+    """
 
     def __init__(self, code: int, classes: int, hidden: int = 0) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ class ModuleOptions(BackboneOptions):
     """The options of a backbone that is handed over as an object."""
 
     digest: str | None = None
-    """Of the weights that training started from, so that a run never resumes with others."""
+    """The digest of the weights that training started from. A run never resumes with others."""
     _module: nn.Module = PrivateAttr()
 
     @property

@@ -8,6 +8,12 @@ from torch import Tensor, nn
 
 
 class States(nn.Module):
+    """Computes with all concepts at once, although each has its own number of states.
+
+    Args:
+        sizes: The number of states of each concept.
+    """
+
     owner: Tensor
     """[K] the concept that each state belongs to."""
     first: Tensor
@@ -26,7 +32,7 @@ class States(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def log_softmax(self, logits: Tensor) -> Tensor:
-        """Logits [B, K] -> log-probabilities [B, K], normalised within each concept."""
+        """Turns `logits` [B, K] into log-probabilities [B, K], normalised within each concept."""
         # With the states in rows, gathering and summing them moves whole rows, which is far faster.
         shifted = logits.T.contiguous()
         shifted = shifted - self._peaks(shifted.detach())
@@ -36,12 +42,12 @@ class States(nn.Module):
         return (shifted - totals.log().index_select(0, self.owner)).T
 
     def hardened(self, scores: Tensor) -> Tensor:
-        """Scores [B, K] -> one-hot [B, K], at the highest state of each concept."""
+        """Marks the highest of each concept's `scores` [B, K] with 1, and the others with 0."""
         best = [scores[:, own].max(1).indices for own in self.slices]
         return self.one_hot(torch.stack(best, dim=1))
 
     def total_per_concept(self, values: Tensor) -> Tensor:
-        """[B, K, m] -> [B, G, m]."""
+        """Sums `values` [B, K, m] over the states of each concept, into [B, G, m]."""
         totals = values.new_zeros(len(values), self.concepts, values.shape[2])
         return totals.index_add(1, self.owner, values)
 
@@ -52,19 +58,22 @@ class States(nn.Module):
         return peaks.scatter_reduce_(0, owners, rows, "amax").index_select(0, self.owner)
 
     def is_known(self, indices: Tensor) -> Tensor:
-        """State indices [B, G] -> [B, K], True for every state of a known concept."""
+        """Returns [B, K], True for every state of a concept that `indices` [B, G] gives."""
         return (indices >= 0).T.contiguous().index_select(0, self.owner).T
 
     def one_hot(self, indices: Tensor) -> Tensor:
-        """State indices [B, G] -> [B, K]. An unknown concept is all zeros."""
+        """Turns state `indices` [B, G] into one-hot [B, K]. An unknown concept is all zeros."""
         zeros = self.member.new_zeros(len(indices), self.total)
         return zeros.scatter_(1, self.first + indices.clamp(min=0), (indices >= 0).to(zeros))
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
-        """Probabilities [B, K], with each known concept made certain of its given state."""
+        """Returns `probs` [B, K], made certain of each state that `known` [B, G] gives."""
         kept = (known < 0).to(probs) @ self.member.T
         return torch.addcmul(self.one_hot(known), probs, kept)
 
     def nll(self, log_probs: Tensor, concepts: Tensor) -> Tensor:
-        """Cross-entropy summed over the known concepts and averaged over rows."""
+        """Returns the cross-entropy of `log_probs` [B, K] against the true `concepts` [B, G].
+
+        It is summed over the known concepts, and averaged over the rows.
+        """
         return -(log_probs * self.one_hot(concepts)).sum() / len(concepts)

@@ -33,7 +33,7 @@ class TrainOptions(Options):
     min_batches: int = Field(16, ge=1)
     """Shrinks the batches of a small dataset, so that an epoch has at least this many steps."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    """SGD uses momentum 0.9."""
+    """The optimiser. SGD uses momentum 0.9."""
     lr: float = Field(1e-3, gt=0)
     """The peak learning rate."""
     label_lr_scale: float = Field(1.0, gt=0)

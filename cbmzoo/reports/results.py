@@ -25,7 +25,7 @@ class ConceptResults(Record):
     n: int
     majority_accuracy: float | None
     reliable: bool
-    """It beat its base rate on the validation cases of most repeats."""
+    """Whether the concept beat its base rate on the validation cases of most repeats."""
     accuracy: Interval
     auroc: Interval
     f1: Interval
@@ -51,12 +51,12 @@ class MethodResults(Record):
     concepts: dict[str, ConceptResults]
     corrected_accuracy: Interval | None
     curves: dict[str, dict[str, Curve]]
-    """By the simulated clinician, and then by the policy."""
+    """Its intervention curves, keyed by the simulated clinician and then by the policy."""
     leakage: Spread | None
     side_channel: bool
-    """Some of what the label head reads belongs to no concept."""
+    """Whether some of what the label head reads belongs to no concept."""
     confusion: list[list[float]]
-    """Rows are true classes."""
+    """The confusion matrix, whose rows are the true classes."""
     subgroups: dict[str, dict[str, SubgroupScores]]
     settings: dict[str, Any]
 

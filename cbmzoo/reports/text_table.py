@@ -23,7 +23,7 @@ class TextTable:
         return "\n".join([f"## {markdown(self.title)}", "", *lines, *note, ""])
 
     def as_latex(self) -> str:
-        """It needs the packages booktabs and adjustbox."""
+        """The table in LaTeX, for the packages booktabs and adjustbox."""
         columns = "l" * self.words + "r" * (len(self.header) - self.words)
         header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in [self.header, *self.rows])
         return "\n".join(

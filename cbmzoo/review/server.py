@@ -78,7 +78,7 @@ def serve(
 
 
 def _cases(model: Model, data: Data) -> Cases | None:
-    """Data that nobody asked for is used if it is here, and never downloaded."""
+    """The cases to offer. A model's own data is used if it is here, and never downloaded."""
     asked = bool(data.chosen)
     try:
         scored = cases_to_score(model, data, fetch=asked)

@@ -21,7 +21,7 @@ from cbmzoo.review.store import Review, ReviewedCase
 
 MOST_UPLOAD_BYTES = 100 * 2**20
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-# Gradio reads what it is given as a template, in which these would start code.
+# Gradio reads what it is given as a template, in which these signs would start code.
 _AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "{}$`@\\"}
 
 
@@ -34,7 +34,7 @@ class Tab:
     picture: str = ""
     uploaded: bool = False
     place: int = -1
-    """Among the dataset's cases."""
+    """The position of the open case among the dataset's cases."""
     undo: list[dict[str, str | None]] = field(default_factory=list)
     message: str = ""
     revision: int = 0
@@ -142,7 +142,7 @@ class ReviewSession:
         return page.translate(_AS_ENTITIES)
 
     def picture(self, tab: Tab) -> str:
-        """Apart from the view, so that a correction does not send the image again."""
+        """The open case's image. It is not in the view, so that a correction does not resend it."""
         source = f"data:image/png;base64,{tab.picture}"
         return (
             f'<img class="case" alt="The image of this case" src="{source}">' if tab.picture else ""

@@ -136,7 +136,7 @@ class Review:
         )
 
     def _understood(self, corrections: Mapping[str, str]) -> dict[str, str]:
-        """Another model's review may hold other concepts. They stay in the file."""
+        """The corrections that this model knows. Those of other models stay in the file."""
         states = {concept.name: concept.states for concept in self.schema.concepts}
         return {name: state for name, state in corrections.items() if state in states.get(name, ())}
 

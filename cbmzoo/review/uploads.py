@@ -11,13 +11,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 _PREFIX, _LOCK = "cbmzoo-uploads-", ".in-use"
-# Its input ends when the server does, even if that is killed and can run no code of its own.
+# The cleaner's input ends when the server does, even if the server is killed.
 _CLEANER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 @contextmanager
 def upload_folder() -> Iterator[Path]:
-    """Gradio's own folder is shared by every app on the machine, and is never emptied."""
+    """A private folder for uploads. Gradio's own is shared by all apps, and never emptied."""
     _remove_abandoned()
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     command = [sys.executable, "-I", "-c", _CLEANER, str(folder)]
@@ -32,7 +32,7 @@ def upload_folder() -> Iterator[Path]:
 
 
 def _remove_abandoned() -> None:
-    """After a power cut, no cleaner has run."""
+    """Removes the uploads that a server left behind, as after a power cut."""
     for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(Timeout, OSError):
             with FileLock(lock, timeout=0):

@@ -42,7 +42,7 @@ class State:
 
 
 class Checkpoint:
-    """`identity` is all that decides the result: data, options and seeds."""
+    """Saves and resumes a run. `identity` is all that decides it: data, options and seeds."""
 
     def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
         self.path, self.identity = path, identity

@@ -33,13 +33,13 @@ class Destination:
     overwrite: bool
     resume: bool
     fixed: bool
-    """The user chose this folder. Otherwise a number is added if it is taken."""
+    """Whether the user chose this folder. If not, it gets a number when it is taken."""
     defaults: Identity = field(default_factory=dict)
-    """A run that was saved before an option existed has that option's default."""
+    """The options' defaults, which stand in where a saved run is older than an option."""
 
     @classmethod
     def choose(cls, out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Self:
-        """Refuses before training starts whatever would fail when it ends."""
+        """Chooses a run's folder, and refuses now what would fail when training ends."""
         folder = Path("runs", name) if out is None else Path(out).expanduser()
         if folder.is_symlink():
             folder = folder.resolve()
@@ -86,7 +86,7 @@ class Destination:
         return self.resume and self._finished() == identity
 
     def publish(self, write: Callable[[Path], None]) -> Path:
-        """`write` fills a hidden folder, which then appears with one rename."""
+        """Has `write` fill a hidden folder, which then becomes the run with one rename."""
         with staging(self.folder) as staged:
             write(staged)
             if self.overwrite and is_run(self.folder):

@@ -56,7 +56,7 @@ def write_run(
 
 
 def read_history(folder: Path) -> list[EpochRow]:
-    """Empty if the file is gone or damaged: nothing depends on it."""
+    """Reads a run's history. It is empty if the file is gone or damaged."""
     kinds: dict[str, Any] = {"stage": str, "epoch": int}
     try:
         with (folder / _HISTORY).open(newline="", encoding="utf-8") as file:

@@ -28,11 +28,11 @@ class Traces:
     """What the cases of some parts can be recognised by."""
 
     digests: set[str] = field(default_factory=set)
-    """Of their files and of their pixels."""
+    """The digests of their files and of their pixels."""
     ids: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     """Each id's `person_key`, and the kinds of thing that it stands for, as `id_kind` has them."""
     thumbnails: dict[str, str] = field(default_factory=dict)
-    """By `picture_name`."""
+    """Their thumbnails, keyed by `picture_name`."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Records:
     """The choice of data that was trained on."""
     parts: dict[str, str]
     groups: dict[str, str]
-    """Both are keyed by the case's id."""
+    """The group of each case, keyed by its id."""
     used: Traces
-    """Of the training and validation parts."""
+    """The traces of the training and validation parts."""
     tested: Traces
 
     @classmethod
     def read(cls, folder: Path | None) -> Self | None:
-        """None if the model came without them, as one from the Hub does."""
+        """Reads a run's records. None if the model has none, as one from the Hub does."""
         if folder is None or not ((folder / RUN_FACTS).is_file() or (folder / SPLIT).is_file()):
             return None
         facts = read_json(folder / RUN_FACTS) if (folder / RUN_FACTS).is_file() else {}
@@ -85,12 +85,12 @@ def traces_as_json(split: Split) -> dict[str, Any]:
 
 
 def id_kind(title: str, cells: Sequence[str]) -> int:
-    """Patient 7 and lesion 7 are not the same. A column with any other name stands for patients."""
+    """What a column's ids stand for, since patient 7 is not lesion 7. By default, patients."""
     return id_rank(title, cells) or 0
 
 
 def picture_name(case: str) -> str:
-    """Stays the same when an image is saved in another format."""
+    """A name for an image that stays the same when it is saved in another format."""
     return without_extension(case).casefold()
 
 

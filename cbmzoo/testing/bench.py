@@ -30,7 +30,7 @@ SCHEMA = Schema(
 
 
 def require(condition: object, reason: str) -> None:
-    """An assert statement would vanish under `python -O`."""
+    """Fails a check. An assert statement would vanish under `python -O`."""
     if not condition:
         raise AssertionError(reason)
 
@@ -50,7 +50,7 @@ class _VectorOptions(BackboneOptions):
 
 
 def _cases() -> Cases:
-    """The inputs show the concepts through noise, and the label is the second concept."""
+    """Makes cases whose inputs show the concepts through noise. The second is the label."""
     rng, ids = np.random.default_rng(0), [f"{row:03}" for row in range(CASES)]
     truth = rng.integers(SIZES, size=(CASES, len(SIZES)))
     vectors = np.hstack([np.eye(size)[column] for size, column in zip(SIZES, truth.T, strict=True)])

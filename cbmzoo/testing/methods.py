@@ -160,7 +160,7 @@ def check_learning(method: MethodLike) -> None:
 
 
 def _gradients(bench: Bench, stage: Stage, concepts: Tensor) -> dict[str, Tensor | None]:
-    """One training step's, for each parameter that the stage trains."""
+    """The gradients of one training step, for each parameter that the stage trains."""
     step = Step(bench.network, bench.strategy, stage, finetune=False, native=False)
     step.learn()
     step.zero_grad()

@@ -77,7 +77,7 @@ class ImageFeed(Dataset[Tensor]):
         return list(side_by_side(self.__getitem__, rows))
 
     def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
-        """With a `seed` the images are augmented."""
+        """Yields the batches. With a `seed`, the images are augmented."""
         self.seed, on_gpu = seed, self.device.type == "cuda"
         loader = DataLoader(
             self,
@@ -99,7 +99,7 @@ class ImageFeed(Dataset[Tensor]):
 
 
 def default_workers(device: torch.device) -> int:
-    """Workers take cores from a CPU's backbone, and unless forked they rerun the user's script."""
+    """No workers on a CPU, whose cores they take, or where they would rerun the user's script."""
     start = multiprocessing.get_start_method(allow_none=True)
     forked = (start or multiprocessing.get_all_start_methods()[0]) == "fork"
     return min(8, torch.get_num_threads()) if device.type == "cuda" and forked else 0

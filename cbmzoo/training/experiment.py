@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Experiment:
-    """Each part is prepared when it is first needed, so a mistake in the options costs no wait.
+    """Holds the data, split and features of runs. Each is prepared when it is first needed.
 
     The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
     memory from one run to the next.

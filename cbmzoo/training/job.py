@@ -53,7 +53,7 @@ class Job:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """A run is resumed, or taken as finished, only if all of this is the same."""
+        """All that must be the same for a run to be resumed, or taken as finished."""
         used = self.split.joined
         facts = {
             "method": self.method.name,
@@ -96,7 +96,7 @@ class Job:
         self._with_defaults(destination).check(self.identity)
 
     def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
-        """Every process of the team calls this. Only the first touches the destination."""
+        """Trains and saves. Every process calls this, and only the first touches the folder."""
         destination, fabric = self._with_defaults(destination), self.experiment.fabric
         with ExitStack() as held:
             place = on_first(fabric, lambda: destination.claim(self.identity, held))
@@ -217,7 +217,7 @@ class Job:
 
 
 def _opened(checkpoint: Checkpoint, resume: bool) -> State:
-    """A new run's identity is written at once, so that even an early kill resumes checked."""
+    """Opens the checkpoint. A new run saves its identity at once, to be checked on resuming."""
     if resume and checkpoint.path.is_file():
         state = checkpoint.load()
         log.info("Resuming at step %d of stage %d.", state.position.step, state.position.stage + 1)

@@ -32,7 +32,7 @@ from cbmzoo.training.step import Step
 
 
 class DivergedError(CbmzooError):
-    """Resuming would only diverge again."""
+    """Reports a loss that is not finite. Resuming would only diverge again."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Trainer:
     split: Split
     seed: int
     checkpoint: Checkpoint | None = None
-    """Only the first process has one."""
+    """Where the state is saved. Only the first process has one."""
     encode: Callable[[Encoder, Cases], Tensor] | None = None
     """Gives the features of some cases, if something keeps them from one run to the next."""
     after_epoch: Callable[[list[EpochRow]], None] | None = None
@@ -84,7 +84,7 @@ class Trainer:
         return state.position.history
 
     def features(self, part: str) -> Tensor:
-        """Of "train", "val" or "test", as the backbone sees them now."""
+        """The features of "train", "val" or "test", from the backbone as it is now."""
         parts = self.split.parts
         if part not in self._features and self.settings.backbone.finetune:
             self._features[part] = self._encode(parts[part])
@@ -149,7 +149,7 @@ class StageRun:
         self.step.load_state_dict(self.best, strict=False)
 
     def _epoch(self) -> Iterator[None]:
-        """Yields after each step, when the state is one that can be saved."""
+        """Trains an epoch. It yields after each step, when the state can be saved."""
         position, fabric = self.position, self.fabric
         epoch, done = divmod(position.step, self.per_epoch)
         rng = np.random.default_rng([self.trainer.seed, position.stage, epoch])

@@ -16,7 +16,7 @@ PLATEAU_EPOCHS = 10
 def make_optimizer(
     parameters: Iterable[nn.Parameter], network: Network, options: TrainOptions
 ) -> torch.optim.Optimizer:
-    """Each group remembers its `peak` learning rate."""
+    """Makes a stage's optimiser. Each group of parameters remembers its `peak` learning rate."""
     scales = dict.fromkeys(network.label_head.parameters(), options.label_lr_scale)
     scales |= dict.fromkeys(network.backbone.parameters(), options.backbone_lr_scale)
     by_rate = defaultdict(list)

@@ -11,7 +11,7 @@ from cbmzoo.training.batches import Rows
 
 
 class Step(nn.Module):
-    """Fabric wraps this, so that all the arithmetic lies inside one `forward`, as DDP needs."""
+    """Computes a step's losses inside one `forward`, as distributed training needs."""
 
     def __init__(
         self, network: Network, strategy: Strategy, stage: Stage, *, finetune: bool, native: bool

@@ -24,7 +24,7 @@ DECODER_VERSION = 2
 """Part of the feature cache's key. Raise it whenever a file would give other pixels."""
 MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
-"""Not all that Pillow knows: for some formats it would start another program."""
+"""The formats that are opened. For some others, Pillow would start another program."""
 _READ_UNSEEN = 2**24
 _SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"}
 _OTHER_IMAGES = {".jp2", ".j2k", ".ppm", ".pgm", ".jfif", ".heic", ".heif", ".avif", ".nii"}
@@ -67,7 +67,7 @@ def preview(source: ImageSource, side: int, rule: Intensity = DEFAULT_RULE) -> I
 
 
 def looks_like_an_image(path: Path) -> bool:
-    """By its name, or as DICOM files often have no suffix, by its first bytes."""
+    """Judges a file by its suffix, or by its first bytes, since DICOM files often have none."""
     suffix = path.suffix.lower()
     if suffix[1:] in EXTENSIONS or suffix in _SLIDES | _OTHER_IMAGES:
         return True
@@ -90,7 +90,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
-    """`content` is what the file holds; `path` only names it in errors."""
+    """Decodes a file's `content`. `path` only names it in errors."""
     with explained(path):
         return _pixels(_open(BytesIO(content)), content, rule)
 

@@ -15,14 +15,14 @@ _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
 
 def is_dicom(file: IO[bytes]) -> bool:
-    """Old files have no preamble, and begin with their first element."""
+    """Recognises DICOM by its preamble or, in old files, by its first element."""
     start = file.read(132)
     file.seek(0)
     return start[128:] == b"DICM" or start.startswith(_FIRST_GROUPS)
 
 
 def read_header(file: IO[bytes]) -> Any:
-    """Raises ValueError unless the file holds one picture."""
+    """Reads a DICOM header. Raises ValueError unless the file holds one picture."""
     try:
         import pydicom
     except ImportError:

@@ -15,7 +15,7 @@ from cbmzoo.data.image.rasters import unit_floats, with_channels
 
 
 def decode(opened: Any) -> Pixels:
-    """`opened` is a Pillow image, an array, or a DICOM dataset."""
+    """Decodes a Pillow image, an array or a DICOM dataset as models of format 1 expect."""
     if isinstance(opened, Image.Image):
         return _from_pillow(ImageOps.exif_transpose(opened))
     return _from_array(opened if isinstance(opened, np.ndarray) else _from_dicom(opened))

@@ -49,7 +49,7 @@ def _fold(path: str) -> str:
 
 
 class ImageFinder:
-    """Forgives backslashes, letter case, and a missing folder or extension, but never guesses."""
+    """Finds a cell's file despite backslashes, letter case or a missing folder or extension."""
 
     def __init__(self, folder: Path, *, search: bool = True) -> None:
         self.folder, self.search = folder, search
@@ -71,7 +71,7 @@ class ImageFinder:
         return self.folder / matches[0] if matches else None
 
     def _from_another_machine(self, wanted: str) -> list[str]:
-        """A file counts only if its whole path below the folder is how the cell ends."""
+        """Finds the file whose whole path below the folder is how the cell ends."""
         parts = wanted.split("/")
         for ending in ("/".join(parts[start:]) for start in range(1, len(parts))):
             if matches := [p for p in self._by_ending.get(ending, []) if _is_whole(p, ending)]:

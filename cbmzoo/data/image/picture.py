@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 Pixels = NDArray[np.uint8] | NDArray[np.float32]
 """[height, width, 3] RGB: bytes, or floats from 0 to 1 where the source has more than 8 bits."""
 ValueType = Literal["unsigned", "signed", "float", "sign"]
-"""`sign` is for signed images with a depth, of which only the use of negative values is open."""
+"""What a range is kept for. `sign` is for signed images whose header gives their depth."""
 Range = tuple[float, float]
 Ranges = dict[ValueType, Range]
 Curve = Callable[[NDArray[Any]], NDArray[Any]]
@@ -27,14 +27,14 @@ class Picture:
     """Values with what the header says about them. Bytes are finished pixels, and need no more."""
 
     values: NDArray[Any]
-    """[height, width, 1 or 3]. In a CT image they are Hounsfield units."""
+    """[height, width, 1 or 3] the stored values. In a CT image they are Hounsfield units."""
     curve: Curve | None = None
     """The header's window, look-up table or depth. None if it gives none of them."""
     type: ValueType = "unsigned"
     inverted: bool = False
-    """The lowest value is white."""
+    """Whether the lowest value is white."""
     opacity: NDArray[np.float32] | None = None
-    """[height, width, 1], from 0 to 1."""
+    """[height, width, 1] the alpha channel, from 0 to 1."""
     profile: bytes | None = None
     """The ICC profile of its colours."""
     centred_curve: Curve | None = None
@@ -66,7 +66,7 @@ def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def flattened(colours: NDArray[Any], opacity: NDArray[np.float32]) -> NDArray[np.float32]:
-    """`colours`, from 0 to 1, in front of black; or of white, if black would swallow them."""
+    """Lays transparent `colours` over black, or over white if black would hide them."""
     visible, brightness = opacity[..., 0], colours.max(2)
     dark, black = (visible[brightness < level].sum() for level in (0.25, 0.125))
     is_drawing = visible.mean() < 0.5 and black > visible.sum() / 4

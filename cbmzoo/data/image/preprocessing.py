@@ -13,7 +13,7 @@ from cbmzoo.data.image.picture import Pixels
 from cbmzoo.errors import CbmzooError
 
 MAX_NATIVE_PIXELS = 16_000_000
-"""A backbone needs roughly 300 bytes of memory for each pixel that it reads."""
+"""The largest image at native resolution. A backbone needs about 300 bytes for each pixel."""
 MIN_NATIVE_SIDE = 96
 """Smaller images are padded, because some backbones shrink them to nothing."""
 _VIEWS = [(0, 0), (1, 1), (0, 2), (1, 3), (1, 0), (0, 1), (1, 2), (0, 3)]
@@ -21,6 +21,8 @@ _VIEWS = [(0, 0), (1, 1), (0, 2), (1, 3), (1, 0), (0, 1), (1, 2), (0, 3)]
 
 
 class Preprocessing(Intensity):
+    """Says how decoded pixels are sized, augmented and normalised for a backbone."""
+
     fit: Literal["resize", "crop", "native"] = "resize"
     """`resize` scales the whole image into a square, `crop` cuts one out, `native` does neither."""
     size: int = Field(224, ge=8, le=2048)
@@ -41,12 +43,13 @@ class Preprocessing(Intensity):
     """The length of each input, if they are plain vectors. The data sets this."""
 
     def all_views(self, pixels: Pixels) -> list[Tensor]:
+        """Prepares `pixels` as `apply` does, once for each flip and turn in `views`."""
         image = self.apply(pixels)
         mirrors = image, image.flip(2) if self.views > 1 else image
         return [mirrors[mirror].rot90(turns, (1, 2)) for mirror, turns in _VIEWS[: self.views]]
 
     def apply(self, pixels: Pixels, rng: np.random.Generator | None = None) -> Tensor:
-        """A normalised image [3, height, width]. With `rng`, it is augmented."""
+        """Turns `pixels` into a normalised image [3, height, width], augmented with `rng`."""
         if self.augment == "none":
             rng = None
         height, width = pixels.shape[:2]
@@ -66,6 +69,7 @@ class Preprocessing(Intensity):
         return image
 
     def check_shape(self, height: int, width: int, name: object = "the image") -> None:
+        """Refuses an image of `height` x `width` pixels, called `name`, if it is too large."""
         cut = 2 * self._cut(height, width)
         if self.fit == "native" and (height - cut) * (width - cut) > MAX_NATIVE_PIXELS:
             raise CbmzooError(
@@ -74,11 +78,11 @@ class Preprocessing(Intensity):
             )
 
     def _cut(self, height: int, width: int) -> int:
-        """An image that would vanish is not trimmed."""
+        """The pixels to trim off each edge: none from an image that would vanish."""
         return self.trim if min(height, width) > 2 * self.trim else 0
 
     def _shrink(self, image: Tensor) -> Tensor:
-        """Keeps the proportions: a round lesion must stay round."""
+        """Scales an image to `size` in proportion, so that a round lesion stays round."""
         scale = self.size / max(image.shape[1:])
         shape = [max(1, round(side * scale)) for side in image.shape[1:]]
         return functional.interpolate(image[None], shape, mode="bilinear", antialias=True)[0]

@@ -23,7 +23,7 @@ _LOW_BYTES = {
 
 
 def from_pillow(image: Image.Image, content: bytes | None = None) -> Picture:
-    """`content` is the file that `image` was opened from, if there is one."""
+    """Reads a Pillow `image`. `content` is the file that it was opened from, if any."""
     profile, tags = image.info.get("icc_profile"), getattr(image, "tag_v2", {})
     if content and (wide := _wide_colour(image, content)) is not None:
         return replace(from_array(wide), profile=profile)

@@ -50,7 +50,7 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
 
 
 def _one_yes_and_one_no(cells: list[str], rules: ConceptColumn) -> list[str]:
-    """A column of `TRUE`, `Y`, `0` and `no` has two states. Those that the rules keep name them."""
+    """Merges spellings such as `TRUE`, `Y`, `0` and `no` into one yes and one no."""
     keys = {spelling_key(cell) for cell in set(cells) if not is_no_value(cell)}
     if rules.separator or not keys <= {*_YES, *_NO}:
         return cells
@@ -67,7 +67,7 @@ def _kept(rules: ConceptColumn) -> set[str]:
 
 
 def _could_be_a_tick(key: str, rules: ConceptColumn) -> bool:
-    """Any lone value could, unless the rules know it as one of several ordinary states."""
+    """Whether a lone value may be a tick, rather than a state that the rules know."""
     return key in _TICKS or key in dict(NO_AND_YES).values() or key not in _kept(rules)
 
 

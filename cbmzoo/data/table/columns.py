@@ -13,7 +13,7 @@ Origin = tuple[str, int]
 
 
 def header_key(name: str) -> str:
-    """`Tumor Stage`, `tumor_stage` and `TUMOR-STAGE` are one column name."""
+    """A key under which `Tumor Stage`, `tumor_stage` and `TUMOR-STAGE` are one column name."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
@@ -25,7 +25,7 @@ class Column:
     decimal: str | None = "."
     """The decimal mark to assume where the cells do not show it. None if it could be either."""
     uncalculated: Origin | None = None
-    """Its first formula that has no stored result."""
+    """Where the column's first formula without a stored result is."""
 
     def at(self, row: int) -> str:
         """Where a cell is, for the start of a message."""

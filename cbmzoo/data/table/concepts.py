@@ -100,7 +100,7 @@ def _single_valued(
 
 
 def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
-    """Many amounts with units, or with leading zeros, must not each become a state."""
+    """Refuses many amounts with units or leading zeros, which would each become a state."""
     distinct = set(column.cells) - {""}
     amounts = {cell: found[1] for cell in distinct if (found := _WITH_UNIT.fullmatch(cell))}
     measured = len(set(amounts.values())) > max(MOST_NUMBERS_AS_STATES, len(distinct) / 3)

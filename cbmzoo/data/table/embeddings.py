@@ -30,7 +30,7 @@ class Embeddings:
 
     name: str
     values: NDArray[np.float32]
-    """[M, D]."""
+    """[M, D] one vector for each row of the embeddings."""
     features: tuple[str, ...] = ()
     """The names of a table's columns of numbers."""
     ids: Column | None = None
@@ -158,7 +158,7 @@ def _ids(
 
 
 def _numbers(column: Column) -> NDArray[np.float32]:
-    """A blank is NaN, which makes its case unusable."""
+    """A column's numbers. A blank is NaN, which makes its case unusable."""
     cells = [cell.replace(",", ".") or "nan" for cell in column.cells]
     try:
         return np.array(cells, dtype=np.float32)

@@ -31,7 +31,7 @@ Rows = list[list[str]]
 
 
 def read_table(path: Path, columns: Iterable[str], sheet: str | None = None) -> Table:
-    """The header, the separator and the sheet are the ones that show most of `columns`."""
+    """Reads a table, with the header row, separator and sheet that show most of `columns`."""
     if not path.is_file():
         raise CbmzooError(f"There is no table at {path}. Check its name and folder.")
     if path.suffix.lower() == ".numbers":
@@ -100,7 +100,7 @@ def _header(rows: Rows, wanted: set[str]) -> tuple[list[str], slice]:
 
 
 def _combined(upper: Sequence[str], lower: Sequence[str], wanted: set[str]) -> list[str]:
-    """A name that recurs in the lower row gets its heading in front, as in "Left shape"."""
+    """Joins a two-row header. A name that recurs gets its heading in front: "Left shape"."""
     names, heading = [], ""
     for above, below in zip_longest(upper, lower, fillvalue=""):
         heading = above or heading
@@ -120,8 +120,9 @@ def _continues(upper: Sequence[str], lower: Sequence[str], wanted: set[str]) -> 
 
 def _merit(rows: Iterable[Sequence[str]], wanted: set[str]) -> tuple[int, int]:
     """How well the best of the first rows would serve as the header."""
+    # The first cell always counts, because pandas and R leave it blank above the rows' names.
     merits = (
-        (len(wanted & set(map(header_key, row))), sum(map(bool, row)))
+        (len(wanted & set(map(header_key, row))), any(row) + sum(map(bool, row[1:])))
         for row in islice(rows, HEADER_SEARCH_ROWS)
     )
     return max(merits, default=(0, 0))
@@ -167,7 +168,7 @@ def _read_text(path: Path, wanted: set[str]) -> tuple[Rows, str]:
 
 
 def _cell(text: str) -> str:
-    """A formula that failed, such as #DIV/0!, holds no value."""
+    """A cell's tidy text. A formula that failed, such as #DIV/0!, becomes blank."""
     text = text.strip()
     failed = text.startswith(("#", "Err:")) and _FAILED.fullmatch(text)
     return "" if failed else plain_cell(text)

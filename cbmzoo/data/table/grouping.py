@@ -27,7 +27,7 @@ class Grouping:
     asked: Sequence[Column]
     unasked: Sequence[Column]
     required: Sequence[Column]
-    """A row that is blank in one of these could belong to anyone, and cannot be used."""
+    """The columns that every row must fill, since a blank could belong to anyone."""
 
     @property
     def columns(self) -> list[Column]:
@@ -35,7 +35,7 @@ class Grouping:
 
     @property
     def people(self) -> list[Column]:
-        """Those that name patients, or parts of them, rather than hospitals or years."""
+        """The columns that name patients, or parts of them, rather than hospitals or years."""
         stands_in = not any(map(names_patients, self.unasked))
         asked = [c for c in self.asked if _is_named_id(c) or (stands_in and _may_be_people(c))]
         return [*asked, *self.unasked]
@@ -54,7 +54,7 @@ def names_patients(column: Column) -> bool:
 
 
 def find_grouping(table: Table, asked: str | None, taken: Sequence[str]) -> Grouping:
-    """`asked` and the columns named like ids, but for those that are `taken` for another use."""
+    """Groups by `asked` and by the columns named like ids, unless `taken` for another use."""
     if is_word(asked, NONE, table):
         return Grouping([], [], [])
     chosen = [_cleaned(table.column(asked))] if asked and table.has(asked) else []
@@ -98,7 +98,7 @@ def linked(columns: Sequence[Column], ids: Sequence[str]) -> list[str]:
 
 
 def person_key(cell: str) -> str:
-    """Equal however one id is typed: `P-007`, `p007` and `P7_left`, or `007` and `7`."""
+    """One key however an id is typed: `P-007`, `p007` and `P7_left`, or `007` and `7`."""
     key = re.sub(r"(?<=\d)[ _.-]+(od|os|l|r|left|right)$", "", fold(cell))
     key = re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\d)", "", key)
     return re.sub(r"^(\D*?)0*(\d+)(\.0)?$", r"\1\2", key)
@@ -128,7 +128,7 @@ def hidden_relation(
                 f"The column '{column.name}' looks like an id: its {len(distinct):,} values recur"
             )
             return _question(cause, f'"{column.name}"' if " " in column.name else column.name)
-        # As the slides TCGA-AB-1000-01Z-00-DX1 and DX2 do.
+        # Ids may share only a part, as the slides TCGA-AB-1000-01Z-00-DX1 and DX2 do.
         if (id_rank(column.name, column.cells) or 0) > 1 and any(
             is_shared_id(cells, labels) for cells in islice(pieces(column.cells), 1)
         ):
@@ -151,7 +151,7 @@ def _question(cause: str, flag: str) -> str:
 
 
 def _cleaned(column: Column) -> Column:
-    """Without what names nobody, such as "NA", or a ditto mark among ids that have digits."""
+    """Blanks the cells that name nobody, such as "NA", or a ditto mark among numbered ids."""
     counts = Counter(column.cells)
     blank = set(filter(is_no_value, counts))
     words = [cell for cell in counts if cell and not any(map(str.isdigit, cell))]
@@ -161,13 +161,13 @@ def _cleaned(column: Column) -> Column:
 
 
 def _names_several(column: Column) -> bool:
-    """False of a placeholder throughout, and of two words such as "inpatient" and "outpatient"."""
+    """Whether a column names several people, unlike one of "inpatient" and "outpatient"."""
     values = set(column.cells) - {""}
     return len(values) > (1 if any(map(str.isdigit, "".join(values))) else 2)
 
 
 def _has_many_ids(column: Column) -> bool:
-    """A few small numbers count visits rather than name them."""
+    """Whether a column holds ids, rather than a few small numbers that count visits."""
     counts = all(cell.isdecimal() and len(cell) < 3 for cell in set(column.cells) - {""})
     return has_many_values(column.cells, 10 if counts else 5)
 
@@ -188,7 +188,7 @@ def _may_be_people(column: Column) -> bool:
 
 
 def _lies_within(column: Column, coarser: Sequence[Column]) -> bool:
-    """False of a count that starts again for each patient, which would link all of them."""
+    """Whether each id belongs to one patient, unlike a count that starts again for each."""
     for other in filter(names_patients, coarser):
         owners = defaultdict(set)
         for cell, patient in zip(column.cells, other.cells, strict=True):

@@ -81,7 +81,7 @@ def names_a_fact(title: str) -> bool:
 
 
 def has_many_values(cells: Sequence[str], fewest: int = _MANY) -> bool:
-    """False of a few studies, and of a count of each patient's lesions, in which most are 1."""
+    """Whether there are enough values for ids, unlike a few studies or a count of lesions."""
     counts = Counter(filter(None, cells))
     return len(counts) >= fewest and max(counts.values()) <= counts.total() * 0.4
 
@@ -150,7 +150,7 @@ def refuse_identifiers(
 
 
 def _numbers_name_things(numbers: list[int]) -> bool:
-    """They count up from the start, or lie too far apart to recur by chance and are not round."""
+    """Whether numbers are ids: they count up, or are too sparse to recur by chance."""
     span = max(numbers) - min(numbers) + 1
     counts_up = len(numbers) >= 20 and span <= 1.1 * len(numbers) and min(numbers) % 100 <= 1
     scattered = span > 10 * len(numbers) and 2 * sum(n % 5 > 0 for n in numbers) > len(numbers)

@@ -27,7 +27,7 @@ class OwnTable(TableDataset):
         *,
         scoring: bool,
     ) -> None:
-        """`scoring` says that the table is to test a model, which needs no split of its own."""
+        """Reads the description. With `scoring`, the table tests a model and needs no split."""
         path = given if isinstance(given, Path) else Path.cwd() / "the DataFrame"
         self._frame = None if isinstance(given, Path) else table_from_frame(given)
         self.home, self.optional, self.scoring = path.parent, set[str](), scoring
@@ -71,7 +71,7 @@ class OwnTable(TableDataset):
         return read_cases(description, table, inputs)
 
     def _fitting(self, table: Table) -> Description:
-        """Another clinic's table need not have every column that the model was trained with."""
+        """Drops from a model's description the columns that another clinic's table lacks."""
 
         def kept(name: str | None) -> bool:
             return name is not None and (name not in self.optional or table.has(name))

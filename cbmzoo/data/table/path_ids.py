@@ -36,7 +36,7 @@ def suggests_ids(word: str, paths: Sequence[str], labels: Indices) -> bool:
 
 
 def is_shared_id(cells: Sequence[str], labels: Indices) -> bool:
-    """For a mere piece of a name, the labels have to bear it out."""
+    """Whether ids are shared by related cases. For a piece of a name, the labels must agree."""
     numbered = any(map(str.isdigit, cells[0]))
     return numbered and looks_like_ids("", cells, labels) and label_agreement(cells, labels) > 0.3
 
@@ -53,10 +53,10 @@ def candidates(word: str, paths: Sequence[str]) -> Iterator[list[str]]:
 
 
 def pieces(names: Sequence[str]) -> Iterator[list[str]]:
-    """`P01_left_2` without its last part; then its first parts; then each part alone."""
+    """Cuts names like `P01_left_2`: without the last part, to the first parts, and each alone."""
     parts = [re.findall(r"[\W_]*[^\W_]+", name) for name in names]
     if max(map(len, parts)) == 1:
-        # As in 0001a and 0001b.
+        # A letter may follow the id without a separator, as in 0001a and 0001b.
         parts = [re.findall(r"\D*\d+|\D+", name) for name in names]
     most = min(max(map(len, parts)), _MOST_PARTS)
     cuts = [slice(-1), *map(slice, range(1, most)), *(slice(n, n + 1) for n in range(1, most))]

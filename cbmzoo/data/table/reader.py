@@ -60,7 +60,7 @@ def _join_key(cell: str) -> str:
 
 
 def read_cases(description: Description, table: Table, inputs: InputColumn[Any]) -> Cases:
-    """Each fact comes from the case's own row, so the order of the rows cannot matter."""
+    """Makes the cases. Each fact comes from its own row, so the rows' order cannot matter."""
     taken = [*filter(None, [description.image]), description.label, *description.concepts]
     split = find_split(table, description.split, taken)
     description = description.model_copy(update={"split": split})

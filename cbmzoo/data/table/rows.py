@@ -37,7 +37,7 @@ def labels_of(description: Columns, table: Table) -> list[str]:
 
 @dataclass
 class Rows:
-    """A table on its way to cases, with a record of every row that it loses."""
+    """Holds the rows that are still to become cases, and records each that is left out."""
 
     description: Description
     table: Table
@@ -98,7 +98,7 @@ class Rows:
             )
 
     def merge_repeats(self, groups: Sequence[Column]) -> None:
-        """Rows that agree in their input, in `groups` and in every other column in use are one."""
+        """Merges rows that agree in their input, in `groups` and in every other column in use."""
         if len(set(self.found)) == len(self.found):
             return
         table, description = self.table, self.description

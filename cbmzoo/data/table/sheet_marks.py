@@ -24,7 +24,7 @@ class Marks:
 
 
 def read_marks(file: IO[bytes], title: str, height: int) -> Marks:
-    """Reading stops below the `height` rows with values: a million formatted ones may follow."""
+    """Reads the marks of the first `height` rows. A million empty formatted ones may follow."""
     with ZipFile(file) as archive:
         if "xl/workbook.xml" in archive.namelist():
             return _of_xlsx(archive, title, height)

@@ -34,7 +34,7 @@ def says_not_known(cell: str) -> bool:
 
 
 def is_no_value(cell: str) -> bool:
-    """For ids and groups, where `None`, `NA` and `-` cannot be real."""
+    """Whether a cell of ids or groups names nothing, as `None`, `NA` and `-` do."""
     return not cell or _doubtful(cell) is not None or says_not_known(cell)
 
 
@@ -78,7 +78,7 @@ def _none(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
 
 
 def _na(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
-    """Among `EU` and `AS` it may be North America, and among `K` and `Ca` sodium."""
+    """What `NA` means. Among `EU` and `AS` it may be North America, and among `K` sodium."""
     abbreviated = all(other.isalpha() and len(other) <= 2 for other in others)
     alike = [o for o in others if len(o) == 2 and o.strip("IV") and o.isupper() == cell.isupper()]
     unclear = abbreviated and alike and not _has_its_own_negative(others)

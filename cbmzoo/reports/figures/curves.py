@@ -21,7 +21,7 @@ def look(number: int) -> dict[str, Any]:
 
 
 def plot_curve(axes: Axes, curve: Mapping[str, Sequence[Any]], last: int, number: int) -> Line2D:
-    """`curve` has `accuracy`, `low` and `high`. It is drawn up to `last` corrections."""
+    """Draws a curve with its interval, up to `last` corrections."""
     accuracy, low, high = (
         np.array(curve[k][: last + 1], float) for k in ("accuracy", "low", "high")
     )

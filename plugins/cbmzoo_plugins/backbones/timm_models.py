@@ -37,7 +37,7 @@ class TimmOptions(BackboneOptions):
     pooling: Literal["last", "stages"] = "stages"
     """The model's own pooled output, or the mean and deviation of each channel of `stages`."""
     stages: Stages | None = None
-    """Counted from 0. The default is all but the last, which is the most specific to ImageNet."""
+    """The stages to pool, from 0. The default omits the last, the most specific to ImageNet."""
     weighting: Weighting = "even"
     """Pool the stages evenly, over what is not black, or mostly around the image's centre."""
     correlations: int = Field(0, ge=0, le=256)
@@ -45,14 +45,14 @@ class TimmOptions(BackboneOptions):
     also: tuple[str, ...] = Field((), max_length=3)
     """Further timm models, with their default stages, whose features are added."""
     also_stages: tuple[Stages, ...] | None = Field(None, max_length=3)
-    """Their stages. Unless saved here, all but the last of those that timm offers by default."""
+    """The stages of the `also` models. By default, all but the last that timm offers."""
 
     architecture: str | None = None
     """The timm architecture of a .safetensors file that has no `config.json` beside it."""
     arguments: Arguments | None = None
     """What such an architecture is built with, besides what its config says."""
     digest: str | None = None
-    """Of weights that timm does not list, so that a run never resumes with others."""
+    """The digest of weights that timm does not list. A run never resumes with others."""
     _outside: OutsideWeights | None = PrivateAttr(None)
 
     @classmethod
@@ -148,7 +148,7 @@ class TimmOptions(BackboneOptions):
         return backbone
 
     def _first_trunk(self, pretrained: bool) -> dict[str, Any]:
-        """The further arguments of `timm.create_model` for it."""
+        """The further arguments of `timm.create_model` for the first model."""
         arguments = self.arguments.for_timm() if self.arguments else {}
         if pretrained and self._outside:
             state = self._outside.state(self.name, arguments)
@@ -200,7 +200,7 @@ class TimmBackbone(Backbone):
 
 @cache
 def _names() -> list[str]:
-    # Only these: timm takes a name with a colon as a place to fetch a config from.
+    # Only listed names pass: timm takes a name with a colon as a place to fetch a config from.
     return [*list_models(), *list_pretrained()]
 
 
@@ -209,7 +209,7 @@ def _published(name: str) -> Any:
 
 
 def _tagged(name: str) -> str:
-    """With the tag of its weights, so that a change of timm's default changes no saved model."""
+    """Adds the weights' tag to a name, so that a new default in timm changes no saved model."""
     published = _published(name)
     return f"{published.architecture}.{published.tag}" if published.tag else name
 

@@ -35,6 +35,7 @@ _SET_BY_CBMZOO = ("num_classes", "img_size", "dynamic_img_size", "pretrained", "
 class Arguments(Options):
     """The arguments of timm's constructors that a config may hold. None of them names any code."""
 
+    in_chans: Literal[3] | None = None
     patch_size: int | None = Field(None, ge=4, le=64)
     embed_dim: int | None = Field(None, ge=1, le=4096)
     depth: int | None = Field(None, ge=1, le=64)
@@ -60,7 +61,7 @@ class OutsideWeights:
     file: Path
     config: dict[str, Any]
     """timm's `config.json`, or nothing for a bare file."""
-    origin: str = "a file of the trainer's own"
+    origin: str = "a local file"
     gated: bool = False
 
     @property
@@ -74,7 +75,7 @@ class OutsideWeights:
         return _digest(self.file, status.st_size, status.st_mtime_ns)
 
     def arguments(self, asked: Arguments | None) -> Arguments:
-        """Those of the config, with the user's on top."""
+        """The config's arguments, with the user's on top."""
         values = {"global_pool": self.config.get("global_pool") or None}
         values |= self.config.get("model_args", {})
         with safe_open(self.file, "pt") as file:
@@ -83,7 +84,7 @@ class OutsideWeights:
         values = ({"init_values": 1e-5} if scaled else {}) | values
         values |= asked.model_dump(exclude_none=True) if asked else {}
         kept = {key: value for key, value in values.items() if key not in _SET_BY_CBMZOO}
-        return Arguments.parse(kept, f"in the config of {self.origin}")
+        return Arguments.parse(kept, f"in the config beside {self.file}")
 
     def state(self, architecture: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
         """The weights under timm's names. Refuses any that would leave a layer random or unused."""
@@ -167,7 +168,7 @@ def _from_hub(name: str) -> OutsideWeights:
 
 
 def _is_open(repository: str) -> bool:
-    """False also if the Hub cannot be asked, as when the files come from the cache."""
+    """Whether anyone may download it. False if the Hub cannot be asked, as when offline."""
     try:
         info = model_info(repository)
     except (errors.HTTPError, OSError):
@@ -186,7 +187,7 @@ def _opened(file: Path) -> OutsideWeights:
 
 
 def _read_config(path: Path, *, required: bool) -> dict[str, Any]:
-    """Empty if there is none, or if it is not `required` to be timm's and is not."""
+    """Reads timm's config. One of another library is ignored, unless timm's is `required`."""
     try:
         config = dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:

@@ -73,7 +73,7 @@ def _listing(path: Path, covering: dict[int, str] | None = None) -> dict[int, st
 
 
 def _majorities(path: Path, voters: dict[int, int], classes: int) -> NDArray[np.int64]:
-    """[classes, 312], from the images in `voters`, which maps each to its class."""
+    """Each class's majority attributes [classes, 312]. `voters` maps images to their class."""
     try:
         # Some lines have a stray sixth field.
         image, attribute, present, certainty = np.loadtxt(path, np.int32, usecols=range(4)).T

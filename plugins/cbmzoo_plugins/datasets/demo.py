@@ -82,7 +82,7 @@ def diagnose(states: dict[str, str]) -> str:
 
 
 def draw(states: dict[str, str], tone: float, rng: np.random.RandomState) -> Image.Image:
-    """`tone` runs from light skin at 0 to darker skin at 1."""
+    """Draws a lesion. `tone` runs from light skin at 0 to darker skin at 1."""
     y, x = np.mgrid[:SIDE, :SIDE] - SIDE / 2 + rng.uniform(-4, 4, (2, 1, 1))
     turn = rng.uniform(0, np.pi)
     stretch = rng.uniform(1.2, 1.45) if states["shape"] == "elongated" else rng.uniform(1, 1.08)

@@ -26,7 +26,7 @@ class Derm7pt(ListedTable):
         return super().load(_release(folder))
 
     def table(self, folder: Path) -> Table:
-        """The official split lists positions in the table, counted from 0."""
+        """Reads the table, with the official split, whose files list its rows counted from 0."""
         table = super().table(folder)
         parts = [""] * len(table)
         for part in ("train", "valid", "test"):

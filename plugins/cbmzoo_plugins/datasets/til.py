@@ -40,7 +40,7 @@ class Til(ListedTable):
         return table if table.has("site") else table.with_column("site", sites)
 
     def _verified_maps(self, folder: Path) -> list[str]:
-        """GitHub's archives are not stable byte for byte, so it is the content that is checked."""
+        """Checks the maps by their content, because GitHub's archives change byte for byte."""
         table, column = folder / str(self.description.table), str(self.description.image)
         if _sha256(table) != self.source["table_sha256"]:
             raise DownloadError("the table in the archive is not the published one.")

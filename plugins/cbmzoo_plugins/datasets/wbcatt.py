@@ -23,7 +23,7 @@ class Wbcatt(ListedTable):
         return self._has_images(folder) and all((folder / name).is_file() for name in self.tables)
 
     def fetch(self, folder: Path, url: str | None) -> None:
-        """A mirror is a folder that holds the three tables and `PBC_dataset_normal_DIB.zip`."""
+        """Downloads the data. A mirror holds the three tables and `PBC_dataset_normal_DIB.zip`."""
         source, archive = self.source, f"{IMAGES}.zip"
         mirror = url and f"{url.rstrip('/')}/"
         by_hand = (

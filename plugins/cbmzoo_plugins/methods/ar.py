@@ -40,7 +40,7 @@ from cbmzoo.schema import Schema
 
 SAMPLES_TO_FILL_IN = 16
 MOST_VALUES = 2**24
-"""In any one layer, for one case."""
+"""The most values that any one layer may hold for one case."""
 
 
 class Ar(Method):

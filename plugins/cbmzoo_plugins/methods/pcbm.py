@@ -57,7 +57,7 @@ class Pcbm(Method):
 
 
 class ProbeHead(ConceptHead):
-    """It has no parameters: `fit` sets its buffers."""
+    """Scores each state with a linear probe. It has no parameters: `fit` sets its buffers."""
 
     vectors: Tensor
     intercepts: Tensor

@@ -46,7 +46,7 @@ class Scbm(JointMethod):
     samples: int = Field(100, ge=1, le=4096)
     """Concept vectors drawn for each prediction."""
     training_samples: int = Field(16, ge=1, le=1024)
-    """And for each case in a training step."""
+    """Concept vectors drawn for each case in a training step."""
 
     def build(self, schema: Schema, features: int) -> Parts:
         head = GaussianHead(features, States(schema.sizes), self.samples, self.training_samples)
@@ -58,7 +58,7 @@ class Scbm(JointMethod):
 class GaussianHead(ConceptHead):
     normal: Tensor
     gumbel: Tensor
-    """Both [S, K]: noise that every row shares."""
+    """[S, K] Gumbel noise that every row shares."""
     temperature = 0.5
 
     def __init__(self, features: int, states: States, samples: int, training_samples: int) -> None:

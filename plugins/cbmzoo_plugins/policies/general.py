@@ -11,7 +11,7 @@ from cbmzoo.analysis.policy import Policy, Situation
 from cbmzoo.schema import UNKNOWN
 
 LEAST_LIKELY_STATE = 0.005
-"""Rarer states add next to nothing to an expectation, and would be most of the work."""
+"""States less likely than this are not tried: they add little, and would be most of the work."""
 
 
 class Random(Policy):
