@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from torch_concepts import AnnotatedTensor, Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel, ConceptLoss
 
-from cbmzoo._helpers.devices import team
+from cbmzoo._helpers.team import team
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import Split

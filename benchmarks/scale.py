@@ -1,6 +1,6 @@
-"""45,000 cases against 4,500: reading and auditing a table, and a whole training run.
+"""Ten times the cases: reading and auditing a table, a whole training run, and predicting.
 
-    python benchmarks/scale.py audit|training
+    python benchmarks/scale.py audit|training|prediction
 
 The images are small and made up, and the table has TIL's shape. Training uses the `til` recipe,
 whose features are wide. Every measurement starts with an empty cache.
@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 from timing import CBMZOO, report, run, seconds
 
-from cbmzoo import Data, check_data
+from cbmzoo import Data, check_data, train
 from cbmzoo._helpers.text import write_csv
 
 SIZES = [2, 6, 3, 64, 18, 2, 53, 7, 8, 7, 7, 6]
@@ -50,13 +50,28 @@ def training(table: Path) -> None:
     print(f"Peak memory: {memory:.2f} GiB (target: under 4)")
 
 
+def prediction(table: Path) -> None:
+    """Of the whole folder into a workbook, by a model that was trained on a few of its cases."""
+    folder = table.parent
+    command = [*CBMZOO, "predict", folder.parent / "model", folder / "images"]
+    memory = run(*command, "--out", folder / "results.xlsx", CBMZOO_CACHE=str(folder / "cache"))
+    print(f"Peak memory: {memory:.2f} GiB (target: under 2)")
+
+
 if __name__ == "__main__":
-    works = {"audit": (audit, 12), "training": (training, 11)}
+    works = {
+        "audit": (audit, 4_500, 12),
+        "training": (training, 4_500, 11),
+        "prediction": (prediction, 5_000, 11),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
-    work, limit = works[parser.parse_args().work]
+    work, cases, limit = works[parser.parse_args().work]
     with tempfile.TemporaryDirectory() as scratch:
-        tables = [made_up(Path(scratch, str(count)), count) for count in (4_500, 45_000)]
+        tables = [made_up(Path(scratch, str(count)), count) for count in (cases, 10 * cases)]
+        if work is prediction:
+            data = Data(tables[0], image="file", label="label", concepts=CONCEPTS)
+            train("coop", data, recipe="til", limit=1000, epochs=1, out=Path(scratch, "model"))
         usual, tenfold = (seconds(partial(work, table)) for table in tables)
     report(
         work.__name__, tenfold, usual, tenfold / usual, f"at most {limit}", tenfold <= limit * usual

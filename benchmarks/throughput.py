@@ -22,7 +22,7 @@ import torch
 from timing import CBMZOO, report, run, seconds, side_by_side
 from torch import Tensor, nn
 
-from cbmzoo._helpers.devices import team
+from cbmzoo._helpers.team import team
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split

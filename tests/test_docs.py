@@ -3,10 +3,13 @@
 import re
 import shlex
 import tomllib
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer.main
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cbmzoo
 from cbmzoo.cli import app
@@ -15,6 +18,7 @@ from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn import NeckOptions
 from cbmzoo.recipes.recipe import Recipe, read_recipe
 from cbmzoo.recipes.settings import NOT_SET_BY_USERS, TrainOptions, resolve
+from cohort import QUICK, make_cohort, with_cells
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -82,8 +86,21 @@ def test_the_toml_examples_are_valid():
 def test_the_python_example_runs(monkeypatch, quick, capsys):
     run = quick()
     monkeypatch.setattr(cbmzoo, "train", lambda *_, **__: run, raising=False)
-    exec(*blocks("python.md", "python"))
+    exec(blocks("python.md", "python")[0])
     assert capsys.readouterr().out.split()[-1] in run.model.schema.names
+
+
+def test_the_examples_of_dataframes_corrections_and_tensorboard_run(monkeypatch):
+    rows = with_cells(make_cohort(patient=lambda p: f"P{p}"), shape=["round", "oval", ""])
+    pd.DataFrame(rows).rename(columns={"dx": "diagnosis"}).to_csv("cases.csv")
+    monkeypatch.setattr(cbmzoo, "train", partial(cbmzoo.train, epochs=2, **QUICK))
+    names = {"cbmzoo": cbmzoo}
+    exec("\n".join(blocks("python.md", "python")[1:]), names)
+    run = names["run"]
+    assert names["cases"]["image"].tolist() == [row["file"] for row in rows]
+    logged = EventAccumulator("logs").Reload().Scalars(f"{run.folder.name}/val_loss")
+    assert [event.step for event in logged] == [1, 2]
+    assert [event.value for event in logged] == pytest.approx([e["val_loss"] for e in run.history])
 
 
 @pytest.mark.parametrize("name", [entry.name for entry in cbmzoo.available("recipes")])

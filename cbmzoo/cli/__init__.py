@@ -3,6 +3,8 @@
 `cbmzoo.NAME` imports on first use, which keeps torch out of help and `list`.
 """
 
+import atexit
+import gc
 import logging
 import sys
 from importlib.metadata import version
@@ -49,6 +51,9 @@ def root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Collecting garbage among torch's modules would take a second, while importing and at the exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")

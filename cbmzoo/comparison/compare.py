@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.devices import on_first
 from cbmzoo._helpers.folders import registry_folder
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.options import read_toml
+from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.interventions import DEFAULT_POLICY, Clinician, find_policies
 from cbmzoo.analysis.subgroups import subgroups_of
 from cbmzoo.comparison.command import command_line

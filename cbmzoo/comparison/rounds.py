@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cbmzoo._helpers.devices import on_first
+from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.interventions import Clinician
 from cbmzoo.analysis.policy import Policy
 from cbmzoo.comparison.contenders import Contender

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
-from lightning_fabric import Fabric
 from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
@@ -28,6 +27,9 @@ from cbmzoo.nn import Backbone, BackboneOptions
 from cbmzoo.nn.interfaces import weights_digest
 
 log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
 BLOCK = 256
 """How many inputs `blocks` encodes at a time."""
 _FEWEST_TO_CACHE = 8
@@ -51,7 +53,7 @@ class Encoder:
     caches: bool = True
     """Whether to cache features. A backbone in training never has the same weights again."""
 
-    def encode(self, inputs: Inputs, team: Fabric | None = None) -> Tensor:
+    def encode(self, inputs: Inputs, team: "Fabric | None" = None) -> Tensor:
         """Features [N, D] of inputs that are all usable. Raises at the first that is not.
 
         The processes of a `team` each encode their share of the images, and all get the whole.

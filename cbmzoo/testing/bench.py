@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo import plugins
-from cbmzoo._helpers.devices import team
+from cbmzoo._helpers.team import team
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split

@@ -11,7 +11,7 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor, nn
 
-from cbmzoo._helpers.devices import team
+from cbmzoo._helpers.team import team
 from cbmzoo.data.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from cbmzoo import plugins
-from cbmzoo._helpers.devices import on_first
+from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.calibration import concept_quality, fit_temperature
 from cbmzoo.analysis.results import Metrics
 from cbmzoo.analysis.scores import Assessment

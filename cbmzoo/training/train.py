@@ -9,7 +9,7 @@ from torch import nn
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.devices import on_first
+from cbmzoo._helpers.team import on_first
 from cbmzoo.data.choice import DataLike
 from cbmzoo.recipes.settings import resolve
 from cbmzoo.runs.destination import Destination
