@@ -18,6 +18,7 @@ class Repo:
     private: bool
     commits: dict = field(default_factory=dict)
     gated: bool = False
+    refused: bool = False
 
     def commit(self, files):
         oid = hashlib.sha1(repr((len(self.commits), files)).encode()).hexdigest()
@@ -99,7 +100,8 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply({"url": f"{self.server.url}/{name}"}, status)
 
     def info(self, repo, name):
-        self.reply({"id": name, "private": repo.private, "gated": repo.gated, "sha": repo.head})
+        about = {"id": name, "private": repo.private, "gated": repo.gated, "sha": repo.head}
+        self.reply(about | {"cardData": {"license": "mit"}})
 
     def preupload(self, *_):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
@@ -132,6 +134,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{oid}", "commitOid": oid})
 
     def resolve(self, repo, _, revision, file):
+        if repo.refused:
+            return self.reply({}, 403)
         if repo.gated and not self.known:
             return self.reply({}, 401, {"X-Error-Code": "GatedRepo"})
         oid = repo.head if revision == "main" else revision

@@ -102,7 +102,9 @@ def test_a_gated_model_says_how_to_get_access_and_is_not_pushed_unasked(
     repo.commit({path.name: path.read_bytes() for path in Path("lab").iterdir()})
     flags = ["--dataset", "demo", "--data-dir", small.data_dir, "--limit", 30, "--epochs", 1]
     train = ["train", "cbm", *flags, "--backbone", "hf-hub:lab/trunk", "--out"]
-    repo.gated = True
+    repo.refused = True
+    assert "a token that may read gated repositories" in apart(*train, "a").err
+    repo.refused, repo.gated = False, True
     assert (
         "Ask for access at https://huggingface.co/lab/trunk" in apart(*train, "a", HF_TOKEN="").err
     )
@@ -112,7 +114,8 @@ def test_a_gated_model_says_how_to_get_access_and_is_not_pushed_unasked(
     assert apart("push", "gated", "lab/model", "--allow-gated").code == 0
     repo.gated = False
     assert apart(*train, "open").code == 0
-    assert not cbmzoo.load("open").config.backbone_gated
+    config = cbmzoo.load("open").config
+    assert (config.backbone_gated, config.backbone_licence) == (False, "mit")
     shutil.rmtree(hub.home / "hub")
     hub.reset()
     assert (apart("predict", "gated", pictures[0]).code, hub.requests) == (0, [])

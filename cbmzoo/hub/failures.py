@@ -43,10 +43,17 @@ def _cause(error: Exception, repository: str, pushing: bool) -> str:
         )
     if status:
         return f"The Hub answered {status} for {repository}. Try again later. ({error})"
+    # The client reports a refusal that it does not recognise as a file that is not in its cache.
+    refusal = error.__cause__
+    if isinstance(refusal, errors.HfHubHTTPError) and refusal.response.status_code == 403:
+        return (
+            f"The Hub, or a proxy, refused access to {repository}. If it is gated, ask for access "
+            f"on its page, and use a token that may read gated repositories. {LOG_IN}"
+        )
     if isinstance(error, errors.LocalEntryNotFoundError):
         return (
             f"The Hub cannot be reached, and {repository} is not in the cache. Check the network "
-            "and HF_HUB_OFFLINE, or copy a folder from `cbmzoo pull --out` on another machine."
+            "and HF_HUB_OFFLINE, or download it on another machine and give the copied folder."
         )
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
         return f"Cannot store {repository} on this machine: {error}"

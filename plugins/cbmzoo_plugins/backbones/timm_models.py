@@ -134,7 +134,7 @@ class TimmOptions(BackboneOptions):
         licences = [_published(name).license for name in names if self.pretrained]
         if self._outside and self.pretrained:
             backbone.origin, backbone.gated = self._outside.origin, self._outside.gated
-            licences[0] = self._outside.published.get("license")
+            licences[0] = self._outside.card_licence or self._outside.published.get("license")
         backbone.licence = " and ".join(dict.fromkeys(filter(None, licences))) or None
         # No attribute gives the output's width for every architecture, so it is measured.
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size

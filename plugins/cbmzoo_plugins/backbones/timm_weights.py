@@ -63,6 +63,8 @@ class OutsideWeights:
     """timm's `config.json`, or nothing for a bare file."""
     origin: str = "a local file"
     gated: bool = False
+    card_licence: str | None = None
+    """The licence on its page on the Hub, which is kept more current than its config."""
 
     @property
     def published(self) -> dict[str, Any]:
@@ -164,16 +166,14 @@ def _from_hub(name: str) -> OutsideWeights:
             raise CbmzooError(
                 f"{repository} needs timm's {_CONFIG} and {_WEIGHTS}, and lacks one. {_CONVERT}"
             ) from None
-    return replace(_opened(file), origin=f"{HUB}{name}", gated=not _is_open(repository))
-
-
-def _is_open(repository: str) -> bool:
-    """Whether anyone may download it. False if the Hub cannot be asked, as when offline."""
+    weights = replace(_opened(file), origin=f"{HUB}{name}")
     try:
         info = model_info(repository)
     except (errors.HTTPError, OSError):
-        return False
-    return not (info.gated or info.private)
+        # The files came from the cache, and nothing says that anyone may have them.
+        return replace(weights, gated=True)
+    licence = info.card_data.license if info.card_data else None
+    return replace(weights, gated=bool(info.gated or info.private), card_licence=licence)
 
 
 def _opened(file: Path) -> OutsideWeights:
