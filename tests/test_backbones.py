@@ -155,6 +155,7 @@ def test_what_a_module_cannot_do_says_why(quick):
     for call, message in [
         (lambda: cbmzoo.load(run.folder), r"load\(folder, backbone=module\)"),
         (lambda: cbmzoo.load(run.folder, backbone=Tiny(channels=5)), "do not fit this module"),
+        (lambda: cbmzoo.load(run.folder, backbone=Tiny(torch.tanh)), "with the same code"),
         (lambda: cbmzoo.push(run.model, "lab/model", dry_run=True), "nobody could open it"),
         (lambda: quick(backbone=Tiny(lambda maps: [maps])), "returns list"),
         (lambda: quick(backbone=nn.Linear(4, 4)), "fails on images"),

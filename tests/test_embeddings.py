@@ -113,6 +113,7 @@ def test_a_model_finds_its_features_by_name_and_refuses_others(lab):
 
 def test_what_cannot_be_features_says_why(lab):
     _, features = lab
+    features.to_csv("bare.csv", header=False)
     np.save("objects.npy", np.array([{}]), allow_pickle=True)
     for embeddings, message in [
         (features.values[1:], "119 rows.*120"),
@@ -120,8 +121,46 @@ def test_what_cannot_be_features_says_why(lab):
         ("objects.npy", "Cannot read objects.npy"),
         ("features.pt", "numpy.save"),
         (features.rename(index=str.lower).rename(index=lambda s: f"x{s}"), "no ids in common"),
-        (features.assign(stain="HE"), "column 'stain': 'HE' is not a number"),
+        (features.assign(f3="HE"), "column 'f3': 'HE' is not a number"),
+        (features.reset_index(drop=True), "same order, give an array"),
+        ("bare.csv", "Put a header row"),
         (pd.concat([features, features[:1] + 1]), "'S000' is in row 0 too"),
     ]:
         with pytest.raises(CbmzooError, match=message):
             read(embeddings)
+
+
+@pytest.mark.parametrize("counter", ["No", "index", "row", None])
+def test_row_numbers_in_both_tables_are_never_taken_for_the_ids(lab, counter):
+    cases, features = lab
+    shuffled = features.sample(frac=1, random_state=0).rename_axis("slide_id").reset_index()
+    cases.rename_axis(counter).to_csv("t.csv")
+    shuffled.rename_axis(counter).to_csv("e.csv")
+    np.testing.assert_array_equal(read("e.csv").vectors, features.values)
+    shuffled.assign(slide_id=shuffled["slide_id"] + "_HE").rename_axis(counter).to_csv("e.csv")
+    with pytest.raises(CbmzooError, match=r"no ids in common.*_HE'.*'S000'"):
+        read("e.csv")
+
+
+def test_two_ids_that_match_different_rows_stop_the_run(lab):
+    cases, features = lab
+    shuffled = features[::-1].rename_axis("slide_id").reset_index()
+    with pytest.raises(CbmzooError, match="'case_no' match the rows"):
+        read(shuffled.assign(case_no=range(120)), cases.assign(case_no=range(120)))
+
+
+@pytest.mark.parametrize(
+    ("title", "spelt"), [("wsi", "{}"), ("file", "/data/wsi/{}.ome.tiff"), ("Slide ID", "{}.0")]
+)
+def test_numbers_are_ids_under_names_of_ids(lab, title, spelt):
+    cases, features = lab[0].assign(slide_id=range(20001, 20121)), lab[1]
+    named = features.reset_index(drop=True).assign(**{title: cases["slide_id"].map(spelt.format)})
+    np.testing.assert_array_equal(read(named[::-1], cases).vectors, features.values)
+
+
+def test_metadata_beside_the_features_is_not_a_feature(lab):
+    cases, features = lab
+    label = cases["dx"].eq("a").values * 1
+    assert read(features.assign(is_a=label, n_tiles=3)).feature_names == tuple(features)
+    radiomics = features.set_axis(list("abcdefghijkl"), axis=1)
+    assert read(radiomics.assign(Target=label)).feature_names == tuple(radiomics)

@@ -1,5 +1,6 @@
 """Predicting on folders and tables, and the table of results."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -136,3 +137,42 @@ def test_the_predictor_is_one_graph_that_holds_for_any_corrections(runs, method)
     graph = torch.export.export(model.predictor, (tested.features, truth * 0 - 1)).module()
     expected = model.from_features(tested.features, tested.cases.concepts)
     np.testing.assert_allclose(graph(tested.features, truth).classes, expected.classes, atol=1e-5)
+
+
+def test_linked_folders_and_names_in_other_encodings_get_their_rows(runs, pictures):
+    Path("real").mkdir()
+    Path("new").mkdir()
+    for name in ["real/a", os.fsdecode(b"new/caf\xe9.png")]:
+        shutil.copy(pictures[0], name)
+    Path("new/site").symlink_to("../real")
+    Path("real/back").symlink_to("../new")
+    cbmzoo.predict(runs["coop"].model, "new", out="a.xlsx")
+    assert pd.read_excel("a.xlsx")["image"].tolist() == ["new/caf\\udce9.png", "new/site/a"]
+
+
+def test_a_dataframes_index_is_kept_and_never_silently_ignored(runs, pictures):
+    model = runs["coop"].model
+    cases = pd.DataFrame({"file": [*pictures[:2], None], "colour": ["red", None, None]}, [5, 2, 9])
+    for given in (cases, cases["file"]):
+        found = cbmzoo.predict(model, given, cases[["colour"]]).to_frame()
+        assert (found["corrected"][5], found["error"].dropna().index.tolist()) == ("colour", [9])
+        with pytest.raises(CbmzooError, match="in another order"):
+            cbmzoo.predict(model, given, cases[["colour"]].sort_index())
+    with pytest.raises(CbmzooError, match="row 1 of `correct`"):
+        cbmzoo.predict(model, pictures[:2], [{}, {"colour": 9}])
+
+
+def test_a_correction_takes_any_spelling_of_yes_and_no():
+    rows = with_cells(make_cohort(), shape=["FALSE", "TRUE"])
+    model = train(table(rows)).model
+    answers = [{"shape": state} for state in ("yes", True, 0, "N")]
+    found = model.predict([rows[0]["file"]] * 4, answers)
+    assert [one.corrections["shape"] for one in found] == ["TRUE", "TRUE", "FALSE", "FALSE"]
+
+
+def test_results_never_replace_the_table_that_they_came_from(runs, pictures, command):
+    write_rows("t.csv", [{"file": pictures[0]}])
+    for name in ("predict", "evaluate"):
+        flags = ["--dataset", "t.csv", "--out", "./t.csv", "--overwrite"]
+        assert "is being read" in command(name, runs["coop"].folder, *flags).err
+    assert list(read_rows("t.csv")[0]) == ["file"]

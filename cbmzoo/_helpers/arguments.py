@@ -43,7 +43,8 @@ def as_type(value: Any, kind: Any, role: str) -> Any:
 
 def wrong_type(value: Any, role: str, expected: str) -> CbmzooError:
     shown = " ".join(reprlib.repr(value).split())
-    return CbmzooError(f"{role} must be {expected}, not {type(value).__name__} ({shown}).")
+    hint = " Give its `model`." if "Model" in expected and hasattr(value, "model") else ""
+    return CbmzooError(f"{role} must be {expected}, not {type(value).__name__} ({shown}).{hint}")
 
 
 @functools.cache

@@ -40,3 +40,8 @@ def notebook_html(title: str, *tables: "DataFrame", notes: Iterable[str] = ()) -
         *(f"<p>{escape(note)}</p>" for note in notes),
     ]
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def index_of(given: Any) -> Any:
+    """The row labels of a DataFrame or a Series. None for anything else."""
+    return given.index if hasattr(given, "iloc") else None

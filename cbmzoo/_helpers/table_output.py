@@ -37,5 +37,19 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
         sheet.set_column(0, len(header) - 1, 16)
         sheet.write_row(0, 0, header, book.add_format({"bold": True}))
         for number, row in enumerate(rows, 1):
-            if sheet.write_row(number, 0, row) == -1:
+            if sheet.write_row(number, 0, [*map(_encodable, row)]) == -1:
                 raise CbmzooError("The table is too large for a workbook. Write it as .csv.")
+
+
+def _encodable(cell: object) -> object:
+    """Escapes the bytes of a file name that are not UTF-8, as the CSV writer does."""
+    return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
+
+
+def check_table_output(path: str | Path, sources: Iterable[object], *, overwrite: bool) -> None:
+    """Refuses, before any work, a file that cannot be written or is one of the `sources`."""
+    target = Path(path).expanduser().resolve()
+    files = (Path(one).expanduser() for one in sources if isinstance(one, str | Path))
+    if any(file.suffix.lower() in TABLE_SUFFIXES and file.resolve() == target for file in files):
+        raise CbmzooError(f"{path} is the table that is being read. Choose another --out.")
+    check_output(path, TABLE_SUFFIXES, overwrite=overwrite)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import check_output
-from cbmzoo._helpers.table_output import TABLE_SUFFIXES
+from cbmzoo._helpers.table_output import check_table_output
 from cbmzoo.analysis.results import Evaluation
 from cbmzoo.analysis.scored_cases import cases_to_score
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.analysis.subgroups import subgroup_scores, subgroups_of
-from cbmzoo.data.choice import DataLike
+from cbmzoo.data.choice import DataLike, as_data
 from cbmzoo.hub.loading import ModelLike, as_model
 
 
@@ -33,7 +32,7 @@ def evaluate(
         overwrite: Replace that file if it exists.
     """
     if out:
-        check_output(out, TABLE_SUFFIXES, overwrite=overwrite)
+        check_table_output(out, as_data(dataset).chosen.values(), overwrite=overwrite)
     model = as_model(model)
     scored = cases_to_score(model, dataset)
     columns = scored.source.subgroups(by, scored.everything)

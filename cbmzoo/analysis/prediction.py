@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import check_output
-from cbmzoo._helpers.table_output import TABLE_SUFFIXES
+from cbmzoo._helpers.table_output import check_table_output
+from cbmzoo.data.choice import Data
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.predictions import Predictions
 
@@ -31,7 +31,9 @@ def predict(
         overwrite: Replace that file if it exists.
     """
     if out:
-        check_output(out, TABLE_SUFFIXES, overwrite=overwrite)
+        sources = images.chosen.values() if isinstance(images, Data) else images
+        several = isinstance(images, Data | list | tuple)
+        check_table_output(out, sources if several else [images], overwrite=overwrite)
     predictions = as_model(model).predictions(images, correct)
     if out:
         predictions.write(out, overwrite=overwrite)

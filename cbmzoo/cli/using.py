@@ -118,7 +118,10 @@ def predict(
         show.diagnoses(done)
     else:
         show.predictions(done, loaded.unreliable_concepts)
-    problems = [f"Cannot use {done.names[row]}: {why}" for row, why in done.errors.items()]
+    problems = [
+        f"Cannot use {done.names[row] or f'case {row + 1}'}: {why}"
+        for row, why in done.errors.items()
+    ]
     if len(problems) == len(done):
         raise cbmzoo.CbmzooError(show.shortened_list(problems))
     show.messages([show.shortened_list(problems)] if problems else [])
@@ -128,7 +131,9 @@ def predict(
 @app.command()
 def explain(
     model: flags.ModelName,
-    image: Annotated[str, Argument(metavar="IMAGE", help="An image file.")],
+    image: Annotated[
+        str, Argument(metavar="IMAGE", help="An image file, or a file with one embedding.")
+    ],
     correct: flags.Correct = None,
     out: Annotated[
         Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")

@@ -11,7 +11,7 @@ from cbmzoo._helpers.arguments import as_type
 from cbmzoo._helpers.frames import Frame
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Data:
     """Says which data to use. Wherever one is taken, its `dataset` alone will do.
 
@@ -57,6 +57,13 @@ class Data:
             if (value := getattr(self, field.name)) is not field.default:
                 checked = as_type(value, field.type, f"`{field.name}` of `Data`")
                 object.__setattr__(self, field.name, checked)
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}=<{len(value):,} rows>" if hasattr(value, "shape") else f"{name}={value!r}"
+            for name, value in self.chosen.items()
+        )
+        return f"Data({', '.join(shown)})"
 
     @property
     def chosen(self) -> dict[str, Any]:

@@ -89,7 +89,10 @@ class TableDataset(Dataset):
         embeddings = described if self.embeddings is None else self.embeddings
         if embeddings is None:
             if description.image is None:
-                raise CbmzooError("Name the column of images with --image, or give --embeddings.")
+                raise CbmzooError(
+                    "Give the cases' features with --embeddings. Or, for a model of images, name "
+                    "their column with --image."
+                )
             return ImageColumn(description.image, images, or_above=or_above)
         ids = [name for name in (description.id, description.image) if name and table.has(name)]
         read = read_embeddings(embeddings, table, ids, description.features)

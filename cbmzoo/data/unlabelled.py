@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from cbmzoo._helpers.arguments import wrong_type
-from cbmzoo._helpers.frames import Frame
+from cbmzoo._helpers.frames import Frame, index_of
 from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.choice import Data
@@ -40,6 +40,8 @@ class Unlabelled:
     names: Sequence[str | None]
     ids: dict[str, Sequence[str]]
     """A table's columns of ids."""
+    index: Any = None
+    """The row labels of the DataFrame or Series that the inputs came in."""
 
 
 def unlabelled(given: Any, columns: Columns | None, length: int | None) -> Unlabelled:
@@ -59,9 +61,14 @@ def unlabelled(given: Any, columns: Columns | None, length: int | None) -> Unlab
     if isinstance(given, Data):
         if given.embeddings is not None and not length:
             raise CbmzooError("This model reads images. Leave --embeddings out.")
-        return _from_data(given, columns, length)
-    inputs = _vectors(given, length) if length else _images(given)
-    return Unlabelled(inputs, inputs.names, {})
+        found = _from_data(given, columns, length)
+        index = index_of(given.embeddings if given.dataset is None else given.dataset)
+    else:
+        inputs = _vectors(given, length) if length else _images(given)
+        found, index = Unlabelled(inputs, inputs.names, {}), index_of(given)
+    # A Series may also be one vector, or name folders.
+    fits = index is not None and len(index) == len(found.inputs)
+    return replace(found, index=index) if fits else found
 
 
 def _images(given: Any) -> Images:
@@ -73,14 +80,18 @@ def _images(given: Any) -> Images:
     elif not isinstance(given, Iterable) or isinstance(given, bytes | dict):
         raise wrong_type(given, "`images`", "paths, folders, PIL images, arrays or a table")
     sources: list[Any] = []
-    for one in given:
-        if isinstance(one, str | PathLike):
+    problems, blank = {}, given.isna().tolist() if hasattr(given, "isna") else None
+    for row, one in enumerate(given):
+        if blank and blank[row]:
+            problems[len(sources)] = "the cell is blank."
+            sources.append("")
+        elif isinstance(one, str | PathLike):
             sources += _images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
         elif isinstance(one, Image.Image) or hasattr(one, "__array__") or isinstance(one, list):
             sources.append(one if isinstance(one, Image.Image) else _as_array(one))
         else:
             raise wrong_type(one, "Each of `images`", "a path, a PIL image or an array")
-    return Images(sources)
+    return Images(sources, problems=problems)
 
 
 def _images_in(folder: str | PathLike[str]) -> list[str]:
@@ -88,14 +99,20 @@ def _images_in(folder: str | PathLike[str]) -> list[str]:
     images = [path for path in files if looks_like_an_image(Path(path))]
     if not images:
         raise CbmzooError(f"There is no image in {os.fspath(folder)}, or in its subfolders.")
-    if others := len(files) - len(images):
-        log.info("Passed over in %s, as not an image: %s.", folder, counted(others, "file"))
+    if others := sorted(set(files).difference(images)):
+        count = counted(len(others), "file")
+        log.info("Passed over %s, as not an image: %s.", count, quoted(others, 3))
     return images
 
 
 def _visible_files(folder: str | PathLike[str]) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:  # A link leads back to it.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         yield from (os.path.join(parent, n) for n in names if n[0] != ".")  # noqa: PTH118
 
 

@@ -13,7 +13,7 @@ from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.data.unlabelled import unlabelled
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Config
-from cbmzoo.model.corrections import ManyCorrections, encode_corrections
+from cbmzoo.model.corrections import ManyCorrections, encode_corrections, refuse_another_order
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.predictions import PredictionList, Predictions
 from cbmzoo.model.predictor import Predictor, Probabilities
@@ -84,6 +84,7 @@ class Model:
         """
         given = unlabelled(images, self.config.data.columns, self.config.image.vector)
         count, start, errors = len(given.inputs), 0, dict[int, str]()
+        refuse_another_order(correct, given.index)
         known = self.known(correct, count)
         classes = np.empty((count, len(self.schema.classes)), np.float32)
         states = np.empty((count, sum(self.schema.sizes) * self.has_concepts), np.float32)
@@ -99,7 +100,15 @@ class Model:
         decided, unusable = self.config.decision.of(classes), list(errors)
         classes[unusable], states[unusable], decided[unusable] = np.nan, np.nan, UNKNOWN
         return Predictions(
-            self.schema, given.names, classes, states, known, decided, errors, given.ids
+            self.schema,
+            given.names,
+            classes,
+            states,
+            known,
+            decided,
+            errors,
+            given.ids,
+            given.index,
         )
 
     def from_features(self, features: Tensor, known: Indices | None = None) -> Predictions:

@@ -68,6 +68,7 @@ class Predictions:
         decided: The diagnoses [N], as positions among the classes. -1 for an unusable input.
         errors: Why each unusable row is so. Its probabilities are NaN.
         ids: Further columns that identify the cases, such as a table's patient ids.
+        index: The row labels of the DataFrame that the cases came in, if they did.
         truth: The annotated cases, if these predictions were scored.
     """
 
@@ -79,6 +80,7 @@ class Predictions:
     decided: Indices
     errors: Mapping[int, str] = field(default_factory=dict)
     ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    index: Any = None
     truth: Cases | None = None
 
     def __len__(self) -> int:
@@ -115,7 +117,11 @@ class Predictions:
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each case, as `write` saves it."""
-        return frame(self.header(), self.rows())
+        table = frame(self.header(), self.rows())
+        if self.index is not None:
+            # Without its name, which a column of ids may have too.
+            table.index = self.index.set_names([None] * self.index.nlevels)
+        return table
 
     @checks_types
     def write(self, path: str | Path, *, overwrite: bool = False) -> Path:

@@ -15,15 +15,20 @@ from cbmzoo._helpers.folders import CONFIG, WEIGHTS
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Config
 from cbmzoo.model.model import Model, build_network
+from cbmzoo.nn.module import probe
 
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye}
 _SPARE_BYTES = 2**28
+_PROBE = "probe"
+"""Saved with a user's own module: its output for a fixed input, to check the code given to load."""
 
 
 def save_folder(model: Model, folder: Path) -> None:
     """Writes the config and the weights into an existing folder."""
     (folder / CONFIG).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
     weights = detached(model.network.state_dict())
+    if model.config.needs_module:
+        weights |= detached({_PROBE: probe(model.network.backbone, model.config.image.size)})
     # Written by hand because `save_file` ignores the umask, which locks colleagues out.
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
 
@@ -54,6 +59,7 @@ def open_folder(
         budget = _SPARE_BYTES + 16 * (folder / WEIGHTS).stat().st_size
         with torch.random.fork_rng([]), _Budget(budget):
             network, _ = build_network(settings, config.vocabulary, initialise=False)
+        expected = weights.pop(_PROBE, None)
         network.load_state_dict(weights)
     except (RuntimeError, _OverBudget):
         if module is not None:
@@ -66,7 +72,17 @@ def open_folder(
         ) from None
     if any(tensor.isnan().any() for tensor in network.state_dict().values()):
         raise CbmzooError(f"{folder / WEIGHTS} is damaged (it holds NaN). Copy it again.")
+    if expected is not None and not _alike(probe(network.backbone, config.image.size), expected):
+        raise CbmzooError(
+            f"With the weights in {folder}, this module gives other features than the one in "
+            "training did. Give one with the same code."
+        )
     return Model(config, settings, network.to(choose_device(device)))
+
+
+def _alike(found: Tensor, expected: Tensor) -> bool:
+    """Whether two outputs differ by no more than another device's rounding."""
+    return bool((found - expected).norm() <= 0.01 * expected.norm())
 
 
 def detached(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

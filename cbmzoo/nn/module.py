@@ -45,22 +45,27 @@ class ModuleOptions(BackboneOptions):
 
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
         backbone = ModuleBackbone(copy.deepcopy(self._module).cpu().float()).eval()
-        probe = torch.randn(
-            2, 3, image.size, image.size, generator=torch.Generator().manual_seed(0)
-        )
         try:
-            with torch.no_grad():
-                features = backbone(probe)
+            features = probe(backbone, image.size)
         except CbmzooError:
             raise
         except Exception as error:  # The user's code may raise anything.
             raise CbmzooError(
-                f"The backbone fails on images of shape {tuple(probe.shape)}: {error!r}. It must "
-                "take a batch of RGB images. The option `size` sets their side."
+                f"The backbone fails on images of shape {(2, 3, image.size, image.size)}: "
+                f"{error!r}. It must take a batch of RGB images. The option `size` sets their side."
             ) from error
         backbone.width = features.shape[1]
         backbone.behaviour = hashlib.sha256(features.numpy().tobytes()).hexdigest()[:16]
         return backbone
+
+
+@torch.no_grad()
+def probe(backbone: Backbone, size: int) -> Tensor:
+    """A backbone's features of two fixed images of noise, which show what its code computes."""
+    noise = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    device = next((tensor.device for tensor in backbone.state_dict().values()), "cpu")
+    features: Tensor = backbone(noise.to(device))
+    return features.cpu()
 
 
 MODULE_ENTRY = Entry(MODULE, "A module that was handed over in Python", ModuleOptions)

@@ -72,7 +72,9 @@ def looks_like_an_image(path: Path) -> bool:
     if suffix[1:] in EXTENSIONS or suffix in _SLIDES | _OTHER_IMAGES:
         return True
     with suppress(OSError), path.open("rb") as file:
-        return path.name != "DICOMDIR" and file.read(132)[128:] == b"DICM"
+        start = file.read(132)
+        is_dicom = path.name != "DICOMDIR" and start[128:] == b"DICM"
+        return is_dicom or (not suffix and start.startswith((b"\x89PNG", b"\xff\xd8\xff")))
     return False
 
 

@@ -7,8 +7,8 @@ from cbmzoo.data.table.unknowns import NEGATIVES, is_dash, is_no_value, meanings
 from cbmzoo.errors import CbmzooError, quoted
 
 NO_AND_YES = [("0", "1"), ("no", "yes"), ("false", "true"), ("absent", "present")]
-_YES = ("yes", "y", "true", "1", "present", "positive")
-_NO = ("no", "n", "false", "0", "absent", "negative")
+YES = ("yes", "y", "true", "1", "present", "positive")
+NO = ("no", "n", "false", "0", "absent", "negative")
 _TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
 
 
@@ -33,7 +33,7 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
 
     keys = set(map(spelling_key, values))
     lone = len(keys) == 1 and keys.isdisjoint(NEGATIVES)
-    only_ticks = (lone or (bool(keys) and keys <= _TICKS | set(_YES))) and not rules.separator
+    only_ticks = (lone or (bool(keys) and keys <= _TICKS | set(YES))) and not rules.separator
     if only_ticks and "" in column.cells and not answer and _could_be_a_tick(min(keys), rules):
         raise CbmzooError(
             f"{column.place} holds only {quoted(sorted(values))} and blanks. Does a blank mean "
@@ -52,10 +52,10 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
 def _one_yes_and_one_no(cells: list[str], rules: ConceptColumn) -> list[str]:
     """Merges spellings such as `TRUE`, `Y`, `0` and `no` into one yes and one no."""
     keys = {spelling_key(cell) for cell in set(cells) if not is_no_value(cell)}
-    if rules.separator or not keys <= {*_YES, *_NO}:
+    if rules.separator or not keys <= {*YES, *NO}:
         return cells
     merge = {}
-    for side in (_YES, _NO):
+    for side in (YES, NO):
         kept = [cell for cell in rules.keep if spelling_key(cell) in side]
         if len(kept) == 1 or (not kept and len(keys.intersection(side)) > 1):
             merge[next(iter(kept), side[0])] = side

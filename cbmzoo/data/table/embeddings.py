@@ -1,6 +1,8 @@
 """Features that were computed elsewhere, and which row of a table each belongs to."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -12,16 +14,14 @@ from numpy.typing import NDArray
 
 from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame
-from cbmzoo._helpers.spellings import spelling_key
-from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.table.columns import Column, Table, header_key
+from cbmzoo.data.table.embedding_ids import ROW_NUMBERS, id_keys, is_number, shared_ids
 from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
 from cbmzoo.errors import CbmzooError, quoted
 
 MOST_FEATURES = 2**16
-_FILE_OF_A_CASE = re.compile(r"\.(svs|ndpi|mrxs|h5|pt|npy)$", re.IGNORECASE)
-_ROW_NUMBERS = re.compile(r"column 1|Unnamed: 0|index")
-"""What pandas calls the row numbers that it writes in front of a table."""
+_NOT_A_FEATURE = re.compile(r"y|label|target|class|diagnosis|outcome|fold|split")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class Embeddings:
                 )
             return list(range(len(table)))
         index: dict[str, int] = {}
-        for row, cell in enumerate(self.ids.cells):
-            first = index.setdefault(_key(cell), row) if cell else row
+        for row, (cell, key) in enumerate(zip(self.ids.cells, id_keys(self.ids), strict=True)):
+            first = index.setdefault(key, row) if cell else row
             if not np.array_equal(self.values[first], self.values[row], equal_nan=True):
                 raise CbmzooError(
                     f"{self.ids.at(row)}: '{cell}' is in row {self.ids.origins[first][1]} too. "
                     "Keep one row for each case, such as the mean of a slide's tiles."
                 )
-        return [index.get(_key(cell)) for cell in table.column(self.joined_by).cells]
+        return [index.get(key) for key in id_keys(table.column(self.joined_by))]
 
 
 def read_embeddings(
@@ -85,12 +85,13 @@ def read_embeddings(
             "as a table with a column of ids."
         )
     try:
-        return _from_array(str(path), np.load(path, allow_pickle=False))
+        return _from_array(str(path), np.load(path, allow_pickle=False), one_will_do=cases is None)
     except (OSError, ValueError, EOFError) as error:
         raise CbmzooError(f"Cannot read {path} as an array of numbers ({error}).") from None
 
 
-def _from_array(name: str, values: NDArray[Any]) -> Embeddings:
+def _from_array(name: str, values: NDArray[Any], *, one_will_do: bool = False) -> Embeddings:
+    values = values[None] if values.ndim == 1 and one_will_do else values
     if values.ndim != 2 or values.dtype.kind not in "fiub" or not values.size:
         raise CbmzooError(
             f"{name} holds {values.dtype} of shape {values.shape}. It needs numbers, with a row "
@@ -106,55 +107,54 @@ def _from_array(name: str, values: NDArray[Any]) -> Embeddings:
 def _from_table(
     table: Table, cases: Table | None, preferred: Sequence[str], features: Sequence[str]
 ) -> Embeddings:
-    ids, joined_by = _ids(table, cases, preferred, features)
+    if sum("." in c.name and is_number(c.name) for c in table.columns) > len(table.columns) / 2:
+        raise CbmzooError(f"{table.name} begins with numbers. Put a header row above them.")
+    ids, joined_by = None, None
+    if cases is not None:
+        ids, joined_by = shared_ids(table, cases, preferred)
+        log.info("The embeddings are matched with the cases by '%s'.", joined_by)
+    elif others := [c for c in table.columns if features and c.name not in features]:
+        ids = max(others, key=_likeness_to_ids)
     by_name = {column.name: column for column in table.columns}
     if lacking := [name for name in features if name not in by_name]:
         raise CbmzooError(
             f"{table.name} lacks features that the model reads: {quoted(lacking, 3)}. Give the "
             "same columns as in training."
         )
-    # A label that was copied into both tables must not become a feature.
-    shared = {header_key(column.name) for column in cases.columns} if cases else set()
-    columns = [by_name[name] for name in features] or [
-        column
-        for column in table.columns
-        if column is not ids
-        and header_key(column.name) not in shared
-        and not _ROW_NUMBERS.fullmatch(column.name)
-    ]
+    columns = [by_name[name] for name in features] or _features(table, ids, cases)
     if not columns:
         raise CbmzooError(f"{table.name} has no columns of its own to use as features.")
     values = _from_array(table.name, np.column_stack([*map(_numbers, columns)])).values
     return Embeddings(table.name, values, tuple(c.name for c in columns), ids, joined_by)
 
 
-def _ids(
-    table: Table, cases: Table | None, preferred: Sequence[str], features: Sequence[str]
-) -> tuple[Column | None, str | None]:
-    """The column of ids, and its partner in `cases`: by name if possible, and else by values."""
-    if cases is None:
-        return next(
-            (c for c in table.columns[::-1] if features and c.name not in features), None
-        ), None
-    names = [*preferred, *(column.name for column in cases.columns)]
-    pairs = [(table.column(name), cases.column(name)) for name in names if table.has(name)]
-    first = next((c for c in table.columns if not _ROW_NUMBERS.fullmatch(c.name)), table.columns[0])
-    pairs += [(own, cases.column(name)) for own in (first, table.columns[0]) for name in names]
+def _likeness_to_ids(column: Column) -> tuple[bool, int, bool]:
+    is_text, is_counter = not is_number(column.cells[0]), ROW_NUMBERS.fullmatch(column.name)
+    return is_text or not is_counter, len(set(column.cells)), is_text
 
-    def matches(pair: tuple[Column, Column]) -> tuple[bool, int]:
-        own, theirs = ({_key(cell) for cell in column.cells if cell} for column in pair)
-        # Numbers match by chance, so they count only under the same name.
-        named = header_key(pair[0].name) == header_key(pair[1].name)
-        found = len(own & theirs) if named or not all(map(_is_number, own)) else 0
-        return found > len(own) / 2, found
 
-    best = max(pairs, key=matches)
-    if not matches(best)[1]:
-        raise CbmzooError(
-            f"{table.name} and {cases.name} have no ids in common. Give both a column of the "
-            "cases' ids, under one name."
-        )
-    return best[0], best[1].name
+def _features(table: Table, ids: Column | None, cases: Table | None) -> list[Column]:
+    """The columns of numbers, without any that may be a copy of the label or other metadata."""
+    shared = {header_key(column.name) for column in cases.columns} if cases else set()
+    own = [
+        column
+        for column in table.columns
+        if column is not ids
+        and header_key(column.name) not in shared
+        and not ROW_NUMBERS.fullmatch(column.name)
+    ]
+    # Names such as f0, f1, ... form a series. Where most do, the others are metadata.
+    stems = [re.sub(r"\d+", "0", column.name) for column in own]
+    series = {stem for stem, count in Counter(stems).items() if count > 3}
+    numbered = sum(stem in series for stem in stems) > 0.8 * len(own)
+    kept = {
+        column.name: column
+        for column, stem in zip(own, stems, strict=True)
+        if (stem in series if numbered else not _NOT_A_FEATURE.fullmatch(header_key(column.name)))
+    }
+    if others := [column.name for column in own if column.name not in kept]:
+        log.info("Not used as features: %s.", quoted(others, 10))
+    return list(kept.values())
 
 
 def _numbers(column: Column) -> NDArray[np.float32]:
@@ -163,20 +163,8 @@ def _numbers(column: Column) -> NDArray[np.float32]:
     try:
         return np.array(cells, dtype=np.float32)
     except ValueError:
-        row = next(row for row, cell in enumerate(cells) if not _is_number(cell))
+        row = next(row for row, cell in enumerate(cells) if not is_number(cell))
         raise CbmzooError(
             f"{column.at(row)}: '{column.cells[row]}' is not a number. Remove the columns that are "
             "neither the ids nor features."
         ) from None
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
-
-
-def _key(cell: str) -> str:
-    return spelling_key(without_extension(_FILE_OF_A_CASE.sub("", cell)))

@@ -86,10 +86,10 @@ class EmbeddingColumn(InputColumn[int]):
     def find(self, table: Table) -> list[int | LeftOut]:
         values, firsts = self.embeddings.values, dict[str, int]()
         found: list[int | LeftOut] = []
-        for file, number in table.origins:
+        for (file, number), name in zip(table.origins, self.names(table, []), strict=True):
             row, place = self._rows[file, number], f"{file}, row {number}"
             if row is None:
-                found.append(LeftOut(place, "the embeddings have no row with its id."))
+                found.append(LeftOut(place, f"the embeddings have no row for '{name}'."))
             elif not np.isfinite(values[row]).all():
                 found.append(LeftOut(place, "its embedding has blanks, or values such as NaN."))
             else:

@@ -131,6 +131,7 @@ def names_outside_weights(source: str) -> bool:
         path.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
         or path.name != source
         or (path / _CONFIG).is_file()
+        or (path.is_dir() and not timm.is_model(source))
     )
 
 
