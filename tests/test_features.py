@@ -219,3 +219,15 @@ def test_a_vit_pools_all_blocks_but_the_last_and_a_saved_one_keeps_its_own():
     assert (resolved.stages, resolved.also_stages) == (tuple(range(11)), (tuple(range(11)),))
     of_format_1 = resolved.model_copy(update={"stages": (9, 10), "also_stages": None})
     assert of_format_1.build(image, initialise=False).width == 2 * 2 * 2 * 192
+
+
+@pytest.mark.parametrize("correlations", [0, 2])
+def test_pooling_has_the_gradient_of_its_formula(correlations):
+    stage = torch.randn(2, 4, 3, 5, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    moments = torch.cat([stage.mean((2, 3)), stage.std((2, 3), correction=0)], dim=1)
+    expected = (moments.sign() * moments.abs().sqrt()).sum()
+    if correlations:
+        expected = expected + sum(one[:2].flatten(1).corrcoef()[0, 1] for one in stage)
+    found = torch.cat(pool(stage, None, correlations), dim=1).sum()
+    gradients = (torch.autograd.grad(total, stage) for total in (found, expected))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

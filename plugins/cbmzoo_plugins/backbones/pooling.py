@@ -54,6 +54,12 @@ def _moments(stage: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, Te
     """
     values, weights = stage.permute(0, 2, 3, 1).flatten(1, 2), weights.flatten(1)[..., None]
     mean = weights.mT @ values
-    first, others = (values - mean).mul_(weights.sqrt()).tensor_split([k], dim=2)
+    # A variance is least around the mean, so no gradient reaches it through the mean.
+    centre = mean.detach()
+    if values.requires_grad and not k:
+        # This squares and subtracts at once, and its gradient needs no copy of the map.
+        squares = functional.mse_loss(values, centre.expand_as(values), reduction="none")
+        return mean[:, 0], mean.new_zeros(len(mean), 0, 0), (weights.mT @ squares)[:, 0]
+    first, others = (values - centre).mul_(weights.sqrt()).tensor_split([k], dim=2)
     squares = others.square() if others.requires_grad else others.square_()
     return mean[:, 0], first.mT @ first, squares.sum(1)
