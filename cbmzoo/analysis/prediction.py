@@ -1,5 +1,6 @@
 """`predict`: a table of predictions for new cases."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,15 @@ def predict(
         overwrite: Replace that file if it exists.
     """
     if out:
-        sources = images.chosen.values() if isinstance(images, Data) else images
-        several = isinstance(images, Data | list | tuple)
-        check_table_output(out, sources if several else [images], overwrite=overwrite)
+        check_table_output(out, _sources(images), overwrite=overwrite)
     predictions = as_model(model).predictions(images, correct)
     if out:
         predictions.write(out, overwrite=overwrite)
     return predictions
+
+
+def _sources(images: Any) -> Iterable[object]:
+    """Everything in `images` that may name a file."""
+    if isinstance(images, Data):
+        return images.chosen.values()
+    return images if isinstance(images, list | tuple) else [images]

@@ -24,7 +24,7 @@ from cbmzoo.data.source import locate
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import read_embeddings
 from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
-from cbmzoo.data.table.identifiers import id_rank
+from cbmzoo.data.table.identifiers import names_ids
 from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumn, InputColumn
 from cbmzoo.errors import CbmzooError, quoted
 
@@ -209,4 +209,4 @@ def _image_column(table: Table) -> str:
 
 def _is_id(title: str, cells: Sequence[str], columns: Columns | None) -> bool:
     own = (columns.id, columns.group) if columns else ()
-    return title in own or title.casefold() == "id" or id_rank(title, cells) is not None
+    return title in own or names_ids(title, cells)

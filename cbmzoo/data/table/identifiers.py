@@ -48,6 +48,11 @@ def names_patients(title: str) -> bool:
     return bool(_PATIENT.fullmatch(_key(title)))
 
 
+def names_ids(title: str, cells: Sequence[str]) -> bool:
+    """Whether a column is called `id`, or is named like the id of a patient or a part of one."""
+    return title.casefold() == "id" or id_rank(title, cells) is not None
+
+
 def id_rank(title: str, cells: Sequence[str]) -> int | None:
     """0 for a column named like a patient's id, then 1 to 3 for a case's, a study's or a slide's.
 

@@ -13,7 +13,7 @@ from cbmzoo.data.image.paths import find_images
 from cbmzoo.data.inputs import Images, Inputs, Vectors, vector_digest
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import Embeddings
-from cbmzoo.data.table.identifiers import id_rank
+from cbmzoo.data.table.identifiers import names_ids
 
 Found = TypeVar("Found")
 
@@ -77,8 +77,7 @@ class EmbeddingColumn(InputColumn[int]):
         unique = (
             column.name
             for column in table.columns
-            if (column.name.casefold() == "id" or id_rank(column.name, column.cells) is not None)
-            and len(set(column.cells) - {""}) == len(table)
+            if names_ids(column.name, column.cells) and len(set(column.cells) - {""}) == len(table)
         )
         self.name = embeddings.joined_by or image or next(unique, None)
         self._rows = dict(zip(table.origins, embeddings.rows_for(table), strict=True))
