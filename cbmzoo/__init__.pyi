@@ -8,6 +8,7 @@ from .analysis.results import Interventions as Interventions
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
 from .data.choice import Data as Data
+from .data.image.regions import Box as Box
 from .data.report import DataReport as DataReport
 from .data.report import check_data as check_data
 from .data.source import fetch as fetch

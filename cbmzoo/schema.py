@@ -1,5 +1,6 @@
 """What a model speaks of: named concepts with their states, and the classes of the diagnosis."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -22,6 +23,13 @@ class Concept(Options):
     states: tuple[str, ...] = Field(min_length=1)
     edges: tuple[float, ...] | None = None
     """Where a numeric concept is cut into its states. An edge belongs to the state above it."""
+    ordered: bool = False
+    """Whether the states are steps on a scale, lowest first. Bins are so in any case."""
+
+    @property
+    def ordinal(self) -> bool:
+        """Tells whether one wrong state can be nearer to the truth than another."""
+        return (self.ordered or self.edges is not None) and len(self.states) > 2
 
     @classmethod
     def binned(cls, name: str, edges: Sequence[float]) -> Self:
@@ -47,11 +55,36 @@ class Concept(Options):
         return find_name("state", state, self.states, f"of '{self.name}'")
 
 
+class Given(Options):
+    """Names an input that a model is told rather than predicts, such as the patient's age."""
+
+    name: str
+    states: tuple[str, ...] | None = Field(None, min_length=1)
+    """Its states. None for a number."""
+
+    def value(self, cell: str) -> float:
+        """Returns the number in `cell`, or the position of its state. A blank is NaN."""
+        if not cell.strip():
+            return math.nan
+        if self.states:
+            return Concept(name=self.name, states=self.states).position(cell)
+        if not (found := readings(cell)):
+            raise CbmzooError(f"'{self.name}' takes a plain number, not '{cell}'.")
+        return found.get(".", found.get(",", 0.0))
+
+    def name_of(self, value: float) -> str:
+        """Returns the cell that stands for `value`."""
+        if math.isnan(value):
+            return ""
+        return self.states[int(value)] if self.states else f"{value:.7g}"
+
+
 class Schema(Options):
     """Lists a model's concepts, and the classes of its diagnosis."""
 
     concepts: tuple[Concept, ...]
     classes: tuple[str, ...] = Field(min_length=1)
+    given: tuple[Given, ...] = Field((), max_length=MAX_CONCEPTS)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -75,6 +108,11 @@ class Schema(Options):
     def sizes(self) -> list[int]:
         """Lists how many states each concept has."""
         return [len(concept.states) for concept in self.concepts]
+
+    @property
+    def ordinal(self) -> list[bool]:
+        """Lists whether each concept is ordinal."""
+        return [concept.ordinal for concept in self.concepts]
 
     def encode(self, corrections: Mapping[str, str | float]) -> list[int]:
         """Returns each concept's state index, or `UNKNOWN` if `corrections` leaves it out."""

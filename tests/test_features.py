@@ -13,9 +13,9 @@ import cbmzoo
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.source import locate
 from cbmzoo.model.encoder import Encoder
+from cbmzoo.nn.pooling import importance, pool
 from cbmzoo.training import step
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
-from cbmzoo_plugins.backbones.pooling import importance, pool
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
 from conftest import read_rows
 

@@ -12,9 +12,11 @@ from PIL import Image, ImageCms
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.image.decoding import decode, preview
+from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.data.inputs import View
 from cbmzoo.model.storage import save_folder
+from cbmzoo.reports.figures.case import case_picture
 from cohort import cases_of, table, train
 from test_images import GREY, RGB, dicom, saved, unit
 
@@ -91,7 +93,9 @@ WAYS = {
 def test_one_picture_at_any_depth(way, bits):
     source = WAYS[way](deep(GREY, bits), bits)
     np.testing.assert_allclose(shown(source), GREY / 255, atol=6e-4)
-    np.testing.assert_array_equal(np.asarray(preview(source, 99))[..., 0], GREY)
+    np.testing.assert_array_equal(
+        np.asarray(case_picture([View(source)], 99, Intensity()))[..., 0], GREY
+    )
 
 
 def test_no_picture_is_scaled_to_its_own_extremes():

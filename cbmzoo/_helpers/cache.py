@@ -1,6 +1,7 @@
 """Results that are dear to compute, stored under the digest of what they were computed from."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from cbmzoo._helpers.folders import cache_folder, write_whole, writing_cache
@@ -11,6 +12,9 @@ class Cache:
 
     def __init__(self, kind: str, version: str) -> None:
         self.folder = cache_folder() / kind / version
+
+    def __contains__(self, key: str) -> bool:
+        return os.path.isfile(self._path(key))  # noqa: PTH113 (never raises, unlike Path's)
 
     def get(self, key: str) -> bytes | None:
         """Reads an entry. Returns None if it is missing, unreadable or damaged."""

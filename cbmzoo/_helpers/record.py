@@ -1,7 +1,17 @@
 """Results that are typed for Python and plain for JSON."""
 
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from collections.abc import Mapping
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Self,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 
 @dataclass_transform(kw_only_default=True)
@@ -18,9 +28,24 @@ class Record(dict[str, Any]):
             raise TypeError(f"{type(self).__name__} takes {self._keys}, not {tuple(values)}")
         super().__init__({key: values[key] for key in self._keys})
 
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """Reads a saved record. A key that is younger than the file is None."""
+        hints = get_type_hints(cls)
+        return cls(**{key: _typed(values.get(key), hints[key]) for key in cls._keys})
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if name not in self._keys:
                 raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
             return self[name]
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    """Makes a record of each dictionary in `value` that `kind` declares as one."""
+    if not isinstance(value, dict):
+        return value
+    if get_origin(kind) is dict:
+        return {key: _typed(own, get_args(kind)[1]) for key, own in value.items()}
+    return kind.from_json(value) if hasattr(kind, "from_json") else value

@@ -15,8 +15,12 @@ SCORE_TITLES = {
     "auroc": "AUROC",
     "calibration_error": "Calibration error",
     "corrected_accuracy": "Accuracy with every concept corrected",
+    "corrected_auroc": "AUROC with every concept corrected",
+    "maskless_accuracy": "Accuracy without the masks",
+    "maskless_auroc": "AUROC without the masks",
     "concept_auroc": "Mean concept AUROC",
     "concept_f1": "Mean concept macro-F1",
+    "maskless_concept_auroc": "Mean concept AUROC without the masks",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -46,8 +46,10 @@ class Bootstrap:
         return np.asarray(csr_array(entries, shape=(size, self.groups)) @ self.weights, np.float64)
 
     def mean(self, values: Array) -> Draws:
-        draws = _ratio(self.totals(values), self.totals(np.ones(len(values))))[0]
-        draws[0] = np.mean(values, dtype=np.float64)
+        """The mean of those `values` [N] that are not NaN."""
+        known = ~np.isnan(values)
+        draws = _ratio(self.totals(np.where(known, values, 0)), self.totals(known))[0]
+        draws[0] = np.mean(values[known], dtype=np.float64) if known.any() else np.nan
         return np.asarray(draws)
 
     def recalls(self, guess: Array, truth: Array, width: int) -> Array:

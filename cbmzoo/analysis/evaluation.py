@@ -37,7 +37,7 @@ def evaluate(
     scored = cases_to_score(model, dataset)
     columns = scored.source.subgroups(by, scored.everything)
     members = {column: subgroups_of(scored.everything, column) for column in columns}
-    done = Assessment.of(model, scored.cases, model.encoder.encode(scored.cases.inputs))
+    done = Assessment.both_ways(model, scored.cases, lambda some: model.encoder.encode(some.inputs))
     if out:
         done.predictions.write(out, overwrite=overwrite)
     return Evaluation(

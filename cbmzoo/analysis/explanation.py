@@ -1,8 +1,7 @@
 """One case explained. Every figure comes from really intervening, so it holds for any method."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from os import PathLike
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -43,7 +42,16 @@ class ConceptExplanation:
     expected_change: float
     """How far checking it is expected to move the diagnosis, in nats. 0 once it is corrected."""
     reliable: bool
-    """False if, on validation data, the model did no better than the concept's base rate."""
+    """False if, on held-out cases, the model did no better than the concept's base rates."""
+
+
+@dataclass(frozen=True)
+class GivenExplanation:
+    name: str
+    value: str | None
+    """None if it was not known."""
+    effect: float
+    """The diagnosis's probability with this input, less that with it unknown."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +66,8 @@ class Explanation:
         corrections: The concepts that were set, with their states.
         concepts: Each concept's state and effect, in the model's order. Empty if it has none.
         check_next: The uncorrected concept that is expected to move the diagnosis most.
+        given: Each input that the model is told, with its effect.
+        region: "given" or "found", in a model that was trained with masks.
     """
 
     image: str | None
@@ -67,6 +77,8 @@ class Explanation:
     corrections: dict[str, str] = field(default_factory=dict)
     concepts: list[ConceptExplanation] = field(default_factory=list)
     check_next: str | None = None
+    given: list[GivenExplanation] = field(default_factory=list)
+    region: str | None = None
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each concept."""
@@ -83,21 +95,36 @@ class Explanation:
         shown = ["concept", "state", "probability", "corrected", "effect", "reliable"]
         advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
         tables = frame(["diagnosis", "probability"], ranked), self.to_frame()[shown]
+        advice += [
+            f"Given {one.name}: {one.value or 'not known'}, effect {one.effect:+.3f}."
+            for one in self.given
+        ]
         return notebook_html(f"Diagnosis: {self.label}", *tables, notes=[*advice, RESEARCH_ONLY])
 
 
 @checks_types
-def explain(model: ModelLike, image: Any, correct: Mapping[str, Any] | None = None) -> Explanation:
+def explain(
+    model: ModelLike,
+    image: Any,
+    correct: Mapping[str, Any] | None = None,
+    *,
+    mask: Any = None,
+    given: Mapping[str, Any] | None = None,
+) -> Explanation:
     """Finds what each concept does to one case's diagnosis, by setting it to each of its states.
 
     Args:
         model: A `Model`, or whatever `load` takes.
-        image: A path, a PIL image or an array.
+        image: A path, a PIL image or an array. For a model of several images, a list of them.
         correct: Concepts and their true states.
+        mask: The lesion's mask or `Box`, or a list with one for each image.
+        given: The inputs that the model is told, such as {"age": 54}.
     """
     model = as_model(model)
-    name = str(image) if isinstance(image, str | PathLike) else None
-    return explain_encoded(model, model.encode(image), correct, name)
+    asked = model.read(image, mask, given)
+    done = explain_encoded(model, model.encode(asked), correct, asked.names[0])
+    region = "given" if asked.inputs.marked[0] else "found"
+    return replace(done, region=region) if model.config.image.regions else done
 
 
 def explain_encoded(
@@ -108,8 +135,9 @@ def explain_encoded(
     plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
     classes, states = model.predictor.given(hidden, known)
     before, after = _diagnosis(model, plain), _diagnosis(model, classes)
+    told = _given(model, hidden, known, after)
     if not model.has_concepts:
-        return Explanation(name, after.label, after.probabilities, before)
+        return Explanation(name, after.label, after.probabilities, before, given=told)
 
     sizes, (owner, position) = model.schema.sizes, every_state(model.schema)
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
@@ -153,7 +181,21 @@ def explain_encoded(
         {concept.name: concept.state for concept in concepts if concept.corrected},
         concepts,
         max(unchecked, key=lambda concept: concept.expected_change).name if unchecked else None,
+        told,
     )
+
+
+def _given(model: Model, hidden: Tensor, known: Tensor, found: Diagnosis) -> list[GivenExplanation]:
+    inputs, label, explained = model.schema.given, model.schema.classes.index(found.label), []
+    for column, one in enumerate(inputs, hidden.shape[1] - len(inputs)):
+        without = hidden.clone()
+        without[0, column] = torch.nan
+        chance = float(model.predictor.given(without, known).classes[0, label])
+        value = one.name_of(float(hidden[0, column])) or None
+        explained.append(
+            GivenExplanation(one.name, value, found.probabilities[found.label] - chance)
+        )
+    return explained
 
 
 def _diagnosis(model: Model, probs: Tensor) -> Diagnosis:

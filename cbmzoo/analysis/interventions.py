@@ -56,7 +56,7 @@ def correctness(
     """[N, G + 1]: how often each case is right after 0, 1, ..., G corrections.
 
     `hidden` is the neck's output for the cases. One that runs out of concepts to correct keeps its
-    last diagnosis.
+    last diagnosis, and one that has none at all is NaN.
     """
     cases, first, decision = tested.cases, tested.predictions, model.config.decision
     labels, unknown = torch.tensor(cases.labels), torch.full(cases.concepts.shape, UNKNOWN)
@@ -82,7 +82,7 @@ def correctness(
                 known[rows, chosen] = answers[rows, chosen]
                 classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
             right[:, step] += decision.of(classes) == cases.labels
-    return right / orders
+    return np.where(cases.annotated[:, None], right / orders, np.nan)
 
 
 def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
@@ -163,7 +163,7 @@ def intervene(
         bands={name: {"low": curve.low, "high": curve.high} for name, curve in curves.items()},
         areas={name: curve.area for name, curve in curves.items()},
         oracles=[name for name, policy in chosen.items() if policy.sees_truth],
-        n=len(cases),
+        n=int(cases.annotated.sum()),
         withheld=withheld,
         error_rate=clinician.error_rate,
         dataset=scored.source.name,

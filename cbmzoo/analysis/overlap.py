@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.paths import without_extension
-from cbmzoo.data.split import link
+from cbmzoo.data.split import link, sharing_an_image
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.grouping import person_key
 from cbmzoo.data.table.identifiers import id_rank, names_patients
@@ -38,8 +38,11 @@ def find_matches(
     cases: Cases, traces: Traces, id_columns: list[str], other_people: bool | None
 ) -> Matches:
     """Finds the cases that a model has met. Its own patients were known by `id_columns`."""
-    pairs = zip(cases.inputs.file_digests, cases.inputs.pixel_digests, strict=True)
-    image = np.array([any(d[:DIGEST_LENGTH] in traces.digests for d in pair) for pair in pairs])
+    image = np.zeros(len(cases), dtype=bool)
+    for row, one in cases.inputs.every_identity:
+        image[row] |= any(
+            d[:DIGEST_LENGTH] in traces.digests for d in (one.file_digest, one.pixel_digest)
+        )
     image[_saved_another_way(cases, traces, image)] = True
     patient, counters = image.copy(), dict[int, str]()
     for row, cell, kind in () if other_people else _ids(cases, traces, id_columns):
@@ -58,7 +61,7 @@ def find_matches(
 
 def with_relatives(cases: Cases, marked: Mask) -> Mask:
     """The marked cases, and all others of the same patients or with the same pixels."""
-    codes = np.unique(link([cases.people, cases.inputs.pixel_digests]), return_inverse=True)[1]
+    codes = np.unique(link([cases.people, sharing_an_image(cases)]), return_inverse=True)[1]
     return np.isin(codes, codes[marked])
 
 

@@ -17,6 +17,8 @@ def predict(
     images: Any,
     correct: Any = None,
     *,
+    mask: Any = None,
+    given: Any = None,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Predictions:
@@ -28,12 +30,14 @@ def predict(
             rows name the images. For a model of embeddings: those, as a file or an array.
         correct: Concepts and their true states, for every image. Or a list or a DataFrame with
             the corrections of each image, in their order.
+        mask: An image's mask or `Box`, or a list with one or None for each image.
+        given: The inputs that the model is told, such as {"age": 54}, in the forms of `correct`.
         out: A .csv or .xlsx file for the table of results.
         overwrite: Replace that file if it exists.
     """
     if out:
         check_table_output(out, _sources(images), overwrite=overwrite)
-    predictions = as_model(model).predictions(images, correct)
+    predictions = as_model(model).predictions(images, correct, mask=mask, given=given)
     if out:
         predictions.write(out, overwrite=overwrite)
     return predictions

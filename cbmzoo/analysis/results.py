@@ -40,6 +40,10 @@ class ConceptScores(Record):
     f1: float | None
     auroc: float | None
     majority_accuracy: float | None
+    mean_error: float | None
+    """How many steps the likeliest state is off, on average. None unless the concept is ordinal."""
+    within_one: float | None
+    """How often it is at most one step off."""
     counts: dict[str, int]
 
 
@@ -57,8 +61,14 @@ class Scores(Record):
     majority_class: str
     majority_accuracy: float
     classes: dict[str, ClassScores]
+    n_with_concepts: int
     corrected_accuracy: float | None
-    """The accuracy with every known concept set to its true state."""
+    """The accuracy on those cases, with every known concept set to its true state."""
+    corrected_auroc: float | None
+    maskless_accuracy: float | None
+    """The accuracy when a model that was trained with masks has to find each region itself."""
+    maskless_auroc: float | None
+    maskless_concept_auroc: float | None
     concept_accuracy: float | None
     concept_auroc: float | None
     concept_f1: float | None
@@ -86,6 +96,8 @@ class ReportedScores(Scores):
     def as_html(self, title: str) -> str:
         """Returns what a notebook shows under `title`."""
         keys = ["n", "accuracy", "majority_accuracy", "auroc", "f1"]
+        ordinal = any(own.mean_error is not None for own in self.concepts.values())
+        keys += ["mean_error", "within_one"] * ordinal
         rows = ([name, *(own[key] for key in keys)] for name, own in self.concepts.items())
         notes = [
             f"The intervals are from a bootstrap over {self.bootstrap_over}.",
@@ -100,6 +112,10 @@ class Metrics(Record):
 
     val: Scores
     test: ReportedScores
+    out_of_fold: bool
+    """Whether `val` scores every case that taught, each by heads that did not learn from it."""
+    cross_validated: bool
+    """Whether `test` scores five folds' models, because this one learnt from every case."""
 
 
 class SubgroupScores(Record):
@@ -183,7 +199,7 @@ class Interventions(Record):
         bands: The ends of each point's 95% interval.
         areas: Each curve's mean height.
         oracles: The policies that see the truth.
-        n: How many cases were scored.
+        n: How many cases were scored, which are those that have concepts.
         withheld: The concepts that were never corrected.
         error_rate: The share of corrections that were wrong.
 

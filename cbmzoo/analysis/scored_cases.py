@@ -22,6 +22,10 @@ from cbmzoo.model.model import Model
 from cbmzoo.runs.records import Records
 
 _LEARNT = "the model was trained or validated on their image or their patient"
+_FINAL = (
+    "This is a final model: it learnt from every case of its data, so none is left to score. Its "
+    "card has the cross-validated scores. Give other data with --dataset."
+)
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,17 @@ class _Choice:
 
 def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True) -> ScoredCases:
     trained, asked, records = model.config.data, as_data(dataset), Records.read(model.folder)
+    final = model.config.test.cross_validated
+    if final and asked.dataset is None:
+        raise CbmzooError(_FINAL)
     data = asked if asked.dataset is not None else _own_data(trained, asked, records)
     source = locate(data, trained.columns, model.schema)
     if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
         raise CbmzooError(f"To get the model's own test cases, add --dataset {source.name}.")
     everything = source.usable_cases()
     own = _is_own(everything, trained)
+    if final and own:
+        raise CbmzooError(_FINAL)
     if not own:
         settled = replace(everything, question=None) if asked.dataset is None else everything
         everything = source.settled(settled)
@@ -81,10 +90,17 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
         handling=tuple(everything.handling),
     )
     depth = model.config.image.notes(everything.inputs.extremes)
-    about = source.dataset.about.notes
+    about = [*source.dataset.about.notes, *_about_regions(cases, used=model.config.image.regions)]
     notes = list(dict.fromkeys([*cases.notes, *caveats.handling, *depth, *about, *choice.notes]))
     groups, left_out = [found[row] for row in rows], int(choice.met.sum())
     return ScoredCases(source, everything, cases, groups, choice.held_out, left_out, caveats, notes)
+
+
+def _about_regions(cases: Cases, *, used: bool) -> list[str]:
+    marked = sum(cases.inputs.marked)
+    if used and marked < len(cases):
+        return [f"The model found the region itself in {counted(len(cases) - marked, 'case')}."]
+    return ["The model was trained without masks, and uses none."] * bool(marked and not used)
 
 
 def _own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:

@@ -1,9 +1,11 @@
 """From predictions and the truth to scores. `Bootstrap.classification` does all the arithmetic."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cbmzoo._helpers.text import collapse_caution
@@ -13,9 +15,17 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.config import Caveats
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
-from cbmzoo.schema import UNKNOWN
+from cbmzoo.schema import UNKNOWN, Concept, Schema
 
 _OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc")
+OF_A_SCALE = ("mean_error", "within_one")
+OTHER_WAYS = (
+    "corrected_accuracy",
+    "corrected_auroc",
+    "maskless_accuracy",
+    "maskless_auroc",
+    "maskless_concept_auroc",
+)
 CONCEPT_MEANS = ("accuracy", "auroc", "f1")
 
 
@@ -26,19 +36,53 @@ class Assessment:
     cases: Cases
     features: Tensor
     predictions: Predictions
-    corrected: Indices | None
-    """Each case's diagnosis with every known concept corrected. None if there are none."""
+    corrected: Predictions | None
+    """The predictions with every known concept corrected. None if the model has no concepts."""
     majority_class: str
+    maskless: Predictions | None = None
+    """The predictions without the cases' masks, if the model uses any."""
 
     @classmethod
-    def of(
-        cls, model: Model, cases: Cases, features: Tensor, part: str | None = None
-    ) -> "Assessment":
-        """Predicts `cases`, indexed by the model's own schema. `part` names them in the table."""
-        predictions = model.from_features(features).of_cases(cases, part)
-        correctable = model.has_concepts and (cases.concepts != UNKNOWN).any()
-        corrected = model.from_features(features, cases.concepts).decided if correctable else None
+    def of(cls, model: Model, cases: Cases, features: Tensor) -> Self:
+        """Predicts `cases`, which are indexed by the model's own schema."""
+        plain = model.from_features(features)
+        plain = plain.of_inputs(cases.inputs, regions=model.config.image.regions)
+        corrected = model.from_features(features, cases.concepts) if model.has_concepts else None
+        predictions = replace(plain, names=cases.ids, truth=cases)
         return cls(cases, features, predictions, corrected, model.config.data.majority_class)
+
+    @classmethod
+    def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Tensor]) -> Self:
+        """As `of`. Where the model uses masks and the cases have some, it goes without them too."""
+        done = cls.of(model, cases, encode(cases))
+        if not any(done.predictions.marked):
+            return done
+        return replace(done, maskless=model.from_features(encode(cases.without_regions())))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], among: Cases) -> Self:
+        """Puts the folds' assessments together. All their cases are `among` those."""
+        if len(parts) == 1:
+            return parts[0]
+        rows = {case: row for row, case in enumerate(among.ids)}
+        schema = _common_schema([one.cases.schema for one in parts])
+        cases = replace(
+            among.take(rows[case] for one in parts for case in one.cases.ids),
+            schema=schema,
+            concepts=np.concatenate([one.cases.concepts for one in parts]),
+        )
+        plain = Predictions.joined([one.predictions for one in parts], schema)
+        plain = plain.of_inputs(cases.inputs, regions=bool(parts[0].predictions.marked))
+        corrected = [one.corrected for one in parts if one.corrected]
+        maskless = [one.maskless or one.predictions for one in parts]
+        return cls(
+            cases,
+            torch.empty(0),
+            replace(plain, names=cases.ids, truth=cases),
+            Predictions.joined(corrected, schema) if corrected else None,
+            parts[0].majority_class,
+            Predictions.joined(maskless, schema) if any(one.maskless for one in parts) else None,
+        )
 
     @property
     def only_answer(self) -> str | None:
@@ -57,6 +101,7 @@ class Assessment:
             concept.name: ConceptScores(
                 n=int((truth != UNKNOWN).sum()),
                 **{name: value_of(each[concept.name][name]) for name in _OF_A_CLASSIFIER},
+                **{name: value_of(each[concept.name].get(name)) for name in OF_A_SCALE},
                 majority_accuracy=commonest_share(truth),
                 counts=dict(zip(concept.states, _counts(truth, len(concept.states)), strict=True)),
             )
@@ -76,7 +121,8 @@ class Assessment:
                 name: ClassScores(n=count, recall=value_of(recall))
                 for name, count, recall in zip(classes, counts, recalls, strict=True)
             },
-            corrected_accuracy=value_of(diagnosis.get("corrected_accuracy")),
+            n_with_concepts=int(cases.annotated.sum()),
+            **{name: value_of(diagnosis.get(name)) for name in OTHER_WAYS},
             **{f"concept_{name}": value_of(means.get(name)) for name in CONCEPT_MEANS},
             concepts=concepts,
         )
@@ -96,29 +142,56 @@ class Assessment:
 def diagnosis_draws(bootstrap: Bootstrap, assessments: Sequence[Assessment]) -> dict[str, Draws]:
     """The diagnosis's scores over the cases of `assessments`, one after another."""
     labels = np.concatenate([one.cases.labels for one in assessments])
-    classes = np.concatenate([one.predictions.classes for one in assessments])
-    decided = np.concatenate([one.predictions.decided for one in assessments])
-    draws = bootstrap.classification(classes, decided, labels)
-    if any(one.corrected is not None for one in assessments):
-        # Where no concept is known, there is nothing to correct.
-        after = [o.predictions.decided if o.corrected is None else o.corrected for o in assessments]
-        draws["corrected_accuracy"] = bootstrap.mean(np.concatenate(after) == labels)
+    draws = _classified(bootstrap, [one.predictions for one in assessments], labels)
+    annotated = np.concatenate([one.cases.annotated for one in assessments])
+    others = {}
+    if annotated.any() and (corrected := [one.corrected for one in assessments if one.corrected]):
+        others["corrected"] = corrected, np.where(annotated, labels, UNKNOWN)
+    if any(one.maskless for one in assessments):
+        others["maskless"] = [one.maskless or one.predictions for one in assessments], labels
+        blind = [replace(one, predictions=one.maskless or one.predictions) for one in assessments]
+        if means := concept_means(concept_draws(bootstrap, blind).values()):
+            draws["maskless_concept_auroc"] = means["auroc"]
+    for way, (parts, truth) in others.items():
+        own = _classified(bootstrap, parts, truth)
+        draws |= {f"{way}_{name}": own[name] for name in ("accuracy", "auroc")}
     return draws
+
+
+def _classified(
+    bootstrap: Bootstrap, parts: Sequence[Predictions], truth: Indices
+) -> dict[str, Draws]:
+    classes = np.concatenate([one.classes for one in parts])
+    return bootstrap.classification(classes, np.concatenate([one.decided for one in parts]), truth)
 
 
 def concept_draws(
     bootstrap: Bootstrap, assessments: Sequence[Assessment]
 ) -> dict[str, dict[str, Draws]]:
     """Each concept's scores over the cases of `assessments`. Empty if the model has none."""
-    each = {}
-    for position, (concept, _) in enumerate(assessments[0].predictions.concepts):
-        # Each split fits a numeric concept's bins anew, and may end up with fewer.
-        blocks = [one.predictions.concepts[position][1] for one in assessments]
-        width = max(block.shape[1] for block in blocks)
-        probs = np.concatenate([np.pad(b, [(0, 0), (0, width - b.shape[1])]) for b in blocks])
-        truth = np.concatenate([one.cases.concepts[:, position] for one in assessments])
+    schema, each = _common_schema([one.cases.schema for one in assessments]), {}
+    predictions = Predictions.joined([one.predictions for one in assessments], schema)
+    truths = np.concatenate([one.cases.concepts for one in assessments]).T
+    for (concept, probs), truth in zip(predictions.concepts, truths, strict=False):
         each[concept.name] = bootstrap.classification(probs, probs.argmax(1), truth)
+        if concept.ordinal:
+            steps = np.where(truth == UNKNOWN, np.nan, np.abs(probs.argmax(1) - truth))
+            near = np.where(truth == UNKNOWN, np.nan, steps <= 1)
+            each[concept.name] |= {
+                "mean_error": bootstrap.mean(steps),
+                "within_one": bootstrap.mean(near),
+            }
     return each
+
+
+def _common_schema(schemas: Sequence[Schema]) -> Schema:
+    """Each split fits a numeric concept's bins anew. Where they differ, they go by their number."""
+    concepts = []
+    for own in zip(*(schema.concepts for schema in schemas), strict=True):
+        bins = tuple(f"bin {n + 1}" for n in range(max(len(one.states) for one in own)))
+        numbered = Concept(name=own[0].name, states=bins, ordered=True)
+        concepts.append(own[0] if len(set(own)) == 1 else numbered)
+    return schemas[0].model_copy(update={"concepts": tuple(concepts)})
 
 
 def concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:

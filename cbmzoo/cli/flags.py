@@ -55,6 +55,9 @@ By = Annotated[
 Correct = Annotated[
     list[str] | None, Option(metavar="CONCEPT=STATE", help="Set a concept to its true state.")
 ]
+Given = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="Tell the model an input, as in age=54.")
+]
 Withhold = Annotated[
     list[str] | None, Option(metavar="CONCEPT", help="Never correct this concept.")
 ]
@@ -87,11 +90,17 @@ def data_flags(
     ] = None,
     data_dir: DataDir = None,
     image: Annotated[
-        str | None, _data("A table's column of image files.", metavar="COLUMN")
+        str | None, _data("A table's column of image files, or several.", metavar="COLUMN[,...]")
+    ] = None,
+    mask: Annotated[
+        str | None, _data("The column of the lesions' masks, or none.", metavar="COLUMN[,...]")
     ] = None,
     label: Annotated[str | None, _data("A table's column of diagnoses.", metavar="COLUMN")] = None,
     concepts: Annotated[
         list[str] | None, _data("A table's columns of concepts.", metavar="A,B,C")
+    ] = None,
+    given: Annotated[
+        list[str] | None, _data("Columns that the model is told, such as the age.", metavar="A,B")
     ] = None,
     group: Annotated[
         str | None,
@@ -125,6 +134,8 @@ def data_flags(
         blank,
         None,
         embeddings,
+        mask,
+        listed(given) or None,
     )
 
 
@@ -159,16 +170,24 @@ def listed(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]
     return [name.strip() for names in cut for name in names if name.strip()]
 
 
-def parse_corrections(pairs: Sequence[str], concepts: Sequence[str]) -> dict[str, str]:
+def _parse_pairs(pairs: Sequence[str], concepts: Sequence[str], usage: str) -> dict[str, str]:
     """Cuts each CONCEPT=STATE after a concept's name, since both may hold an equals sign."""
     names = set(map(fold, concepts))
     corrections: dict[str, str] = {}
     for pair in pairs:
         cuts = [i for i, character in enumerate(pair) if character == "="]
         if not cuts:
-            raise CbmzooError(f"--correct takes CONCEPT=STATE, not '{pair}'.")
+            raise CbmzooError(f"{usage}, not '{pair}'.")
         cut = next((i for i in reversed(cuts) if fold(pair[:i]) in names), cuts[0])
         name, state = pair[:cut].strip(), pair[cut + 1 :].strip()
         if corrections.setdefault(name, state) != state:
-            raise CbmzooError(f"'{name}' is corrected twice. Give it one state.")
+            raise CbmzooError(f"'{name}' is named twice. Give it one value.")
     return corrections
+
+
+def parse_corrections(pairs: Sequence[str] | None, concepts: Sequence[str]) -> dict[str, str]:
+    return _parse_pairs(pairs or [], concepts, "--correct takes CONCEPT=STATE")
+
+
+def parse_given(pairs: Sequence[str] | None) -> dict[str, str]:
+    return _parse_pairs(pairs or [], [], "--given takes NAME=VALUE")

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from cbmzoo.analysis.results import ConceptScores, ReportedScores
 
 MOST_EXAMPLES = 5
-_DOUBTED = "\N{DAGGER} On validation data, the model was not clearly better than the base rate."
+_FOUND = "No mask was given, so the model found the region itself."
+_DOUBTED = "\N{DAGGER} On held-out cases, the model was not clearly better than the base rate."
 
 
 def as_json(value: Any) -> None:
@@ -95,12 +96,15 @@ def scores(title: str, test: "ReportedScores") -> None:
     majority = f"Majority baseline (always {test.majority_class})"
     rows.insert(1, [majority, percent(test.majority_accuracy)])
     note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
+    if test.corrected_accuracy is not None and (test.n_with_concepts or test.n) < test.n:
+        note += f" Corrected scores are those of the {test.n_with_concepts:,} cases with concepts."
     tables(TextTable(title, ["Score", "Value (95% interval)"], rows, note))
     if test.concepts:
         header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
-        tables(
-            TextTable("Concepts", header, [_concept_row(*item) for item in test.concepts.items()])
-        )
+        rows = [_concept_row(*item) for item in test.concepts.items()]
+        if any(own.mean_error is not None for own in test.concepts.values()):
+            header += ["Steps off", "Within one"]
+        tables(TextTable("Concepts", header, [row[: len(header)] for row in rows]))
     cautions(test.cautions)
 
 
@@ -111,7 +115,10 @@ def cautions(texts: Iterable[str]) -> None:
 def _concept_row(name: str, own: "ConceptScores") -> list[str]:
     counts = [f"{own.n:,}", str(len(own.counts))]
     shares = [percent(own.accuracy), percent(own.majority_accuracy)]
-    return [name, *counts, *shares, decimal(own.auroc), decimal(own.f1)]
+    steps = (
+        ["", ""] if own.mean_error is None else [f"{own.mean_error:.2f}", percent(own.within_one)]
+    )
+    return [name, *counts, *shares, decimal(own.auroc), decimal(own.f1), *steps]
 
 
 def _likeliest(probabilities: Mapping[str, float]) -> list[str]:
@@ -135,12 +142,14 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
     rows = [
         [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
     ]
-    tables(TextTable(f"{result.image}: {result.label}", ["Diagnosis", "Probability"], rows))
+    title, note = f"{result.image}: {result.label}", _FOUND * (result.region == "found")
+    tables(TextTable(title, ["Diagnosis", "Probability"], rows, note))
     states = []
     for name, probabilities in result.concepts.items():
         state = _likeliest(probabilities)[0]
         sure = "corrected" if name in result.corrections else percent(probabilities[state])
         states.append([name + " \N{DAGGER}" * (name in unreliable), state, sure])
+    states += [[name, value or "not known", "given"] for name, value in result.given.items()]
     if states:
         note = _DOUBTED if unreliable else ""
         tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
@@ -152,10 +161,12 @@ def explanation(result: "Explanation") -> None:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}
     names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
     rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
-    tables(TextTable(f"{result.image}: {result.label}", ["Diagnosis", *columns], rows))
+    title, note = f"{result.image}: {result.label}", _FOUND * (result.region == "found")
+    tables(TextTable(title, ["Diagnosis", *columns], rows, note))
     if not result.concepts:
         lines(["This model has no concepts."])
-        return
+        if not result.given:
+            return
     rows = [
         [
             concept.name + " \N{DAGGER}" * (not concept.reliable),
@@ -164,6 +175,9 @@ def explanation(result: "Explanation") -> None:
             f"{100 * concept.effect:+.1f}",
         ]
         for concept in sorted(result.concepts, key=lambda concept: -abs(concept.effect))
+    ]
+    rows += [
+        [g.name, g.value or "not known", "given", f"{100 * g.effect:+.1f}"] for g in result.given
     ]
     note = f"The effect is what the state adds to {result.label}, in points, over the other states."
     note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
@@ -202,7 +216,7 @@ def audit(report: "DataReport") -> None:
     concepts = [
         [
             name,
-            _states(counts),
+            _states(counts, ordinal=name in report.ordinal),
             str(len(counts)),
             str(report.rare[name]),
             f"{report.unknown[name]:,}",
@@ -218,6 +232,9 @@ def audit(report: "DataReport") -> None:
             words=2,
         ),
     )
+    have = {"concepts": report.annotated, "a mask or a box": report.with_regions}
+    have |= {f"the given input '{name}'": count for name, count in report.given.items()}
+    lines(f"Cases with {what}: {count:,} of {report.n:,}." for what, count in have.items() if count)
     for finding in report.findings:
         examples = finding["examples"]
         shown = examples if finding["kind"] == "unusable" else examples[:MOST_EXAMPLES]
@@ -228,7 +245,9 @@ def audit(report: "DataReport") -> None:
     lines([] if report.findings else ["The audit found nothing amiss."])
 
 
-def _states(counts: Mapping[str, int]) -> str:
+def _states(counts: Mapping[str, int], *, ordinal: bool) -> str:
+    if ordinal:
+        return " < ".join(f"{state}: {count:,}" for state, count in counts.items())
     shown = list(counts) if len(counts) <= 4 else sorted(counts, key=lambda s: -counts[s])[:3]
     return ", ".join(
         [*(f"{state}: {counts[state]:,}" for state in shown), *["..."] * (len(counts) > 4)]

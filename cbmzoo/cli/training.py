@@ -23,6 +23,9 @@ def train(
     data: Data,
     shared: dict[str, Any],
     fold: Annotated[int, Option(help="The fold to test on, 0 to 4.")] = 0,
+    final: Annotated[
+        bool, Option("--final", help="Learn from every case, with scores from five folds.")
+    ] = False,
     out: Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
@@ -31,7 +34,14 @@ def train(
     """Train a method, score it on held-out cases, and save it."""
     try:
         run = cbmzoo.train(
-            method, data, **shared, fold=fold, out=out, overwrite=overwrite, resume=resume
+            method,
+            data,
+            **shared,
+            fold=fold,
+            final=final,
+            out=out,
+            overwrite=overwrite,
+            resume=resume,
         )
     except KeyboardInterrupt:
         show.messages(["Interrupted. To go on, give the same command with --resume."])
@@ -46,7 +56,12 @@ def train(
         show.scores(run.title, run.metrics.test)
     show.messages([*trained.about.notes, f"Saved to {run.folder}."])
     if test.images:
-        command = shlex.join(["cbmzoo", "predict", str(run.folder), str(test.images[0])])
+        views = test.views[0] if test.views else [(test.images[0], None)]
+        words = [str(image or "-") for image, _ in views]
+        if all(isinstance(region, Path) for _, region in views):
+            words += [f"--mask={region}" for _, region in views]
+        words += [f"--given={name}={cells[0]}" for name, cells in test.given.items() if cells[0]]
+        command = shlex.join(["cbmzoo", "predict", str(run.folder), *words])
         show.messages([f"Try it on a test case:\n  {command}"])
 
 

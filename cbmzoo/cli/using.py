@@ -95,6 +95,11 @@ def predict(
     image: Annotated[
         str | None, Option(metavar="COLUMN", help="Its column of images. Default: the model's.")
     ] = None,
+    mask: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Each image's mask, or - for none. With a table: its column."),
+    ] = None,
+    given: flags.Given = None,
     data_dir: flags.DataDir = None,
     sheet: flags.SheetName = None,
     embeddings: flags.Embeddings = None,
@@ -110,8 +115,16 @@ def predict(
     if bool(images) == bool(table.chosen):
         raise cbmzoo.CbmzooError("Give either images and folders, or --dataset or --embeddings.")
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    corrections = flags.parse_corrections(correct or [], loaded.schema.names)
-    done = cbmzoo.predict(loaded, images or table, corrections, out=out, overwrite=overwrite)
+    corrections = flags.parse_corrections(correct, loaded.schema.names)
+    done = cbmzoo.predict(
+        loaded,
+        images or replace(table, mask=flags.listed(mask) or None),
+        corrections,
+        mask=mask if images and mask else None,
+        given=flags.parse_given(given),
+        out=out,
+        overwrite=overwrite,
+    )
     if as_json:
         show.as_json_list(map(asdict, done))
     elif out:
@@ -131,9 +144,16 @@ def predict(
 @app.command()
 def explain(
     model: flags.ModelName,
-    image: Annotated[
-        str, Argument(metavar="IMAGE", help="An image file, or a file with one embedding.")
+    images: Annotated[
+        list[str],
+        Argument(
+            metavar="IMAGE...", help="One case's image or images, or a file with its embedding."
+        ),
     ],
+    mask: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Each image's mask, or - for none.")
+    ] = None,
+    given: flags.Given = None,
     correct: flags.Correct = None,
     out: Annotated[
         Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")
@@ -145,11 +165,13 @@ def explain(
 ) -> None:
     """Show what each concept does to one case's diagnosis, and draw it."""
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    result = cbmzoo.explain(
-        loaded, image, flags.parse_corrections(correct or [], loaded.schema.names)
+    corrections, masks = flags.parse_corrections(correct, loaded.schema.names), mask or None
+    case = images if images[1:] else images[0]
+    result = cbmzoo.explain(loaded, case, corrections, mask=masks, given=flags.parse_given(given))
+    shown = case if loaded.reads_images else None
+    picture = cbmzoo.draw_explanation(
+        result, shown, out, model=loaded, mask=masks, overwrite=overwrite
     )
-    shown = image if loaded.reads_images else None
-    picture = cbmzoo.draw_explanation(result, shown, out, model=loaded, overwrite=overwrite)
     if as_json:
         show.as_json(asdict(result) | {"picture": str(picture)})
     else:

@@ -41,6 +41,6 @@ def _flag(key: str, value: Any) -> list[str]:
         # An object in memory has no flag. Its place is marked, for the reader to fill.
         return [flag, Path(value).name if isinstance(value, str | Path) else key.upper()]
     if isinstance(value, list | tuple):
-        values = [",".join(value)] if key == "concepts" else value
+        values = [",".join(value)] if key in ("concepts", "image", "mask", "given") else value
         return [word for one in values for word in (flag, one)]
     return [flag, str(value)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -158,6 +159,7 @@ def _default_folder(experiment: Experiment, changes: Mapping[str, Any], seed: in
     """A folder named after all that the runs share, so that the same command finds it again."""
     cases, split = experiment.cases, experiment.split_options(0)
     shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
+    shared += filter(None, [cases.further_digest])
     plain = {k: weights_digest(v) if isinstance(v, nn.Module) else v for k, v in changes.items()}
     facts = [[*shared, split.model_dump(), seed], repr(plain), experiment.fabric.world_size]
     return Path("runs", f"compare-{experiment.source.name}-{digest(facts)[:6]}")
@@ -198,6 +200,9 @@ def _results(
         cases=len(cases),
         left_out=len(cases.unusable),
         n=len(set(summary.ids)),
+        n_with_concepts=len(
+            {i for s in rounds.splits for i in compress(s.test.ids, s.test.annotated)}
+        ),
         groups=summary.bootstrap.groups,
         repeats=rounds.repeats,
         official_split=bool(cases.parts),

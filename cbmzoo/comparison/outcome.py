@@ -31,6 +31,7 @@ def outcome_of(
     run: Run, policies: Mapping[str, Policy], clinicians: Mapping[str, Clinician]
 ) -> Outcome:
     model, tested, accuracy = run.model, run.tested, run.metrics.test.accuracy or 0.0
+    assert tested is not None
     kept = replace(tested, features=torch.empty(0))
     if not model.has_concepts:
         return Outcome(model.config, kept, accuracy, {}, None, side_channel=False)

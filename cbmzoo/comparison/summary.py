@@ -10,7 +10,14 @@ from cbmzoo._helpers.text import collapse_caution, counted, without_paths
 from cbmzoo.analysis.bootstrap import Bootstrap, Draws
 from cbmzoo.analysis.interventions import Clinician, curve_of
 from cbmzoo.analysis.results import Curve, Interval
-from cbmzoo.analysis.scores import commonest_share, concept_draws, concept_means, diagnosis_draws
+from cbmzoo.analysis.scores import (
+    OF_A_SCALE,
+    OTHER_WAYS,
+    commonest_share,
+    concept_draws,
+    concept_means,
+    diagnosis_draws,
+)
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
 from cbmzoo.data.giveaways import guess_from_concepts
@@ -47,7 +54,8 @@ class Summary:
         distinct = {id(split): split for split in self.splits}
         guessed = {key: guess_from_concepts(split) for key, split in distinct.items()}
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
-        right = {name: np.concatenate(own) == self.labels for name, own in guesses.items()}
+        joined = {name: np.concatenate(own) for name, own in guesses.items()}
+        right = {k: np.where(v == UNKNOWN, np.nan, v == self.labels) for k, v in joined.items()}
         return self.bootstrap.intervals({k: self.bootstrap.mean(v) for k, v in right.items()})
 
     def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
@@ -94,7 +102,7 @@ class Summary:
             concept_auroc=means.get("auroc"),
             concept_f1=means.get("f1"),
             concepts={c: self._concept(c, own, outcomes) for c, own in each.items()},
-            corrected_accuracy=scores.get("corrected_accuracy"),
+            **{score: scores.get(score) for score in OTHER_WAYS},
             curves=self._curves(outcomes),
             leakage=Spread(mean=fmean(leaks), min=min(leaks), max=max(leaks)) if leaks else None,
             side_channel=outcomes[0].side_channel,
@@ -140,11 +148,17 @@ class Summary:
             accuracy=self.bootstrap.interval(draws["accuracy"]),
             auroc=self.bootstrap.interval(draws["auroc"]),
             f1=self.bootstrap.interval(draws["f1"]),
+            **{
+                score: self.bootstrap.interval(draws[score], share=score == "within_one")
+                if score in draws
+                else None
+                for score in OF_A_SCALE
+            },
         )
 
     def _curves(self, outcomes: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
         curves: dict[str, dict[str, Curve]] = {}
-        for title, policy in outcomes[0].curves:
+        for title, policy in outcomes[0].curves if (self.concepts != UNKNOWN).any() else ():
             right = np.concatenate([outcome.curves[title, policy] for outcome in outcomes])
             withheld = len(self.clinicians[title].withheld(self.schema))
             curves.setdefault(title, {})[policy] = curve_of(right, self.bootstrap, withheld)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.data.cases import Cases
@@ -59,6 +60,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
         *_leaks(cases, group),
         *_small_classes(cases, group),
         *_weak_concepts(cases),
+        *_lopsided(cases),
     ]
     return Audit(sorted(findings, key=lambda finding: not finding.serious), giveaways)
 
@@ -86,7 +88,7 @@ def _copies(cases: Cases) -> Iterator[Finding]:
         examples = [" = ".join(cases.ids[row] for row in rows) for rows in sets]
         return Finding(kind, serious, f"{counted(len(sets), 'set')} of identical {text}", examples)
 
-    copies = _sets(cases.inputs.pixel_digests)
+    copies = _sets(cases.inputs.whole_digests)
     if conflicts := [rows for rows in copies if len(set(cases.labels[rows])) > 1]:
         text = "images with different labels. One label in each is wrong."
         yield finding("conflicting copies", True, conflicts, text)
@@ -152,6 +154,33 @@ def _too_small(classes: list[str]) -> Finding:
         f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
         "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes.",
     )
+
+
+def _lopsided(cases: Cases) -> Iterator[Finding]:
+    """Finds classes that lack concepts, masks or images which the other classes have."""
+    classes = cases.schema.classes
+
+    def shares(has: Sequence[bool]) -> NDArray[np.float64]:
+        return np.asarray(np.bincount(cases.labels, has) / np.bincount(cases.labels).clip(min=1))
+
+    annotated = shares(cases.annotated.tolist())
+    if annotated.any() and (bare := [classes[c] for c in np.flatnonzero(annotated == 0)]):
+        yield Finding(
+            "classes without concepts",
+            True,
+            f"No case of {quoted(bare, 8)} has a concept, so the model cannot learn what the "
+            "concepts are there, and a correction may mislead it. Annotate some of each class.",
+        )
+    whole = [all(view.image is not None for view in views) for views in cases.views]
+    for what, has in [("a mask or a box", cases.inputs.marked), ("all images", whole)]:
+        if any(has) and np.ptp(own := shares(has)) > 0.5:
+            yield Finding(
+                "lopsided inputs",
+                True,
+                f"{own.max():.0%} of '{classes[own.argmax()]}' have {what}, and {own.min():.0%} of "
+                f"'{classes[own.argmin()]}'. A model can tell the class from that alone, which "
+                "flatters its scores. Complete the cases, or leave that column out.",
+            )
 
 
 def state_counts(cases: Cases) -> list[list[int]]:

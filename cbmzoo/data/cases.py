@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo._helpers.spellings import number_name
-from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.inputs import Images, Inputs, Vectors, Views
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.numbers import Floats, digitise, quantile_edges
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
-from cbmzoo.schema import UNKNOWN, Concept, Schema
+from cbmzoo.schema import UNKNOWN, Concept, Given, Schema
 
 Indices = NDArray[np.int64]
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Cases:
     ids: Sequence[str]
     """A unique name for each case."""
     images: Sequence[Path]
-    """Each case's image file. Empty if the cases are `vectors`."""
+    """Each case's image file, or its first. Empty if the cases are `vectors`."""
     labels: Indices
     """[N] positions in `schema.classes`."""
     concepts: Indices
@@ -87,6 +87,12 @@ class Cases:
     """The rows that were left out on purpose."""
     rare_spellings: Sequence[str] = ()
     """Cells that the description names, and that hardly any patients have."""
+    views: Sequence[Views] = ()
+    """Each case's images with their masks or boxes, if it is more than one plain image."""
+    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each of `schema.given`, each case's number or state. A blank is not known."""
+    places: Sequence[str] = ()
+    """Each case's file and row, for messages."""
 
     def __post_init__(self) -> None:
         count = len(self.ids)
@@ -114,7 +120,14 @@ class Cases:
         """Returns what a model reads of the cases."""
         if self.checked_inputs is not None:
             return self.checked_inputs
-        return Images(self.images) if self.vectors is None else Vectors(self.vectors)
+        if self.vectors is None:
+            return Images(self.images, self.views, given=self.given)
+        return Vectors(self.vectors, given=self.given)
+
+    @property
+    def annotated(self) -> NDArray[np.bool_]:
+        """Tells for each case whether any of its concepts is known."""
+        return np.asarray((self.concepts != UNKNOWN).any(1))
 
     def column(self, name: str, purpose: str) -> Sequence[str]:
         for title in sorted(self.columns, key=lambda title: title != name):
@@ -142,6 +155,9 @@ class Cases:
             numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
             checked_inputs=None if self.checked_inputs is None else inputs,
             patients=pick(self.patients),
+            views=pick(self.views),
+            given=inputs.given,
+            places=pick(self.places),
         )
 
     def noting(self, *counts: str, set_aside: Sequence[LeftOut] = ()) -> Self:
@@ -176,6 +192,19 @@ class Cases:
         """A digest of the pictures alone, whatever their files, names and labels."""
         return digest(sorted(set(self.inputs.pixel_digests)))
 
+    @property
+    def further_digest(self) -> str | None:
+        """A digest of masks, further images, given inputs and scales. None if there are none."""
+        scales = [concept.name for concept in self.schema.concepts if concept.ordinal]
+        facts = [self.inputs.whole_digests if self.views else [], dict(self.given), scales]
+        return digest(facts) if any(facts) else None
+
+    def without_regions(self) -> Self:
+        """The same cases without their masks and boxes."""
+        inputs = self.inputs.without_regions()
+        views = inputs.views if isinstance(inputs, Images) else ()
+        return replace(self, views=views, checked_inputs=self.checked_inputs and inputs)
+
     def fitted_schema(self) -> Schema:
         """The schema with the edges of its numeric concepts fitted on these cases."""
         concepts = list(self.schema.concepts)
@@ -183,7 +212,7 @@ class Cases:
             if bins:
                 fitted = Concept.binned(name, quantile_edges(values, bins))
                 concepts[self.schema.names.index(name)] = fitted
-        return Schema(concepts=tuple(concepts), classes=self.schema.classes)
+        return self.schema.model_copy(update={"concepts": tuple(concepts)})
 
     def in_terms_of(self, schema: Schema) -> Self:
         """The same cases, indexed by another schema's classes and states, matched by name.
@@ -209,10 +238,36 @@ class Cases:
                     )
         if lacking := [name for name, ours in zip(schema.names, sources, strict=True) if ours < 0]:
             notes.append(f"The data lacks {quoted(lacking)}, so these concepts are not scored.")
-        labels = classes[self.labels]
+        given = {one.name: self._given_as(one, notes) for one in schema.given}
         return replace(
-            self, schema=schema, labels=labels, concepts=concepts, numbers={}, notes=notes
+            self,
+            schema=schema,
+            labels=classes[self.labels],
+            concepts=concepts,
+            numbers={},
+            notes=notes,
+            given=given,
+            checked_inputs=self.checked_inputs and replace(self.checked_inputs, given=given),
         )
+
+    def _given_as(self, target: Given, notes: list[str]) -> list[str]:
+        """The cells of a given input. What the model cannot take becomes a blank, with a note."""
+        own = [c for name, c in self.given.items() if header_key(name) == header_key(target.name)]
+        if not own:
+            notes.append(f"The data lacks '{target.name}', so the model goes without it.")
+            return [""] * len(self)
+        lost = set()
+        for cell in set(own[0]):
+            try:
+                target.value(cell)
+            except CbmzooError:
+                lost.add(cell)
+        if lost:
+            notes.append(
+                f"The model cannot take {quoted(sorted(lost), 5)} as '{target.name}', so those "
+                "cells count as unknown."
+            )
+        return ["" if cell in lost else cell for cell in own[0]]
 
     def _states_as(self, position: int, target: Concept) -> tuple[Indices, list[str]]:
         """One concept's column in the states of `target`, and the states that it lacks."""

@@ -28,9 +28,9 @@ from cbmzoo.data.image.decoding import (
 )
 from cbmzoo.data.image.intensity import joint_extremes
 from cbmzoo.data.image.picture import Picture, Ranges, as_bytes
+from cbmzoo.data.image.regions import Region, region_key, region_marks
 from cbmzoo.data.inputs import Identity, Images, Vectors
 from cbmzoo.errors import CbmzooError
-from cbmzoo.schema import Schema
 
 _CHUNK = 256
 THUMBNAIL_SIDE = 8
@@ -46,9 +46,9 @@ def checked(cases: Cases) -> Cases:
     if isinstance(cases.inputs, Vectors):
         return replace(cases, checked_inputs=cases.inputs.identified())
     cache = Cache("pixels", digest([DECODER_VERSION, version("pillow")])[:32])
-    inspect = partial(_inspect, cache)
+    inspect = partial(_inspect_case, cache, Images(cases.images, cases.views), cases.places)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        chunks = (cases.images[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK))
+        chunks = (range(len(cases))[at : at + _CHUNK] for at in range(0, len(cases), _CHUNK))
         results = chain.from_iterable(pool.map(inspect, chunk) for chunk in chunks)
         found = list(progress(results, "Checking images", total=len(cases)))
     unusable = [*cases.unusable, *(result for result in found if isinstance(result, LeftOut))]
@@ -58,6 +58,8 @@ def checked(cases: Cases) -> Cases:
     cases = cases.take(good)
     inputs = Images(
         cases.images,
+        cases.views,
+        given=cases.given,
         identities=[image.identity for image in good.values()],
         extremes=joint_extremes(image.extremes for image in good.values()),
     )
@@ -73,6 +75,37 @@ def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
         f"These cases cannot be used:{listed}\nThat is {len(unusable):,} of "
         f"{len(unusable) + usable:,}. Put them right{remedy}."
     )
+
+
+def _inspect_case(
+    cache: Cache, inputs: Images, places: Sequence[str], row: int
+) -> _Inspected | LeftOut:
+    images, regions = [], []
+    for image, region in inputs.views_of(row):
+        if isinstance(image, str | os.PathLike):
+            found = _inspect(cache, Path(image))
+            if isinstance(found, LeftOut):
+                return found
+            images.append(found)
+            try:
+                if region is not None:
+                    regions.append(_region_digest(cache, region, found.identity.shape))
+            except CbmzooError as error:
+                return LeftOut(places[row] if places else str(image), str(error))
+    first, *others = (one.identity for one in images)
+    identity = first._replace(regions="".join(regions), others=tuple(others))
+    return _Inspected(identity, joint_extremes(one.extremes for one in images))
+
+
+def _region_digest(cache: Cache, region: Region, shape: tuple[int, int]) -> str:
+    """Checks a mask or a box, and returns a digest of the pixels that it marks."""
+    key = region_key(region, shape)
+    found = key and cache.get(key)
+    if not found:
+        found = hashlib.sha256(np.packbits(region_marks(region, shape)).data).hexdigest().encode()
+        if key:
+            cache.put(key, found)
+    return found.decode()
 
 
 def _inspect(cache: Cache, path: Path) -> _Inspected | LeftOut:
@@ -111,5 +144,5 @@ def _without_empty_classes(cases: Cases) -> Cases:
     present, labels = np.unique(cases.labels, return_inverse=True)
     classes = tuple(cases.schema.classes[i] for i in present)
     return replace(
-        cases, schema=Schema(concepts=cases.schema.concepts, classes=classes), labels=labels
+        cases, schema=cases.schema.model_copy(update={"classes": classes}), labels=labels
     )

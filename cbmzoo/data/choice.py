@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 
 from cbmzoo._helpers.arguments import as_type
 from cbmzoo._helpers.frames import Frame
+from cbmzoo.errors import fold
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +22,7 @@ class Data:
         data_dir: A listed dataset's folder, or the folder of a table's images.
         group: A column whose values are never split apart, besides the dataset's own groups. It
             may also be "folder" or "filename", or "none" for cases that are independent.
-        image: The table's column of image files.
+        image: The table's column of image files, or several if a case has several images.
         label: The table's column of diagnoses.
         concepts: The table's columns of concepts.
         sheet: The sheet of a workbook, if several have those columns.
@@ -31,12 +32,14 @@ class Data:
         other_people: Whether ids that a model was trained on stand for other people here.
         embeddings: Features to use in place of the images: a .npy file or an array with a row for
             each row of the table, or a table or DataFrame that shares a column of ids with it.
+        mask: The table's column of mask files, one for each of `image`; or "none" to use none.
+        given: Columns that the model is told rather than predicts, such as the age.
     """
 
     dataset: str | Path | Frame | None = None
     data_dir: str | Path | None = None
     group: str | None = None
-    image: str | None = None
+    image: str | Sequence[str] | None = None
     label: str | None = None
     concepts: str | Sequence[str] | None = None
     sheet: str | None = None
@@ -45,6 +48,8 @@ class Data:
     blank: str | None = None
     other_people: bool | None = None
     embeddings: Any = None
+    mask: str | Sequence[str] | None = None
+    given: str | Sequence[str] | None = None
 
     # Where arguments are checked, a dictionary must not pass as a `Data`.
     __pydantic_config__ = ConfigDict(strict=True, arbitrary_types_allowed=True)
@@ -70,6 +75,19 @@ class Data:
         """Returns the arguments that differ from their defaults."""
         given = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
         return {name: value for name, (value, default) in given.items() if value is not default}
+
+    def columns(self, argument: str) -> list[str] | None:
+        """Lists the columns that an `argument` such as "concepts" names, if it was given."""
+        value = getattr(self, argument)
+        if isinstance(value, str):
+            return [name.strip() for name in value.split(",")]
+        return None if value is None else list(value)
+
+    @property
+    def masks(self) -> list[str] | None:
+        """Lists the columns of masks, if `mask` was given. For "none" the list is empty."""
+        names = self.columns("mask")
+        return [] if names and fold(names[0]) == "none" else names
 
 
 DataLike = str | Path | Data | Frame

@@ -10,7 +10,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.description import Description
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import read_embeddings
-from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumn, InputColumn
+from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, InputColumn
 from cbmzoo.data.table.reader import read_cases, read_described
 from cbmzoo.errors import CbmzooError
 
@@ -93,7 +93,8 @@ class TableDataset(Dataset):
                     "Give the cases' features with --embeddings. Or, for a model of images, name "
                     "their column with --image."
                 )
-            return ImageColumn(description.image, images, or_above=or_above)
+            regions = description.mask, description.box
+            return ImageColumns(description.image_columns, images, *regions, or_above=or_above)
         ids = [name for name in (description.id, description.image) if name and table.has(name)]
         read = read_embeddings(embeddings, table, ids, description.features)
         return EmbeddingColumn(read, table, description.image)

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from cbmzoo._helpers.options import Options
 
-MAX_STATES = 100
+MAX_STATES, MAX_IMAGES = 100, 8
 Spellings = tuple[str, ...]
 Blank = Literal["absent", "unknown"]
 
@@ -27,6 +27,8 @@ class ConceptColumn(Rules):
     """A state, and the cells that become it."""
     bins: tuple[float, ...] | int | None = None
     """Rising edges, or how many equally full bins to fit. 0 keeps each number as its own state."""
+    order: Spellings | bool | None = None
+    """The states from lowest to highest, or false for none. Numbers and usual grades have one."""
     separator: str | None = Field(None, min_length=1)
     """Splits a cell into values. Each value becomes a concept that is present or absent."""
     values: Spellings | None = None
@@ -43,6 +45,10 @@ class ConceptColumn(Rules):
             raise ValueError(f"bins must be 0, from 2 to {MAX_STATES}, or a list of edges")
         if self.bins and (self.separator or self.merge or self.blank == "absent"):
             raise ValueError('bins cannot be combined with separator, merge or blank = "absent"')
+        if self.order and (self.bins or self.separator):
+            raise ValueError("order cannot be combined with bins or separator")
+        if self.order is True:
+            raise ValueError('order must list the states, as in order = ["low", "high"]')
         return self
 
     @property
@@ -50,7 +56,29 @@ class ConceptColumn(Rules):
         """Every cell that these rules give a meaning."""
         merged = [cell for new, olds in self.merge.items() for cell in (new, *olds)]
         listed = [*(self.values or ()), *self.none] if self.separator else []
-        return [*self.unknown, *self.keep, *merged, *listed]
+        steps = self.order if isinstance(self.order, tuple) else ()
+        return [*self.unknown, *self.keep, *merged, *listed, *steps]
+
+
+class BoxColumns(Rules):
+    """The columns of a box in pixels: its top left corner, and the far corner or its size."""
+
+    left: str
+    top: str
+    right: str | None = None
+    bottom: str | None = None
+    width: str | None = None
+    height: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.right) == bool(self.width) or bool(self.bottom) == bool(self.height):
+            raise ValueError("a box needs either right or width, and either bottom or height")
+        return self
+
+    @property
+    def named(self) -> list[str]:
+        return [self.left, self.top, str(self.right or self.width), str(self.bottom or self.height)]
 
 
 class Columns(Rules):
@@ -58,8 +86,16 @@ class Columns(Rules):
 
     image: str | None = None
     """The image files. Embeddings need none."""
+    further_images: Spellings = Field((), max_length=MAX_IMAGES - 1)
+    """A case's other images. A list under `image` fills this."""
+    mask: Spellings = ()
+    """The mask files, with a column for each column of images."""
+    box: tuple[BoxColumns, ...] = ()
+    """Boxes in place of masks, with one for each column of images."""
     label: str
-    concepts: dict[str, ConceptColumn]
+    concepts: dict[str, ConceptColumn] = Field(default_factory=dict)
+    given: dict[str, ConceptColumn] = Field(default_factory=dict)
+    """Columns that the model is told rather than predicts."""
     id: str | None = None
     """A unique name for each case. The default is the image's name."""
     group: str | None = None
@@ -84,7 +120,30 @@ class Columns(Rules):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for numbers such as 1,234 that do not show it."""
 
-    @field_validator("concepts", mode="before")
+    @model_validator(mode="before")
+    @classmethod
+    def _several_images(cls, values: Any) -> Any:
+        listed = values.get("image") if isinstance(values, dict) else None
+        if isinstance(listed, list | tuple) and listed:
+            return values | {"image": listed[0], "further_images": listed[1:]}
+        return values
+
+    @model_validator(mode="after")
+    def _a_region_for_each_image(self) -> Self:
+        if any(rules.separator or rules.bins for rules in self.given.values()):
+            raise ValueError("a given input is one number or one state, without separator or bins")
+        if self.mask and self.box:
+            raise ValueError("give either mask or box")
+        if len(self.mask or self.box) not in (0, 1 + len(self.further_images)):
+            raise ValueError("there must be one mask, or one box, for each column of images")
+        return self
+
+    @field_validator("mask", "box", mode="before")
+    @classmethod
+    def _one_will_do(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | dict) else value
+
+    @field_validator("concepts", "given", mode="before")
     @classmethod
     def _names_will_do(cls, value: Any) -> Any:
         plain = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
@@ -93,8 +152,17 @@ class Columns(Rules):
     @property
     def named(self) -> list[str]:
         """Every column that is read. `group` and `split` may be words such as "none" instead."""
-        single = [self.image, self.label, self.id, self.group, self.split]
-        return [*filter(None, single), *self.concepts, *self.subgroups]
+        single = [self.label, self.id, self.group, self.split]
+        return [*self.inputs, *filter(None, single), *self.concepts, *self.given, *self.subgroups]
+
+    @property
+    def image_columns(self) -> list[str]:
+        return [*filter(None, [self.image]), *self.further_images]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns of images, masks and boxes."""
+        return [*self.image_columns, *self.mask, *(name for box in self.box for name in box.named)]
 
     @property
     def label_spellings(self) -> list[str]:

@@ -65,10 +65,11 @@ def unpack_tar(archive: Path, inside: str, target: Path) -> None:
                 tar.extract(member.replace(name=name.removeprefix(inside)), target, filter="data")
 
 
-def unpack_zip(archive: Path, names: Sequence[str], target: Path) -> None:
-    """Unpack the named files only. `ZipFile.extract` keeps them inside `target`."""
+def unpack_zip(archive: Path, names: Sequence[str] | None, target: Path) -> None:
+    """Unpack the named files, or all. `ZipFile.extract` keeps them inside `target`."""
     with zipfile.ZipFile(archive) as bundle:
         members = {member.filename: member for member in bundle.infolist()}
+        names = list(members) if names is None else names
         if lacking := [name for name in names if name not in members]:
             raise DownloadError(f"the archive lacks {lacking[0]}.")
         if sum(members[name].file_size for name in names) > MAX_UNPACKED_BYTES:

@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cbmzoo.data.cases import Cases, Indices, digest
 from cbmzoo.data.split import FOLDS, Split
+from cbmzoo.schema import UNKNOWN
 
 GIVEAWAY = 0.9
 """The share of the way from the majority baseline to 100% at which concepts give the label away."""
@@ -31,8 +32,16 @@ def group_folds(groups: Sequence[str]) -> Indices:
     return np.array([folds[name] for name in groups])
 
 
+def with_concepts(cases: Cases) -> Cases:
+    return cases.take(np.flatnonzero(cases.annotated))
+
+
 def find_giveaways(cases: Cases, folds: Indices) -> list[Giveaway]:
     """Finds the concepts that tell the label alone or in pairs, until the rest no longer do."""
+    if not cases.annotated.any():
+        return []
+    if not cases.annotated.all():
+        cases, folds = with_concepts(cases), folds[cases.annotated]
     baseline = np.bincount(cases.labels).max() / len(cases)
     enough = baseline + GIVEAWAY * (1 - baseline)
     if baseline == 1:
@@ -77,7 +86,8 @@ def _look_up(cases: Cases, chosen: Sequence[int], folds: Indices) -> Indices:
 
 def cross_validated_accuracy(cases: Cases, folds: Indices) -> float | None:
     """The accuracy from the true concepts alone, by the better of a linear model and a tree."""
-    rows = sorted(range(len(cases)), key=lambda row: digest(cases.ids[row]))[:_MOST_CASES_TO_FIT]
+    annotated = np.flatnonzero(cases.annotated).tolist()
+    rows = sorted(annotated, key=lambda row: digest(cases.ids[row]))[:_MOST_CASES_TO_FIT]
     cases, folds = cases.take(rows), folds[rows]
     if len(np.unique(folds)) < 2 or not cases.schema.concepts:
         return None
@@ -89,10 +99,15 @@ def cross_validated_accuracy(cases: Cases, folds: Indices) -> float | None:
 
 
 def guess_from_concepts(split: Split) -> Indices:
-    """The test part's labels as its true concepts suggest. Validation chooses the classifier."""
-    val = _one_hot(split.val)
-    best = max(_fitted(split.train), key=lambda model: model.score(val, split.val.labels))
-    return np.asarray(best.predict(_one_hot(split.test)))
+    """The test part's labels as its true concepts suggest, or -1 for a case that has none.
+
+    The validation part chooses the classifier.
+    """
+    train, val = with_concepts(split.train), with_concepts(split.val)
+    if not len(train):
+        return np.full(len(split.test), UNKNOWN)
+    best = max(_fitted(train), key=lambda m: m.score(_one_hot(val), val.labels) if len(val) else 0)
+    return np.where(split.test.annotated, best.predict(_one_hot(split.test)), UNKNOWN)
 
 
 def _fitted(train: Cases) -> Iterator[Any]:

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo.data.image.decoding import ImageSource
 from cbmzoo.data.image.picture import Ranges
+from cbmzoo.data.image.regions import Region
 
 
 class Identity(NamedTuple):
@@ -24,6 +25,20 @@ class Identity(NamedTuple):
     """The height and the width."""
     thumbnail: str = ""
     """A tiny grey copy, in hexadecimal, which stays alike when an image is saved another way."""
+    regions: str = ""
+    """A digest of the case's masks or boxes, which tells two lesions of one image apart."""
+    others: tuple["Identity", ...] = ()
+    """The case's further images."""
+
+
+class View(NamedTuple):
+    """One of a case's images, with the lesion's place in it. Either may be missing."""
+
+    image: ImageSource | None
+    region: Region | None = None
+
+
+Views = tuple[View, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -39,6 +54,8 @@ class Inputs(ABC):
     """The lowest and highest values of the whole dataset's images whose header gives no depth."""
     problems: Mapping[int, str] = field(default_factory=dict)
     """Why a row is known to be unusable, such as a missing file."""
+    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What a model is told about each case, such as the age. A blank is not known."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -63,7 +80,34 @@ class Inputs(ABC):
             self._picked(chosen),
             identities=[self.identities[row] for row in chosen] if self.identities else (),
             problems={n: self.problems[r] for n, r in enumerate(chosen) if r in self.problems},
+            given={name: [cells[row] for row in chosen] for name, cells in self.given.items()},
         )
+
+    @property
+    def per_case(self) -> int:
+        """How many images a case has if none is missing."""
+        return 1
+
+    @property
+    def marked(self) -> list[bool]:
+        """Whether each case has a mask or a box."""
+        return [False] * len(self)
+
+    def without_regions(self) -> Self:
+        return self
+
+    @property
+    def every_identity(self) -> list[tuple[int, Identity]]:
+        """Each image of each case, with the case's row."""
+        return [(r, one) for r, own in enumerate(self.identities) for one in (own, *own.others)]
+
+    @property
+    def whole_digests(self) -> list[str]:
+        """What two cases share only if all their images and regions are the same."""
+        return [
+            "".join([own.pixel_digest, own.regions, *(one.pixel_digest for one in own.others)])
+            for own in self.identities
+        ]
 
     @property
     def file_digests(self) -> list[str]:
@@ -85,6 +129,9 @@ class Images(Inputs):
 
     kind: ClassVar[str] = "images"
     sources: Sequence[ImageSource]
+    """Each case's first image, which it is named after."""
+    views: Sequence[Views] = ()
+    """Each case's images with their regions. Empty if a case is one plain image."""
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -94,7 +141,22 @@ class Images(Inputs):
         return [str(one) if isinstance(one, str | PathLike) else None for one in self.sources]
 
     def _picked(self, rows: list[int]) -> Self:
-        return replace(self, sources=[self.sources[row] for row in rows])
+        views = [self.views[row] for row in rows] if self.views else ()
+        return replace(self, sources=[self.sources[row] for row in rows], views=views)
+
+    def views_of(self, row: int) -> Views:
+        return self.views[row] if self.views else (View(self.sources[row]),)
+
+    @property
+    def per_case(self) -> int:
+        return len(self.views[0]) if self.views else 1
+
+    @property
+    def marked(self) -> list[bool]:
+        return [any(v.region is not None for v in self.views_of(r)) for r in range(len(self))]
+
+    def without_regions(self) -> Self:
+        return replace(self, views=[tuple(View(v.image) for v in own) for own in self.views])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,6 +187,10 @@ class Vectors(Inputs):
     def identified(self) -> Self:
         """The same vectors, with their digests."""
         return replace(self, identities=[Identity(d, d) for d in map(vector_digest, self.values)])
+
+
+def first_image(views: Views) -> Any:
+    return next(view.image for view in views if view.image is not None)
 
 
 def vector_digest(vector: NDArray[np.float32]) -> str:

@@ -31,10 +31,15 @@ class DataReport(Record):
         parts: The cases in each part of an official split.
         classes: The cases of each class.
         concepts: The cases of each state of each concept.
+        ordinal: The concepts whose states are steps on a scale.
+        annotated: How many cases have any concept.
+        with_regions: How many cases have a mask or a box.
+        given: In how many cases each given input is known.
         rare: How many states of each concept have under ten cases.
         unknown: In how many cases each concept is unknown.
         majority_accuracy: The accuracy of always naming the commonest class.
-        accuracy_from_concepts: The accuracy that the true concepts reach without any image.
+        accuracy_from_concepts: The accuracy that the true concepts reach without any image, on
+            the cases that have concepts.
         giveaways: The concepts that nearly are the label.
         findings: Each finding's `kind`, `text` and `examples`, and whether it is `serious`.
         warnings: Their texts alone.
@@ -48,6 +53,10 @@ class DataReport(Record):
     parts: dict[str, int]
     classes: dict[str, int]
     concepts: dict[str, dict[str, int]]
+    ordinal: list[str]
+    annotated: int
+    with_regions: int
+    given: dict[str, int]
     rare: dict[str, int]
     unknown: dict[str, int]
     majority_accuracy: float
@@ -106,6 +115,10 @@ def check_data(dataset: DataLike) -> DataReport:
             concept.name: dict(zip(concept.states, counts, strict=True))
             for concept, counts in zip(concepts, state_counts(cases), strict=True)
         },
+        ordinal=[concept.name for concept in concepts if concept.ordinal],
+        annotated=int(cases.annotated.sum()),
+        with_regions=sum(cases.inputs.marked),
+        given={name: sum(map(bool, cells)) for name, cells in cases.given.items()},
         rare=rare_states(cases),
         unknown=dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
         majority_accuracy=float(labels.max() / len(cases)),

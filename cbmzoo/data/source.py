@@ -138,8 +138,9 @@ def locate(
             raise CbmzooError(f"'{source.name}' is not a table, so --split can only be none.")
         if data.group and not (source.added_group or _is_none(data.group)):
             raise CbmzooError(f"'{source.name}' is not a table, so it has no --group {data.group}.")
-        if data.embeddings is not None:
-            raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --embeddings.")
+        for flag in ("embeddings", "mask", "given"):
+            if flag in data.chosen:
+                raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --{flag}.")
         return source
     own, dataset.embeddings = dataset.description, data.embeddings
     # A column adds to the description's own groups. Anything else takes their place.
@@ -151,9 +152,27 @@ def locate(
         "features": inherited and inherited.features,
     }
     values = own.model_dump() | {key: value for key, value in changes.items() if value}
-    own = Description.parse(values, "of the data")
+    if data.masks is not None:
+        values |= {"mask": data.masks, "box": ()}
+    told = data.columns("given") or (
+        list(inherited.given) if inherited and source.is_listed else ()
+    )
+    own = Description.parse(values | _told(values, told), "of the data")
     dataset.description = _knowing(own, schema) if schema else own
     return source
+
+
+def _told(values: dict[str, Any], more: Sequence[str]) -> dict[str, Any]:
+    """A description's `given` with `more` columns, and its `concepts` without any of them."""
+    rules = {header_key(name): own for name, own in values["concepts"].items()}
+    given = {name: rules.get(header_key(name), {}) | {"bins": None} for name in more} | values[
+        "given"
+    ]
+    keys = set(map(header_key, given))
+    concepts = {
+        name: own for name, own in values["concepts"].items() if header_key(name) not in keys
+    }
+    return {"given": given, "concepts": concepts}
 
 
 def _is_none(choice: str | None) -> bool:
@@ -167,7 +186,8 @@ def _knowing(description: Description, schema: Schema) -> Description:
         if (concept := known.get(header_key(name))) and concept.edges is None:
             bins = 0 if len(concept.states) > MOST_NUMBERS_AS_STATES else None
             changes = {"keep": concept.states, "bins": bins if rules.bins is None else rules.bins}
-            rules = rules.model_copy(update=changes)
+            # An order that the model was given would refuse a state that only this table has.
+            rules = rules.model_copy(update=changes | {"order": False})
         concepts[name] = rules
     keep = (*description.keep, *schema.classes)
     return description.model_copy(update={"concepts": concepts, "keep": keep})
@@ -190,14 +210,16 @@ def _without_blank_groups(cases: Cases, column: str) -> Cases:
 def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> DataSource:
     if data.dataset is None:
         raise CbmzooError("Say which data to use, with --dataset.")
-    keys = ("image", "label", "concepts", "sheet")
-    flags = {key: getattr(data, key) for key in keys if getattr(data, key) is not None}
-    if isinstance(data.concepts, str):
-        flags["concepts"] = [name.strip() for name in data.concepts.split(",")]
+    flags = {
+        key: data.columns(key) if key in ("image", "concepts") else value
+        for key, value in data.chosen.items()
+        if key in ("image", "label", "concepts", "sheet")
+    }
     folder = Path(data.data_dir).expanduser().absolute() if data.data_dir is not None else None
     path = None if isinstance(data.dataset, Frame) else Path(data.dataset).expanduser().absolute()
     if path is None or path.suffix.lower() in {*SUFFIXES, ".toml"}:
         flags |= {k: v for k, v in data.chosen.items() if k in ("group", "split", "embeddings")}
+        flags |= {} if data.mask is None else {"mask": data.masks}
         own = OwnTable(path or cast("Frame", data.dataset), flags, inherited, scoring=scoring)
         images = folder or own.home / own.description.images
         return DataSource(path.stem if path else "data", own, images, data, path)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
@@ -58,6 +58,12 @@ class Split:
     def parts(self) -> dict[str, Cases]:
         return {name: getattr(self, name) for name in PARTS}
 
+    @property
+    def teaching(self) -> Cases:
+        """The cases that cross-fitting learns from: all but the test part and an official `val`."""
+        count = len(self.train) + len(self.val) * ("val" not in self.val.parts)
+        return self.joined.take(range(count))
+
 
 def draw_split(cases: Cases, options: SplitOptions) -> Split:
     """Splits the cases. The result depends on the options and the cases, not on their order.
@@ -105,6 +111,27 @@ def draw_split(cases: Cases, options: SplitOptions) -> Split:
     first, second, third = (joined.take(range(*span)) for span in ends)
     by_id = dict(zip(cases.ids, groups, strict=True))
     return Split(joined, first, second, third, by_id, unit_in_words(cases, options.group))
+
+
+def whole_split(cases: Cases, options: SplitOptions) -> Split:
+    """Puts every case that the folds use into the training part, and none into the others."""
+    drawn = draw_split(cases, options)
+    used = set(drawn.joined.ids)
+    cases = cases.take(row for row, case in enumerate(cases.ids) if case in used).sorted()
+    cases = replace(cases.in_terms_of(cases.fitted_schema()), handling=drawn.joined.handling)
+    return replace(drawn, joined=cases, train=cases, val=cases.take([]), test=cases.take([]))
+
+
+def inner_folds(cases: Cases, groups: Sequence[str]) -> list[tuple[Indices, Indices]]:
+    """The rows to learn from and to predict, in each fold within some training cases."""
+    order = np.unique([digest(["inner", group]) for group in groups], return_inverse=True)[1]
+    # Cases with concepts are spread evenly too, in case they are few.
+    strata = 2 * cases.labels + cases.annotated
+    count = min(FOLDS, order.max() + 1, np.bincount(strata).max())
+    if count < 2:
+        raise CbmzooError(_TOO_FEW_GROUPS)
+    drawn = _folds(tuple(strata.tolist()), tuple(order.tolist()), count)
+    return [(kept, held) for kept, held in drawn if len(kept) and len(held)]
 
 
 def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> list[Indices]:
@@ -156,7 +183,7 @@ def _hold_out(
     return rows[kept], rows[held]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=16)
 def _folds(
     labels: tuple[int, ...], groups: tuple[int, ...], folds: int
 ) -> list[tuple[Indices, Indices]]:
@@ -168,11 +195,20 @@ def _folds(
 
 def units(cases: Cases, column: str | None) -> list[str]:
     """Names each case's unit: the cases that share its group, its image or its `column`."""
-    links = [cases.groups, cases.inputs.pixel_digests or cases.groups]
+    links = [cases.groups, sharing_an_image(cases) or cases.groups]
     if column is not None:
         cells = cases.column(column, "to group by")
         links.insert(0, [fold(c) or own for c, own in zip(cells, cases.groups, strict=True)])
     return link(links)
+
+
+def sharing_an_image(cases: Cases) -> list[str]:
+    """A name for each case that it shares with those that have one of its images."""
+    every = cases.inputs.every_identity
+    if len(every) <= len(cases):
+        return cases.inputs.pixel_digests
+    names = link([[one.pixel_digest for _, one in every], [str(row) for row, _ in every]])
+    return list(dict(zip((row for row, _ in every), names, strict=True)).values())
 
 
 def unit_in_words(cases: Cases, column: str | None) -> str:

@@ -15,17 +15,20 @@ from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame, index_of
 from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.text import counted
+from cbmzoo.data.case_views import as_array, several_images
 from cbmzoo.data.choice import Data
-from cbmzoo.data.description import Columns
+from cbmzoo.data.description import BoxColumns, Columns
 from cbmzoo.data.image.decoding import looks_like_an_image
 from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.inputs import Images, Inputs, Vectors
 from cbmzoo.data.source import locate
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import read_embeddings
 from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
+from cbmzoo.data.table.given import given_in
 from cbmzoo.data.table.identifiers import names_ids
-from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumn, InputColumn
+from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, InputColumn
 from cbmzoo.errors import CbmzooError, quoted
 
 log = logging.getLogger(__name__)
@@ -44,14 +47,15 @@ class Unlabelled:
     """The row labels of the DataFrame or Series that the inputs came in."""
 
 
-def unlabelled(given: Any, columns: Columns | None, length: int | None) -> Unlabelled:
+def unlabelled(given: Any, columns: Columns | None, image: Preprocessing) -> Unlabelled:
     """Reads whatever `predict` takes.
 
     Args:
         given: One input or several, a folder, a table, or a `Data`.
         columns: How the model read its own table.
-        length: How many numbers the model reads. None if it reads images.
+        image: What the model reads of a case.
     """
+    length = image.vector
     alone = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
     suffix = Path(alone).suffix.lower() if isinstance(alone, str | PathLike) else None
     if length and (suffix == ".npy" or suffix in SUFFIXES or isinstance(alone, Frame)):
@@ -61,8 +65,13 @@ def unlabelled(given: Any, columns: Columns | None, length: int | None) -> Unlab
     if isinstance(given, Data):
         if given.embeddings is not None and not length:
             raise CbmzooError("This model reads images. Leave --embeddings out.")
-        found = _from_data(given, columns, length)
+        if given.masks and not image.regions:
+            raise CbmzooError("This model was trained without masks. Leave the mask out.")
+        found = _from_data(given, columns, image)
         index = index_of(given.embeddings if given.dataset is None else given.dataset)
+    elif image.per_case > 1:
+        several = several_images(given, image.per_case)
+        return Unlabelled(several, several.names, {})
     else:
         inputs = _vectors(given, length) if length else _images(given)
         found, index = Unlabelled(inputs, inputs.names, {}), index_of(given)
@@ -75,7 +84,7 @@ def _images(given: Any) -> Images:
     if isinstance(given, str | PathLike | Image.Image):
         given = [given]
     elif hasattr(given, "ndim") and given.ndim > 1:
-        array = _as_array(given)
+        array = as_array(given)
         given = array if array.ndim == 4 else [array]
     elif not isinstance(given, Iterable) or isinstance(given, bytes | dict):
         raise wrong_type(given, "`images`", "paths, folders, PIL images, arrays or a table")
@@ -88,7 +97,7 @@ def _images(given: Any) -> Images:
         elif isinstance(one, str | PathLike):
             sources += _images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
         elif isinstance(one, Image.Image) or hasattr(one, "__array__") or isinstance(one, list):
-            sources.append(one if isinstance(one, Image.Image) else _as_array(one))
+            sources.append(one if isinstance(one, Image.Image) else as_array(one))
         else:
             raise wrong_type(one, "Each of `images`", "a path, a PIL image or an array")
     return Images(sources, problems=problems)
@@ -118,7 +127,7 @@ def _visible_files(folder: str | PathLike[str]) -> Iterator[str]:
 
 def _vectors(given: Any, length: int) -> Vectors:
     try:
-        given = _as_array(given) if hasattr(given, "__array__") else given
+        given = as_array(given) if hasattr(given, "__array__") else given
         is_one = isinstance(given, str) or isinstance(given[0], int | float | np.number)
         rows = [given] if is_one else list(given)
         numbers = [row.split(",") if isinstance(row, str) else row for row in rows]
@@ -131,12 +140,8 @@ def _vectors(given: Any, length: int) -> Vectors:
     return Vectors(values, [row if isinstance(row, str) else None for row in rows])
 
 
-def _as_array(values: Any) -> Any:
-    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
-
-
-def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlabelled:
-    features = columns.features if columns else ()
+def _from_data(data: Data, columns: Columns | None, reads: Preprocessing) -> Unlabelled:
+    features, length = columns.features if columns else (), reads.vector
     if data.dataset is None:
         if data.embeddings is None:
             raise CbmzooError("Give images or folders to predict on, or a table with --dataset.")
@@ -146,16 +151,18 @@ def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlab
     if isinstance(data.dataset, Frame):
         table, home = table_from_frame(data.dataset), Path.cwd()
     elif (path := Path(data.dataset).expanduser().absolute()).suffix.lower() == ".toml":
-        return _from_data(_described(data, path), columns, length)
+        return _from_data(_described(data, path), columns, reads)
     elif path.suffix.lower() in SUFFIXES:
-        wanted = [data.image, *((columns.image, columns.id) if columns else ())]
+        wanted = [*(data.columns("image") or ()), *((columns.image, columns.id) if columns else ())]
         table, home = read_table(path, filter(None, wanted), data.sheet), path.parent
     else:
-        source = locate(data)
+        source = locate(data, columns)
         cases = source.dataset.load(source.fetch())
         return Unlabelled(cases.inputs, cases.ids, {})
 
-    image = data.image or (columns.image if columns and table.has(columns.image or "") else None)
+    usual = columns.image_columns if columns and table.has(columns.image or "") else []
+    images = data.columns("image") or usual
+    image = images[0] if images else None
     finder: InputColumn[Any]
     if length and data.embeddings is None:
         raise CbmzooError(_NO_EMBEDDINGS)
@@ -164,7 +171,9 @@ def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlab
         finder = EmbeddingColumn(embeddings, table, image)
     else:
         folder = Path(data.data_dir).expanduser() if data.data_dir else home
-        finder = ImageColumn(image or _image_column(table), folder, or_above=not data.data_dir)
+        images = images or [_image_column(table)]
+        regions = _regions(data, columns, table, len(images)) if reads.regions else ((), ())
+        finder = ImageColumns(images, folder, *regions, or_above=not data.data_dir)
     table.need_results(filter(None, [finder.name]))
     numbers = [f"row {number}" for _, number in table.origins]
     ids = {
@@ -174,7 +183,29 @@ def _from_data(data: Data, columns: Columns | None, length: int | None) -> Unlab
     }
     names = table.column(finder.name).cells if finder.name else numbers
     found: list[Any] = finder.find(table)
-    return Unlabelled(finder.inputs(found), names, ids)
+    inputs = replace(finder.inputs(found), given=given_in(table, columns) if columns else {})
+    # A case whose first image is missing goes by its next.
+    names = (
+        [name or other or name for name, other in zip(names, inputs.names, strict=True)]
+        if images[1:]
+        else names
+    )
+    return Unlabelled(inputs, names, ids)
+
+
+def _regions(
+    data: Data, columns: Columns | None, table: Table, images: int
+) -> tuple[Sequence[str], Sequence[BoxColumns]]:
+    """The columns of masks and of boxes: those asked for, or the model's if the table has them."""
+    if (asked := data.masks) is not None:
+        if len(asked) not in (0, images):
+            raise CbmzooError("Name one column of masks for each column of images.")
+        return asked, ()
+    own = [*columns.mask, *(name for box in columns.box for name in box.named)] if columns else []
+    if columns and own and all(map(table.has, own)) and len(columns.image_columns) == images:
+        return columns.mask, columns.box
+    log.info("%s lacks the model's masks, so it finds each region itself.", table.name)
+    return (), ()
 
 
 def _described(data: Data, path: Path) -> Data:
@@ -182,7 +213,7 @@ def _described(data: Data, path: Path) -> Data:
     facts = read_toml(path)
     if not isinstance(facts.get("table"), str):
         raise CbmzooError(f'{path} must name one table to predict on, as in table = "new.csv".')
-    described: dict[str, Any] = {key: facts.get(key) for key in ("image", "sheet")} | {
+    described: dict[str, Any] = {key: facts.get(key) for key in ("image", "sheet", "mask")} | {
         field: path.parent / facts[key]
         for field, key in [("data_dir", "images"), ("embeddings", "embeddings")]
         if key in facts

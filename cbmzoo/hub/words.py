@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
 from cbmzoo.model.config import Config
@@ -21,6 +23,10 @@ def rare_words(cases: Cases) -> list[str]:
         if concept.edges is None
         for state in rare(concept.states, column)
     ]
+    for one in cases.schema.given:
+        places = {state: place for place, state in enumerate(one.states or ())}
+        column = np.array([places.get(cell, -1) for cell in cases.given[one.name]])
+        states += [f"{one.name} = {state}" for state in rare(one.states or (), column)]
     return [*rare(cases.schema.classes, cases.labels), *states, *cases.rare_spellings]
 
 
@@ -39,10 +45,11 @@ def words_from_data(config: Config) -> dict[str, list[str]]:
     data, caveats = config.data, config.data.caveats
     words = {"Classes": list(config.classes)}
     words |= {f"States of '{concept.name}'": list(concept.states) for concept in config.concepts}
+    words |= {f"States of '{one.name}'": list(one.states or ()) for one in config.given}
     columns, cells = [*data.id_columns, data.split.group], list[str]()
     if data.columns:
         columns += data.columns.named
-        rules = data.columns.concepts.values()
+        rules = (data.columns.concepts | data.columns.given).values()
         cells += [*data.columns.label_spellings, *(c for own in rules for c in own.spellings)]
     others: dict[str, Sequence[str | None]] = {
         "Column names": columns,

@@ -27,9 +27,11 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         f"on a {mode} {markdown(config.backbone.name)} backbone. "
         f"It tells apart: {', '.join(map(markdown, config.classes))}.",
         "",
+        *_inputs(config),
         *_usage(config, location),
         "",
-        f"## Scores on {test.n:,} test cases",
+        f"## {'Cross-validated scores' if test.cross_validated else 'Scores'} on {test.n:,} "
+        + ("cases" if test.cross_validated else "test cases"),
         "",
         *(f"**Caution.** {markdown(caution)}\n" for caution in config.cautions),
         _protocol(config),
@@ -61,12 +63,31 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
     return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])
 
 
+def _inputs(config: Config) -> list[str]:
+    image, columns, told = config.image, config.data.columns, [one.name for one in config.given]
+    order = f": {', '.join(map(markdown, columns.image_columns))}" if columns else ""
+    facts = [
+        *[f"It reads {image.per_case} images of each case, in this order{order}."]
+        * (image.per_case > 1),
+        *["It takes the lesion's mask or box, and finds the region itself without one."]
+        * image.regions,
+        *[f"It is told, rather than predicts: {', '.join(map(markdown, told))}."] * bool(told),
+    ]
+    return [" ".join(facts), ""] if facts else []
+
+
 def _protocol(config: Config) -> str:
     if config.data.caveats is None:
         return "This model does not record what its split and its intervals were grouped by."
     split = "the data's official one" if config.data.official_split else "one of five folds"
+    tested = f"The test part is {split}."
+    if config.test.cross_validated:
+        tested = (
+            "This model learnt from every case, and was not tested itself. The scores are those of "
+            "five models that were trained alike, each on the fold that it did not learn from."
+        )
     return (
-        f"The test part is {split}. The split keeps whole, and the bootstrap resamples, "
+        f"{tested} The split keeps whole, and the bootstrap resamples, "
         f"{markdown(config.data.caveats.unit)}."
     )
 
@@ -78,7 +99,7 @@ def _metadata(config: Config) -> ModelCardData:
             task_type=f"{kind}-classification",
             dataset_type=config.data.name.replace(" ", "-"),
             dataset_name=config.data.name,
-            dataset_split="test",
+            dataset_split="cross-validation" if config.test.cross_validated else "test",
             metric_type=name,
             metric_value=round(score.mean, 4),
         )
@@ -97,6 +118,8 @@ def _metadata(config: Config) -> ModelCardData:
 
 def _usage(config: Config, location: str) -> list[str]:
     given = f"[[0.0] * {config.image.vector}]" if config.image.vector else '"image.png"'
+    if config.image.per_case > 1:
+        given = str([f"image{n + 1}.png" for n in range(config.image.per_case)])
     module = ", backbone=your_module" if config.needs_module else ""
     lines = [
         "```python",
@@ -122,7 +145,7 @@ def _concepts(config: Config) -> list[str]:
     sizes = dict(zip(config.vocabulary.names, config.vocabulary.sizes, strict=True))
     return [
         "",
-        "## Concepts, as predicted on the validation cases",
+        "## Concepts, as predicted on held-out training or validation cases",
         "",
         "| Concept | States | Cases | Accuracy | Base rate | AUROC | Better than its base rate |",
         "|---" * 7 + "|",

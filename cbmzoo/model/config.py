@@ -20,7 +20,7 @@ from cbmzoo.model.decision import Decision
 from cbmzoo.nn import NeckOptions
 from cbmzoo.nn.module import MODULE, MODULE_ENTRY
 from cbmzoo.recipes.settings import Settings, TrainOptions
-from cbmzoo.schema import Concept, Schema
+from cbmzoo.schema import Concept, Given, Schema
 
 FORMAT_VERSION = 2
 MAX_CONFIG_BYTES = 2**22
@@ -40,14 +40,14 @@ class Component(Options):
 
 
 class ConceptQuality(Options):
-    """How well a concept was predicted on the validation part."""
+    """How well a concept was predicted on cases that the heads had not learnt from."""
 
     n: int
     accuracy: float | None
     majority_accuracy: float | None
     auroc: float | None
     reliable: bool
-    """False if it was not shown to beat always naming the commonest state."""
+    """False if it was not shown to beat the states' base rates."""
 
 
 class Score(Options):
@@ -62,6 +62,8 @@ class TestSummary(Options):
     scores: dict[str, Score] = Field(default_factory=dict)
     only_answer: str | None = None
     """The class that the model named for every case, if it did."""
+    cross_validated: bool = False
+    """Whether the scores are those of the folds' models, since this one learnt from every case."""
 
 
 class Caveats(Options):
@@ -112,6 +114,7 @@ class Config(Options):
     seed: int
     concepts: tuple[Concept, ...]
     classes: tuple[str, ...] = Field(min_length=1)
+    given: tuple[Given, ...] = ()
     temperature: float = Field(1.0, ge=0.01, le=100)
     """Divides the log-probabilities of the diagnosis, to calibrate them."""
     decision: Decision = Decision()
@@ -153,7 +156,7 @@ class Config(Options):
 
     @property
     def vocabulary(self) -> Schema:
-        return Schema(concepts=self.concepts, classes=self.classes)
+        return Schema(concepts=self.concepts, classes=self.classes, given=self.given)
 
     @property
     def needs_module(self) -> bool:

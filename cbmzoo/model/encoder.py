@@ -1,30 +1,29 @@
 """Encoder: from inputs to features, through decoding, the backbone and the cache."""
 
-import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
 from cbmzoo._helpers.devices import gather, side_by_side
 from cbmzoo._helpers.progress import progress
+from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import digest
-from cbmzoo.data.image.decoding import DECODER_VERSION, ImageSource, decode, decode_file, read_bytes
-from cbmzoo.data.image.picture import Pixels
+from cbmzoo.data.image.decoding import DECODER_VERSION
 from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
-from cbmzoo.nn import Backbone, BackboneOptions
+from cbmzoo.model.image_reader import ImageReader, device_of, finite
+from cbmzoo.nn import Backbone, BackboneOptions, Network
 from cbmzoo.nn.interfaces import weights_digest
+from cbmzoo.nn.regions import Regions
+from cbmzoo.recipes.settings import Settings
+from cbmzoo.schema import Given, Schema
 
 log = logging.getLogger(__name__)
 if TYPE_CHECKING:
@@ -34,6 +33,8 @@ BLOCK = 256
 """How many inputs `blocks` encodes at a time."""
 _FEWEST_TO_CACHE = 8
 """Fewer images skip the cache, because hashing the weights would take longer than they do."""
+_MOST_TO_TEACH_THE_FINDER = 1000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,31 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Turns inputs into features. Each image passes alone, so no other can affect its result."""
+    """Turns inputs into features: those of each of a case's images, and then its given inputs.
+
+    A missing image, and a given input that is not known, are NaN.
+    """
 
     backbone: Backbone
     options: BackboneOptions
     image: Preprocessing
+    regions: Regions | None = None
+    given: Sequence[Given] = ()
     caches: bool = True
     """Whether to cache features. A backbone in training never has the same weights again."""
+
+    @classmethod
+    def of(cls, network: Network, settings: Settings, schema: Schema) -> Self:
+        return cls(
+            network.backbone, settings.backbone, settings.image, network.regions, schema.given
+        )
+
+    @property
+    def width(self) -> int:
+        """How many features come before the given inputs."""
+        return self.image.per_case * (
+            self.backbone.width + (self.regions.width if self.regions else 0)
+        )
 
     def encode(self, inputs: Inputs, team: "Fabric | None" = None) -> Tensor:
         """Features [N, D] of inputs that are all usable. Raises at the first that is not.
@@ -63,7 +82,7 @@ class Encoder:
             return self._encode(inputs)
         size = team.world_size
         share = self._encode(inputs.take(range(team.global_rank, len(inputs), size)))
-        features = torch.empty(len(inputs), self.backbone.width)
+        features = torch.empty(len(inputs), share.shape[1])
         for rank, theirs in enumerate(gather(team, share)):
             features[rank::size] = theirs
         return features
@@ -71,16 +90,37 @@ class Encoder:
     def blocks(self, inputs: Inputs) -> Iterator[Features]:
         """The features of `BLOCK` inputs at a time. An unusable input stops nothing."""
         self.check(inputs)
-        cache = self._cache(inputs) if len(inputs) >= _FEWEST_TO_CACHE else None
+        # Maps are large, and are worth keeping only for the folds of training.
+        caches = len(inputs) >= _FEWEST_TO_CACHE and not self.regions
+        reader = self._reader(inputs, caches=caches, must_store=False)
         for start in range(0, len(inputs), BLOCK):
             block = inputs.take(range(start, min(start + BLOCK, len(inputs))))
-            values, errors = torch.zeros(len(block), self.backbone.width), {}
-            for row, result in enumerate(self._each(block, cache, must_store=False)):
+            values, errors = torch.zeros(len(block), self.width + len(self.given)), {}
+            for row, result in enumerate(self._each(block, reader)):
                 if isinstance(result, CbmzooError):
                     errors[row] = result
                 else:
                     values[row] = result
             yield Features(values, errors)
+
+    def fit_finder(self, inputs: Inputs) -> None:
+        """Teaches the model to find a region, from those of `inputs` that have one."""
+        assert isinstance(inputs, Images)
+        assert self.regions is not None
+        rows = range(len(inputs))
+        marked = [one for row in rows for one in _views(inputs, row) if one[0].region is not None]
+        if not marked:
+            raise CbmzooError("No training case has a mask or a box. Add some, or --mask none.")
+        marked, reader = (
+            marked[:: 1 + len(marked) // _MOST_TO_TEACH_THE_FINDER],
+            self._reader(inputs),
+        )
+        moments = self._on_all_cores(lambda n: reader.moments(*marked[n]), len(marked))
+        self.regions.fit(progress(moments, "Learning to find the region", total=len(marked)))
+
+    def told(self, inputs: Inputs) -> Tensor:
+        """[N, J] the given inputs alone."""
+        return torch.stack([self._given(inputs, row) for row in range(len(inputs))])
 
     def check(self, inputs: Inputs) -> None:
         """Refuses inputs that the backbone cannot read, before any work is done."""
@@ -95,14 +135,15 @@ class Encoder:
                 f"The model reads vectors of {self.image.vector:,} numbers, and these have "
                 f"{inputs.length:,}. Give features from the extractor that it was trained on."
             )
-        for name, identity in zip(inputs.names, inputs.identities, strict=False):
-            self.image.check_shape(*identity.shape, name)
-
-    def encode_pixels(self, pixels: Pixels, name: object = "the image") -> Tensor:
-        """One decoded image's features [D]. The backbone must be in eval mode."""
-        self.image.check_shape(pixels.shape[0], pixels.shape[1], name)
-        views = self.image.all_views(pixels)
-        return torch.cat([self._forward(view[None], name) for view in views]).mean(0)
+        if len(inputs) and inputs.per_case != self.image.per_case:
+            raise CbmzooError(
+                f"The model reads {counted(self.image.per_case, 'image')} of each case, and this "
+                f"data has {inputs.per_case}. Name as many columns with --image, in the order of "
+                "training. A cell may be blank."
+            )
+        names = inputs.names
+        for row, identity in inputs.every_identity:
+            self.image.check_shape(*identity.shape, names[row])
 
     def key(self, inputs: Inputs) -> str:
         """A digest that changes with anything but an image itself that changes its features."""
@@ -111,94 +152,90 @@ class Encoder:
             repr(self.backbone),
             [version(package) for package in ("cbmzoo", "pillow", "timm", "torch")],
         ]
-        image = self._fitted(inputs).image.model_dump(exclude={"augment"})
-        options = self.options.model_dump(), image
-        return digest([weights_digest(self.backbone), options, code, self._device.type])[:32]
+        image = self.image.fitted(inputs.extremes).model_dump(exclude={"augment", "per_case"})
+        options, device = (self.options.model_dump(), image), device_of(self.backbone).type
+        return digest([weights_digest(self.backbone), options, code, device])[:32]
 
     def _encode(self, inputs: Inputs) -> Tensor:
-        self.backbone.eval()
         if isinstance(inputs, Vectors):
-            return self._forward(torch.from_numpy(inputs.values), "the vectors")
-        features, cache = torch.empty(len(inputs), self.backbone.width), self._cache(inputs)
-        # Checked images have their digests, so a cached one need not even be read.
-        digests, missing = inputs.file_digests, []
-        for row in range(len(inputs)):
-            if cache and digests and (cached := cache.get(digests[row])):
-                features[row] = _from_bytes(cached)
-            else:
-                missing.append(row)
-        if cache and missing:
-            log.info("Computing features of %s images; later runs reuse them.", f"{len(missing):,}")
-        results = self._each(inputs.take(missing), cache, must_store=True)
-        with progress(results, "Computing features", total=len(missing)) as bar:
-            for result, row in zip(bar, missing, strict=True):
+            features = self._of_vectors(inputs, slice(None))
+            return torch.cat([features, self.told(inputs)], dim=1) if self.given else features
+        features, reader = (
+            torch.empty(len(inputs), self.width + len(self.given)),
+            self._reader(inputs),
+        )
+        if reader.cache and (new := sum(one not in reader.cache for one in inputs.file_digests)):
+            log.info("Computing features of %s images; later runs reuse them.", f"{new:,}")
+        with progress(self._each(inputs, reader), "Computing features", total=len(inputs)) as bar:
+            for row, result in enumerate(bar):
                 if isinstance(result, CbmzooError):
-                    raise result
+                    raise about(result, inputs.names[row])
                 features[row] = result
         return features
 
-    def _each(
-        self, inputs: Inputs, cache: Cache | None, *, must_store: bool
-    ) -> Iterator[Tensor | CbmzooError]:
-        """Each input's features, or why it has none, from all cores."""
-        self.backbone.eval()
-        encoder = self._fitted(inputs)
+    def _each(self, inputs: Inputs, reader: ImageReader) -> Iterator[Tensor | CbmzooError]:
+        """Each input's features, or why it has none."""
+        missing = torch.full((self.width // self.image.per_case,), torch.nan)
 
         def attempt(row: int) -> Tensor | CbmzooError:
             if row in inputs.problems:
                 return CbmzooError(inputs.problems[row])
             try:
-                if isinstance(inputs, Images):
-                    return encoder._one_image(inputs.sources[row], cache, must_store)
-                assert isinstance(inputs, Vectors)
-                return self._forward(torch.from_numpy(inputs.values[row][None]), "the vector")[0]
+                given = self._given(inputs, row)
+                if isinstance(inputs, Vectors):
+                    return torch.cat([self._of_vectors(inputs, slice(row, row + 1))[0], given])
+                assert isinstance(inputs, Images)
+                each = (
+                    missing if view.image is None else reader.features(view, file_digest)
+                    for view, file_digest in _views(inputs, row)
+                )
+                return torch.cat([*each, given])
             except CbmzooError as error:
                 # Its traceback would keep the image's pixels in memory.
                 error.__context__ = None
                 return error.with_traceback(None)
 
-        # Apple's backend is not known to be safe in threads, and a vector is too little work.
-        alone = self._device.type == "mps" or isinstance(inputs, Vectors)
-        rows = range(len(inputs))
-        return map(attempt, rows) if alone else side_by_side(attempt, rows)
+        # A vector is too little work for threads.
+        alone = isinstance(inputs, Vectors)
+        return (
+            map(attempt, range(len(inputs))) if alone else self._on_all_cores(attempt, len(inputs))
+        )
 
-    def _one_image(self, source: ImageSource, cache: Cache | None, must_store: bool) -> Tensor:
-        if not isinstance(source, str | PathLike):
-            return self.encode_pixels(decode(source, self.image))
-        # The key comes from the very bytes that are decoded, in case the file has just changed.
-        content = read_bytes(path := Path(source))
-        key = hashlib.sha256(content).hexdigest()
-        if cache and (cached := cache.get(key)):
-            return _from_bytes(cached)
-        features = self.encode_pixels(decode_file(path, content, self.image), path)
-        if cache:
-            with suppress(*[] if must_store else [CbmzooError]):
-                cache.put(key, features.numpy().astype("<f4").tobytes())
-        return features
+    def _on_all_cores(self, work: Callable[[int], T], count: int) -> Iterator[T]:
+        # Apple's backend is not known to be safe in threads.
+        alone = device_of(self.backbone).type == "mps"
+        return map(work, range(count)) if alone else side_by_side(work, range(count))
+
+    def _given(self, inputs: Inputs, row: int) -> Tensor:
+        cells = (
+            inputs.given[one.name][row] if one.name in inputs.given else "" for one in self.given
+        )
+        return torch.tensor(list(map(Given.value, self.given, cells)), dtype=torch.float32)
 
     @torch.no_grad()
-    def _forward(self, batch: Tensor, name: object) -> Tensor:
-        if self.image.vector and not batch.isfinite().all():
+    def _of_vectors(self, inputs: Vectors, rows: slice) -> Tensor:
+        batch = torch.from_numpy(inputs.values[rows])
+        if not batch.isfinite().all():
             raise CbmzooError("its embedding has blanks, or values such as NaN.")
-        features: Tensor = self.backbone(batch.to(self._device)).float().cpu()
-        if not features.isfinite().all():
-            raise CbmzooError(
-                f"The backbone gives non-finite features for {name}. If it was fine-tuned, "
-                "training diverged: lower the learning rate with --set lr=..."
-            )
-        return features
+        return finite(self.backbone.eval()(batch.to(device_of(self.backbone))), "the vectors")
 
-    def _fitted(self, inputs: Inputs) -> Self:
-        return replace(self, image=self.image.fitted(inputs.extremes))
-
-    def _cache(self, inputs: Inputs) -> Cache | None:
-        worth_it = self.caches and isinstance(inputs, Images)
-        return Cache("features", self.key(inputs)) if worth_it else None
-
-    @property
-    def _device(self) -> torch.device:
-        return next(self.backbone.parameters(), torch.empty(0)).device
+    def _reader(
+        self, inputs: Inputs, *, caches: bool = True, must_store: bool = True
+    ) -> ImageReader:
+        worth_it = caches and self.caches and isinstance(inputs, Images)
+        cache = Cache("features", self.key(inputs)) if worth_it else None
+        image = self.image.fitted(inputs.extremes)
+        return ImageReader(self.backbone.eval(), self.regions, image, cache, must_store)
 
 
-def _from_bytes(content: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
+def _views(inputs: Images, row: int) -> list[tuple[View, str | None]]:
+    """A case's images, each with its file's digest if that is known."""
+    own = [inputs.identities[row], *inputs.identities[row].others] if inputs.identities else []
+    digests = (identity.file_digest for identity in own)
+    return [(v, None if v.image is None else next(digests, None)) for v in inputs.views_of(row)]
+
+
+def about(error: CbmzooError, name: str | None) -> CbmzooError:
+    """An error that says which input it is about."""
+    is_whole = str(error)[0].isupper()
+    return error if is_whole else CbmzooError(f"Cannot use {name or 'an input'}: {error}")

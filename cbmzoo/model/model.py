@@ -1,5 +1,6 @@
 """Model: a trained network with its config, and the one path from inputs to predictions."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,26 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.progress import progress
+from cbmzoo.data.case_views import with_masks
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
-from cbmzoo.data.unlabelled import unlabelled
+from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE
+from cbmzoo.data.unlabelled import Unlabelled, unlabelled
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Config
-from cbmzoo.model.corrections import ManyCorrections, encode_corrections, refuse_another_order
-from cbmzoo.model.encoder import Encoder
+from cbmzoo.model.corrections import (
+    ManyCorrections,
+    encode_corrections,
+    given_cells,
+    refuse_another_order,
+)
+from cbmzoo.model.encoder import Encoder, about
 from cbmzoo.model.predictions import PredictionList, Predictions
 from cbmzoo.model.predictor import Predictor, Probabilities
-from cbmzoo.nn import Network, Strategy
+from cbmzoo.nn import Backbone, Network, Strategy
+from cbmzoo.nn.given import GivenInputs
 from cbmzoo.nn.layers import Neck
+from cbmzoo.nn.regions import Regions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.schema import UNKNOWN, Schema
 
@@ -37,7 +47,7 @@ class Model:
         self.config, self.schema = config, config.vocabulary
         self.network = network.eval().requires_grad_(False)
         self.folder: Path | None = None
-        self.encoder = Encoder(network.backbone, settings.backbone, settings.image)
+        self.encoder = Encoder.of(network, settings, self.schema)
         self.predictor = Predictor(network, config.temperature)
 
     def __repr__(self) -> str:
@@ -59,7 +69,14 @@ class Model:
         """Lists the concepts that it predicted no better than their base rate in validation."""
         return [name for name, own in self.config.concept_quality.items() if not own.reliable]
 
-    def predict(self, images: Any, correct: ManyCorrections | None = None) -> PredictionList:
+    def predict(
+        self,
+        images: Any,
+        correct: ManyCorrections | None = None,
+        *,
+        mask: Any = None,
+        given: ManyCorrections | None = None,
+    ) -> PredictionList:
         """Predicts each image's concepts and diagnosis. One image gives a list of one.
 
         An image that cannot be read raises an error. `cbmzoo.predict` goes on instead.
@@ -67,49 +84,55 @@ class Model:
         Args:
             images: A path, a folder, a PIL image or an array, or several of them. Or a table, a
                 DataFrame or a `Data` whose rows name them. For a model of embeddings: vectors.
+                For a model of several images: one case's, with None for a missing one, or a list
+                of such lists.
             correct: Concepts and their true states, for every image. Or a list or a DataFrame
                 with the corrections of each image, in their order.
+            mask: An image's mask or `Box`, or a list with one or None for each image. Without
+                one, a model that was trained with masks finds the region itself.
+            given: What the model is told, such as {"age": 54}, in the forms of `correct`.
         """
-        return PredictionList(self.predictions(images, correct, keep_going=False))
+        done = self.predictions(images, correct, mask=mask, given=given, keep_going=False)
+        return PredictionList(done)
 
     def predictions(
-        self, images: Any, correct: ManyCorrections | None = None, *, keep_going: bool = True
+        self,
+        images: Any,
+        correct: ManyCorrections | None = None,
+        *,
+        mask: Any = None,
+        given: ManyCorrections | None = None,
+        keep_going: bool = True,
     ) -> Predictions:
         """Predicts as `predict` does, into arrays that take little memory for many cases.
 
         Args:
             images: As in `predict`.
             correct: As in `predict`.
+            mask: As in `predict`.
+            given: As in `predict`.
             keep_going: Give an unusable image its reason, rather than raise an error.
         """
-        given = unlabelled(images, self.config.data.columns, self.config.image.vector)
-        count, start, errors = len(given.inputs), 0, dict[int, str]()
-        refuse_another_order(correct, given.index)
+        asked = self.read(images, mask, given)
+        count, start, errors = len(asked.inputs), 0, dict[int, str]()
+        refuse_another_order(correct, asked.index)
         known = self.known(correct, count)
         classes = np.empty((count, len(self.schema.classes)), np.float32)
         states = np.empty((count, sum(self.schema.sizes) * self.has_concepts), np.float32)
         with progress(range(count), "Predicting") as bar:
-            for block in self.encoder.blocks(given.inputs):
+            for block in self.encoder.blocks(asked.inputs):
                 for row, error in block.errors.items():
                     if not keep_going:
-                        raise _named(error, given.names[start + row])
+                        raise about(error, asked.names[start + row])
                     errors[start + row] = _reason(error)
                 rows = slice(start, start := start + len(block.values))
                 classes[rows], states[rows] = self._row_by_row(block.values, known[rows])
                 bar.update(len(block.values))
         decided, unusable = self.config.decision.of(classes), list(errors)
         classes[unusable], states[unusable], decided[unusable] = np.nan, np.nan, UNKNOWN
-        return Predictions(
-            self.schema,
-            given.names,
-            classes,
-            states,
-            known,
-            decided,
-            errors,
-            given.ids,
-            given.index,
-        )
+        done = Predictions(self.schema, asked.names, classes, states, known, decided, errors)
+        done = done.of_inputs(asked.inputs, regions=self.config.image.regions)
+        return replace(done, ids=asked.ids, index=asked.index)
 
     def from_features(self, features: Tensor, known: Indices | None = None) -> Predictions:
         """Predicts from the encoder's `features` [N, D], with the corrections `known` [N, G]."""
@@ -122,13 +145,13 @@ class Model:
         return Predictions(self.schema, [None] * len(features), classes, states, known, decided)
 
     def encode(self, image: Any) -> Tensor:
-        """Returns the features [D] of one `image`, which no correction changes."""
-        given = unlabelled(image, self.config.data.columns, self.config.image.vector)
-        if len(given.inputs) != 1:
-            raise CbmzooError(f"Give one image, not {len(given.inputs):,}.")
-        block = next(self.encoder.blocks(given.inputs))
+        """Returns the features [D] of one `image`, or of one case from `read`."""
+        asked = image if isinstance(image, Unlabelled) else self.read(image)
+        if len(asked.inputs) != 1:
+            raise CbmzooError(f"Give one case, not {len(asked.inputs):,}.")
+        block = next(self.encoder.blocks(asked.inputs))
         if block.errors:
-            raise _named(block.errors[0], given.names[0])
+            raise about(block.errors[0], asked.names[0])
         return block.values[0]
 
     def known(self, correct: ManyCorrections | None, count: int = 1) -> Indices:
@@ -151,6 +174,21 @@ class Model:
         self.config = self.config.model_copy(update=changes)
         self.predictor.temperature = self.config.temperature
 
+    def read(
+        self, images: Any, mask: Any = None, given: ManyCorrections | None = None
+    ) -> Unlabelled:
+        """Finds the cases that `images`, `mask` and `given` stand for in `predict`."""
+        image, columns = self.config.image, self.config.data.columns
+        asked = unlabelled(images, columns, image)
+        inputs = asked.inputs
+        if mask is not None:
+            if not image.regions:
+                raise CbmzooError("This model was trained without masks. Leave the mask out.")
+            inputs = with_masks(inputs, mask)
+        refuse_another_order(given, asked.index, "given")
+        told = given_cells(given, len(inputs), self.schema, columns)
+        return replace(asked, inputs=replace(inputs, given={**inputs.given, **told}))
+
     def _row_by_row(self, features: Tensor, known: Indices) -> Probabilities:
         """Predicts one case at a time, so that not even its rounding depends on the others."""
         rows = [
@@ -166,20 +204,28 @@ def _reason(error: CbmzooError) -> str:
     return error.reason if isinstance(error, ImageError) else str(error)
 
 
-def _named(error: CbmzooError, name: str | None) -> CbmzooError:
-    """An error that says which input it is about."""
-    return (
-        error
-        if str(error)[0].isupper()
-        else CbmzooError(f"Cannot use {name or 'an input'}: {error}")
-    )
-
-
 def build_network(
     settings: Settings, schema: Schema, *, initialise: bool
 ) -> tuple[Network, Strategy]:
     """An untrained network. `initialise` is False when saved weights will follow."""
-    backbone = settings.backbone.build(settings.image, initialise=initialise)
-    neck = Neck(backbone, settings.neck, drifting=settings.backbone.finetune)
-    concept_head, label_head, strategy = settings.method.build(schema, neck.width)
-    return Network(backbone, neck, concept_head, label_head), strategy
+    image, method = settings.image, settings.method
+    backbone = settings.backbone.build(image, initialise=initialise)
+    regions = _regions(backbone, settings) if image.regions else None
+    kinds = [*(backbone.kinds or [0] * backbone.width), *[0] * (regions.width if regions else 0)]
+    probes = sum(schema.sizes) * method.needs_concepts + len(schema.classes)
+    neck = Neck(kinds * image.per_case, settings.neck, probes, drifting=settings.backbone.finetune)
+    concept_head, label_head, strategy = method.build(schema, neck.width)
+    given = GivenInputs(schema.given, len(schema.classes)) if schema.given else None
+    return Network(backbone, neck, concept_head, label_head, regions, given), strategy
+
+
+@torch.no_grad()
+def _regions(backbone: Backbone, settings: Settings) -> Regions:
+    side = MIN_NATIVE_SIDE if settings.image.fit == "native" else settings.image.size
+    maps = backbone.eval().with_maps(torch.zeros(1, 3, side, side))[1]
+    if not maps:
+        raise CbmzooError(
+            f"The backbone {settings.backbone.name} offers no feature maps, so it cannot use "
+            "masks or boxes. Choose a timm model with pooling=stages, or add --mask none."
+        )
+    return Regions([one.shape[1] for one in maps])

@@ -15,12 +15,14 @@ from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.table_output import write_table
 from cbmzoo._helpers.text import RESEARCH_ONLY, counted
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.inputs import Inputs
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _ROWS_AT_ONCE = 2048
+_REGIONS = ("found", "given")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Prediction:
         probabilities: Each class's probability.
         concepts: Each concept's states with their probabilities. Empty if the model has none.
         corrections: The concepts that were set, with their states.
+        given: The inputs that the model was told, with None for one that was not known.
+        region: "given" or "found", in a model that was trained with masks.
     """
 
     image: str | None
@@ -40,6 +44,8 @@ class Prediction:
     probabilities: dict[str, float]
     concepts: dict[str, dict[str, float]]
     corrections: dict[str, str]
+    given: dict[str, str | None] = field(default_factory=dict)
+    region: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ class Predictions:
         ids: Further columns that identify the cases, such as a table's patient ids.
         index: The row labels of the DataFrame that the cases came in, if they did.
         truth: The annotated cases, if these predictions were scored.
+        given: Each given input's cell in each case, blank where it was not known.
+        marked: Whether each case had a mask or a box. Empty if the model uses none.
     """
 
     schema: Schema
@@ -82,6 +90,8 @@ class Predictions:
     ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
     index: Any = None
     truth: Cases | None = None
+    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    marked: Sequence[bool] = ()
 
     def __len__(self) -> int:
         return len(self.decided)
@@ -102,6 +112,8 @@ class Predictions:
                 for concept, block in self.concepts
             },
             self._corrections(row),
+            {name: cells[row] or None for name, cells in self.given.items()},
+            _REGIONS[self.marked[row]] if self.marked else None,
         )
 
     @cached_property
@@ -110,10 +122,30 @@ class Predictions:
         blocks = np.split(self.states, np.cumsum(self.schema.sizes)[:-1], axis=1)
         return list(zip(self.schema.concepts, blocks, strict=True)) if self.states.shape[1] else []
 
-    def of_cases(self, cases: Cases, part: str | None = None) -> Self:
-        """Returns the same predictions with the truth of `cases`, and their `part` of a split."""
-        ids = {"split": [part] * len(self)} if part else {}
-        return replace(self, names=cases.ids, ids=ids, truth=cases)
+    @classmethod
+    def joined(cls, parts: Sequence[Self], schema: Schema) -> Self:
+        """Returns the probabilities and answers of all `parts`, in a `schema` with room for all."""
+
+        def states(part: Self) -> NDArray[np.float32]:
+            blocks = zip(part.concepts, schema.sizes, strict=False)
+            padded = [np.pad(own, [(0, 0), (0, size - own.shape[1])]) for (_, own), size in blocks]
+            return np.hstack(padded) if padded else part.states
+
+        return cls(
+            schema,
+            [name for part in parts for name in part.names],
+            np.concatenate([part.classes for part in parts]),
+            np.concatenate([states(part) for part in parts]),
+            np.concatenate([part.known for part in parts]),
+            np.concatenate([part.decided for part in parts]),
+        )
+
+    def of_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
+        """Returns the same predictions with what `inputs` told a model, which may use `regions`."""
+        given = {
+            one.name: inputs.given.get(one.name, [""] * len(self)) for one in self.schema.given
+        }
+        return replace(self, given=given, marked=inputs.marked if regions else ())
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each case, as `write` saves it."""
@@ -166,6 +198,16 @@ class Predictions:
             yield f"{concept.name} probability", _numbers(block[rows].max(1))
             if truth is not None:
                 yield f"true {concept.name}", _named(concept.states, truth.concepts[rows, position])
+        for name, cells in self.given.items():
+            yield f"given {name}", [cell or None for cell in cells[rows]]
+        if self.marked:
+            yield (
+                "region",
+                [
+                    _REGIONS[own] if ok else None
+                    for own, ok in zip(self.marked[rows], usable, strict=True)
+                ],
+            )
         if self._is_corrected:
             yield "corrected", ["; ".join(self._corrections(row)) or None for row in numbers]
         if truth is None:

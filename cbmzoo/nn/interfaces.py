@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.nn.given import GivenInputs
+from cbmzoo.nn.regions import Regions
 from cbmzoo.schema import Schema
 
 
@@ -54,6 +56,13 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
         """Turns preprocessed `inputs` [B, 3, height, width] into features [B, D]."""
+
+    def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Returns the features of `inputs`, and the maps [B, C, h, w] that they were pooled from.
+
+        Masks and boxes need those maps. A backbone that has none returns an empty list.
+        """
+        return self(inputs), []
 
 
 class ConceptHead(nn.Module, ABC):
@@ -100,13 +109,20 @@ class Network(nn.Module):
     """Holds the parts that are saved, and the prediction rule that every method shares."""
 
     def __init__(
-        self, backbone: Backbone, neck: nn.Module, concept_head: ConceptHead, label_head: LabelHead
+        self,
+        backbone: Backbone,
+        neck: nn.Module,
+        concept_head: ConceptHead,
+        label_head: LabelHead,
+        regions: Regions | None = None,
+        given: GivenInputs | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.neck = neck
         self.concept_head = concept_head
         self.label_head = label_head
+        self.regions, self.given = regions, given
 
     @property
     def encoder(self) -> list[nn.Module]:
@@ -172,6 +188,9 @@ class Parts(NamedTuple):
 
 class Method(Options, ABC):
     """Holds the options of a method, and builds its parts from them."""
+
+    needs_concepts: ClassVar[bool] = True
+    """False for a method that never reads them. It then trains on data that has none."""
 
     @abstractmethod
     def build(self, schema: Schema, features: int) -> Parts:

@@ -21,6 +21,16 @@ class JointMethod(Method):
     """Average over concepts, or sum and divide the whole loss by 1 + weight x states (Koh)."""
     reveal: float = Field(0.25, ge=0, le=1)
     """The chance that a concept is set to its true state in a training step."""
+    reveal_all: float = Field(0.0, ge=0, le=1)
+    """The chance that all of a case's concepts are, unless `reveal` is 0."""
+
+    def revealed(self, concepts: Tensor) -> Tensor:
+        """Draws the corrections [B, G] of a training step from the true `concepts`."""
+        known = reveal(concepts, self.reveal)
+        if not (self.reveal and self.reveal_all):
+            return known
+        whole = torch.rand(len(concepts), 1, device=concepts.device) < self.reveal_all
+        return torch.where(whole, concepts, known)
 
 
 def reveal(concepts: Tensor, chance: float) -> Tensor:
@@ -49,7 +59,7 @@ class Joint(Strategy):
     def loss(self, network: Network, batch: Batch) -> Losses:
         """Returns the losses of `network` on `batch`, with some true concepts revealed."""
         options = self.options
-        known = reveal(batch.concepts, options.reveal if self.training else 0.0)
+        known = options.revealed(batch.concepts) if self.training else reveal(batch.concepts, 0.0)
         bottleneck, concept_loss = network.concept_head.forward_with_loss(
             batch.features, known, batch.concepts
         )

@@ -1,5 +1,7 @@
 """The neck between backbone and heads, and the label head that most methods use."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -15,37 +17,65 @@ class NeckOptions(Options):
     """Scale each backbone feature by its mean and deviation in the training part."""
     balance: bool = False
     """In that scaling, give every kind of feature the total variance of the least numerous."""
+    probes: bool = False
+    """Put cross-fitted linear probes before the trainable layer. It is on for small data."""
     input_dropout: float = Field(0.0, ge=0, lt=1)
-    """Dropout on the backbone's features."""
+    """Dropout on the backbone's features, or on the probes' scores."""
     width: int = Field(512, ge=0, le=16384)
     """Units in the trainable layer that all heads share. 0 leaves it out."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """Dropout on the neck's output."""
+
+    def layers(self, inputs: int) -> tuple[nn.Module, int]:
+        """Builds the trainable part for so many `inputs`, and returns it with its width."""
+        hidden = [nn.Linear(inputs, self.width), nn.ReLU()] if self.width else []
+        dropouts = nn.Dropout(self.input_dropout), nn.Dropout(self.dropout)
+        return nn.Sequential(dropouts[0], *hidden, dropouts[1]), self.width or inputs
 
 
 class Neck(nn.Module):
     """Scales the backbone's features, and passes them through a layer that all heads share.
 
     With a frozen backbone, this is the only place where one head's loss can help another.
+
+    Args:
+        kinds: A number for each feature, which those of one kind share.
+        options: Its layers.
+        probes: How many probes there are, if the options ask for them.
+        drifting: Whether the backbone is trained too.
     """
 
-    def __init__(self, backbone: Backbone, options: NeckOptions, *, drifting: bool) -> None:
+    def __init__(
+        self, kinds: Sequence[int], options: NeckOptions, probes: int, *, drifting: bool
+    ) -> None:
         super().__init__()
-        inputs = backbone.width
-        self.width, deviation = options.width or inputs, torch.ones(inputs)
-        if options.balance and backbone.kinds:
-            kinds = torch.tensor(backbone.kinds)
-            counts = kinds.bincount()[kinds]
-            deviation = (counts.min() / counts).sqrt()
+        counts = torch.tensor(kinds).bincount()[torch.tensor(kinds)]
+        deviation = (counts.min() / counts).sqrt() if options.balance else torch.ones(len(kinds))
         self.scale = Standardize(deviation, drifting) if options.standardize else nn.Identity()
-        hidden = [nn.Linear(inputs, options.width), nn.ReLU()] if options.width else []
-        self.layers = nn.Sequential(
-            nn.Dropout(options.input_dropout), *hidden, nn.Dropout(options.dropout)
-        )
+        self.probes = nn.Linear(len(kinds), probes) if options.probes else nn.Identity()
+        self.layers, self.width = options.layers(probes if options.probes else len(kinds))
 
     def forward(self, features: Tensor) -> Tensor:
-        output: Tensor = self.layers(self.scale(features))
+        output: Tensor = self.layers(self.probes(self.scaled(features)))
         return output
+
+    def scaled(self, features: Tensor) -> Tensor:
+        """Standardises the features. Those of a missing image, which are NaN, get their mean."""
+        usual = self.scale.mean if isinstance(self.scale, Standardize) else 0.0
+        scaled: Tensor = self.scale(torch.where(features.isnan(), usual, features))
+        return scaled
+
+    def measure(self, features: Tensor) -> None:
+        """Takes the scaling from a frozen backbone's training features."""
+        if isinstance(self.scale, Standardize):
+            self.scale.fit(features)
+
+
+class Unchanged(Backbone):
+    """Stands for the backbone where the features are there already."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs
 
 
 class Standardize(nn.Module):
@@ -68,6 +98,8 @@ class Standardize(nn.Module):
         self.register_buffer("batches", torch.tensor(0))
 
     def fit(self, features: Tensor) -> None:
+        if features.isnan().any():
+            features = torch.where(features.isnan(), features.nanmean(0).nan_to_num(0), features)
         self.mean.copy_(features.mean(0))
         # A feature that hardly varies in training must not blow up on a new image.
         variance = features.var(0, correction=0)

@@ -82,6 +82,9 @@ class ModuleBackbone(Backbone):
         self.module = module
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.with_maps(inputs)[0]
+
+    def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         output: Any = self.module(inputs)
         if isinstance(output, Mapping):  # As the transformers library returns it.
             keys = ("image_embeds", "pooler_output", "last_hidden_state")
@@ -96,7 +99,9 @@ class ModuleBackbone(Backbone):
                 f"The backbone returns {shown}. It must return a tensor of shape [B, D], "
                 "[B, tokens, D] or [B, D, height, width]. Wrap it in a module that does."
             )
-        return output if output.ndim == 2 else output.mean(1 if output.ndim == 3 else (2, 3))
+        if output.ndim == 4:
+            return output.mean((2, 3)), [output]
+        return output if output.ndim == 2 else output.mean(1), []
 
     def extra_repr(self) -> str:
         return self.behaviour

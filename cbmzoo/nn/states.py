@@ -12,6 +12,7 @@ class States(nn.Module):
 
     Args:
         sizes: The number of states of each concept.
+        ordinal: Whether each concept's states are steps on a scale. The default is that none is.
     """
 
     owner: Tensor
@@ -20,15 +21,23 @@ class States(nn.Module):
     """[G] where each concept's states start."""
     member: Tensor
     """[K, G] 1 where a state belongs to a concept."""
+    below: Tensor
+    """[K, T] 1 where a state lies under a step from one state of an ordinal concept to the next."""
 
-    def __init__(self, sizes: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], ordinal: Sequence[bool] = ()) -> None:
         super().__init__()
         self.concepts, self.total = len(sizes), sum(sizes)
         self.slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         owner = torch.repeat_interleave(torch.tensor(sizes))
         first = torch.tensor([own.start for own in self.slices])
         member = nn.functional.one_hot(owner).float()
-        for name, buffer in [("owner", owner), ("first", first), ("member", member)]:
+        scales = [own for own, is_one in zip(self.slices, ordinal, strict=False) if is_one]
+        steps = [(own.start, step) for own in scales for step in range(own.start + 1, own.stop)]
+        below = torch.zeros(self.total, len(steps))
+        for column, (lowest, step) in enumerate(steps):
+            below[lowest:step, column] = 1
+        buffers = {"owner": owner, "first": first, "member": member, "below": below}
+        for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
 
     def log_softmax(self, logits: Tensor) -> Tensor:
@@ -74,6 +83,17 @@ class States(nn.Module):
     def nll(self, log_probs: Tensor, concepts: Tensor) -> Tensor:
         """Returns the cross-entropy of `log_probs` [B, K] against the true `concepts` [B, G].
 
-        It is summed over the known concepts, and averaged over the rows.
+        It is summed over the known concepts, and averaged over the rows. An ordinal concept adds
+        its `distance`.
         """
-        return -(log_probs * self.one_hot(concepts)).sum() / len(concepts)
+        loss = -(log_probs * self.one_hot(concepts)).sum() / len(concepts)
+        return loss + self.distance(log_probs.exp(), concepts) if self.below.numel() else loss
+
+    def distance(self, probs: Tensor, concepts: Tensor) -> Tensor:
+        """Returns how far `probs` [B, K] lie from the true `concepts` [B, G] along their scales.
+
+        It is the ranked probability score: a certain answer costs 1 for each step that it is off.
+        It is summed over the known ordinal concepts, and averaged over the rows.
+        """
+        gaps = ((probs - self.one_hot(concepts)) * self.is_known(concepts)) @ self.below
+        return gaps.square().sum() / len(concepts)

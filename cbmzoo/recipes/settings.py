@@ -1,14 +1,15 @@
 """Everything that decides how a model is built and trained: a recipe, plus the user's changes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import Field
 from torch import nn
 
 from cbmzoo import plugins
-from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.folders import registry_folder
+from cbmzoo._helpers.options import Options, read_toml
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.errors import CbmzooError, quoted, unknown_name
 from cbmzoo.nn import BackboneOptions, Method, NeckOptions
@@ -20,6 +21,8 @@ NOT_SET_BY_USERS = {
     "backbone.name",
     "backbone.digest",
     "image.vector",
+    "image.per_case",
+    "image.regions",
     "image.ranges",
     "image.decoder",
 }
@@ -32,6 +35,8 @@ class TrainOptions(Options):
     """The most cases in one step. An epoch's batches are evened out."""
     min_batches: int = Field(16, ge=1)
     """Shrinks the batches of a small dataset, so that an epoch has at least this many steps."""
+    annotated_share: float = Field(0.5, ge=0, le=1)
+    """Cases with concepts are repeated until they make up this share of each class's steps."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     """The optimiser. SGD uses momentum 0.9."""
     lr: float = Field(1e-3, gt=0)
@@ -58,6 +63,17 @@ class Settings:
     image: Preprocessing
     neck: NeckOptions
     train: TrainOptions
+
+    def for_small_data(self) -> "Settings":
+        """Turns on the probes, and the options that suit them, wherever nothing else was chosen."""
+        defaults = read_toml(registry_folder("small_data.toml"))
+
+        def filled(section: str) -> Any:
+            own: Options = getattr(self, section)
+            usual = {k: v for k, v in defaults[section].items() if k in type(own).model_fields}
+            return own.model_validate(usual | own.model_dump(exclude_unset=True))
+
+        return replace(self, **{section: filled(section) for section in defaults})
 
 
 def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Settings:
@@ -103,7 +119,10 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
     trunk, image = trunk.resolve(parse("image"))
     if trunk.finetune:
         values["train"] |= recipe.finetuning
-    return Settings(parse("method"), trunk, image, parse("neck"), parse("train"))
+    neck = parse("neck")
+    if trunk.finetune and neck.probes:
+        raise CbmzooError("Probes need a frozen backbone. Add --frozen, or set probes=false.")
+    return Settings(parse("method"), trunk, image, neck, parse("train"))
 
 
 def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:

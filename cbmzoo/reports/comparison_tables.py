@@ -62,7 +62,13 @@ def _winner(methods: Mapping[str, MethodResults]) -> str:
 
 
 def main_tables(results: ComparisonResults) -> list[TextTable]:
-    shown = [diagnosis(results), references(results), differences(results), concepts(results)]
+    shown = [
+        diagnosis(results),
+        maskless(results),
+        references(results),
+        differences(results),
+        concepts(results),
+    ]
     return [s for s in [*shown, interventions(results), *subgroups(results)] if s.rows]
 
 
@@ -75,12 +81,25 @@ def diagnosis(results: ComparisonResults) -> TextTable:
     return TextTable(f"Diagnosis on {results.dataset}", header, rows, protocol(results))
 
 
+def maskless(results: ComparisonResults) -> TextTable:
+    shown = ("maskless_accuracy", "maskless_auroc", "maskless_concept_auroc")
+    rows = [
+        [name, *(with_interval(score, scores[score]) for score in shown)]
+        for name, scores in results.methods.items()
+        if scores.maskless_accuracy
+    ]
+    note = "The same models and cases, but each model finds the region itself."
+    return TextTable(
+        "Without the masks", ["Method", "Accuracy", "AUROC", "Concept AUROC"], rows, note
+    )
+
+
 def references(results: ComparisonResults) -> TextTable:
     baselines, published = results.baselines, results.published
     rows = [
         ["Always the commonest class", with_interval("accuracy", baselines["majority"])],
         [
-            "True concepts alone, without the image",
+            f"True concepts alone, without the image ({counted(results.n_with_concepts, 'case')})",
             with_interval("accuracy", baselines["true_concepts"]),
         ],
     ]
@@ -92,7 +111,9 @@ def references(results: ComparisonResults) -> TextTable:
             if name in results.methods
         ]
         note = f"The published figures are not on one scale with ours. {published['source']}."
-    return TextTable("For reference", ["What", "Accuracy"], rows, note)
+    return TextTable(
+        "For reference", ["What", "Accuracy"], [r for r in rows if r[1] != "n/a"], note
+    )
 
 
 def differences(results: ComparisonResults) -> TextTable:
@@ -116,15 +137,24 @@ def concepts(results: ComparisonResults) -> TextTable:
             name,
             *(
                 with_interval(s, scores[s])
-                for s in ("concept_auroc", "concept_f1", "corrected_accuracy")
+                for s in ("concept_auroc", "concept_f1", "corrected_accuracy", "corrected_auroc")
             ),
             _leakage(scores),
         ]
         for name, scores in results.methods.items()
         if scores.concepts
     ]
-    header = ["Method", "Concept AUROC", "Concept macro-F1", "All corrected", "Leakage"]
+    header = [
+        "Method",
+        "Concept AUROC",
+        "Concept macro-F1",
+        "Accuracy, corrected",
+        "AUROC, corrected",
+        "Leakage",
+    ]
     note = (
+        "Corrected scores have every known concept set to its truth, in the "
+        f"{results.n_with_concepts:,} cases that have any. "
         "Leakage (CTL) is the share of the label's information that a concept's representation "
         "carries beyond the true concept, with its range over the repeats. 0 is none found."
     )
@@ -201,14 +231,20 @@ def each_concept(results: ComparisonResults) -> list[TextTable]:
     ]
     note = (
         "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} Not "
-        "clearly better than that on the validation cases, in most repeats: do not rely on it."
+        "clearly better than base rates on held-out cases, in most repeats: do not rely on it."
     )
     auroc = [[name, *cells(name, "auroc")] for name in concepts]
+    steps, near = (
+        [[name, *cells(name, score)] for name, own in concepts.items() if own[score]]
+        for score in ("mean_error", "within_one")
+    )
     return [
         TextTable(
             "Accuracy of each concept", ["Concept", "Cases", "Base rate", *methods], accuracy, note
         ),
         TextTable("AUROC of each concept", ["Concept", *methods], auroc),
+        TextTable("Ordinal concepts: mean error in steps", ["Concept", *methods], steps),
+        TextTable("Ordinal concepts: share within one step", ["Concept", *methods], near),
     ]
 
 

@@ -29,6 +29,9 @@ class ConceptResults(Record):
     accuracy: Interval
     auroc: Interval
     f1: Interval
+    mean_error: Interval | None
+    """How many steps an ordinal concept's likeliest state is off."""
+    within_one: Interval | None
 
 
 class MethodResults(Record):
@@ -50,6 +53,10 @@ class MethodResults(Record):
     concept_f1: Interval | None
     concepts: dict[str, ConceptResults]
     corrected_accuracy: Interval | None
+    corrected_auroc: Interval | None
+    maskless_accuracy: Interval | None
+    maskless_auroc: Interval | None
+    maskless_concept_auroc: Interval | None
     curves: dict[str, dict[str, Curve]]
     """Its intervention curves, keyed by the simulated clinician and then by the policy."""
     leakage: Spread | None
@@ -80,6 +87,8 @@ class ComparisonResults(Record):
     """How many cases were unusable."""
     n: int
     """How many cases were tested."""
+    n_with_concepts: int
+    """How many of those have concepts. The curves and the corrected scores are theirs."""
     groups: int
     repeats: int
     official_split: bool

@@ -14,9 +14,11 @@ from torch import Tensor
 from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.explanation import explain_encoded
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.image.decoding import ImageError, preview
+from cbmzoo.data.image.decoding import ImageError
+from cbmzoo.data.inputs import Images, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
+from cbmzoo.reports.figures.case import case_picture
 from cbmzoo.review.store import Review, ReviewedCase
 
 MOST_UPLOAD_BYTES = 100 * 2**20
@@ -33,6 +35,8 @@ class Tab:
     features: Tensor | None = None
     picture: str = ""
     uploaded: bool = False
+    marked: bool = False
+    """Whether the case has a mask or a box."""
     place: int = -1
     """The position of the open case among the dataset's cases."""
     undo: list[dict[str, str | None]] = field(default_factory=list)
@@ -113,17 +117,23 @@ class ReviewSession:
         if upload is None:
             assert self.cases is not None
             assert row is not None
-            case, features = (
-                self.review.open(self.cases.images[row], self.cases.ids[row]),
-                self.features[row],
-            )
+            cases, features = self.cases, self.features[row]
+            region = cases.inputs.identities[row].regions
+            case = self.review.open(cases.images[row], cases.ids[row], region)
+            views = Images(cases.images, cases.views).views_of(row)
             case.label = self.cases.schema.classes[self.cases.labels[row]]
             case.group = self.cases.groups[row]
         else:
-            case, features = self.review.open(upload), self.model.encode(upload)
+            # An upload stands for the first of a case's images.
+            rest = [None] * (self.model.config.image.per_case - 1)
+            case, features = self.review.open(upload), self.model.encode([upload, *rest])
+            views = (View(upload),)
         rule = self.model.config.image
         rule = rule.fitted(self.cases.inputs.extremes) if self.cases and upload is None else rule
-        preview(case.image, 640, rule).save(content := BytesIO(), "PNG", compress_level=1)
+        if not self.model.config.image.regions:
+            views = tuple(View(view.image) for view in views)
+        tab.marked = any(view.region is not None for view in views)
+        case_picture(views, 640, rule).save(content := BytesIO(), "PNG", compress_level=1)
         tab.picture = base64.b64encode(content.getvalue()).decode()
         tab.case, tab.features, tab.uploaded, tab.undo = case, features, upload is not None, []
 

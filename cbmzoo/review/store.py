@@ -61,10 +61,13 @@ class Review:
         self.folder, self.schema = Path(folder).expanduser().absolute(), schema
         self._read()
 
-    def open(self, image: str | Path, name: str | None = None) -> ReviewedCase:
-        """Returns the case of the file `image`, called `name`, with what was saved for it."""
+    def open(self, image: str | Path, name: str | None = None, region: str = "") -> ReviewedCase:
+        """Returns the case of the file `image`, called `name`, with what was saved for it.
+
+        `region` is any text that tells this lesion from others in the same image.
+        """
         path = Path(image).absolute()
-        key = hashlib.sha256(read_bytes(path)).hexdigest()
+        key = hashlib.sha256(read_bytes(path) + region.encode()).hexdigest()
         case = ReviewedCase(key, name or path.name, str(path))
         if saved := self._read().get(key):
             case.label, case.group = saved.label, saved.group

@@ -61,6 +61,11 @@ class Destination:
     def checkpoint(self) -> Path:
         return self.folder.with_name(f"{self.folder.name}.resume")
 
+    @property
+    def folds(self) -> Path:
+        """Where the folds of a final model are, until it is saved."""
+        return self.folder.with_name(f"{self.folder.name}.folds")
+
     def claim(self, identity: Identity, held: ExitStack) -> Self:
         """The destination to use, which is this process's alone until `held` closes."""
         if self.fixed:
@@ -156,7 +161,9 @@ class Destination:
         return {**self.defaults, **read_json(self.folder / RUN_FACTS).get("identity", {})}
 
     def has_progress(self) -> bool:
-        return self.checkpoint.is_file() and Checkpoint.peek(self.checkpoint)[1].step > 0
+        if not self.checkpoint.is_file():
+            return False
+        return Checkpoint.peek(self.checkpoint)[1].step > 0 or is_run(self.folds / "fold-0")
 
     def _lock(self, held: ExitStack) -> bool:
         try:

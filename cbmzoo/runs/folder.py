@@ -18,7 +18,7 @@ from cbmzoo.model.storage import save_folder
 from cbmzoo.runs.checkpoint import EpochRow
 from cbmzoo.runs.records import RUN_FACTS, SPLIT, traces_as_json
 
-_HISTORY = "history.csv"
+METRICS, _HISTORY = "metrics.json", "history.csv"
 
 
 def is_run(folder: Path) -> bool:
@@ -34,11 +34,11 @@ def write_run(
     history: Sequence[EpochRow],
     facts: Mapping[str, Any],
 ) -> None:
-    """Fills an empty folder. `predictions` are those of the validation and the test part."""
+    """Fills an empty folder. `predictions` are those of the held-out cases."""
     save_folder(model, folder)
     (folder / CARD).write_text(model_card(model.config), encoding="utf-8")
     private = {**facts, **traces_as_json(split)}
-    for name, content in [("metrics.json", metrics), (RUN_FACTS, private)]:
+    for name, content in [(METRICS, metrics), (RUN_FACTS, private)]:
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
     members = [(i, split.groups[i], name) for name, part in split.parts.items() for i in part.ids]

@@ -73,7 +73,7 @@ def traces_as_json(split: Split) -> dict[str, Any]:
             ids[0] = set(map(person_key, cases.groups))
         return {
             "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
-            "pixels": [digest[:DIGEST_LENGTH] for digest in cases.inputs.pixel_digests],
+            "pixels": [one.pixel_digest[:DIGEST_LENGTH] for _, one in cases.inputs.every_identity],
             "ids": {kind: sorted(keys) for kind, keys in ids.items()},
             "thumbnails": dict(
                 zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.model.model import build_network
 from cbmzoo.nn import Backbone, BackboneOptions, Batch, Bottleneck, Method, NeckOptions
+from cbmzoo.nn.layers import Unchanged
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.runs.checkpoint import State
 from cbmzoo.schema import UNKNOWN, Concept, Schema
@@ -35,11 +35,8 @@ def require(condition: object, reason: str) -> None:
         raise AssertionError(reason)
 
 
-class _Vectors(Backbone):
+class _Vectors(Unchanged):
     width = sum(SIZES)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs
 
 
 class _VectorOptions(BackboneOptions):
@@ -80,20 +77,19 @@ class Bench:
         self.unknown = torch.full_like(self.concepts, UNKNOWN)
 
     def fit(self, cases: int | None = None) -> "Bench":
-        split = (
-            replace(self.split, train=self.split.train.take(range(cases))) if cases else self.split
-        )
-        split = replace(split, joined=split.joined.take(self._rows(len(split.train))))
-        trainer = Trainer(team("cpu", None), self.network, self.settings, split, seed=0)
+        train = self.split.train.take(range(cases)) if cases else self.split.train
+        parts = {"train": train, "val": self.split.val}
+
+        def encode(part: str) -> Tensor:
+            return torch.tensor(parts[part].vectors)
+
+        trainer = Trainer(team("cpu", None), self.network, self.settings, parts, encode, seed=0)
         try:
             trainer.fit(self.strategy, State())
         except DivergedError as error:
             raise AssertionError(str(error).partition(". ")[0]) from None
         self.network.eval()
         return self
-
-    def _rows(self, training: int) -> list[int]:
-        return [*range(training), *range(len(self.split.train), len(self.split.joined))]
 
     def batch(self, concepts: Tensor) -> Batch:
         return Batch(self.network.neck(self.inputs), concepts, self.labels, progress=0.5)

@@ -14,6 +14,8 @@ from cbmzoo._helpers.devices import side_by_side
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.data.image.regions import region_marks
+from cbmzoo.data.inputs import Images, View
 from cbmzoo.recipes.settings import TrainOptions
 
 SMALLEST_SHRUNK_BATCH = 8
@@ -21,7 +23,7 @@ SMALLEST_SHRUNK_BATCH = 8
 
 class Rows(NamedTuple):
     inputs: Tensor | list[Tensor]
-    """Features or vectors [B, D], images [B, 3, H, W], or a list of images of their own sizes."""
+    """Features or vectors [B, D], images [B, C, H, W], or a list of images of their own sizes."""
     concepts: Tensor
     labels: Tensor
 
@@ -31,9 +33,25 @@ def batch_count(cases: int, options: TrainOptions) -> int:
     return max(math.ceil(cases / options.batch_size), min(options.min_batches, most))
 
 
-def batch_rows(cases: int, batches: int, rng: np.random.Generator | None) -> list[Indices]:
+def batch_rows(rows: Indices, batches: int) -> list[Indices]:
     """Near-equal batches, so that no stray last case gets a step to itself."""
-    return np.array_split(np.arange(cases) if rng is None else rng.permutation(cases), batches)
+    return np.array_split(rows, batches)
+
+
+def epoch_rows(cases: Cases, share: float, rng: np.random.Generator) -> Indices:
+    """An epoch's rows, shuffled.
+
+    Where under `share` of a class has concepts, those rows are repeated in place of its others.
+    Otherwise the label's loss alone would decide what the concepts mean.
+    """
+    rows = rng.permutation(len(cases))
+    labels, annotated = cases.labels[rows], cases.annotated[rows]
+    for label in np.unique(labels[~annotated]):
+        have, lack = (np.flatnonzero((labels == label) & (annotated == way)) for way in (1, 0))
+        short = int(share * (len(have) + len(lack))) - len(have)
+        if len(have) and short > 0:
+            rows[rng.choice(lack, short, replace=False)] = np.resize(rows[have], short)
+    return rows
 
 
 class TensorFeed:
@@ -64,14 +82,34 @@ class ImageFeed(Dataset[Tensor]):
         self.cases, self.image, self.device = cases, image, device
         self.workers = default_workers(device) if workers is None else workers
         self.seed: int | None = None
+        self.inputs = Images(cases.images, cases.views)
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __getitem__(self, row: int) -> Tensor:
-        # A generator for each image: the augmentation must not depend on the number of workers.
-        rng = None if self.seed is None else np.random.default_rng([self.seed, row])
-        return self.image.apply(decode(self.cases.images[row], self.image), rng)
+        """A case's images, one after another along the channels. A missing one is NaN."""
+        views = self.inputs.views_of(row)
+        each = [None if one.image is None else self._prepared(one, row) for one in views]
+        present = next(one for one in each if one is not None)
+        if len(each) == 1:
+            return present
+        return torch.cat([torch.full_like(present, torch.nan) if o is None else o for o in each])
+
+    def _prepared(self, view: View, row: int) -> Tensor:
+        """An image, with its region as a fourth channel if the model uses regions."""
+
+        def rng() -> np.random.Generator | None:
+            # One for each image: the augmentation must not depend on the number of workers.
+            return None if self.seed is None else np.random.default_rng([self.seed, row])
+
+        assert view.image is not None
+        pixels = decode(view.image, self.image)
+        image, shape = self.image.apply(pixels, rng()), (len(pixels), pixels.shape[1])
+        if not self.image.regions:
+            return image
+        marks = np.ones(shape, bool) if view.region is None else region_marks(view.region, shape)
+        return torch.cat([image, self.image.place(marks, rng())])
 
     def __getitems__(self, rows: Sequence[int]) -> list[Tensor]:
         return list(side_by_side(self.__getitem__, rows))

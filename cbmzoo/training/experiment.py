@@ -1,7 +1,7 @@
 """Experiment: the data, its splits and its features, prepared once for any number of runs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,22 +15,25 @@ from cbmzoo._helpers.team import team
 from cbmzoo.data.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
+from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import Split, SplitOptions, draw_split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.encoder import Encoder
+from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.recipes.settings import Settings
-from cbmzoo.schema import UNKNOWN
 
 log = logging.getLogger(__name__)
+SMALL = 2000
+"""With fewer training cases that have concepts, a frozen backbone's heads are cross-fitted."""
 
 
 class Experiment:
     """Holds the data, split and features of runs. Each is prepared when it is first needed.
 
     The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
-    memory from one run to the next.
+    memory from one run to the next. With `final`, an official split gives way to five folds.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Experiment:
         device: str = "auto",
         devices: int | None = None,
         keep_features: bool = False,
+        final: bool = False,
     ) -> None:
         self.source = source = locate(dataset)
         chosen = source.default_recipe if recipe in (None, "default") else recipe
@@ -50,9 +54,9 @@ class Experiment:
         self.recipe = general.for_dataset(source.name if source.is_listed else None)
         self._split_values = {"seed": split_seed, "group": source.added_group, "limit": limit}
         self.split_options(0)
-        self._team, self._keeps = (device, devices), keep_features
+        self._team, self._keeps, self._final = (device, devices), keep_features, final
         self._splits: dict[int, Split] = {}
-        self._kept: tuple[str, dict[str, Tensor]] = "", {}
+        self._kept: tuple[str, dict[Hashable, Tensor]] = "", {}
 
     @cached_property
     def fabric(self) -> Fabric:
@@ -66,8 +70,8 @@ class Experiment:
                 f"Every case has the label '{cases.schema.classes[0]}', so there is nothing to "
                 "learn. Choose another label."
             )
-        if not (cases.concepts != UNKNOWN).any():
-            raise CbmzooError("No concept is known for any case. Name concepts that are filled in.")
+        if self._final:
+            return replace(cases, parts=())
         return cases
 
     @cached_property
@@ -83,34 +87,70 @@ class Experiment:
         return self._splits[fold]
 
     def fitted(self, settings: Settings) -> Settings:
-        """The settings with what only the data can tell: the vectors' length, the images' depth."""
+        """The settings with what only the data can tell, such as its depth and its size."""
         inputs, backbone = self.cases.inputs, settings.backbone
         if backbone.reads != inputs.kind:
             raise CbmzooError(
                 f"The backbone {backbone.name} reads {backbone.reads}, and this data has "
                 f"{inputs.kind}. Choose another --backbone or --recipe."
             )
-        image = settings.image.model_copy(update={"vector": inputs.length})
-        return replace(settings, image=image.fitted(inputs.extremes))
+        if backbone.finetune and settings.image.fit == "native" and inputs.per_case > 1:
+            raise CbmzooError("Fine-tuning on several images a case needs fit=resize or fit=crop.")
+        facts = {
+            "vector": inputs.length,
+            "per_case": inputs.per_case,
+            "regions": any(inputs.marked),
+        }
+        settings = replace(
+            settings, image=settings.image.model_copy(update=facts).fitted(inputs.extremes)
+        )
+        # Every fold and every method is treated alike, so the first fold decides.
+        taught = self.split(0).teaching
+        is_small = (taught.annotated.sum() or len(taught)) < SMALL and not backbone.finetune
+        asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
+        return settings.for_small_data() if asked else settings
 
     def announce(self, fold: int, settings: Settings) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
         beyond_the_readers = self.split(fold).joined.handling[len(self.cases.handling) :]
         for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
+        if settings.neck.probes:
+            count = f"{len(self.split(fold).teaching):,}"
+            log.info("The data is small: %s cases teach, and validate by cross-validation.", count)
         self.findings.warn()
 
     def features(self, encoder: Encoder, cases: Cases) -> Tensor:
         """The features [N, D] of some of the cases. Those of the last frozen backbone are kept."""
-        if not (self._keeps and encoder.caches and encoder.options.reads == "images"):
-            return encoder.encode(cases.inputs, self.fabric)
-        if (key := encoder.key(cases.inputs)) != self._kept[0]:
+        inputs = cases.inputs
+        keeps = self._keeps or len(self.cases) < 2 * SMALL
+        if not (keeps and encoder.caches and isinstance(inputs, Images)):
+            return encoder.encode(inputs, self.fabric)
+        kept, finder = self._kept_for(encoder), encoder.regions and weights_digest(encoder.regions)
+        # A case that lacks a region depends on the finder, which each fold fits anew.
+        found = [any(v.region is None for v in inputs.views_of(row)) for row in range(len(cases))]
+        keys = [
+            (case, marked, finder if own else None)
+            for case, marked, own in zip(cases.ids, inputs.marked, found, strict=True)
+        ]
+        if new := [row for row, key in enumerate(keys) if key not in kept]:
+            values = encoder.encode(inputs.take(new), self.fabric)
+            kept.update(zip((keys[row] for row in new), values, strict=True))
+        return torch.stack([kept[key] for key in keys])
+
+    def fit_finder(self, encoder: Encoder, cases: Cases) -> None:
+        """Teaches the model to find a region, unless another run has on the same `cases`."""
+        assert encoder.regions is not None
+        kept, key = self._kept_for(encoder) if encoder.caches else {}, ("finder", *cases.ids)
+        if key not in kept:
+            encoder.fit_finder(cases.inputs)
+            kept[key] = encoder.regions.finder.clone()
+        encoder.regions.finder.copy_(kept[key])
+
+    def _kept_for(self, encoder: Encoder) -> dict[Hashable, Tensor]:
+        if (key := encoder.key(self.cases.inputs)) != self._kept[0]:
             self._kept = key, {}
-        kept = self._kept[1]
-        if new := [row for row, case in enumerate(cases.ids) if case not in kept]:
-            values = encoder.encode(cases.inputs.take(new), self.fabric)
-            kept.update(zip((cases.ids[row] for row in new), values, strict=True))
-        return torch.stack([kept[case] for case in cases.ids])
+        return self._kept[1]
 
 
 def recipe_changes(

@@ -5,7 +5,7 @@ import logging
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -14,24 +14,27 @@ import torch
 
 from cbmzoo import plugins
 from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.calibration import concept_quality, fit_temperature
+from cbmzoo.analysis.calibration import calibrate, concept_quality
 from cbmzoo.analysis.results import Metrics
 from cbmzoo.analysis.scores import Assessment
-from cbmzoo.data.cases import digest
+from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import rare_words
 from cbmzoo.model.config import Caveats, Component, Config, TestSummary, TrainedOn
 from cbmzoo.model.model import Model, build_network
+from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.storage import open_folder
 from cbmzoo.nn import Backbone
 from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.runs.destination import Destination
-from cbmzoo.runs.folder import read_history, write_run
+from cbmzoo.runs.folder import METRICS, read_history, write_run
+from cbmzoo.runs.records import read_json
 from cbmzoo.training.experiment import Experiment
-from cbmzoo.training.loop import DivergedError, Trainer
+from cbmzoo.training.fitting import Fitting
+from cbmzoo.training.loop import DivergedError
 from cbmzoo.training.run import Epoch, OnEpoch, Run
 
 log = logging.getLogger(__name__)
@@ -55,6 +58,9 @@ class Job:
     def identity(self) -> dict[str, Any]:
         """All that must be the same for a run to be resumed, or taken as finished."""
         used = self.split.joined
+        states = used.schema.model_dump(
+            exclude={"given": True, "concepts": {"__all__": {"ordered"}}}
+        )
         facts = {
             "method": self.method.name,
             **self._options(),
@@ -62,8 +68,10 @@ class Job:
             "devices": self.experiment.fabric.world_size,
             "the images, ids, groups or labels": self.experiment.cases.fingerprint,
             "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
-            "the concepts or classes": digest([used.schema.model_dump(), used.concepts.tolist()]),
+            "the concepts or classes": digest([states, used.concepts.tolist()]),
         }
+        if further := used.further_digest:
+            facts["the masks, further images, given inputs or scales"] = further
         return dict(json.loads(json.dumps(facts)))
 
     def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
@@ -97,12 +105,18 @@ class Job:
 
     def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
         """Trains and saves. Every process calls this, and only the first touches the folder."""
+        if self.settings.method.needs_concepts and not self.split.teaching.annotated.any():
+            raise CbmzooError(
+                f"No concept is known for any training case, and {self.method.name} needs some. "
+                "Name concepts that are filled in with --concepts, or train `standard`."
+            )
         destination, fabric = self._with_defaults(destination), self.experiment.fabric
         with ExitStack() as held:
             place = on_first(fabric, lambda: destination.claim(self.identity, held))
             if on_first(fabric, lambda: place.is_finished(self.identity)):
                 log.info("%s is finished already.", place.folder)
                 on_first(fabric, lambda: place.checkpoint.unlink(missing_ok=True))
+                self._after(place)
                 return self._reopened(place)
             checkpoint = Checkpoint(place.checkpoint, self.identity)
             state = on_first(fabric, lambda: _opened(checkpoint, place.resume))
@@ -119,17 +133,22 @@ class Job:
         module = backbone.module if isinstance(backbone, ModuleOptions) else None
         model = open_folder(place.folder, experiment.fabric.device.type, module=module)
         model.folder = place.folder
-        validated, tested = (
-            Assessment.of(model, cases, experiment.features(model.encoder, cases), part)
-            for part, cases in [("val", self.split.val), ("test", self.split.test)]
-        )
-        metrics = self._metrics(validated, tested)
+        # The heads that scored a small run's training cases, or a final run's folds, are gone.
+        metrics = Metrics.from_json(read_json(place.folder / METRICS))
+        tested = self._assessed(model, self.split.test) if self.split.test else None
         return Run(place.folder, model, metrics, self.split, read_history(place.folder), tested)
+
+    def _before(self, place: Destination, on_epoch: OnEpoch | None) -> None:
+        """Does what a subclass needs done before training."""
+
+    def _after(self, place: Destination) -> None:
+        """Tidies up after `_before`, once the run is saved."""
 
     def _train(
         self, place: Destination, checkpoint: Checkpoint, state: State, on_epoch: OnEpoch | None
     ) -> Run:
         started, fabric, split = time.monotonic(), self.experiment.fabric, self.split
+        self._before(place, on_epoch)
 
         def after_epoch(history: list[EpochRow]) -> None:
             if on_epoch and fabric.is_global_zero:
@@ -142,42 +161,76 @@ class Job:
             torch.manual_seed(self.seed)
             network, strategy = build_network(self.settings, split.train.schema, initialise=True)
             own = checkpoint if fabric.is_global_zero else None
-            hooks = self.experiment.features, after_epoch
-            trainer = Trainer(fabric, network, self.settings, split, self.seed, own, *hooks)
-            history = trainer.fit(strategy, state)
+            fitting = Fitting(
+                self.experiment, self.settings, split, self.seed, network, own, after_epoch
+            )
+            history = fitting.run(strategy, state)
 
         model = Model(self._config(network.backbone), self.settings, network)
-        model.revise(temperature=fit_temperature(model, split.val, trainer.features("val")))
-        # A copy, so that the run does not keep the whole dataset's features alive.
-        validated, tested = (
-            Assessment.of(model, split.parts[part], trainer.features(part).clone(), part)
-            for part in ("val", "test")
-        )
+        model.encoder = fitting.encoder
+        held_out = Assessment.joined(self._validated(model, fitting), split.joined)
+        tested = Assessment.joined(self._tested(model), split.joined)
+        model.encoder = replace(fitting.encoder, caches=True)
+        validated = held_out
+        if "val" in split.val.parts and fitting.held_out[1:]:
+            validated = self._assessed(model, split.val)
         metrics = self._metrics(validated, tested)
         summary = TestSummary(
             n=metrics.test.n,
             majority_accuracy=metrics.test.majority_accuracy,
             scores=metrics.test.intervals,
             only_answer=metrics.test.only_answer,
+            cross_validated=metrics.cross_validated,
         )
-        model.revise(concept_quality=concept_quality(validated, metrics.val), test=summary)
+        model.revise(concept_quality=concept_quality(held_out, held_out.scores()), test=summary)
         facts = {
             "data": self.experiment.source.record(),
             "identity": self.identity,
             "seconds": round(time.monotonic() - started, 1),
         }
-        tables = [validated.predictions, tested.predictions]
+        tables = self._tables(validated, tested)
         model.folder = on_first(
             fabric,
             lambda: place.publish(
                 lambda to: write_run(to, model, split, metrics, tables, history, facts)
             ),
         )
-        return Run(model.folder, model, metrics, split, history, tested)
+        self._after(place)
+        return Run(
+            model.folder, model, metrics, split, history, replace(tested, predictions=tables[-1])
+        )
+
+    def _validated(self, model: Model, fitting: Fitting) -> list[Assessment]:
+        """Calibrates the model, and returns the held-out predictions that this rests on."""
+        held_out = [
+            (Model(model.config, self.settings, heads), cases, features)
+            for heads, cases, features in fitting.held_out
+        ]
+        calibrate(model, held_out)
+        return [Assessment.of(*one) for one in held_out]
+
+    def _tested(self, model: Model) -> list[Assessment]:
+        return [self._assessed(model, self.split.test)]
+
+    def _assessed(self, model: Model, cases: Cases) -> Assessment:
+        return Assessment.both_ways(model, cases, partial(self.experiment.features, model.encoder))
+
+    def _tables(self, validated: Assessment, tested: Assessment) -> list[Predictions]:
+        """The per-case tables, in which each case has the name of its part."""
+        parts = {case: name for name, part in self.split.parts.items() for case in part.ids}
+        return [
+            replace(one.predictions, ids={"split": [parts[case] for case in one.cases.ids]})
+            for one in ([validated, tested] if self.split.test else [tested])
+        ]
 
     def _metrics(self, validated: Assessment, tested: Assessment) -> Metrics:
         groups = [self.split.groups[case] for case in tested.cases.ids]
-        return Metrics(val=validated.scores(), test=tested.reported(groups, self.caveats))
+        return Metrics(
+            val=validated.scores(),
+            test=tested.reported(groups, self.caveats),
+            out_of_fold=len(validated.cases) > len(self.split.val),
+            cross_validated=not self.split.test,
+        )
 
     def _config(self, backbone: Backbone) -> Config:
         settings, source, schema = self.settings, self.experiment.source, self.split.train.schema
@@ -198,6 +251,7 @@ class Job:
             seed=self.seed,
             concepts=schema.concepts,
             classes=schema.classes,
+            given=schema.given,
             data=TrainedOn(
                 name=source.public_name,
                 listed=source.is_listed,

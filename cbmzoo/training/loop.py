@@ -5,9 +5,9 @@ goes on from a checkpoint exactly as it would have, and no generator's state nee
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 import torch
@@ -18,15 +18,13 @@ from cbmzoo._helpers.devices import gather
 from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Vectors
-from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
-from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.storage import detached
 from cbmzoo.nn import Batch, Losses, Network, Strategy
-from cbmzoo.nn.layers import Standardize
+from cbmzoo.nn.layers import Neck
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, Position, State
-from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows
+from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows, epoch_rows
 from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
 from cbmzoo.training.step import Step
 
@@ -40,30 +38,28 @@ class Trainer:
     fabric: Fabric
     network: Network
     settings: Settings
-    split: Split
+    parts: Mapping[str, Cases]
+    """The "train" cases, and the "val" cases unless there is a `validation`."""
+    encode: Callable[[str], Tensor]
+    """Gives a part's features [N, D], from the backbone as it is now."""
     seed: int
     checkpoint: Checkpoint | None = None
     """Where the state is saved. Only the first process has one."""
-    encode: Callable[[Encoder, Cases], Tensor] | None = None
-    """Gives the features of some cases, if something keeps them from one run to the next."""
     after_epoch: Callable[[list[EpochRow]], None] | None = None
     """Gets the history whenever it has grown."""
-
-    def __post_init__(self) -> None:
-        self.network.to(self.fabric.device)
-        backbone, image = self.settings.backbone, self.settings.image
-        self.encoder = Encoder(self.network.backbone, backbone, image, caches=not backbone.finetune)
-        self.encoder.check(self.split.joined.inputs)
-        self._features: dict[str, Tensor] = {}
+    after_tuning: Callable[[], None] | None = None
+    """Is called when the backbone has changed, before its features are next needed."""
+    validation: Callable[[str, int], EpochRow] | None = None
+    """Gives the validation losses of a stage's epoch, if they were measured elsewhere."""
 
     def fit(self, strategy: Strategy, state: State) -> list[EpochRow]:
         """Runs the stages from `state` on, and returns the history."""
-        strategy.to(self.fabric.device)
+        for module in (self.network, strategy):
+            module.to(self.fabric.device)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
-        if not finetune:
-            for module in self.network.neck.modules():
-                if isinstance(module, Standardize):
-                    module.fit(self.features("train"))
+        features = cache(self.encode)
+        if not finetune and isinstance(self.network.neck, Neck):
+            self.network.neck.measure(features("train").to(self.fabric.device))
         for number, stage in enumerate(strategy.stages(self.network)):
             if number < state.position.stage:
                 continue
@@ -71,41 +67,28 @@ class Trainer:
             step.load_state_dict(state.under("weights"), strict=False)
             step.learn()
             if any(True for _ in step.learning()):
-                StageRun(self, step, state).run()
+                feeds = {part: self._feed(part, step, features) for part in self.parts}
+                StageRun(self, step, state, feeds).run()
             step.freeze()
             if step.reads_inputs:
-                self._features.clear()
+                features.cache_clear()
+                if self.after_tuning:
+                    self.after_tuning()
             if stage.after:
-                feed = TensorFeed(self.split.train, self.features("train"), self.fabric.device)
-                features, concepts, labels = feed.all
+                feed = TensorFeed(self.parts["train"], features("train"), self.fabric.device)
+                inputs, concepts, labels = feed.all
                 self.reseed([self.seed, number])
-                stage.after(Batch(self.network.neck(features), concepts, labels))
+                stage.after(Batch(self.network.neck(inputs), concepts, labels))
             state = State(Position(number + 1, history=state.position.history))
         return state.position.history
 
-    def features(self, part: str) -> Tensor:
-        """The features of "train", "val" or "test", from the backbone as it is now."""
-        parts = self.split.parts
-        if part not in self._features and self.settings.backbone.finetune:
-            self._features[part] = self._encode(parts[part])
-        elif part not in self._features:
-            every = self._encode(self.split.joined)
-            self._features = dict(zip(parts, every.split([*map(len, parts.values())]), strict=True))
-        return self._features[part]
-
-    def _encode(self, cases: Cases) -> Tensor:
-        if self.encode:
-            return self.encode(self.encoder, cases)
-        return self.encoder.encode(cases.inputs, self.fabric)
-
-    def feed(self, part: str, *, inputs: bool) -> Feed:
-        cases: Cases = self.split.parts[part]
-        if not inputs:
-            return TensorFeed(cases, self.features(part), self.fabric.device)
+    def _feed(self, part: str, step: Step, features: Callable[[str], Tensor]) -> Feed:
+        cases, device = self.parts[part], self.fabric.device
+        if not step.reads_inputs:
+            return TensorFeed(cases, features(part), device)
         if isinstance(cases.inputs, Vectors):
-            return TensorFeed(cases, torch.from_numpy(cases.inputs.values), self.fabric.device)
-        settings = self.settings
-        return ImageFeed(cases, settings.image, self.fabric.device, settings.train.workers)
+            return TensorFeed(cases, torch.from_numpy(cases.inputs.values), device)
+        return ImageFeed(cases, self.settings.image, device, self.settings.train.workers)
 
     def reseed(self, place: Sequence[int]) -> None:
         # Integers hash alike in every process. `torch.manual_seed` would cost as much as a step.
@@ -120,10 +103,12 @@ class Trainer:
 class StageRun:
     """One stage, from the position in `state` to its end."""
 
-    def __init__(self, trainer: Trainer, step: Step, state: State) -> None:
+    def __init__(
+        self, trainer: Trainer, step: Step, state: State, feeds: Mapping[str, Feed]
+    ) -> None:
         self.trainer, self.fabric, self.step = trainer, trainer.fabric, step
         self.options, self.position = trainer.settings.train, state.position
-        self.train, self.val = (trainer.feed(p, inputs=step.reads_inputs) for p in ("train", "val"))
+        self.train, self.val = feeds["train"], feeds.get("val")
         self.per_epoch = batch_count(len(self.train), self.options)
         self.total = self.per_epoch * self.options.epochs
         self.best = state.under("best")
@@ -153,7 +138,9 @@ class StageRun:
         position, fabric = self.position, self.fabric
         epoch, done = divmod(position.step, self.per_epoch)
         rng = np.random.default_rng([self.trainer.seed, position.stage, epoch])
-        batches = batch_rows(len(self.train), self.per_epoch, rng)[done:]
+        share = self.options.annotated_share * self.trainer.settings.method.needs_concepts
+        order = epoch_rows(self.trainer.parts["train"], share, rng)
+        batches = batch_rows(order, self.per_epoch)[done:]
         fed = self.train.batches([*map(self._own, batches)], int(rng.integers(2**63)))
         where, val_losses = f"stage '{self.step.stage.name}', epoch {epoch + 1}", self._val_losses()
         self.step.learn()
@@ -178,29 +165,32 @@ class StageRun:
             yield
 
     def _end_epoch(self, epoch: int, where: str) -> None:
-        position, fabric, sums = self.position, self.fabric, dict[str, float]()
-        if fabric.world_size > 1:
+        position, stage = self.position, self.step.stage.name
+        if self.fabric.world_size > 1:
             for buffer in self.step.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        self.step.eval()
-        batches = batch_rows(
-            len(self.val), math.ceil(len(self.val) / self.options.batch_size), None
-        )
-        with torch.no_grad():
-            fed = self.val.batches([*map(self._own, batches)], None)
-            for batch, rows in zip(batches, fed, strict=True):
-                count = len(batch[fabric.global_rank :: fabric.world_size])
-                self._add(sums, self.step(rows), count, where)
-        record: EpochRow = {"stage": self.step.stage.name, "epoch": epoch}
-        for part, totals, cases in [("train", position.sums, self.train), ("val", sums, self.val)]:
-            means = {f"{part}_{name}": total / len(cases) for name, total in totals.items()}
-            record |= {f"{part}_loss": sum(means.values()), **means}
+        measured = self.trainer.validation
+        record: EpochRow = {"stage": stage, "epoch": epoch}
+        record |= _means("train", position.sums, len(self.train))
+        record |= measured(stage, epoch) if measured else self._validate(where)
         position.history.append(record)
         position.sums = {}
         if self.options.patience and epochs_waited(self._val_losses())[-1] == 0:
             self.best = detached(self._weights())
         if self.trainer.after_epoch:
             self.trainer.after_epoch(position.history)
+
+    @torch.no_grad()
+    def _validate(self, where: str) -> EpochRow:
+        assert self.val is not None
+        fabric, sums, count = self.fabric, dict[str, float](), len(self.val)
+        self.step.eval()
+        batches = batch_rows(np.arange(count), math.ceil(count / self.options.batch_size))
+        fed = self.val.batches([*map(self._own, batches)], None)
+        for batch, rows in zip(batches, fed, strict=True):
+            own = len(batch[fabric.global_rank :: fabric.world_size])
+            self._add(sums, self.step(rows), own, where)
+        return _means("val", sums, count)
 
     def _own(self, batch: Indices) -> Indices:
         """This process's rows. One with none still has to take part, with a row of weight 0."""
@@ -239,3 +229,8 @@ class StageRun:
             parts[f"optimizer/{number}"] = self.optimizer.state.get(parameter, {})
         flat = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
         return State(self.position, flat)
+
+
+def _means(part: str, sums: Mapping[str, float], cases: int) -> EpochRow:
+    means = {f"{part}_{name}": total / cases for name, total in sums.items()}
+    return {f"{part}_loss": sum(means.values()), **means}

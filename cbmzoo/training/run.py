@@ -9,6 +9,7 @@ from cbmzoo._helpers.text import counted, percent
 from cbmzoo.analysis.results import Metrics
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.split import Split
+from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.runs.checkpoint import EpochRow
@@ -49,7 +50,8 @@ class Run:
         metrics: The validation and test scores, as in `metrics.json`.
         split: The cases of its `train`, `val` and `test` parts.
         history: Each epoch's losses, as in `history.csv`.
-        tested: The test part with its features and predictions.
+        tested: The test part with its features and predictions. In a final run it holds every
+            case as its fold predicted it, and is None if that run had finished already.
     """
 
     folder: Path
@@ -57,17 +59,22 @@ class Run:
     metrics: Metrics
     split: Split
     history: list[EpochRow]
-    tested: Assessment
+    tested: Assessment | None
 
     @property
     def predictions(self) -> Predictions:
         """Returns each test case's prediction, with its truth."""
+        if self.tested is None:
+            raise CbmzooError(f"The folds' predictions are in {self.folder / 'predictions.csv'}.")
         return self.tested.predictions
 
     @property
     def title(self) -> str:
         """Names the method, the data and the number of test cases."""
-        config, cases = self.model.config, counted(self.metrics.test.n, "test case")
+        config, count = self.model.config, self.metrics.test.n
+        cases = counted(count, "test case")
+        if self.metrics.cross_validated:
+            cases = f"cross-validated on the {count:,} cases that it then learnt from"
         return f"{config.method.name} on {config.data.name}: {cases}"
 
     def to_frame(self) -> "DataFrame":

@@ -31,7 +31,21 @@ class Step(nn.Module):
             [rows.inputs] if isinstance(rows.inputs, Tensor) else [i[None] for i in rows.inputs]
         )
         with mixed_precision(rows.labels.device):
-            return torch.cat([self.network.backbone(batch) for batch in batches]).float()
+            return torch.cat([self._read(batch) for batch in batches]).float()
+
+    def _read(self, batch: Tensor) -> Tensor:
+        """The features of vectors, or of cases as `ImageFeed` lays them out."""
+        backbone, regions = self.network.backbone, self.network.regions
+        if batch.ndim == 2 or batch.shape[1] == 3:
+            features: Tensor = backbone(batch)
+            return features
+        images = batch.unflatten(1, (-1, 4 if regions else 3)).flatten(0, 1)
+        present = ~images[:, 0, 0, 0].isnan()
+        features, maps = backbone.with_maps(images[present, :3])
+        if regions:
+            features = torch.cat([features, regions(maps, images[present, 3])], dim=1)
+        every = features.new_full((len(images), features.shape[1]), torch.nan)
+        return every.index_put((present,), features).view(len(batch), -1)
 
     def learn(self) -> None:
         """Put what the stage trains in training mode. Freeze the rest, batch statistics too."""

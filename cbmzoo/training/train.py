@@ -11,9 +11,11 @@ from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.team import on_first
 from cbmzoo.data.choice import DataLike
+from cbmzoo.errors import CbmzooError
 from cbmzoo.recipes.settings import resolve
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
+from cbmzoo.training.final import FinalJob
 from cbmzoo.training.job import Job
 from cbmzoo.training.run import OnEpoch, Run
 
@@ -33,6 +35,7 @@ def train(
     seed: int = 0,
     split_seed: int = 0,
     fold: int = 0,
+    final: bool = False,
     limit: int | None = None,
     device: str = "auto",
     devices: int | None = None,
@@ -55,6 +58,7 @@ def train(
         seed: Seeds the weights and the training.
         split_seed: Seeds the five folds.
         fold: The fold to test on, from 0 to 4.
+        final: Learn from every case, and carry the scores of all five folds.
         limit: Use about this many cases, for a trial.
         device: "auto", "cpu", "cuda" or "mps".
         devices: How many processes to train with. Each further one runs the calling script again.
@@ -65,22 +69,32 @@ def train(
     """
     entry = plugins.find("method", method)
     experiment = Experiment(
-        dataset, recipe=recipe, split_seed=split_seed, limit=limit, device=device, devices=devices
+        dataset,
+        recipe=recipe,
+        split_seed=split_seed,
+        limit=limit,
+        device=device,
+        devices=devices,
+        keep_features=final,
+        final=final,
     )
     settings = resolve(
         entry, experiment.recipe, recipe_changes(options, backbone, finetune, epochs)
     )
     experiment.split_options(fold)
+    if final and fold:
+        raise CbmzooError("--final uses all five folds. Leave --fold out.")
     check_seed(seed)
     data = experiment.source.name
+    name = f"{entry.name}-{data}{'-final' * final}"
     destination = on_first(
         experiment.fabric,
-        lambda: Destination.choose(out, f"{entry.name}-{data}", overwrite=overwrite, resume=resume),
+        lambda: Destination.choose(out, name, overwrite=overwrite, resume=resume),
     )
 
-    job = Job(experiment, entry, experiment.fitted(settings), seed, fold)
+    job = (FinalJob if final else Job)(experiment, entry, experiment.fitted(settings), seed, fold)
     experiment.announce(fold, job.settings)
-    sizes = ", ".join(f"{len(part):,} {name}" for name, part in job.split.parts.items())
+    sizes = ", ".join(f"{len(part):,} {title}" for title, part in job.split.parts.items() if part)
     log.info(
         "Training %s on %s (%s), recipe '%s'.", entry.name, data, sizes, experiment.recipe_name
     )

@@ -16,7 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from cbmzoo.data.image import dicom, format_1_pixels, rasters
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.image.paths import EXTENSIONS
-from cbmzoo.data.image.picture import Picture, Pixels, as_bytes
+from cbmzoo.data.image.picture import Picture, Pixels
 from cbmzoo.errors import CbmzooError
 
 DEFAULT_RULE = Intensity()
@@ -59,13 +59,6 @@ def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
         raise CbmzooError(f"Cannot use the image: {error}") from None
 
 
-def preview(source: ImageSource, side: int, rule: Intensity = DEFAULT_RULE) -> Image.Image:
-    """The pixels that a model gets, to look at: at most `side` wide, and without any metadata."""
-    image = Image.fromarray(as_bytes(decode(source, rule)))
-    image.thumbnail((side, side))
-    return image
-
-
 def looks_like_an_image(path: Path) -> bool:
     """Judges a file by its suffix, or by its first bytes, since DICOM files often have none."""
     suffix = path.suffix.lower()
@@ -84,7 +77,7 @@ def read_bytes(path: Path) -> bytes:
             if os.fstat(file.fileno()).st_size > _READ_UNSEEN:
                 # A whole slide is refused by its header, without reading gigabytes first.
                 with explained(path):
-                    _open(file)
+                    open_header(file)
                 file.seek(0)
             return file.read()
     except OSError as error:
@@ -94,12 +87,12 @@ def read_bytes(path: Path) -> bytes:
 def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
     """Decodes a file's `content`. `path` only names it in errors."""
     with explained(path):
-        return _pixels(_open(BytesIO(content)), content, rule)
+        return _pixels(open_header(BytesIO(content)), content, rule)
 
 
 def read_picture(content: bytes) -> Picture:
     """What a file stores, whatever the rule. Call it inside `explained`."""
-    return _picture(_open(BytesIO(content)), content)
+    return _picture(open_header(BytesIO(content)), content)
 
 
 def _pixels(opened: Any, content: bytes | None, rule: Intensity) -> Pixels:
@@ -116,7 +109,7 @@ def _picture(opened: Any, content: bytes | None) -> Picture:
     return dicom.read_picture(opened)
 
 
-def _open(file: IO[bytes]) -> Any:
+def open_header(file: IO[bytes]) -> Any:
     """Reads the header alone: a PIL image or a DICOM dataset, within the limits."""
     if dicom.is_dicom(file):
         header = dicom.read_header(file)

@@ -1,5 +1,6 @@
 """From decoded pixels to the tensor that a backbone reads."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.image.picture import Pixels
+from cbmzoo.data.image.regions import Marks
 from cbmzoo.errors import CbmzooError
 
 MAX_NATIVE_PIXELS = 16_000_000
@@ -41,27 +43,42 @@ class Preprocessing(Intensity):
     """Divides each channel. The default is the backbone's own."""
     vector: int | None = Field(None, ge=1, le=2**16)
     """The length of each input, if they are plain vectors. The data sets this."""
+    per_case: int = Field(1, ge=1, le=8)
+    """How many images a case has. The data sets this."""
+    regions: bool = False
+    """Whether a lesion and its surroundings are read besides the whole. The data sets this."""
 
     def all_views(self, pixels: Pixels) -> list[Tensor]:
         """Prepares `pixels` as `apply` does, once for each flip and turn in `views`."""
-        image = self.apply(pixels)
+        return self.turned(self.apply(pixels))
+
+    def turned(self, image: Tensor) -> list[Tensor]:
+        """Returns each of the `views` of an `image` [channels, height, width]."""
         mirrors = image, image.flip(2) if self.views > 1 else image
         return [mirrors[mirror].rot90(turns, (1, 2)) for mirror, turns in _VIEWS[: self.views]]
 
     def apply(self, pixels: Pixels, rng: np.random.Generator | None = None) -> Tensor:
         """Turns `pixels` into a normalised image [3, height, width], augmented with `rng`."""
+        return self._arranged(torch.from_numpy(pixels).permute(2, 0, 1), self._normalise, rng)
+
+    def place(self, marks: Marks, rng: np.random.Generator | None = None) -> Tensor:
+        """Moves `marks` as `apply` moves their image with an equal `rng`, to [1, height, width]."""
+        return self._arranged(torch.from_numpy(marks)[None].float(), Tensor.float, rng)
+
+    def _arranged(
+        self, image: Tensor, colour: Callable[[Tensor], Tensor], rng: np.random.Generator | None
+    ) -> Tensor:
         if self.augment == "none":
             rng = None
-        height, width = pixels.shape[:2]
+        height, width = image.shape[1:]
         cut = self._cut(height, width)
-        pixels = pixels[cut : height - cut, cut : width - cut]
-        image = torch.from_numpy(pixels).permute(2, 0, 1)
+        image = image[:, cut : height - cut, cut : width - cut]
         if self.fit == "resize":
-            image = _pad(self._normalise(self._shrink(image)), self.size)
+            image = _pad(colour(self._shrink(image)), self.size)
         elif self.fit == "crop":
-            image = self._crop(_pad(self._normalise(image), max(self.size, self.pad)), rng)
+            image = self._crop(_pad(colour(image), max(self.size, self.pad)), rng)
         else:
-            image = _pad(self._normalise(image), MIN_NATIVE_SIDE)
+            image = _pad(colour(image), MIN_NATIVE_SIDE)
         if rng is not None:
             image = image.flip(2) if rng.integers(2) else image
             if self.augment == "dihedral":

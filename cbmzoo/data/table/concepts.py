@@ -1,7 +1,7 @@
 """Turns one column into concepts: binary, categorical, numeric or multi-valued."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,11 +16,12 @@ from cbmzoo._helpers.spellings import (
 )
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import Indices, Numbers
-from cbmzoo.data.description import MAX_STATES, Blank, ConceptColumn
+from cbmzoo.data.description import MAX_STATES, Blank, Columns, ConceptColumn
 from cbmzoo.data.table.blanks import NO_AND_YES, settled_cells
-from cbmzoo.data.table.columns import Column
+from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.identifiers import holds_dates, is_personal, refuse_identifiers
 from cbmzoo.data.table.numbers import digitise, quantile_edges, read_numbers
+from cbmzoo.data.table.scales import scale_order
 from cbmzoo.data.table.unknowns import meanings
 from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import UNKNOWN, Concept
@@ -56,6 +57,18 @@ def refuse_free_text(column: Column, values: int, limit: int, role: str, remedy:
         )
 
 
+def read_concepts(
+    description: Columns, rules: Mapping[str, ConceptColumn], table: Table, patients: Sequence[str]
+) -> list[ReadColumn]:
+    """Reads the columns in `rules`, to which `description` adds what holds for all."""
+    columns = []
+    for name, own in rules.items():
+        shared = {key: getattr(own, key) + getattr(description, key) for key in ("unknown", "keep")}
+        joined, answers = own.model_copy(update=shared), (description.blank, description.decimal)
+        columns.append(read_column(name, table.column(name), joined, patients, *answers))
+    return columns
+
+
 def read_column(
     name: str,
     column: Column,
@@ -85,6 +98,8 @@ def _single_valued(
     numerals = {cell for cell in distinct if readings(cell)}
     many = len(numerals) > max(MOST_NUMBERS_AS_STATES, 2 * len(distinct - numerals))
     mostly = many or 2 * sum(c in numerals for c in column.cells) > sum(map(bool, column.cells))
+    if rules.order and not mostly:
+        return _categorical(name, column, rules, patients)
     if rules.bins is None:
         _refuse_unclear_amounts(column, numerals if many else set())
     codes = holds_codes(column.cells) and not (many and rules.bins is None)
@@ -92,7 +107,8 @@ def _single_valued(
         return _categorical(name, column, rules, patients)
     by_cell = read_numbers(column, decimal)
     values = np.array([by_cell.get(cell, np.nan) for cell in column.cells])
-    if rules.bins or (rules.bins is None and len(set(by_cell.values())) > MOST_NUMBERS_AS_STATES):
+    many_values = len(set(by_cell.values())) > MOST_NUMBERS_AS_STATES
+    if rules.bins or (rules.bins is None and many_values and not rules.order):
         return _numeric(name, column, values, rules, distinct - numerals)
     named = [number_name(by_cell[cell]) if cell in by_cell else cell for cell in column.cells]
     read = _categorical(name, replace(column, cells=named), rules, patients)
@@ -131,6 +147,9 @@ def _categorical(
     )
     _refuse_identifiers(column, column.cells, patients, rules, remedy)
     refuse_free_text(column, len(states), MAX_STATES, "the states of a concept", remedy)
+    order = scale_order(states) if rules.order is None else rules.order
+    if order and order is not True:
+        return _ordered(name, column, order)
     # A finding that nobody has yet is still a yes-or-no question, and may be corrected to yes.
     for pair in NO_AND_YES:
         if len(states) == 1 and fold(states[0]) in pair:
@@ -138,6 +157,18 @@ def _categorical(
             states = (states[0], pair[1]) if position == 0 else (pair[0], states[0])
             indices = np.where(indices < 0, UNKNOWN, position)
     return ReadConcept(Concept(name=name, states=states or ("unknown",)), indices)
+
+
+def _ordered(name: str, column: Column, order: Sequence[str]) -> ReadConcept:
+    steps = {spelling_key(state): step for step, state in enumerate(order)}
+    for row, cell in enumerate(column.cells):
+        if cell and spelling_key(cell) not in steps:
+            raise CbmzooError(
+                f"{column.at(row)}: '{cell}' is not in the order {quoted(order, 12)}. Add it "
+                "there, or under the concept's `merge` or `unknown`."
+            )
+    indices = np.array([steps[spelling_key(cell)] if cell else UNKNOWN for cell in column.cells])
+    return ReadConcept(Concept(name=name, states=tuple(order), ordered=True), indices)
 
 
 def _refuse_identifiers(

@@ -2,18 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from cbmzoo.data.cases import LeftOut
+from cbmzoo.data.description import BoxColumns
 from cbmzoo.data.image.paths import find_images
-from cbmzoo.data.inputs import Images, Inputs, Vectors, vector_digest
-from cbmzoo.data.table.columns import Table
+from cbmzoo.data.image.regions import Box
+from cbmzoo.data.inputs import Images, Inputs, Vectors, View, Views, first_image, vector_digest
+from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.embeddings import Embeddings
 from cbmzoo.data.table.identifiers import names_ids
+from cbmzoo.data.table.numbers import read_numbers
+from cbmzoo.data.table.unknowns import is_no_value
 
 Found = TypeVar("Found")
 
@@ -39,34 +43,71 @@ class InputColumn(ABC, Generic[Found]):
     @abstractmethod
     def inputs(self, found: Sequence[Found | LeftOut]) -> Inputs: ...
 
+    @abstractmethod
     def case_fields(self, found: Sequence[Found]) -> dict[str, Any]:
         """The arguments of `Cases` that hold these inputs."""
-        return {"images": list(found)}
 
 
-class ImageColumn(InputColumn[Path]):
-    """A column of image files, which are looked for in `folder`."""
+class ImageColumns(InputColumn[Views]):
+    """Columns of image files with their masks or boxes. Files are looked for in `folder`."""
 
-    def __init__(self, name: str, folder: Path, *, or_above: bool = False) -> None:
-        self.name: str = name
+    def __init__(
+        self,
+        images: Sequence[str],
+        folder: Path,
+        masks: Sequence[str] = (),
+        boxes: Sequence[BoxColumns] = (),
+        *,
+        or_above: bool = False,
+    ) -> None:
+        self.name: str = images[0]
+        self.images, self.masks, self.boxes = images, masks, boxes
         self.folder, self.or_above = folder, or_above
 
-    def find(self, table: Table) -> list[Path | LeftOut]:
-        column = table.column(self.name)
+    def find(self, table: Table) -> list[Views | LeftOut]:
+        alone = len(self.images) == 1
+        images = [self._files(table.column(name), optional=not alone) for name in self.images]
+        regions: list[Sequence[Any]] = [
+            *(self._files(table.column(name), optional=True) for name in self.masks),
+            *(list(_boxes(table, box)) for box in self.boxes),
+        ]
+        found: list[Views | LeftOut] = []
+        for row in range(len(table)):
+            own = [column[row] for column in images]
+            marks = [column[row] for column in regions] or [None] * len(own)
+            if problem := next((one for one in (*own, *marks) if isinstance(one, LeftOut)), None):
+                found.append(problem)
+            elif not any(own):
+                found.append(LeftOut(table.column(self.name).at(row), "it names no image."))
+            else:
+                found.append(tuple(View(i, i and m) for i, m in zip(own, marks, strict=True)))
+        return found
+
+    def _files(self, column: Column, *, optional: bool) -> list[Any]:
+        """Each cell's file, or why it has none. An `optional` one that is not named is None."""
+        blank = [optional and is_no_value(cell) for cell in column.cells]
+        if all(blank):
+            return [None] * len(blank)
         found = find_images(column, self.folder, or_above=self.or_above)
         return [
-            one if isinstance(one, Path) else LeftOut(column.at(row), one)
+            one if isinstance(one, Path) else None if blank[row] else LeftOut(column.at(row), one)
             for row, one in enumerate(found)
         ]
 
-    def names(self, table: Table, found: Sequence[Path]) -> list[str]:
+    def names(self, table: Table, found: Sequence[Views]) -> list[str]:
         """Each image's path below the folder that holds them all, however the table spelt it."""
-        common = len(os.path.commonpath({os.path.dirname(path) for path in found}))  # noqa: PTH120
-        return [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in found]
+        paths = list(map(first_image, found))
+        common = len(os.path.commonpath({os.path.dirname(path) for path in paths}))  # noqa: PTH120
+        return [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in paths]
 
-    def inputs(self, found: Sequence[Path | LeftOut]) -> Images:
-        paths = [Path() if isinstance(one, LeftOut) else one for one in found]
-        return Images(paths, problems=_problems(found))
+    def inputs(self, found: Sequence[Views | LeftOut]) -> Images:
+        nothing = (View(Path()),) * len(self.images)
+        fields = self.case_fields([nothing if isinstance(one, LeftOut) else one for one in found])
+        return Images(fields["images"], fields["views"], problems=_problems(found))
+
+    def case_fields(self, found: Sequence[Views]) -> dict[str, Any]:
+        plain = len(self.images) == 1 and not (self.masks or self.boxes)
+        return {"images": list(map(first_image, found)), "views": () if plain else list(found)}
 
 
 class EmbeddingColumn(InputColumn[int]):
@@ -115,3 +156,18 @@ class EmbeddingColumn(InputColumn[int]):
 
 def _problems(found: Sequence[object]) -> dict[int, str]:
     return {row: one.reason for row, one in enumerate(found) if isinstance(one, LeftOut)}
+
+
+def _boxes(table: Table, names: BoxColumns) -> Iterator[Box | LeftOut | None]:
+    """Each row's box, or None where all four cells are blank."""
+    columns = [table.column(name) for name in names.named]
+    numbers = [read_numbers(column, None) for column in columns]
+    for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        lacking = [c for c, n, cell in zip(columns, numbers, cells, strict=True) if cell not in n]
+        if all(map(is_no_value, cells)):
+            yield None
+        elif lacking:
+            yield LeftOut(lacking[0].at(row), "a box needs four plain numbers, or four blanks.")
+        else:
+            left, top, across, down = (n[cell] for n, cell in zip(numbers, cells, strict=True))
+            yield Box(left, top, across + left * (not names.right), down + top * (not names.bottom))

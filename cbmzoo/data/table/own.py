@@ -41,10 +41,13 @@ class OwnTable(TableDataset):
         elif inherited:
             facts = inherited.model_dump() | {"table": path.name}
             asked = {*flags.get("concepts", ()), flags.get("group"), flags.get("split"), NONE}
+            asked |= {*flags.get("mask", ())}
             self.optional = set(inherited.named) - asked
         else:
-            facts, needed = {"table": path.name}, ["image", "label", "concepts"][has_embeddings:]
+            facts, needed = {"table": path.name}, ["image", "label"][has_embeddings:]
             if lacking := [key for key in needed if key not in flags]:
+                lacking += ["concepts"] * ("concepts" not in flags)
+                needed.append("concepts")
                 table = self._frame or read_table(path, [], flags.get("sheet"))
                 in_python = f"cbmzoo.Data(frame, {', '.join(f'{key}=...' for key in needed)})"
                 how = in_python if self._frame else " and ".join(f"--{key}" for key in lacking)
@@ -57,6 +60,8 @@ class OwnTable(TableDataset):
             flags["concepts"] = {
                 name: rules.get(header_key(name), {}) for name in flags["concepts"]
             }
+        if "mask" in flags:
+            flags["box"] = ()
         self.describe(facts | flags, f"in {path}")
 
     def is_present(self, folder: Path) -> bool:
@@ -79,6 +84,9 @@ class OwnTable(TableDataset):
         own = self.description
         changes: dict[str, Any] = {
             "concepts": {name: rules for name, rules in own.concepts.items() if kept(name)},
+            "given": {name: rules for name, rules in own.given.items() if kept(name)},
+            "mask": own.mask if all(map(kept, own.mask)) else (),
+            "box": own.box if all(kept(name) for box in own.box for name in box.named) else (),
             "subgroups": tuple(filter(kept, own.subgroups)),
             **{key: None for key in ("id", "group", "split") if not kept(getattr(own, key))},
         }

@@ -10,12 +10,13 @@ import numpy as np
 
 from cbmzoo._helpers.spellings import categories, respell, spelling_key
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.description import Description
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.table import remarks
 from cbmzoo.data.table.columns import Column, Table, stack
-from cbmzoo.data.table.concepts import ReadColumn, read_column, refuse_free_text
+from cbmzoo.data.table.concepts import read_concepts, refuse_free_text
 from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.given import read_given
 from cbmzoo.data.table.grouping import (
     NONE,
     Grouping,
@@ -61,7 +62,7 @@ def _join_key(cell: str) -> str:
 
 def read_cases(description: Description, table: Table, inputs: InputColumn[Any]) -> Cases:
     """Makes the cases. Each fact comes from its own row, so the rows' order cannot matter."""
-    taken = [*filter(None, [description.image]), description.label, *description.concepts]
+    taken = [*description.inputs, description.label, *description.concepts, *description.given]
     split = find_split(table, description.split, taken)
     description = description.model_copy(update={"split": split})
     _check_roles(description, table)
@@ -93,10 +94,11 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
     unlisted = respell(label_cells, {}, description.keep)
     refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
     refuse_free_text(label, len(classes), MAX_CLASSES, "classes", remedy)
-    columns = _read_concepts(description, table, patients)
+    columns = read_concepts(description, description.concepts, table, patients)
+    given, given_cells = read_given(description, table, patients)
     read = [concept for column in columns for concept in column.concepts]
     cases = Cases(
-        schema=Schema(concepts=tuple(one.concept for one in read), classes=classes),
+        schema=Schema(concepts=tuple(one.concept for one in read), classes=classes, given=given),
         ids=ids,
         **rows.inputs.case_fields(rows.found),
         labels=labels,
@@ -110,8 +112,15 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
         notes=[
             *remarks.decisions(description, grouping, names),
             *(column.note for column in columns if column.note),
+            *(
+                f"'{one.concept.name}' is read as a scale: {' < '.join(one.concept.states)}."
+                for one in read
+                if one.concept.ordered
+            ),
         ],
         patients=patients,
+        given=given_cells,
+        places=[f"{file}, row {number}" for file, number in table.origins],
         grouped_by=[column.name for column in grouping.recurring or grouping.columns[:1]],
         id_columns=[
             *(column.name for column in grouping.people),
@@ -123,8 +132,10 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
         return replace(cases, cautions=remarks.ignored_ids(table, taken))
     if description.group or grouping.knows_patients:
         return cases
-    others = [*filter(None, [description.image, description.label, description.split])]
-    question = hidden_relation(table, others, list(description.concepts), names, labels)
+    others = [*description.inputs, description.label, *filter(None, [description.split])]
+    question = hidden_relation(
+        table, others, [*description.concepts, *description.given], names, labels
+    )
     return replace(cases, question=question)
 
 
@@ -139,11 +150,16 @@ def _check_roles(description: Description, table: Table) -> None:
     taken = {id(table.column(name)): role for role, name in (others | roles).items() if name}
     if names_patients(description.label):
         raise CbmzooError(f"'{description.label}' names patients. Choose another label.")
-    for name in description.concepts:
+    files = [id(table.column(name)) for name in (*description.image_columns, *description.mask)]
+    if len(set(files)) < len(files):
+        raise CbmzooError("--image and --mask name one column twice. Name each once.")
+    taken = dict.fromkeys(files, "an image or a mask") | taken
+    for name in [*description.concepts, *description.given]:
         column = table.column(name)
         role = "the patient" if names_patients(name) else taken.get(id(column))
         if role:
-            raise CbmzooError(f"{column.place} is {role} already. Leave it out of the concepts.")
+            among = "concepts" if name in description.concepts else "given inputs"
+            raise CbmzooError(f"{column.place} is {role} already. Leave it out of the {among}.")
         taken[id(column)] = "a concept"
 
 
@@ -154,15 +170,6 @@ def _with_patients_from_paths(
         if is_word(group, word, table):
             return table.with_column(word, ids_in_paths(word, paths, labels))
     return table
-
-
-def _read_concepts(description: Columns, table: Table, patients: list[str]) -> list[ReadColumn]:
-    columns = []
-    for name, own in description.concepts.items():
-        shared = {key: getattr(own, key) + getattr(description, key) for key in ("unknown", "keep")}
-        rules, answers = own.model_copy(update=shared), (description.blank, description.decimal)
-        columns.append(read_column(name, table.column(name), rules, patients, *answers))
-    return columns
 
 
 def _unique(column: Column) -> Sequence[str]:

@@ -68,7 +68,8 @@ def ignored_ids(table: Table, taken: list[str]) -> list[str]:
 
 def rare_spellings(description: Columns, table: Table, grouping: Grouping) -> list[str]:
     """The cells of hardly any patients that a description names, and a model would publish."""
-    named = {name: (own.spellings, own.separator) for name, own in description.concepts.items()}
+    rules = description.concepts | description.given
+    named = {name: (own.spellings, own.separator) for name, own in rules.items()}
     spellings = {cell for cells, _ in named.values() for cell in cells}
     spellings = {c for c in {*spellings, *description.label_spellings} if not is_no_value(c)}
     if not spellings:

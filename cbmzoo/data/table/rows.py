@@ -102,9 +102,7 @@ class Rows:
         if len(set(self.found)) == len(self.found):
             return
         table, description = self.table, self.description
-        names = [
-            name for name in description.named if table.has(name) and name != description.image
-        ]
+        names = [n for n in description.named if table.has(n) and n not in description.inputs]
         used = [map(spelling_key, column.cells) for column in [*map(table.column, names), *groups]]
         keys = list(zip(self.found, *used, strict=True))
         firsts: dict[object, int] = {}

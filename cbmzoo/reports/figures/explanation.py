@@ -13,10 +13,12 @@ from matplotlib.ticker import PercentFormatter
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import RESEARCH_ONLY
 from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
-from cbmzoo.data.image.decoding import DEFAULT_RULE, preview
+from cbmzoo.data.image.decoding import DEFAULT_RULE
+from cbmzoo.data.inputs import Images, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.reports.figures import COLOURS, GREY, save, shortened
+from cbmzoo.reports.figures.case import case_picture
 
 FOR, AGAINST, PALE = COLOURS[0], COLOURS[3], "#BCC5D0"
 MOST_CLASSES = 5
@@ -29,38 +31,45 @@ def draw_explanation(
     path: str | Path | None = None,
     *,
     model: Model | None = None,
+    mask: Any = None,
     overwrite: bool = False,
 ) -> Path:
     """Draws a case's image, its diagnosis and each concept's effect, and returns the file's path.
 
     Args:
         explanation: What `explain` returned.
-        image: The image to show, or None. Its file's name is never drawn.
+        image: The image or images to show, or None. A file's name is never drawn.
         path: A .png, .pdf or .svg file. The default is a new `explanation.png` here.
         model: Show an image of more than 8 bits as this model sees it.
+        mask: A mask or `Box` to outline, or a list with one for each image. It needs `model`.
         overwrite: Replace that file if it exists.
     """
     names = (Path(f"explanation{f'-{n}' * (n > 1)}.png") for n in count(1))
     path = Path(path).expanduser() if path else next(name for name in names if not name.exists())
-    if isinstance(image, str | PathLike) and path.exists() and path.samefile(image):
+    views = [View(image)] if image is not None else []
+    if model and views and isinstance(inputs := model.read(image, mask).inputs, Images):
+        views = list(inputs.views_of(0))
+    files = [one for view in views for one in view if isinstance(one, str | PathLike)]
+    if path.exists() and any(map(path.samefile, files)):
         raise CbmzooError(f"The picture would replace the image {path}. Choose another --out.")
+    rows = len(explanation.concepts) + len(explanation.given)
 
     def draw() -> Figure:
-        height = max(6.0, 1.9 + 0.3 * len(explanation.concepts))
-        figure = Figure((13 if explanation.concepts else 5.5, height))
-        grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.1 if explanation.concepts else 0.01])
+        height = max(6.0, 1.9 + 0.3 * rows)
+        figure = Figure((13 if rows else 5.5, height))
+        grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.1 if rows else 0.01])
         left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         top, middle, rest = left.subplots(3, height_ratios=[3.2, 2, height - 5.9])
-        if image is not None:
-            top.imshow(preview(image, 900, model.config.image if model else DEFAULT_RULE))
+        if views:
+            top.imshow(case_picture(views, 900, model.config.image if model else DEFAULT_RULE))
         top.axis("off")
         rest.axis("off")
         _diagnosis(middle, explanation)
-        if explanation.concepts:
+        if rows:
             _concepts(right.subplots(), explanation)
         figure.suptitle(_headline(explanation), fontweight="bold")
         figure.supxlabel(
-            textwrap.fill(RESEARCH_ONLY, 60 + 60 * bool(explanation.concepts)),
+            textwrap.fill(RESEARCH_ONLY, 60 + 60 * bool(rows)),
             color=GREY,
             fontsize=9,
         )
@@ -78,6 +87,8 @@ def _headline(explanation: Explanation) -> str:
         text += f", and {was} before the corrections"
     if explanation.check_next:
         text += f"\nMost worth checking next: {shortened(explanation.check_next, 60)}"
+    if explanation.region == "found":
+        text += "\nNo mask was given, so the model found the region itself."
     return text if explanation.concepts else f"{text}\nThis model has no concepts."
 
 
@@ -107,17 +118,21 @@ def _diagnosis(axes: Axes, explanation: Explanation) -> None:
 
 def _concepts(axes: Axes, explanation: Explanation) -> None:
     concepts = sorted(explanation.concepts, key=lambda concept: -abs(concept.effect))
-    effects = [concept.effect for concept in concepts]
+    effects = [*(one.effect for one in concepts), *(one.effect for one in explanation.given)]
+    labels = [*map(_label, concepts)] + [
+        f"{shortened(one.name, 28)}: {shortened(one.value or 'not known', 30)} (given)"
+        for one in explanation.given
+    ]
     bars = axes.barh(
-        range(len(concepts)), effects, color=[FOR if e > 0 else AGAINST for e in effects]
+        range(len(effects)), effects, color=[FOR if e > 0 else AGAINST for e in effects]
     )
     axes.bar_label(bars, [f"{100 * effect:+.0f}" for effect in effects], padding=2, fontsize=8)
-    axes.set_yticks(range(len(concepts)), [_label(concept) for concept in concepts], fontsize=9)
-    for tick, concept in zip(axes.get_yticklabels(), concepts, strict=True):
+    axes.set_yticks(range(len(labels)), labels, fontsize=9)
+    for tick, concept in zip(axes.get_yticklabels(), concepts, strict=False):
         tick.set_color("black" if concept.reliable or concept.corrected else GREY)
         tick.set_fontweight("bold" if concept.name == explanation.check_next else "normal")
     reach = 1.2 * max(0.1, *map(abs, effects))
-    axes.set(xlim=(-reach, reach), ylim=(len(concepts) - 0.4, -0.6))
+    axes.set(xlim=(-reach, reach), ylim=(len(labels) - 0.4, -0.6))
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)

@@ -34,8 +34,11 @@ class Convnet(Backbone):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.with_maps(inputs)[0]
+
+    def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         maps = self.layers(inputs.contiguous(memory_format=torch.channels_last))
-        return torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1)
+        return torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1), [maps]
 
 
 def _block(inputs: int, outputs: int, stride: int) -> nn.Module:

@@ -2,9 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from torch import Tensor
-
 from cbmzoo.nn import Backbone, BackboneOptions, Preprocessing
+from cbmzoo.nn.layers import Unchanged
 
 
 class EmbeddingsOptions(BackboneOptions):
@@ -16,8 +15,3 @@ class EmbeddingsOptions(BackboneOptions):
         backbone = Unchanged()
         backbone.width = image.vector or 1
         return backbone
-
-
-class Unchanged(Backbone):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs

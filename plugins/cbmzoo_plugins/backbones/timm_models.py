@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE, Preprocessing
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.nn import Backbone, BackboneOptions
-from cbmzoo_plugins.backbones.pooling import Weighting, importance, pool
+from cbmzoo.nn.pooling import Weighting, around_centre, importance, pool
 from cbmzoo_plugins.backbones.timm_weights import (
     Arguments,
     OutsideWeights,
@@ -40,6 +40,8 @@ class TimmOptions(BackboneOptions):
     """The stages to pool, from 0. The default omits the last, the most specific to ImageNet."""
     weighting: Weighting = "even"
     """Pool the stages evenly, over what is not black, or mostly around the image's centre."""
+    centre: float = Field(0.0, ge=0, le=1)
+    """Also pool under a Gaussian at the centre, whose deviation is this share of the side."""
     correlations: int = Field(0, ge=0, le=256)
     """Also pool the correlations among this many channels of each stage."""
     also: tuple[str, ...] = Field((), max_length=3)
@@ -140,7 +142,7 @@ class TimmOptions(BackboneOptions):
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size
         try:
             with torch.no_grad():
-                parts = backbone.eval().parts(torch.zeros(1, 3, side, side))
+                parts = backbone.eval().parts(torch.zeros(1, 3, side, side))[0]
         except (AssertionError, RuntimeError, ValueError) as error:
             raise _refusal(self.name, error) from None
         backbone.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
@@ -175,12 +177,18 @@ class TimmBackbone(Backbone):
         self.trunks = nn.ModuleList(trunk.to(memory_format=torch.channels_last) for trunk in trunks)
         self.register_buffer("colours", torch.tensor(colours)[..., None, None], persistent=False)
         self.weighting, self.correlations = options.weighting, options.correlations
+        self.centre = options.centre
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.cat([part for _, part in self.parts(inputs)], dim=1)
+        return self.with_maps(inputs)[0]
 
-    def parts(self, inputs: Tensor) -> list[tuple[int, Tensor]]:
-        """Blocks of features with their kind: 0 for those of one channel, 1 for correlations."""
+    def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        parts, maps = self.parts(inputs)
+        return torch.cat([part for _, part in parts], dim=1), maps
+
+    def parts(self, inputs: Tensor) -> tuple[list[tuple[int, Tensor]], list[Tensor]]:
+        """Blocks of features with their kind (1 for correlations, or else 0), and the maps."""
+        maps, centre = [], around_centre(inputs[:1], self.centre) if self.centre else None
         features, plain = [], self.weighting == "even" and len(self.trunks) == 1
         images = inputs if plain else inputs * self.colours[0, 1] + self.colours[0, 0]
         counts = None if self.weighting == "even" else importance(images, self.weighting)
@@ -192,10 +200,12 @@ class TimmBackbone(Backbone):
                 continue
             channels_last = getattr(trunk, "output_fmt", None) == "NHWC"
             with torch.autocast(inputs.device.type, enabled=False):
-                maps = (stage.permute(0, 3, 1, 2) if channels_last else stage for stage in output)
-                for stage in maps:
-                    features += enumerate(pool(stage, counts, self.correlations))
-        return features
+                for stage in output:
+                    maps.append(stage.permute(0, 3, 1, 2) if channels_last else stage)
+                    features += enumerate(pool(maps[-1], counts, self.correlations))
+                    if centre is not None:
+                        features.append((0, pool(maps[-1], centre, 0)[0]))
+        return features, maps
 
 
 @cache

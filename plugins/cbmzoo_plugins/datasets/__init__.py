@@ -5,6 +5,7 @@ from cbmzoo.plugins import Entry, hookimpl
 _DATASETS = {
     "til:Til": "4,520 lymphocyte maps of 13 cancer types, with 13 concepts; downloads 95 MB",
     "demo:Demo": "Synthetic lesion-like pictures with 5 visible concepts; needs no download",
+    "breast:Breast": "252 breast ultrasound lesions, with masks and 11 concepts; downloads 70 MB",
     "wbcatt:Wbcatt": "White blood cells of 5 types, with 11 attributes; downloads 281 MB",
     "skincon:Ddi": "Skin lesions, benign or malignant, with SkinCon's 48 concepts; on application",
     "skincon:Fitzpatrick17k": "Skin conditions with SkinCon's 48 concepts; on application",

@@ -54,7 +54,9 @@ class Ar(Method):
     def build(self, schema: Schema, features: int) -> Parts:
         if self.samples * max(sum(schema.sizes), self.hidden, self.label_hidden) > MOST_VALUES:
             raise CbmzooError(f"{self.samples:,} samples take too much memory here. Ask for fewer.")
-        head = AutoregressiveHead(features, States(schema.sizes), self.hidden, self.samples)
+        head = AutoregressiveHead(
+            features, States(schema.sizes, schema.ordinal), self.hidden, self.samples
+        )
         label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
         return Parts(head, label_head, TeacherForcing())
 

@@ -61,7 +61,7 @@ class LinearBottleneck(JointMethod):
     def heads(self, schema: Schema, features: int) -> tuple["LinearHead", PerceptronLabelHead]:
         kind = {"softmax": LinearHead, "sigmoid": SigmoidHead, "logit": LogitHead}[self.bottleneck]
         label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
-        return kind(features, States(schema.sizes)), label_head
+        return kind(features, States(schema.sizes, schema.ordinal)), label_head
 
 
 class Cbm(LinearBottleneck):
@@ -126,9 +126,12 @@ class SigmoidHead(LinearHead):
         return logits
 
     def bottleneck(self, scores: Tensor, known: Tensor) -> Bottleneck:
-        chances, member = scores.sigmoid().clamp(min=1e-30), self.states.member
-        probs = chances / (chances @ member @ member.T)
-        return Bottleneck.single(self.states.correct(probs, known), self.code(scores, known))
+        probs = self.states.correct(self.probabilities(scores), known)
+        return Bottleneck.single(probs, self.code(scores, known))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        chances, member = logits.sigmoid().clamp(min=1e-30), self.states.member
+        return chances / (chances @ member @ member.T)
 
     def code(self, logits: Tensor, known: Tensor) -> Tensor:
         return self.states.correct(logits.sigmoid(), known)
@@ -138,7 +141,10 @@ class SigmoidHead(LinearHead):
         total = nn.functional.binary_cross_entropy_with_logits(
             scores, targets, mask, reduction="sum"
         )
-        return total / len(concepts)
+        loss = total / len(concepts)
+        if self.states.below.numel():
+            return loss + self.states.distance(self.probabilities(scores), concepts)
+        return loss
 
 
 class LogitHead(SigmoidHead):

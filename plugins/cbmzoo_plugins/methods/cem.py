@@ -33,7 +33,7 @@ class Cem(JointMethod):
     """The length of each state's embedding."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        concept_head = EmbeddingHead(features, States(schema.sizes), self.embedding)
+        concept_head = EmbeddingHead(features, States(schema.sizes, schema.ordinal), self.embedding)
         code = len(schema.concepts) * self.embedding
         return Parts(concept_head, PerceptronLabelHead(code, len(schema.classes)), Joint(self))
 

@@ -39,7 +39,7 @@ class IntCem(Cem):
     """A rollout has fewer corrections than this."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        head = PolicyHead(features, States(schema.sizes), self.embedding)
+        head = PolicyHead(features, States(schema.sizes, schema.ordinal), self.embedding)
         code = len(schema.concepts) * self.embedding
         return Parts(head, PerceptronLabelHead(code, len(schema.classes)), Rollouts(self))
 
@@ -84,7 +84,7 @@ class Rollouts(Joint):
         def label_loss(corrected: Tensor) -> Tensor:
             return network.label_loss(Bottleneck.single(None, code(corrected)), batch.labels)
 
-        revealed = reveal(concepts, options.reveal if self.training else 0.0) != UNKNOWN
+        known = options.revealed(concepts) if self.training else reveal(concepts, 0.0)
         corrected, length = self._start(concepts)
         missteps = []
         for _ in range(length):
@@ -104,7 +104,7 @@ class Rollouts(Joint):
         stress = options.gamma**length
         concept_loss = head.states.nll(log_probs, concepts)
         losses = {
-            "label": label_loss(revealed.float()) / (1 + stress),
+            "label": label_loss((known != UNKNOWN).float()) / (1 + stress),
             "label_after": label_loss(corrected) * stress / (1 + stress),
             "policy": options.policy_weight * torch.stack(missteps).mean(),
             "concept": options.concept_weight * concept_loss,

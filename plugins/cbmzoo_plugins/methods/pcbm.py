@@ -49,7 +49,7 @@ class Pcbm(Method):
     """The weight of the mean square of its weights."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        states, classes = States(schema.sizes), len(schema.classes)
+        states, classes = States(schema.sizes, schema.ordinal), len(schema.classes)
         # Built first, so that the black box is the same with and without the residual.
         strategy = PostHoc(self, features, classes)
         label_head = SparseHead(states.total, features if self.residual else 0, classes)

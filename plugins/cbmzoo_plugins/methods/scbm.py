@@ -49,7 +49,9 @@ class Scbm(JointMethod):
     """Concept vectors drawn for each case in a training step."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        head = GaussianHead(features, States(schema.sizes), self.samples, self.training_samples)
+        head = GaussianHead(
+            features, States(schema.sizes, schema.ordinal), self.samples, self.training_samples
+        )
         return Parts(
             head, PerceptronLabelHead(sum(schema.sizes), len(schema.classes)), Cooling(self)
         )
@@ -102,6 +104,8 @@ class GaussianHead(ConceptHead):
         # The log of a mean, not the mean of logs: only this rewards correlations.
         likelihoods = (log_probs * self.states.one_hot(concepts)[:, None]).sum(-1)
         loss = (math.log(len(normal)) - likelihoods.logsumexp(1)).mean()
+        if self.states.below.numel():
+            loss = loss + self.states.distance(log_probs.exp().mean(1), concepts)
         return self._sampled(log_probs, gumbel, known), loss
 
     def _conditioned(

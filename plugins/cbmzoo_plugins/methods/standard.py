@@ -6,6 +6,8 @@ Accuracy Trade-off in Medical Imaging", MIDL 2023.
 Departure: like every method here it sits on the neck, which the `paper` recipe leaves out.
 """
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from cbmzoo.nn import (
@@ -24,6 +26,8 @@ from cbmzoo.schema import Schema
 
 
 class Standard(Method):
+    needs_concepts: ClassVar[bool] = False
+
     def build(self, schema: Schema, features: int) -> Parts:
         return Parts(NoConcepts(), PerceptronLabelHead(features, len(schema.classes)), LabelOnly())
 

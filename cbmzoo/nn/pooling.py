@@ -19,10 +19,15 @@ def importance(images: Tensor, weighting: Weighting) -> Tensor:
     if weighting == "foreground":
         brightest: Tensor = reduce(torch.maximum, images.unbind(1))
         return (brightest > BLACK).float()
+    return around_centre(images, CENTRE_SPREAD)
+
+
+def around_centre(images: Tensor, spread: float) -> Tensor:
+    """[B, H, W] a Gaussian at the centre, whose deviation is `spread` times the side."""
     rows, columns = (
         (torch.arange(n, device=images.device) + 0.5) / n - 0.5 for n in images.shape[2:]
     )
-    bell = torch.exp(-(rows[:, None] ** 2 + columns**2) / (2 * CENTRE_SPREAD**2))
+    bell = torch.exp(-(rows[:, None] ** 2 + columns**2) / (2 * spread**2))
     return bell.expand(len(images), -1, -1)
 
 

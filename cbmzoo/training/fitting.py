@@ -1,0 +1,138 @@
+"""Fits one network: straight from its features, or cross-fitted when the cases are few."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.split import Split, inner_folds
+from cbmzoo.model.encoder import Encoder
+from cbmzoo.nn import Network, Strategy
+from cbmzoo.nn.layers import Neck, Unchanged
+from cbmzoo.recipes.settings import Settings
+from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
+from cbmzoo.training.experiment import Experiment
+from cbmzoo.training.loop import Trainer
+from cbmzoo.training.probes import fit_probes
+
+
+class HeldOut(NamedTuple):
+    """Cases, with heads that did not learn from them."""
+
+    network: Network
+    cases: Cases
+    features: Tensor
+    """What that network reads of them."""
+
+
+@dataclass
+class Fitting:
+    experiment: Experiment
+    settings: Settings
+    split: Split
+    seed: int
+    network: Network
+    checkpoint: Checkpoint | None
+    after_epoch: Callable[[list[EpochRow]], None]
+    held_out: list[HeldOut] = field(default_factory=list)
+    """What the model can be calibrated on, once it is fitted."""
+
+    def __post_init__(self) -> None:
+        self.network.to(self.experiment.fabric.device)
+        self.encoder = Encoder.of(self.network, self.settings, self.split.train.schema)
+        self.encoder = replace(self.encoder, caches=not self.settings.backbone.finetune)
+        self.encoder.check(self.split.joined.inputs)
+        self.taught = self.split.teaching if self.settings.neck.probes else self.split.train
+
+    def run(self, strategy: Strategy, state: State) -> list[EpochRow]:
+        """Trains the network from `state` on, and returns the history."""
+        split = self.split
+        if not self.settings.backbone.finetune:
+            self._fit_finder()
+        if self.settings.neck.probes:
+            history = self._cross_fit(strategy, state)
+        else:
+            parts = {"train": split.train, "val": split.val or split.train}
+            trainer = self._trainer(
+                self.network, parts, lambda part: self._for_the_neck(parts[part])
+            )
+            trainer.after_tuning = self._fit_finder
+            history = trainer.fit(strategy, state)
+        if self.network.given:
+            self.network.given.measure(self.encoder.told(self.taught.inputs))
+        if split.val and len(self.taught) == len(split.train):
+            self.held_out.append(HeldOut(self.network, split.val, self.features(split.val)))
+        return history
+
+    def features(self, cases: Cases) -> Tensor:
+        return self.experiment.features(self.encoder, cases)
+
+    def _for_the_neck(self, cases: Cases) -> Tensor:
+        return self.features(cases)[:, : self.encoder.width]
+
+    def _fit_finder(self) -> None:
+        if self.network.regions:
+            self.experiment.fit_finder(self.encoder, self.taught)
+
+    def _trainer(
+        self, network: Network, parts: dict[str, Cases], encode: Callable[[str], Tensor]
+    ) -> Trainer:
+        shared = self.experiment.fabric, network, self.settings, parts, encode, self.seed
+        return Trainer(*shared, self.checkpoint, self.after_epoch)
+
+    def _cross_fit(self, strategy: Strategy, state: State) -> list[EpochRow]:
+        """Fits the probes. Then trains heads on their left-out scores: in each fold, and on all."""
+        taught, network = self.taught, self.network
+        groups = [self.split.groups[case] for case in taught.ids]
+        scores = self._left_out_scores(np.unique(groups, return_inverse=True)[1])
+        given = self.features(taught)[:, self.encoder.width :]
+
+        def trainer(heads: Network, **rows: Indices) -> Trainer:
+            parts = {part: taught.take(own) for part, own in rows.items()}
+            return self._trainer(heads, parts, lambda part: scores[rows[part]])
+
+        histories = []
+        for number, (kept, held) in enumerate(inner_folds(taught, groups)):
+            torch.manual_seed(self.seed + 1 + number)
+            heads, rehearsal = self._new_heads(scores.shape[1])
+            inner = replace(trainer(heads, train=kept, val=held), checkpoint=None, after_epoch=None)
+            histories.append(inner.fit(rehearsal, State()))
+            features = torch.cat([scores[held], given[held]], dim=1)
+            self.held_out.append(HeldOut(heads, taught.take(held), features))
+
+        assert isinstance(network.neck, Neck)
+        heads = Network(Unchanged(), network.neck.layers, network.concept_head, network.label_head)
+        last = trainer(heads, train=np.arange(len(taught)))
+        last.validation = lambda stage, epoch: _mean_validation(histories, stage, epoch)
+        return last.fit(strategy, state)
+
+    @torch.no_grad()
+    def _left_out_scores(self, groups: Indices) -> Tensor:
+        neck, cases = self.network.neck, self.taught
+        assert isinstance(neck, Neck)
+        assert isinstance(neck.probes, torch.nn.Linear)
+        features = self._for_the_neck(cases).to(self.experiment.fabric.device)
+        neck.eval().measure(features)
+        schema, truth = cases.schema, np.column_stack([cases.concepts, cases.labels])
+        if not self.settings.method.needs_concepts:
+            schema, truth = schema.model_copy(update={"concepts": ()}), truth[:, -1:]
+        scaled = neck.scaled(features).cpu()
+        return fit_probes(neck.probes, scaled, torch.tensor(truth), groups, schema)
+
+    def _new_heads(self, scores: int) -> tuple[Network, Strategy]:
+        layers, width = self.settings.neck.layers(scores)
+        concept_head, label_head, strategy = self.settings.method.build(self.taught.schema, width)
+        return Network(
+            Unchanged(), layers, concept_head, label_head, given=self.network.given
+        ), strategy
+
+
+def _mean_validation(histories: Sequence[list[EpochRow]], stage: str, epoch: int) -> EpochRow:
+    """The folds' mean validation losses after an epoch. One that had stopped gives its last."""
+    rows = [[row for row in own if row["stage"] == stage][:epoch][-1] for own in histories]
+    names = [name for name in rows[0] if name.startswith("val_")]
+    return {name: float(np.mean([float(row[name]) for row in rows])) for name in names}

@@ -1,0 +1,95 @@
+"""Linear probes: they turn thousands of features into a score for each state and each class.
+
+A few hundred cases can fit such probes well, but no trainable layer on all the features. The
+heads then learn from the scores that each case gets when its own patient is left out, so they
+meet concepts as wrong as a new case's.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cbmzoo.data.cases import Indices
+from cbmzoo.nn import States
+from cbmzoo.schema import Schema
+from cbmzoo.training.ridge import Ridge
+
+FEWEST_GROUPS = 3
+"""A state of fewer patients gets no probe. Its weights would be those patients' features."""
+MOSTLY_KNOWN = 0.8
+"""Concepts that this share of the annotated cases have are fitted together."""
+CLASS_WEIGHT, SPREAD = 2.0, 2.0
+"""How much more the classes' scores count than the states', and the deviation of all scores."""
+
+
+def fit_probes(
+    probes: nn.Linear, features: Tensor, truth: Tensor, groups: Indices, schema: Schema
+) -> Tensor:
+    """Fits `probes`, and returns each case's left-out scores [N, P].
+
+    Args:
+        probes: Gives a score for each state, and then for each class, of `schema`.
+        features: [N, D] standardised features.
+        truth: [N, G + 1] the true states, -1 where unknown, and lastly the class.
+        groups: [N] each case's group.
+        schema: Its concepts are left out for a method that has none.
+    """
+    targets = _targets(truth, schema)
+    known = ~targets.isnan()
+    usable = _enough_groups(known & (targets > 0), groups) & _enough_groups(targets == 0, groups)
+    # Halfway to standardised, so that a rare state counts without drowning the others in noise.
+    centred = targets - targets.nanmean(0)
+    targets = (centred / centred.square().nanmean(0) ** 0.25).nan_to_num(0)
+    targets[:, -len(schema.classes) :] *= CLASS_WEIGHT
+
+    weight, bias = torch.zeros(probes.weight.shape), torch.zeros(probes.out_features)
+    scores, ridge = torch.zeros(len(features), probes.out_features), None
+    for rows, columns in _blocks(known.numpy(), usable.numpy(), len(schema.classes)):
+        if ridge is None or not np.array_equal(rows, ridge.rows):
+            ridge = Ridge(features, groups, rows)
+        fit = ridge.fit(targets[rows][:, columns])
+        weight[columns], bias[columns], scores[:, columns] = fit.weight.T, fit.bias, fit.left_out
+    scale = SPREAD / scores.square().mean().sqrt().clamp(min=1e-6)
+    with torch.no_grad():
+        probes.weight.copy_(scale * weight)
+        probes.bias.copy_(scale * bias)
+    return scale * scores
+
+
+def _targets(truth: Tensor, schema: Schema) -> Tensor:
+    """[N, P], NaN where unknown. An ordinal concept asks for its step, and "at least this?"."""
+    states = States([*schema.sizes, len(schema.classes)])
+    targets = states.one_hot(truth)
+    for own, ordinal in zip(states.slices, schema.ordinal, strict=False):
+        if ordinal:
+            at_least = targets[:, own].flip(1).cumsum(1).flip(1)
+            at_least[:, 0] = at_least[:, 1:].mean(1)
+            targets[:, own] = at_least
+    return targets.masked_fill(~states.is_known(truth), torch.nan)
+
+
+def _enough_groups(marks: Tensor, groups: Indices) -> Tensor:
+    """[N, P] -> [P]: whether enough groups have a mark."""
+    totals = torch.zeros(groups.max() + 1, marks.shape[1])
+    return (totals.index_add_(0, torch.tensor(groups), marks.float()) > 0).sum(0) >= FEWEST_GROUPS
+
+
+def _blocks(
+    known: np.ndarray, usable: np.ndarray, classes: int
+) -> Iterator[tuple[Indices, Indices]]:
+    """The rows and the columns of each regression. Every one chooses its own penalty."""
+    is_class = np.arange(len(usable)) >= len(usable) - classes
+    if (usable & is_class).any():
+        yield np.arange(len(known)), np.flatnonzero(usable & is_class)
+    left = usable & ~is_class
+    while left.any():
+        # In a block, the few blanks count as the concept's mean.
+        rows = known[:, left].any(1)
+        together = left & (known[rows].mean(0) >= MOSTLY_KNOWN)
+        if not together.any():
+            rows = known[:, np.where(left, known.sum(0), 0).argmax()]
+            together = left & (known == rows[:, None]).all(0)
+        yield np.flatnonzero(rows), np.flatnonzero(together)
+        left &= ~together
