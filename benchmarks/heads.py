@@ -63,7 +63,10 @@ def ours(method: Method, split: Split, epochs: int) -> None:
     network, strategy = build_network(settings, split.train.schema, initialise=True)
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Checkpoint(Path(scratch, "state"), {})
-        Trainer(team("cpu", None), network, settings, split, 0, checkpoint).fit(strategy, State())
+        parts = {"train": split.train, "val": split.val}
+        features = {name: torch.from_numpy(part.vectors) for name, part in parts.items()}
+        trainer = Trainer(team("cpu", None), network, settings, parts, features.get, 0, checkpoint)
+        trainer.fit(strategy, State())
 
 
 def theirs(kind: type[nn.Module], binary: bool, split: Split, epochs: int) -> None:

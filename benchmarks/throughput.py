@@ -74,8 +74,9 @@ def extraction(_: Path) -> None:
 
 
 def finetuning(_: Path) -> None:
-    """One epoch on images resized to 224 pixels, with its validation, as `general` does it."""
-    settings = settings_of("general", **{"backbone.finetune": True, "epochs": 1, "min_batches": 1})
+    """One epoch of ResNet-18 on images resized to 224 pixels, with its validation."""
+    changes = {"backbone.name": "resnet18", "backbone.finetune": True, "centre": 0}
+    settings = settings_of("general", **changes, epochs=1, min_batches=1)
     split = draw_split(locate("til").cases(), SplitOptions(limit=200))
     split = replace(split, train=split.train.take(range(128)))
     network, strategy = build_network(settings, split.train.schema, initialise=True)
@@ -90,7 +91,14 @@ def finetuning(_: Path) -> None:
             optimizer.step()
         forward(trunk.eval(), [val])
 
-    trainer = Trainer(team("cpu", None), network, settings, split, 0)
+    trainer = Trainer(
+        team("cpu", None),
+        network,
+        settings,
+        {"train": split.train, "val": split.val},
+        lambda _: torch.empty(0),
+        0,
+    )
     own, theirs = side_by_side(lambda: trainer.fit(strategy, State()), bare)
     report("An epoch of 128 maps", own, theirs, theirs / own, "at least 0.9", theirs >= 0.9 * own)
 

@@ -211,9 +211,9 @@ def build_network(
     image, method = settings.image, settings.method
     backbone = settings.backbone.build(image, initialise=initialise)
     regions = _regions(backbone, settings) if image.regions else None
-    kinds = [*(backbone.kinds or [0] * backbone.width), *[0] * (regions.width if regions else 0)]
+    deviations = settings.neck.deviations(backbone, regions).repeat(image.per_case)
     probes = sum(schema.sizes) * method.needs_concepts + len(schema.classes)
-    neck = Neck(kinds * image.per_case, settings.neck, probes, drifting=settings.backbone.finetune)
+    neck = Neck(deviations, settings.neck, probes, drifting=settings.backbone.finetune)
     concept_head, label_head, strategy = method.build(schema, neck.width)
     given = GivenInputs(schema.given, len(schema.classes)) if schema.given else None
     return Network(backbone, neck, concept_head, label_head, regions, given), strategy

@@ -1,13 +1,12 @@
 """The neck between backbone and heads, and the label head that most methods use."""
 
-from collections.abc import Sequence
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.nn.interfaces import Backbone, LabelHead
+from cbmzoo.nn.regions import Regions
 
 
 class NeckOptions(Options):
@@ -17,20 +16,45 @@ class NeckOptions(Options):
     """Scale each backbone feature by its mean and deviation in the training part."""
     balance: bool = False
     """In that scaling, give every kind of feature the total variance of the least numerous."""
+    region_weight: float = Field(2.0, gt=0)
+    """In that scaling, how much more a lesion's and its surroundings' features count."""
     probes: bool = False
     """Put cross-fitted linear probes before the trainable layer. It is on for small data."""
     input_dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout on the backbone's features, or on the probes' scores."""
+    noise: float = Field(0.0, ge=0)
+    """The deviation of Gaussian noise that is added to them in training."""
     width: int = Field(512, ge=0, le=16384)
     """Units in the trainable layer that all heads share. 0 leaves it out."""
     dropout: float = Field(0.5, ge=0, lt=1)
     """Dropout on the neck's output."""
 
+    def deviations(self, backbone: Backbone, regions: Regions | None) -> Tensor:
+        """Returns the deviation that each feature of one image is scaled to."""
+        kinds = torch.tensor(
+            backbone.kinds if self.balance and backbone.kinds else [0] * backbone.width
+        )
+        counts = kinds.bincount()[kinds]
+        of_regions = torch.full((regions.width if regions else 0,), self.region_weight)
+        return torch.cat([(counts.min() / counts).sqrt(), of_regions])
+
     def layers(self, inputs: int) -> tuple[nn.Module, int]:
         """Builds the trainable part for so many `inputs`, and returns it with its width."""
         hidden = [nn.Linear(inputs, self.width), nn.ReLU()] if self.width else []
-        dropouts = nn.Dropout(self.input_dropout), nn.Dropout(self.dropout)
-        return nn.Sequential(dropouts[0], *hidden, dropouts[1]), self.width or inputs
+        first, last = Disturb(self.input_dropout, self.noise), nn.Dropout(self.dropout)
+        return nn.Sequential(first, *hidden, last), self.width or inputs
+
+
+class Disturb(nn.Module):
+    """Applies dropout and Gaussian noise, in training only."""
+
+    def __init__(self, dropout: float, noise: float) -> None:
+        super().__init__()
+        self.dropout, self.noise = dropout, noise
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        kept = nn.functional.dropout(inputs, self.dropout, self.training)
+        return kept + self.noise * torch.randn_like(kept) if self.training and self.noise else kept
 
 
 class Neck(nn.Module):
@@ -39,21 +63,19 @@ class Neck(nn.Module):
     With a frozen backbone, this is the only place where one head's loss can help another.
 
     Args:
-        kinds: A number for each feature, which those of one kind share.
+        deviation: [D] the deviation that each feature is scaled to.
         options: Its layers.
         probes: How many probes there are, if the options ask for them.
         drifting: Whether the backbone is trained too.
     """
 
     def __init__(
-        self, kinds: Sequence[int], options: NeckOptions, probes: int, *, drifting: bool
+        self, deviation: Tensor, options: NeckOptions, probes: int, *, drifting: bool
     ) -> None:
         super().__init__()
-        counts = torch.tensor(kinds).bincount()[torch.tensor(kinds)]
-        deviation = (counts.min() / counts).sqrt() if options.balance else torch.ones(len(kinds))
         self.scale = Standardize(deviation, drifting) if options.standardize else nn.Identity()
-        self.probes = nn.Linear(len(kinds), probes) if options.probes else nn.Identity()
-        self.layers, self.width = options.layers(probes if options.probes else len(kinds))
+        self.probes = nn.Linear(len(deviation), probes) if options.probes else nn.Identity()
+        self.layers, self.width = options.layers(probes if options.probes else len(deviation))
 
     def forward(self, features: Tensor) -> Tensor:
         output: Tensor = self.layers(self.probes(self.scaled(features)))

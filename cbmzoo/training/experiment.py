@@ -106,9 +106,10 @@ class Experiment:
         )
         # Every fold and every method is treated alike, so the first fold decides.
         taught = self.split(0).teaching
-        is_small = (taught.annotated.sum() or len(taught)) < SMALL and not backbone.finetune
+        count = int(taught.annotated.sum()) or len(taught)
+        is_small = count < SMALL and not backbone.finetune
         asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
-        return settings.for_small_data() if asked else settings
+        return settings.for_small_data(count) if asked else settings
 
     def announce(self, fold: int, settings: Settings) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
