@@ -215,7 +215,7 @@ def test_a_changed_mask_is_noticed_by_the_cache_and_by_resume(lesions):
 
 def test_fine_tuning_uses_the_masks(lesions):
     chosen = cbmzoo.Data(lesions / "cases.csv", mask="mask", **FLAGS)
-    run = cbmzoo.train("coop", chosen, **QUICK | {"finetune": True, "epochs": 3})
+    run = cbmzoo.train("coop", chosen, **QUICK | {"finetune": True, "epochs": 12})
     assert run.metrics.test.auroc == 1
     assert run.model.network.regions.finder.any()
 

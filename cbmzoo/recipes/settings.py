@@ -65,12 +65,11 @@ class Settings:
     train: TrainOptions
 
     def for_small_data(self, cases: int) -> "Settings":
-        """Turns on the probes, and the options that suit so many `cases`, unless others were chosen."""
+        """Turns on the probes, and options that suit so many `cases` where none was chosen."""
         defaults = read_toml(registry_folder("small_data.toml"))
         # Noise is a ridge penalty on each case, so a fixed prior needs less of it with more cases.
-        defaults["neck"]["noise"] = round(
-            defaults["neck"]["noise"] * (200 / max(cases, 100)) ** 0.5, 1
-        )
+        noise = defaults["neck"]["noise"] * (200 / max(cases, 100)) ** 0.5
+        defaults["neck"]["noise"] = round(noise, 1)
 
         def filled(section: str) -> Any:
             own: Options = getattr(self, section)

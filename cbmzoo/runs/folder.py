@@ -16,9 +16,9 @@ from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.storage import save_folder
 from cbmzoo.runs.checkpoint import EpochRow
-from cbmzoo.runs.records import RUN_FACTS, SPLIT, traces_as_json
+from cbmzoo.runs.records import RUN_FACTS, SPLIT, read_json, traces_as_json
 
-METRICS, _HISTORY = "metrics.json", "history.csv"
+_METRICS, _HISTORY = "metrics.json", "history.csv"
 
 
 def is_run(folder: Path) -> bool:
@@ -38,7 +38,7 @@ def write_run(
     save_folder(model, folder)
     (folder / CARD).write_text(model_card(model.config), encoding="utf-8")
     private = {**facts, **traces_as_json(split)}
-    for name, content in [(METRICS, metrics), (RUN_FACTS, private)]:
+    for name, content in [(_METRICS, metrics), (RUN_FACTS, private)]:
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
     members = [(i, split.groups[i], name) for name, part in split.parts.items() for i in part.ids]
@@ -53,6 +53,10 @@ def write_run(
     for path in folder.iterdir():
         with path.open("r+b") as file:
             os.fsync(file.fileno())
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    return read_json(folder / _METRICS)
 
 
 def read_history(folder: Path) -> list[EpochRow]:

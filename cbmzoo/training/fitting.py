@@ -62,6 +62,8 @@ class Fitting:
             )
             trainer.after_tuning = self._fit_finder
             history = trainer.fit(strategy, state)
+        if self.network.regions and not self.network.regions.finder.any():
+            self._fit_finder()  # The method has not tuned the backbone after all.
         if self.network.given:
             self.network.given.measure(self.encoder.told(self.taught.inputs))
         if split.val and len(self.taught) == len(split.train):

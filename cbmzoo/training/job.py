@@ -6,35 +6,31 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import torch
 
 from cbmzoo import plugins
 from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.calibration import calibrate, concept_quality
-from cbmzoo.analysis.results import Metrics
+from cbmzoo.analysis.results import Metrics, Scores
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
-from cbmzoo.hub.words import rare_words
-from cbmzoo.model.config import Caveats, Component, Config, TestSummary, TrainedOn
+from cbmzoo.model.config import TestSummary
 from cbmzoo.model.model import Model, build_network
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.storage import open_folder
-from cbmzoo.nn import Backbone
-from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
+from cbmzoo.nn.module import ModuleOptions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.runs.destination import Destination
-from cbmzoo.runs.folder import METRICS, read_history, write_run
-from cbmzoo.runs.records import read_json
+from cbmzoo.runs.folder import read_history, read_metrics, write_run
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.fitting import Fitting
 from cbmzoo.training.loop import DivergedError
+from cbmzoo.training.provenance import caveats_of, config_of
 from cbmzoo.training.run import Epoch, OnEpoch, Run
 
 log = logging.getLogger(__name__)
@@ -85,15 +81,6 @@ class Job:
         flat.pop("train.workers", None)
         return flat
 
-    @property
-    def caveats(self) -> Caveats:
-        handling = tuple(self.split.joined.handling)
-        return Caveats(
-            unit=self.split.unit,
-            cautions=tuple(self.experiment.findings.cautions),
-            handling=handling,
-        )
-
     def _with_defaults(self, destination: Destination) -> Destination:
         changed = self._options(exclude_defaults=True)
         defaults = {key: value for key, value in self._options().items() if key not in changed}
@@ -133,10 +120,17 @@ class Job:
         module = backbone.module if isinstance(backbone, ModuleOptions) else None
         model = open_folder(place.folder, experiment.fabric.device.type, module=module)
         model.folder = place.folder
-        # The heads that scored a small run's training cases, or a final run's folds, are gone.
-        metrics = Metrics.from_json(read_json(place.folder / METRICS))
-        tested = self._assessed(model, self.split.test) if self.split.test else None
-        return Run(place.folder, model, metrics, self.split, read_history(place.folder), tested)
+        history, split = read_history(place.folder), self.split
+        # The heads that scored a final run's folds, or a small run's training cases, are gone.
+        if not split.test:
+            metrics = Metrics.from_json(read_metrics(place.folder))
+            return Run(place.folder, model, metrics, split, history, None)
+        tested = self._assessed(model, split.test)
+        if self.settings.neck.probes:
+            val = Metrics.from_json(read_metrics(place.folder)).val
+        else:
+            val = self._assessed(model, split.val).scores()
+        return Run(place.folder, model, self._metrics(val, tested), split, history, tested)
 
     def _before(self, place: Destination, on_epoch: OnEpoch | None) -> None:
         """Does what a subclass needs done before training."""
@@ -166,7 +160,9 @@ class Job:
             )
             history = fitting.run(strategy, state)
 
-        model = Model(self._config(network.backbone), self.settings, network)
+        made = self.experiment, self.method, self.settings, split, network.backbone
+        model = Model(config_of(*made, seed=self.seed, fold=self.fold), self.settings, network)
+        # While it is scored, a fine-tuned backbone fills no cache with its training cases.
         model.encoder = fitting.encoder
         held_out = Assessment.joined(self._validated(model, fitting), split.joined)
         tested = Assessment.joined(self._tested(model), split.joined)
@@ -174,7 +170,7 @@ class Job:
         validated = held_out
         if "val" in split.val.parts and fitting.held_out[1:]:
             validated = self._assessed(model, split.val)
-        metrics = self._metrics(validated, tested)
+        metrics = self._metrics(validated.scores(), tested)
         summary = TestSummary(
             n=metrics.test.n,
             majority_accuracy=metrics.test.majority_accuracy,
@@ -223,50 +219,13 @@ class Job:
             for one in ([validated, tested] if self.split.test else [tested])
         ]
 
-    def _metrics(self, validated: Assessment, tested: Assessment) -> Metrics:
+    def _metrics(self, val: Scores, tested: Assessment) -> Metrics:
         groups = [self.split.groups[case] for case in tested.cases.ids]
         return Metrics(
-            val=validated.scores(),
-            test=tested.reported(groups, self.caveats),
-            out_of_fold=len(validated.cases) > len(self.split.val),
+            val=val,
+            test=tested.reported(groups, caveats_of(self.experiment, self.split)),
+            out_of_fold=val.n > len(self.split.val),
             cross_validated=not self.split.test,
-        )
-
-    def _config(self, backbone: Backbone) -> Config:
-        settings, source, schema = self.settings, self.experiment.source, self.split.train.schema
-        trunk, cases = settings.backbone, self.experiment.cases
-        own = isinstance(trunk, ModuleOptions)
-        entry = MODULE_ENTRY if own else plugins.find_backbone(trunk.name)
-        return Config(
-            cbmzoo_version=version("cbmzoo"),
-            method=Component.of(self.method, settings.method),
-            backbone=Component.of(entry, trunk),
-            backbone_licence=backbone.licence,
-            backbone_origin=backbone.origin,
-            backbone_gated=backbone.gated,
-            image=settings.image,
-            neck=settings.neck,
-            train=settings.train,
-            recipe=self.experiment.recipe_name,
-            seed=self.seed,
-            concepts=schema.concepts,
-            classes=schema.classes,
-            given=schema.given,
-            data=TrainedOn(
-                name=source.public_name,
-                listed=source.is_listed,
-                about=source.dataset.about,
-                columns=source.columns(cases, schema),
-                fingerprint=cases.fingerprint,
-                split=self.experiment.split_options(self.fold),
-                test_digest=digest(list(self.split.test.ids)),
-                majority_class=schema.classes[np.bincount(self.split.train.labels).argmax()],
-                official_split=bool(cases.parts),
-                id_columns=tuple(cases.id_columns),
-                pixels_digest=cases.pixels_digest,
-                caveats=self.caveats,
-                rare_words=tuple(rare_words(cases)),
-            ),
         )
 
 

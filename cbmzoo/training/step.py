@@ -43,7 +43,8 @@ class Step(nn.Module):
         present = ~images[:, 0, 0, 0].isnan()
         features, maps = backbone.with_maps(images[present, :3])
         if regions:
-            features = torch.cat([features, regions(maps, images[present, 3])], dim=1)
+            with torch.autocast(batch.device.type, enabled=False):
+                features = torch.cat([features, regions(maps, images[present, 3])], dim=1)
         every = features.new_full((len(images), features.shape[1]), torch.nan)
         return every.index_put((present,), features).view(len(batch), -1)
 
