@@ -105,7 +105,7 @@ def test_a_mistake_in_train_gets_one_message(train, arguments, message):
         (["colour=blak"], "Did you mean 'black'"),
         (["colour=green"], "Valid: 'black', 'brown', 'red'"),
         (["colour"], "takes CONCEPT=STATE"),
-        (["colour=red", "colour=black"], "corrected twice"),
+        (["colour=red", "colour=black"], "named twice"),
         (["colour=red", "Colour=black"], "corrected twice"),
     ],
 )

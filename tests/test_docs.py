@@ -73,7 +73,9 @@ def test_every_link_leads_somewhere():
 def test_the_toml_examples_are_valid():
     dataset = TableDataset()
     dataset.describe(tomllib.loads(*blocks("own-data.md", "toml")), "in the manual")
-    assert list(dataset.description.concepts) == ["shape", "margin", "age", "signs"]
+    assert list(dataset.description.concepts) == ["shape", "margin", "age", "signs", "halo"]
+    for page in ("inputs.md", "walkthrough.md"):
+        dataset.describe(tomllib.loads(blocks(page, "toml")[0]), "in the manual")
     recipe = Recipe.parse(tomllib.loads(*blocks("recipes.md", "toml")), "in the manual")
     settings = resolve(cbmzoo.available("methods")[2], recipe.for_dataset("til"), {})
     assert (settings.method.embedding, settings.train.lr, settings.image.fit) == (

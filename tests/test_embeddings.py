@@ -40,7 +40,11 @@ def test_train_evaluate_compare_and_predict_without_any_image(lab, command):
     trained = command("train", "coop", *flags, "--out", "run", "--json").json
     assert trained["test"]["accuracy"] > 0.9
     assert command("evaluate", "run", "--json").json["test"] == trained["test"]
-    saved = {row["id"]: float(row["p(a)"]) for row in read_rows("run/predictions.csv")}
+    saved = {
+        row["id"]: float(row["p(a)"])
+        for row in read_rows("run/predictions.csv")
+        if row["split"] == "test"
+    }
     command("predict", "run", "--dataset", "t.csv", "--embeddings", "e.npy", "--out", "p.csv")
     found = {row["image"]: float(row["p(a)"]) for row in read_rows("p.csv")}
     assert {slide: found[slide] for slide in saved} == pytest.approx(saved, abs=1e-5)

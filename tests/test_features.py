@@ -11,6 +11,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.nn.pooling import importance, pool
@@ -156,7 +157,9 @@ def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick)
     options = {"pretrained": False, "stages": [1, 2], "correlations": 16, "balance": True}
     run = quick(backbone="test_resnet", finetune=False, epochs=1, limit=60, options=options)
     model = cbmzoo.load(run.folder, device="cpu")
-    variance = model.network.neck.scale(model.encoder.encode(run.split.train.inputs)).var(0, False)
+    variance = model.network.neck.scale(model.encoder.encode(run.split.teaching.inputs)).var(
+        0, False
+    )
     # Two stages, of 32 and 48 channels, with 120 pairs each.
     blocks = [float(block.max()) for block in variance.split([64, 120, 96, 120])]
     assert blocks == pytest.approx([1, 160 / 240, 1, 160 / 240], abs=0.02)
@@ -184,8 +187,8 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
     pixels = np.array(Image.open(pictures[0]))
     assert both.image.mean != alone.image.mean
     torch.testing.assert_close(
-        both.encode_pixels(pixels)[-alone.backbone.width :],
-        alone.encode_pixels(pixels),
+        both.encode(Images([pixels]))[0][-alone.backbone.width :],
+        alone.encode(Images([pixels]))[0],
         atol=2e-3,
         rtol=0,
     )
@@ -196,8 +199,8 @@ def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):
     for views, same in [(1, False), (8, True)]:
         frozen = encoder(views=views)[0]
         frozen.backbone.eval()
-        turned = frozen.encode_pixels(np.rot90(pixels)[::-1].copy())
-        assert torch.allclose(frozen.encode_pixels(pixels), turned, atol=1e-3) == same
+        turned = frozen.encode(Images([np.rot90(pixels)[::-1].copy()]))[0]
+        assert torch.allclose(frozen.encode(Images([pixels]))[0], turned, atol=1e-3) == same
 
 
 def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):

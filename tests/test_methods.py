@@ -258,7 +258,7 @@ def test_the_summed_loss_is_the_papers_formula():
 
 @pytest.mark.parametrize("training", ["joint", "sequential"])
 def test_logit_corrections_are_percentiles_of_the_training_part(quick, training):
-    run = quick("cbm", options={"bottleneck": "logit", "training": training})
+    run = quick("cbm", options={"bottleneck": "logit", "training": training, "probes": False})
     network = run.model.network
     features = network.neck(run.model.encoder.encode(run.split.train.inputs))
     logits = network.concept_head.linear(features)

@@ -102,7 +102,7 @@ WRONG = [
     lambda run, image: cbmzoo.train("coop", "demo", on_epoch="print"),
     lambda run, image: cbmzoo.compare([1], "demo"),
     lambda run, image: Data("t.csv", concepts=3),
-    lambda run, image: Data("t.csv", image=["a"]),
+    lambda run, image: Data("t.csv", image=3),
     lambda run, image: cbmzoo.load(None),
     lambda run, image: cbmzoo.evaluate(run),
     lambda run, image: cbmzoo.intervene(run.model, orders="many"),

@@ -59,12 +59,22 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("method", "trap"),
     [
-        (["coop", "--frozen"], ("cbmzoo.model.encoder.Encoder.encode_pixels", 20, signal.SIGKILL)),
-        (["coop", "--frozen"], ("cbmzoo.model.encoder.Encoder.encode_pixels", 20, signal.SIGINT)),
+        (
+            ["coop", "--frozen"],
+            ("cbmzoo.model.image_reader.ImageReader.encode_pixels", 20, signal.SIGKILL),
+        ),
+        (
+            ["coop", "--frozen"],
+            ("cbmzoo.model.image_reader.ImageReader.encode_pixels", 20, signal.SIGINT),
+        ),
         (["coop", "--set", "dropout=0.3"], (STEP, 9, signal.SIGKILL)),
-        (["intcem", "--frozen", "--set", "optimizer=sgd"], (STEP, 7, signal.SIGINT)),
+        (
+            ["intcem", "--frozen", "--set", "optimizer=sgd", "--set", "probes=false"],
+            (STEP, 7, signal.SIGINT),
+        ),
         (STAGES, ("cbmzoo_plugins.methods.cbm.LogitHead.fit_percentiles", 1, signal.SIGKILL)),
         (STAGES, (STEP, 29, signal.SIGKILL)),
+        (["ar", "--frozen"], ("cbmzoo.runs.checkpoint.Checkpoint.save_if_due", 9, signal.SIGKILL)),
         (["scbm", "--frozen"], ("os.fsync", 6, signal.SIGKILL)),
         (["coop", "--frozen"], ("cbmzoo.runs.folder.write_csv", 2, signal.SIGKILL)),
         (["coop", "--frozen"], ("cbmzoo.runs.destination.Destination.tidy", 2, signal.SIGKILL)),
@@ -76,6 +86,7 @@ def contents(folder):
         "ctrl-c",
         "between stages",
         "second stage",
+        "after the inner folds",
         "checkpoint",
         "saving",
         "saved",
@@ -98,6 +109,7 @@ def test_resuming_with_other_options_or_data_is_refused_with_the_difference(
     killed, command, flags, editable
 ):
     train = ["train", "coop", *flags, "--frozen", "--data-dir", editable.data_dir, "--out", "run"]
+    train += ["--set", "probes=false"]
     killed(*train, trap=(STEP, 5, signal.SIGKILL))
     state = Path("run.resume").read_bytes()
     assert "unfinished. Add --resume" in command(*train).err
@@ -167,12 +179,12 @@ def team_script(small, method="coop", **arguments):
     """Each process writes down its own weights and what it encoded."""
     return f"""if True:
         import json, pathlib, safetensors.torch, cbmzoo
-        from cbmzoo.model.encoder import Encoder
+        from cbmzoo.model.image_reader import ImageReader
         from cbmzoo._helpers.launch import is_first_process
         from cbmzoo.model.storage import detached
 
-        encode, calls = Encoder.encode_pixels, []
-        Encoder.encode_pixels = lambda *arguments: calls.append(1) or encode(*arguments)
+        encode, calls = ImageReader.encode_pixels, []
+        ImageReader.encode_pixels = lambda *arguments: calls.append(1) or encode(*arguments)
         data = cbmzoo.Data("demo", {str(small.data_dir)!r})
         run = cbmzoo.train({method!r}, data, epochs=2, device="cpu", **{arguments})
         name = "first" if is_first_process() else "second"
@@ -231,7 +243,7 @@ def test_a_launchers_processes_share_the_features_and_learn_what_one_would(
         | {"CBMZOO_CACHE": str(tmp_path / "cache")}
     )
     # Without anything drawn at random, two half batches must give the whole batch's gradient.
-    arguments = {"finetune": False, "options": {"reveal": 0, "optimizer": "sgd"}}
+    arguments = {"finetune": False, "options": {"reveal": 0, "noise": 0, "optimizer": "sgd"}}
     team = [
         apart(
             source=team_script(small, **arguments),

@@ -26,7 +26,7 @@ def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
         [float(row["p(benign)"]) for row in saved], abs=1e-5
     )
     scores, keys = json.loads(before["metrics.json"])["test"], ["n", "accuracy", "auroc", "f1"]
-    options = {"size": 16, "channels": 2, "width": 4}
+    options = {"size": 16, "channels": 2, "width": 4, "probes": False}
     again = train(data, options=options, split_seed=1, out=folder, resume=True)
     for found in (cbmzoo.evaluate(folder, data).test, again.metrics.test):
         assert [found[key] for key in keys] == pytest.approx([scores[key] for key in keys])

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -72,7 +73,7 @@ def test_awkward_batch_sizes(quick, method, finetune, batch_size):
 
 @pytest.mark.parametrize(("count", "size"), [(129, 128), (3, 2), (5, 100), (1, 1), (1000, 7)])
 def test_batches_cover_every_row_once_within_the_size(count, size):
-    batches = batch_rows(count, batch_count(count, TrainOptions(batch_size=size)), None)
+    batches = batch_rows(np.arange(count), batch_count(count, TrainOptions(batch_size=size)))
     assert [row for rows in batches for row in rows] == list(range(count))
     assert max(map(len, batches)) <= min(size, min(map(len, batches)) + 1)
 
@@ -136,9 +137,11 @@ def test_a_stage_changes_only_what_it_names(quick, register):
 
 
 def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(quick):
-    run = quick("standard", epochs=200, options={"patience": 3, "schedule": "constant"})
-    losses = [float(row["val_loss"]) for row in read_rows(run.folder / "history.csv")]
-    assert losses.index(min(losses)) == len(losses) - 4
+    for probes in (True, False):
+        options = {"patience": 3, "schedule": "constant", "probes": probes}
+        run = quick("standard", epochs=200, options=options)
+        losses = [float(row["val_loss"]) for row in read_rows(run.folder / "history.csv")]
+        assert losses.index(min(losses)) == len(losses) - 4
     model, val = run.model, run.split.val
     hidden = model.predictor.hidden(model.encoder.encode(val.inputs))
     log_probs = model.predictor.uncalibrated(hidden, torch.full(val.concepts.shape, -1))

@@ -84,6 +84,17 @@ class Assessment:
             Predictions.joined(maskless, schema) if any(one.maskless for one in parts) else None,
         )
 
+    def named(self, part: str, ids: Sequence[str]) -> Predictions:
+        """The predictions of the cases with these `ids`, as a table that calls them `part`."""
+        places, own = {case: row for row, case in enumerate(self.cases.ids)}, self.predictions
+        rows = [places[case] for case in ids]
+        arrays = own.classes[rows], own.states[rows], own.known[rows], own.decided[rows]
+        cases = self.cases.take(rows)
+        some = Predictions(own.schema, ids, *arrays).of_inputs(
+            cases.inputs, regions=bool(own.marked)
+        )
+        return replace(some, ids={"split": [part] * len(ids)}, truth=cases)
+
     @property
     def only_answer(self) -> str | None:
         """The class that was named for every case, although the cases are of several."""

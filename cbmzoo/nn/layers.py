@@ -30,7 +30,7 @@ class NeckOptions(Options):
     """Dropout on the neck's output."""
 
     def deviations(self, backbone: Backbone, regions: Regions | None) -> Tensor:
-        """Returns the deviation that each feature of one image is scaled to."""
+        """Returns the deviation that each feature of `backbone` and `regions` is scaled to."""
         kinds = torch.tensor(
             backbone.kinds if self.balance and backbone.kinds else [0] * backbone.width
         )

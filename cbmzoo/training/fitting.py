@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,35 +51,33 @@ class Fitting:
 
     def run(self, strategy: Strategy, state: State) -> list[EpochRow]:
         """Trains the network from `state` on, and returns the history."""
-        split = self.split
+        split, network = self.split, self.network
+        parts = {"train": split.train, "val": split.val or split.train}
+        features = cache(lambda part: self.features(parts[part]))
+
+        def start_afresh() -> None:
+            features.cache_clear()
+            if network.regions:
+                self.experiment.fit_finder(self.encoder, self.taught)
+
         if not self.settings.backbone.finetune:
-            self._fit_finder()
+            start_afresh()
         if self.settings.neck.probes:
             history = self._cross_fit(strategy, state)
         else:
-            parts = {"train": split.train, "val": split.val or split.train}
-            trainer = self._trainer(
-                self.network, parts, lambda part: self._for_the_neck(parts[part])
-            )
-            trainer.after_tuning = self._fit_finder
-            history = trainer.fit(strategy, state)
-        if self.network.regions and not self.network.regions.finder.any():
-            self._fit_finder()  # The method has not tuned the backbone after all.
-        if self.network.given:
-            self.network.given.measure(self.encoder.told(self.taught.inputs))
+            width = self.encoder.width
+            trainer = self._trainer(network, parts, lambda part: features(part)[:, :width])
+            history = replace(trainer, after_tuning=start_afresh).fit(strategy, state)
+        if network.regions and not network.regions.finder.any():
+            start_afresh()  # The method has not tuned the backbone after all.
+        if network.given:
+            network.given.measure(self.encoder.told(self.taught.inputs))
         if split.val and len(self.taught) == len(split.train):
-            self.held_out.append(HeldOut(self.network, split.val, self.features(split.val)))
+            self.held_out.append(HeldOut(network, split.val, features("val")))
         return history
 
     def features(self, cases: Cases) -> Tensor:
         return self.experiment.features(self.encoder, cases)
-
-    def _for_the_neck(self, cases: Cases) -> Tensor:
-        return self.features(cases)[:, : self.encoder.width]
-
-    def _fit_finder(self) -> None:
-        if self.network.regions:
-            self.experiment.fit_finder(self.encoder, self.taught)
 
     def _trainer(
         self, network: Network, parts: dict[str, Cases], encode: Callable[[str], Tensor]
@@ -90,8 +89,8 @@ class Fitting:
         """Fits the probes. Then trains heads on their left-out scores: in each fold, and on all."""
         taught, network = self.taught, self.network
         groups = [self.split.groups[case] for case in taught.ids]
-        scores = self._left_out_scores(np.unique(groups, return_inverse=True)[1])
-        given = self.features(taught)[:, self.encoder.width :]
+        own, given = self.features(taught).tensor_split([self.encoder.width], dim=1)
+        scores = self._left_out_scores(own, np.unique(groups, return_inverse=True)[1])
 
         def trainer(heads: Network, **rows: Indices) -> Trainer:
             parts = {part: taught.take(own) for part, own in rows.items()}
@@ -113,11 +112,11 @@ class Fitting:
         return last.fit(strategy, state)
 
     @torch.no_grad()
-    def _left_out_scores(self, groups: Indices) -> Tensor:
+    def _left_out_scores(self, features: Tensor, groups: Indices) -> Tensor:
         neck, cases = self.network.neck, self.taught
         assert isinstance(neck, Neck)
         assert isinstance(neck.probes, torch.nn.Linear)
-        features = self._for_the_neck(cases).to(self.experiment.fabric.device)
+        features = features.to(self.experiment.fabric.device)
         neck.eval().measure(features)
         schema, truth = cases.schema, np.column_stack([cases.concepts, cases.labels])
         if not self.settings.method.needs_concepts:

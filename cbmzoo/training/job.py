@@ -212,11 +212,12 @@ class Job:
         return Assessment.both_ways(model, cases, partial(self.experiment.features, model.encoder))
 
     def _tables(self, validated: Assessment, tested: Assessment) -> list[Predictions]:
-        """The per-case tables, in which each case has the name of its part."""
-        parts = {case: name for name, part in self.split.parts.items() for case in part.ids}
+        """The per-case tables of the validation and the test part, or of a final run's folds."""
+        if not self.split.test:
+            return [tested.named("cross-validated", tested.cases.ids)]
         return [
-            replace(one.predictions, ids={"split": [parts[case] for case in one.cases.ids]})
-            for one in ([validated, tested] if self.split.test else [tested])
+            validated.named("val", self.split.val.ids),
+            tested.named("test", self.split.test.ids),
         ]
 
     def _metrics(self, val: Scores, tested: Assessment) -> Metrics:

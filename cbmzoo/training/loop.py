@@ -7,7 +7,7 @@ goes on from a checkpoint exactly as it would have, and no generator's state nee
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 import torch
@@ -57,9 +57,8 @@ class Trainer:
         for module in (self.network, strategy):
             module.to(self.fabric.device)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
-        features = cache(self.encode)
         if not finetune and isinstance(self.network.neck, Neck):
-            self.network.neck.measure(features("train").to(self.fabric.device))
+            self.network.neck.measure(self.encode("train").to(self.fabric.device))
         for number, stage in enumerate(strategy.stages(self.network)):
             if number < state.position.stage:
                 continue
@@ -67,25 +66,23 @@ class Trainer:
             step.load_state_dict(state.under("weights"), strict=False)
             step.learn()
             if any(True for _ in step.learning()):
-                feeds = {part: self._feed(part, step, features) for part in self.parts}
+                feeds = {part: self._feed(part, step) for part in self.parts}
                 StageRun(self, step, state, feeds).run()
             step.freeze()
-            if step.reads_inputs:
-                features.cache_clear()
-                if self.after_tuning:
-                    self.after_tuning()
+            if step.reads_inputs and self.after_tuning:
+                self.after_tuning()
             if stage.after:
-                feed = TensorFeed(self.parts["train"], features("train"), self.fabric.device)
+                feed = TensorFeed(self.parts["train"], self.encode("train"), self.fabric.device)
                 inputs, concepts, labels = feed.all
                 self.reseed([self.seed, number])
                 stage.after(Batch(self.network.neck(inputs), concepts, labels))
             state = State(Position(number + 1, history=state.position.history))
         return state.position.history
 
-    def _feed(self, part: str, step: Step, features: Callable[[str], Tensor]) -> Feed:
+    def _feed(self, part: str, step: Step) -> Feed:
         cases, device = self.parts[part], self.fabric.device
         if not step.reads_inputs:
-            return TensorFeed(cases, features(part), device)
+            return TensorFeed(cases, self.encode(part), device)
         if isinstance(cases.inputs, Vectors):
             return TensorFeed(cases, torch.from_numpy(cases.inputs.values), device)
         return ImageFeed(cases, self.settings.image, device, self.settings.train.workers)

@@ -7,7 +7,8 @@ from cbmzoo.plugins import Entry, hookimpl
 def cbmzoo_backbones() -> list[Entry]:
     timm = f"{__name__}.timm_models:TimmOptions"
     return [
-        Entry("resnet18", "The default. Any other timm model works too, by its name", timm),
+        Entry("convnext_tiny", "The default. Any other timm model works too, by its name", timm),
+        Entry("resnet18", "ResNet-18, from timm: three times as fast", timm),
         Entry("efficientnet_b0", "EfficientNet-B0, from timm", timm),
         Entry("mobilenetv3_small_100", "A fast MobileNetV3, from timm", timm),
         Entry("inception_v3", "Inception V3, from timm: the coop paper's backbone", timm),

@@ -1,0 +1,67 @@
+"""What a new model's config says about how it was made, and from which data."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from cbmzoo import plugins
+from cbmzoo.data.cases import digest
+from cbmzoo.data.split import Split
+from cbmzoo.hub.words import rare_words
+from cbmzoo.model.config import Caveats, Component, Config, TrainedOn
+from cbmzoo.nn import Backbone
+from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
+from cbmzoo.recipes.settings import Settings
+from cbmzoo.training.experiment import Experiment
+
+
+def caveats_of(experiment: Experiment, split: Split) -> Caveats:
+    cautions = tuple(experiment.findings.cautions)
+    return Caveats(unit=split.unit, cautions=cautions, handling=tuple(split.joined.handling))
+
+
+def config_of(
+    experiment: Experiment,
+    method: plugins.Entry,
+    settings: Settings,
+    split: Split,
+    backbone: Backbone,
+    *,
+    seed: int,
+    fold: int,
+) -> Config:
+    source, schema = experiment.source, split.train.schema
+    trunk, cases = settings.backbone, experiment.cases
+    own = isinstance(trunk, ModuleOptions)
+    entry = MODULE_ENTRY if own else plugins.find_backbone(trunk.name)
+    return Config(
+        cbmzoo_version=version("cbmzoo"),
+        method=Component.of(method, settings.method),
+        backbone=Component.of(entry, trunk),
+        backbone_licence=backbone.licence,
+        backbone_origin=backbone.origin,
+        backbone_gated=backbone.gated,
+        image=settings.image,
+        neck=settings.neck,
+        train=settings.train,
+        recipe=experiment.recipe_name,
+        seed=seed,
+        concepts=schema.concepts,
+        classes=schema.classes,
+        given=schema.given,
+        data=TrainedOn(
+            name=source.public_name,
+            listed=source.is_listed,
+            about=source.dataset.about,
+            columns=source.columns(cases, schema),
+            fingerprint=cases.fingerprint,
+            split=experiment.split_options(fold),
+            test_digest=digest(list(split.test.ids)),
+            majority_class=schema.classes[np.bincount(split.train.labels).argmax()],
+            official_split=bool(cases.parts),
+            id_columns=tuple(cases.id_columns),
+            pixels_digest=cases.pixels_digest,
+            caveats=caveats_of(experiment, split),
+            rare_words=tuple(rare_words(cases)),
+        ),
+    )
