@@ -51,7 +51,7 @@ def test_a_state_of_one_patient_gets_no_probe_that_would_hold_its_features():
     truth = torch.tensor([[n % 2, n // 2 % 2] for n in range(40)])
     truth[:4, 0], groups = 2, np.maximum(np.arange(40), 3)
     probes = torch.nn.Linear(50, 5)
-    scores = fit_probes(probes, torch.randn(40, 50), truth, groups, schema)
+    scores = fit_probes(probes, torch.randn(40, 50), truth, groups, groups, schema)
     assert (
         probes.weight.any(1).tolist() == scores.any(0).tolist() == [True, True, False, True, True]
     )
@@ -64,8 +64,9 @@ def test_concepts_with_different_blanks_are_each_fitted_on_their_own_cases():
     features = torch.randn(200, 10, generator=torch.Generator().manual_seed(0))
     truth = (features[:, :3] > 0).long()
     hidden = truth.clone()
+    groups = np.arange(200) // 40  # Each concept was annotated at one hospital alone.
     hidden[40:, 0], hidden[:160, 1] = -1, -1
-    scores = fit_probes(torch.nn.Linear(10, 6), features, hidden, np.arange(200), schema)
+    scores = fit_probes(torch.nn.Linear(10, 6), features, hidden, groups, np.arange(200), schema)
     assert min(roc_auc_score(truth[:, n], scores[:, 2 * n + 1]) for n in range(3)) > 0.9
 
 

@@ -65,7 +65,7 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
         raise CbmzooError(f"To get the model's own test cases, add --dataset {source.name}.")
     everything = source.usable_cases()
     own = _is_own(everything, trained)
-    if final and own:
+    if final and (own or (trained.listed and source.name == trained.name)):
         raise CbmzooError(_FINAL)
     if not own:
         settled = replace(everything, question=None) if asked.dataset is None else everything

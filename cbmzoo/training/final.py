@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import geometric_mean
@@ -47,7 +48,13 @@ class FinalJob(Job):
         log.info("The final model, on all %s cases.", f"{len(self.split.train):,}")
 
     def _after(self, place: Destination) -> None:
-        on_first(self.experiment.fabric, lambda: shutil.rmtree(place.folds, ignore_errors=True))
+        def remove() -> None:
+            for number in range(FOLDS):
+                shutil.rmtree(place.folds / f"fold-{number}", ignore_errors=True)
+            with suppress(OSError):
+                place.folds.rmdir()
+
+        on_first(self.experiment.fabric, remove)
 
     def _validated(self, model: Model, fitting: Fitting) -> list[Assessment]:
         if fitting.held_out:

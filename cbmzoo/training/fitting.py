@@ -122,7 +122,8 @@ class Fitting:
         if not self.settings.method.needs_concepts:
             schema, truth = schema.model_copy(update={"concepts": ()}), truth[:, -1:]
         scaled = neck.scaled(features).cpu()
-        return fit_probes(neck.probes, scaled, torch.tensor(truth), groups, schema)
+        people = np.unique(cases.people, return_inverse=True)[1]
+        return fit_probes(neck.probes, scaled, torch.tensor(truth), groups, people, schema)
 
     def _new_heads(self, scores: int) -> tuple[Network, Strategy]:
         layers, width = self.settings.neck.layers(scores)

@@ -16,7 +16,7 @@ from cbmzoo.nn import States
 from cbmzoo.schema import Schema
 from cbmzoo.training.ridge import Ridge
 
-FEWEST_GROUPS = 3
+FEWEST_PATIENTS = 3
 """A state of fewer patients gets no probe. Its weights would be those patients' features."""
 MOSTLY_KNOWN = 0.8
 """Concepts that this share of the annotated cases have are fitted together."""
@@ -25,7 +25,12 @@ CLASS_WEIGHT, SPREAD = 2.0, 2.0
 
 
 def fit_probes(
-    probes: nn.Linear, features: Tensor, truth: Tensor, groups: Indices, schema: Schema
+    probes: nn.Linear,
+    features: Tensor,
+    truth: Tensor,
+    groups: Indices,
+    people: Indices,
+    schema: Schema,
 ) -> Tensor:
     """Fits `probes`, and returns each case's left-out scores [N, P].
 
@@ -33,12 +38,13 @@ def fit_probes(
         probes: Gives a score for each state, and then for each class, of `schema`.
         features: [N, D] standardised features.
         truth: [N, G + 1] the true states, -1 where unknown, and lastly the class.
-        groups: [N] each case's group.
+        groups: [N] each case's group, which is left out as a whole.
+        people: [N] its patient, who is left out instead where all cases are of a group or two.
         schema: Its concepts are left out for a method that has none.
     """
     targets = _targets(truth, schema)
     known = ~targets.isnan()
-    usable = _enough_groups(known & (targets > 0), groups) & _enough_groups(targets == 0, groups)
+    usable = _common(targets > 0, people) & _common(targets == 0, people)
     # Halfway to standardised, so that a rare state counts without drowning the others in noise.
     centred = targets - targets.nanmean(0)
     targets = (centred / centred.square().nanmean(0) ** 0.25).nan_to_num(0)
@@ -48,7 +54,7 @@ def fit_probes(
     scores, ridge = torch.zeros(len(features), probes.out_features), None
     for rows, columns in _blocks(known.numpy(), usable.numpy(), len(schema.classes)):
         if ridge is None or not np.array_equal(rows, ridge.rows):
-            ridge = Ridge(features, groups, rows)
+            ridge = Ridge(features, groups if len(set(groups[rows])) > 2 else people, rows)
         fit = ridge.fit(targets[rows][:, columns])
         weight[columns], bias[columns], scores[:, columns] = fit.weight.T, fit.bias, fit.left_out
     scale = SPREAD / scores.square().mean().sqrt().clamp(min=1e-6)
@@ -70,10 +76,10 @@ def _targets(truth: Tensor, schema: Schema) -> Tensor:
     return targets.masked_fill(~states.is_known(truth), torch.nan)
 
 
-def _enough_groups(marks: Tensor, groups: Indices) -> Tensor:
-    """[N, P] -> [P]: whether enough groups have a mark."""
-    totals = torch.zeros(groups.max() + 1, marks.shape[1])
-    return (totals.index_add_(0, torch.tensor(groups), marks.float()) > 0).sum(0) >= FEWEST_GROUPS
+def _common(marks: Tensor, people: Indices) -> Tensor:
+    """[N, P] -> [P]: whether enough patients have a mark."""
+    totals = torch.zeros(people.max() + 1, marks.shape[1])
+    return (totals.index_add_(0, torch.tensor(people), marks.float()) > 0).sum(0) >= FEWEST_PATIENTS
 
 
 def _blocks(
