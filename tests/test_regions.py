@@ -52,9 +52,17 @@ def test_a_mask_means_the_same_however_it_is_saved(name):
     np.testing.assert_array_equal(region_marks(name, MARKS.shape), MARKS)
 
 
+def test_a_contour_is_filled_and_an_inverted_mask_may_touch_the_rim():
+    contour, touching = MARKS.copy(), np.roll(MARKS, -8, 0)
+    contour[9:29, 21:49] = False
+    np.testing.assert_array_equal(region_marks(contour, MARKS.shape), MARKS)
+    np.testing.assert_array_equal(region_marks(~touching, MARKS.shape), touching)
+
+
 @pytest.mark.parametrize(
     ("region", "message"),
     [
+        (np.tile(np.arange(60) < 40, (40, 1)), "which side"),
         (np.zeros((40, 60)), "is empty"),
         (np.zeros((40, 60, 4), "u1"), "is empty"),
         (MARKS.T, "has 40x60 pixels, and the image 60x40"),
@@ -166,6 +174,7 @@ def test_files_arrays_boxes_and_tables_give_one_prediction(masked, lesions, comm
         assert one["probabilities"] == pytest.approx(shown["probabilities"], abs=1e-6)
         assert (one["label"], one["region"]) == ("ill", "given")
     assert found.region == "found"
+    assert cbmzoo.predict(model, lesions / "cases.csv").to_frame()["mask"].is_unique
     assert "found the region itself" in command("predict", masked.folder, image).out
     assert (
         "1 mask for 2 images" in command("predict", masked.folder, image, image, "--mask", mask).err
@@ -197,6 +206,21 @@ def test_bad_masks_are_named_by_their_rows_and_a_blank_one_is_found(lesions, com
         assert any(f"row {row}" in line and cause in line for line in lines)
     report = cbmzoo.check_data(chosen)
     assert (report.n, report.with_regions) == (77, 76)
+
+
+def test_masks_beside_the_images_folder_are_found_and_never_taken_for_the_images(lesions):
+    rows = read_rows(lesions / "cases.csv")[::2]
+    for folder, column in [("scans", "file"), ("masks", "mask")]:
+        Path(folder).mkdir()
+        for row in rows:
+            shutil.copy(lesions / row[column], Path(folder, row["file"]))
+    write_rows("cases.csv", [row | {"mask": f"masks/{row['file']}"} for row in rows])
+    assert (
+        cbmzoo.check_data(cbmzoo.Data("cases.csv", "scans", mask="mask", **FLAGS)).with_regions
+        == 40
+    )
+    with pytest.raises(CbmzooError, match="the image and its mask are one file"):
+        cbmzoo.check_data(cbmzoo.Data("cases.csv", "masks", mask="mask", **FLAGS))
 
 
 def test_a_changed_mask_is_noticed_by_the_cache_and_by_resume(lesions):
@@ -256,7 +280,7 @@ def test_both_images_are_read_and_one_may_be_missing(pairs, finetune, command):
     run = cbmzoo.train("coop", pairs, **QUICK | {"finetune": finetune, "epochs": 8})
     cc, mlo = (pairs.dataset.parent / f"{view}11.png" for view in ("cc", "mlo"))
     both, first, second = run.model.predict([[cc, mlo], [cc, None], [None, mlo]])
-    assert both.label == "d3"
+    assert (both.label, both.missing_images, first.missing_images) == ("d3", 0, 1)
     assert first.concepts["a"]["1"] > 0.8 > first.concepts["b"]["1"]
     assert second.concepts["b"]["1"] > 0.8 > second.concepts["a"]["1"]
     (shown,) = command("predict", run.folder, "-", mlo, "--json").json

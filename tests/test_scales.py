@@ -24,7 +24,9 @@ from vectors import GRADES, cohort, data
         "none mild severe",
         "I II IV V",
         "G1 G2 G3",
-        "0 1+ 2+",
+        "neg 1+ 2+",
+        "2 3 4a 4b 5",
+        "I IIa IIb IV",
     ],
 )
 def test_usual_scales_are_put_in_order(steps):
@@ -126,6 +128,24 @@ def test_a_given_input_reaches_the_diagnosis_and_no_concept(method):
     for given, message in [({"age": "old"}, "plain number"), ({"aeg": 3}, "Did you mean 'age'")]:
         with pytest.raises(CbmzooError, match=message):
             model.predict(vectors[0], given=given)
+
+
+def test_a_few_stray_numbers_do_not_erase_a_given_input():
+    frame, vectors = by_age()
+    frame.loc[::20, "age"] = 999
+    chosen = data(frame, vectors, concepts="dots", given="age")
+    model = cbmzoo.train("standard", chosen, epochs=4).model
+    ages = [{"age": age} for age in (20, 88, "not available")]
+    young, old, unknown = model.predict(vectors[[0, 0, 0]], given=ages)
+    assert (young.label, old.label, unknown.given) == ("well", "ill", {"age": None})
+    assert any("from 20 to 999" in note for note in cbmzoo.check_data(chosen).notes)
+
+
+def test_a_given_input_that_is_the_label_is_a_caution():
+    frame, vectors = by_age()
+    frame["rating"] = np.where(frame.diagnosis == "ill", 4, 2) + frame.index % 2
+    found = cbmzoo.check_data(data(frame, vectors, given="rating,luck")).warnings
+    assert "What is given as 'rating' nearly is the label" in found[0]
 
 
 def test_the_label_and_ids_cannot_be_given():

@@ -189,6 +189,16 @@ def test_with_few_concept_labels_corrections_still_help(probes):
     assert cbmzoo.check_data(chosen).accuracy_from_concepts == 1
 
 
+def test_a_corrected_score_has_the_interval_of_its_own_few_cases():
+    frame, vectors = cohort()
+    frame["split"] = ["train"] * 150 + ["test"] * 50
+    frame.loc[153:, ["dots", "luck", "grade"]] = None
+    run = cbmzoo.train("coop", data(frame, vectors))
+    exact = {"mean": 1, "low": 0.025 ** (1 / 3), "high": 1}
+    assert run.metrics.test.intervals["corrected_accuracy"] == pytest.approx(exact)
+    assert "the 3 cases with concepts" in (run.folder / "README.md").read_text()
+
+
 def test_standard_needs_no_concepts_and_never_reads_them():
     frame, vectors = cohort(80)
     without = data(frame, vectors, concepts=None)

@@ -6,6 +6,7 @@ from one `Bootstrap` share its resamples, so their differences are paired.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,20 @@ class Bootstrap:
         """A bootstrap that scores only the cases as they are, by the same arithmetic."""
         return cls(np.arange(rows), draws=0)
 
+    def among(self, scored: Array) -> "Bootstrap":
+        """The same resamples, for the intervals of scores that only the `scored` rows [N] have."""
+        some = copy(self)
+        some.groups = len(np.unique(self.group[scored]))
+        return some
+
     def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
         """[size, 1 + DRAWS]: the weighted sum of `values` [N] in each of the rows' `bins` [N]."""
         bins = np.zeros_like(self.group) if bins is None else bins
         rows = np.flatnonzero(values)
         entries = values[rows].astype(np.float32), (bins[rows], self.group[rows])
-        return np.asarray(csr_array(entries, shape=(size, self.groups)) @ self.weights, np.float64)
+        return np.asarray(
+            csr_array(entries, shape=(size, len(self.weights))) @ self.weights, np.float64
+        )
 
     def mean(self, values: Array) -> Draws:
         """The mean of those `values` [N] that are not NaN."""

@@ -87,7 +87,7 @@ def correctness(
 
 def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
     """Makes a curve of what `correctness` gives. `withheld` concepts were never corrected."""
-    correctable = right.shape[1] - 1 - withheld
+    correctable, bootstrap = right.shape[1] - 1 - withheld, bootstrap.among(~np.isnan(right[:, 0]))
     draws = np.array([bootstrap.mean(column) for column in right.T])
     area = np.trapezoid(draws[: correctable + 1], axis=0) / correctable if correctable else draws[0]
     points = [bootstrap.interval(row) for row in draws]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cbmzoo._helpers.text import collapse_caution
 from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, mean_of, value_of
-from cbmzoo.analysis.results import ClassScores, ConceptScores, ReportedScores, Scores
+from cbmzoo.analysis.results import ClassScores, ConceptScores, Interval, ReportedScores, Scores
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.config import Caveats
 from cbmzoo.model.model import Model
@@ -143,7 +143,9 @@ class Assessment:
         bootstrap = Bootstrap(groups)
         return ReportedScores(
             **self.scores(),
-            intervals=bootstrap.intervals(diagnosis_draws(bootstrap, [self])),
+            intervals=diagnosis_intervals(
+                bootstrap, diagnosis_draws(bootstrap, [self]), self.cases.annotated
+            ),
             bootstrap_over=caveats.unit,
             cautions=[*collapse_caution(self.only_answer), *caveats.cautions],
             handling=list(caveats.handling),
@@ -167,6 +169,17 @@ def diagnosis_draws(bootstrap: Bootstrap, assessments: Sequence[Assessment]) -> 
         own = _classified(bootstrap, parts, truth)
         draws |= {f"{way}_{name}": own[name] for name in ("accuracy", "auroc")}
     return draws
+
+
+def diagnosis_intervals(
+    bootstrap: Bootstrap, draws: Mapping[str, Draws], annotated: Array
+) -> dict[str, Interval]:
+    """The intervals of `diagnosis_draws`. Corrected scores rest on the `annotated` cases alone."""
+    some = bootstrap.among(annotated)
+    return {
+        name: (some if "corrected" in name or "concept" in name else bootstrap).interval(own)
+        for name, own in draws.items()
+    }
 
 
 def _classified(

@@ -143,7 +143,9 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
         [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
     ]
     title, note = f"{result.image}: {result.label}", _FOUND * (result.region == "found")
-    tables(TextTable(title, ["Diagnosis", "Probability"], rows, note))
+    if result.missing_images:
+        note += f" It went without {counted(result.missing_images, 'image')} of this case."
+    tables(TextTable(title, ["Diagnosis", "Probability"], rows, note.strip()))
     states = []
     for name, probabilities in result.concepts.items():
         state = _likeliest(probabilities)[0]
@@ -181,9 +183,8 @@ def explanation(result: "Explanation") -> None:
     ]
     note = f"The effect is what the state adds to {result.label}, in points, over the other states."
     note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
-    tables(
-        TextTable("Concepts", ["Concept", "State", "Probability", "Effect"], rows, note, words=2)
-    )
+    title = "Concepts" if result.concepts else "Given inputs"
+    tables(TextTable(title, ["Concept", "State", "Probability", "Effect"], rows, note, words=2))
     lines([f"Most worth checking next: {result.check_next}"] if result.check_next else [])
 
 

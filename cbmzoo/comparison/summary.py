@@ -17,6 +17,7 @@ from cbmzoo.analysis.scores import (
     concept_draws,
     concept_means,
     diagnosis_draws,
+    diagnosis_intervals,
 )
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
@@ -45,6 +46,7 @@ class Summary:
         self.groups = [split.groups[case] for split in splits for case in split.test.ids]
         self.labels = np.concatenate([split.test.labels for split in splits])
         self.concepts = np.concatenate([split.test.concepts for split in splits])
+        self.annotated = (self.concepts != UNKNOWN).any(1)
         self.bootstrap = Bootstrap(self.groups)
 
     def baselines(self) -> dict[str, Interval]:
@@ -56,7 +58,10 @@ class Summary:
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
         joined = {name: np.concatenate(own) for name, own in guesses.items()}
         right = {k: np.where(v == UNKNOWN, np.nan, v == self.labels) for k, v in joined.items()}
-        return self.bootstrap.intervals({k: self.bootstrap.mean(v) for k, v in right.items()})
+        return {
+            name: self.bootstrap.among(~np.isnan(own)).interval(self.bootstrap.mean(own))
+            for name, own in right.items()
+        }
 
     def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
         draws = {
@@ -82,10 +87,11 @@ class Summary:
         draws: Mapping[str, dict[str, Draws]],
         reference: str,
     ) -> MethodResults:
-        tested, scores = [one.tested for one in outcomes], self.bootstrap.intervals(draws[name])
+        tested = [one.tested for one in outcomes]
+        scores = diagnosis_intervals(self.bootstrap, draws[name], self.annotated)
         differences = {other: self._differences(draws[name], draws[other]) for other in draws}
         each = concept_draws(self.bootstrap, tested)
-        means = self.bootstrap.intervals(concept_means(each.values()))
+        means = self.bootstrap.among(self.annotated).intervals(concept_means(each.values()))
         leaks = [outcome.leakage for outcome in outcomes if outcome.leakage is not None]
         return MethodResults(
             accuracy=scores["accuracy"],
@@ -141,15 +147,16 @@ class Summary:
     ) -> ConceptResults:
         truth = self.concepts[:, self.schema.names.index(name)]
         reliable = sum(outcome.config.concept_quality[name].reliable for outcome in outcomes)
+        bootstrap = self.bootstrap.among(truth != UNKNOWN)
         return ConceptResults(
             n=len({self.ids[row] for row in np.flatnonzero(truth != UNKNOWN).tolist()}),
             majority_accuracy=commonest_share(truth),
             reliable=2 * reliable > len(outcomes),
-            accuracy=self.bootstrap.interval(draws["accuracy"]),
-            auroc=self.bootstrap.interval(draws["auroc"]),
-            f1=self.bootstrap.interval(draws["f1"]),
+            accuracy=bootstrap.interval(draws["accuracy"]),
+            auroc=bootstrap.interval(draws["auroc"]),
+            f1=bootstrap.interval(draws["f1"]),
             **{
-                score: self.bootstrap.interval(draws[score], share=score == "within_one")
+                score: bootstrap.interval(draws[score], share=score == "within_one")
                 if score in draws
                 else None
                 for score in OF_A_SCALE
@@ -158,7 +165,7 @@ class Summary:
 
     def _curves(self, outcomes: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
         curves: dict[str, dict[str, Curve]] = {}
-        for title, policy in outcomes[0].curves if (self.concepts != UNKNOWN).any() else ():
+        for title, policy in outcomes[0].curves if self.annotated.any() else ():
             right = np.concatenate([outcome.curves[title, policy] for outcome in outcomes])
             withheld = len(self.clinicians[title].withheld(self.schema))
             curves.setdefault(title, {})[policy] = curve_of(right, self.bootstrap, withheld)

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,9 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
 from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, units
 from cbmzoo.data.table.concepts import list_hint
+from cbmzoo.data.table.numbers import digitise, quantile_edges
 from cbmzoo.errors import quoted
+from cbmzoo.schema import Concept, Schema
 
 log = logging.getLogger(__name__)
 RARE_STATE = 10
@@ -56,6 +58,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
     findings = [
         *(Finding("ungrouped ids", True, text) for text in cases.cautions),
         *map(_gives_away, giveaways),
+        *_telling_inputs(cases),
         *_copies(cases),
         *_leaks(cases, group),
         *_small_classes(cases, group),
@@ -74,6 +77,26 @@ def _gives_away(giveaway: Giveaway) -> Finding:
         f"{names} {subject} the label: the true states alone give {giveaway.accuracy:.1%} "
         f"accuracy. Correcting {it} gives the answer away, which flatters intervention scores.",
     )
+
+
+def _telling_inputs(cases: Cases) -> Iterator[Finding]:
+    """Finds given inputs that nearly are the label, by taking them for concepts."""
+    if not cases.schema.given:
+        return
+    concepts, columns = [], []
+    for one in cases.schema.given:
+        values = np.array(list(map(one.value, cases.given[one.name])))
+        steps = np.arange(1, len(one.states)) if one.states else quantile_edges(values, 10)
+        concepts.append(Concept(name=one.name, states=tuple(map(str, range(len(steps) + 1)))))
+        columns.append(digitise(values, tuple(steps)))
+    schema = Schema(concepts=tuple(concepts), classes=cases.schema.classes)
+    as_concepts = replace(cases, schema=schema, concepts=np.column_stack(columns))
+    for found in find_giveaways(as_concepts, group_folds(units(cases, None))):
+        text = (
+            f"What is given as {quoted(found.concepts)} nearly is the label: alone it gives "
+            f"{found.accuracy:.1%} accuracy. The scores then say little about the images."
+        )
+        yield Finding("given giveaway", True, text)
 
 
 def _sets(keys: Sequence[str]) -> list[list[int]]:
@@ -171,7 +194,7 @@ def _lopsided(cases: Cases) -> Iterator[Finding]:
             f"No case of {quoted(bare, 8)} has a concept, so the model cannot learn what the "
             "concepts are there, and a correction may mislead it. Annotate some of each class.",
         )
-    whole = [all(view.image is not None for view in views) for views in cases.views]
+    whole = [not count for count in cases.inputs.missing]
     for what, has in [("a mask or a box", cases.inputs.marked), ("all images", whole)]:
         if any(has) and np.ptp(own := shares(has)) > 0.5:
             yield Finding(

@@ -50,7 +50,15 @@ def with_masks(inputs: Inputs, masks: Any) -> Images:
             f"each, with {_MISSING} (in Python, None) where there is none, or use a table."
         )
     each = map(inputs.views_of, range(len(inputs)))
-    return replace(inputs, views=[tuple(View(v.image, next(regions)) for v in own) for own in each])
+    return replace(inputs, views=[tuple(_marked(v, next(regions)) for v in own) for own in each])
+
+
+def _marked(view: View, region: Any) -> View:
+    if view.image is None and region is not None:
+        raise CbmzooError(
+            "A mask is given for a missing image. Put the masks in the images' order."
+        )
+    return view._replace(region=region)
 
 
 def as_array(values: Any) -> Any:

@@ -93,6 +93,11 @@ class Inputs(ABC):
         """Whether each case has a mask or a box."""
         return [False] * len(self)
 
+    @property
+    def missing(self) -> list[int]:
+        """How many images each case lacks. Empty unless a case has several."""
+        return []
+
     def without_regions(self) -> Self:
         return self
 
@@ -154,6 +159,10 @@ class Images(Inputs):
     @property
     def marked(self) -> list[bool]:
         return [any(v.region is not None for v in self.views_of(r)) for r in range(len(self))]
+
+    @property
+    def missing(self) -> list[int]:
+        return [sum(view.image is None for view in own) for own in self.views if own[1:]]
 
     def without_regions(self) -> Self:
         return replace(self, views=[tuple(View(v.image) for v in own) for own in self.views])

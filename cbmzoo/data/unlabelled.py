@@ -181,6 +181,8 @@ def _from_data(data: Data, columns: Columns | None, reads: Preprocessing) -> Unl
         for column in table.columns
         if column.name != finder.name and _is_id(column.name, column.cells, columns)
     }
+    # Two lesions of one image are told apart by their regions.
+    ids |= {table.column(name).name: table.column(name).cells for name in finder.regions}
     names = table.column(finder.name).cells if finder.name else numbers
     found: list[Any] = finder.find(table)
     inputs = replace(finder.inputs(found), given=given_in(table, columns) if columns else {})

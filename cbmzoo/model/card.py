@@ -5,6 +5,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from cbmzoo._helpers.text import (
     RESEARCH_ONLY,
     SCORE_TITLES,
+    counted,
     decimal,
     markdown,
     percent,
@@ -41,9 +42,10 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         *(
             f"| {title} | {with_interval(name, test.scores[name].model_dump())} |"
             for name, title in SCORE_TITLES.items()
-            if name in test.scores
+            if name in test.scores and "concept" not in name
         ),
         f"| Always answering {markdown(data.majority_class)} | {percent(test.majority_accuracy)} |",
+        *_corrected_cases(config),
         *_concepts(config),
         "",
         "## Data and credit",
@@ -61,6 +63,13 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         *(f"{title}: {text or 'none stated'}" for title, text in credits.items()),
     ]
     return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])
+
+
+def _corrected_cases(config: Config) -> list[str]:
+    count = config.test.n_with_concepts
+    if not count or count == config.test.n or not config.concept_quality:
+        return []
+    return ["", f"The corrected scores are those of the {counted(count, 'case')} with concepts."]
 
 
 def _inputs(config: Config) -> list[str]:

@@ -58,6 +58,7 @@ class Score(Options):
 
 class TestSummary(Options):
     n: int = 0
+    n_with_concepts: int | None = None
     majority_accuracy: float | None = None
     scores: dict[str, Score] = Field(default_factory=dict)
     only_answer: str | None = None

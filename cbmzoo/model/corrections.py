@@ -11,6 +11,7 @@ from cbmzoo._helpers.spellings import respell, spelling_key
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.table.blanks import NO, YES
+from cbmzoo.data.table.unknowns import says_not_known
 from cbmzoo.errors import CbmzooError, find_name, fold
 from cbmzoo.schema import Schema
 
@@ -60,6 +61,7 @@ def given_cells(
             one = schema.given[find_name("given input", name, names)]
             rule = rules.get(one.name, ConceptColumn())
             cell = respell([cell], rule.merge or _yes_and_no(one.states or ()), rule.unknown)[0]
+            cell = "" if says_not_known(cell) and cell not in (one.states or ()) else cell
             cells.setdefault(one.name, [""] * len(entries))[row] = one.name_of(one.value(cell))
     return {name: column * count if each is None else column for name, column in cells.items()}
 

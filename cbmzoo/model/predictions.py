@@ -37,6 +37,7 @@ class Prediction:
         corrections: The concepts that were set, with their states.
         given: The inputs that the model was told, with None for one that was not known.
         region: "given" or "found", in a model that was trained with masks.
+        missing_images: How many of the case's images the model had to go without.
     """
 
     image: str | None
@@ -46,6 +47,7 @@ class Prediction:
     corrections: dict[str, str]
     given: dict[str, str | None] = field(default_factory=dict)
     region: str | None = None
+    missing_images: int = 0
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Predictions:
         truth: The annotated cases, if these predictions were scored.
         given: Each given input's cell in each case, blank where it was not known.
         marked: Whether each case had a mask or a box. Empty if the model uses none.
+        missing: How many images each case lacked. Empty if a case is one image.
     """
 
     schema: Schema
@@ -92,6 +95,7 @@ class Predictions:
     truth: Cases | None = None
     given: Mapping[str, Sequence[str]] = field(default_factory=dict)
     marked: Sequence[bool] = ()
+    missing: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.decided)
@@ -114,6 +118,7 @@ class Predictions:
             self._corrections(row),
             {name: cells[row] or None for name, cells in self.given.items()},
             _REGIONS[self.marked[row]] if self.marked else None,
+            self.missing[row] if self.missing else 0,
         )
 
     @cached_property
@@ -145,7 +150,9 @@ class Predictions:
         given = {
             one.name: inputs.given.get(one.name, [""] * len(self)) for one in self.schema.given
         }
-        return replace(self, given=given, marked=inputs.marked if regions else ())
+        return replace(
+            self, given=given, marked=inputs.marked if regions else (), missing=inputs.missing
+        )
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each case, as `write` saves it."""
@@ -208,6 +215,8 @@ class Predictions:
                     for own, ok in zip(self.marked[rows], usable, strict=True)
                 ],
             )
+        if self.missing:
+            yield "missing images", self.missing[rows]
         if self._is_corrected:
             yield "corrected", ["; ".join(self._corrections(row)) or None for row in numbers]
         if truth is None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cbmzoo.schema import Given
 
 MOST_DEVIATIONS = 3
-"""A number further from the mean counts as this far, so that a typing error cannot decide."""
+"""A number further from the median counts as this far, so that a typing error cannot decide."""
 
 
 class GivenInputs(nn.Module):
@@ -48,9 +48,12 @@ class GivenInputs(nn.Module):
     def measure(self, values: Tensor) -> None:
         """Takes the scale of the code from the training cases' `values`."""
         columns = self._columns(values.to(self.mean.device))
-        self.mean.copy_(columns.nanmean(0).nan_to_num(0))
-        spread = (columns - self.mean).square().nanmean(0).sqrt()
+        # Quartiles, so that a stray 999 does not flatten every real number.
+        low, middle, high = columns.nanquantile(columns.new_tensor([0.25, 0.5, 0.75]), dim=0)
+        plain = (columns - middle).square().nanmean(0).sqrt()
+        spread = torch.where(high > low, (high - low) / 1.349, plain)
         self.deviation.copy_(torch.where((self.state < 0) & (spread > 0), spread, 1))
+        self.mean.copy_(torch.where(self.state < 0, middle, columns.nanmean(0)).nan_to_num(0))
 
     def _columns(self, values: Tensor) -> Tensor:
         own = values[:, self.source]

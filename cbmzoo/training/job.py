@@ -173,6 +173,7 @@ class Job:
         metrics = self._metrics(validated.scores(), tested)
         summary = TestSummary(
             n=metrics.test.n,
+            n_with_concepts=metrics.test.n_with_concepts,
             majority_accuracy=metrics.test.majority_accuracy,
             scores=metrics.test.intervals,
             only_answer=metrics.test.only_answer,

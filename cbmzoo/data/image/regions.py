@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from scipy import ndimage
 
 from cbmzoo.data.image.decoding import ImageError, ImageSource, explained, open_header, read_bytes
 from cbmzoo.errors import CbmzooError
@@ -93,16 +94,33 @@ def _mask_marks(mask: ImageSource, shape: tuple[int, int]) -> Marks:
         raise ValueError(f"{how}. Mark the lesion in it, or leave the mask out for this case.")
     # White paper with a drawing on it, or a mask that was saved inverted.
     rim = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-    values = high - values if np.mean(rim > (low + high) / 2) > 0.9 else values - low
-    if len(np.unique(values)) <= _MOST_LABELS and values.max() <= _MOST_LABELS:
+    bright = np.mean(rim > (low + high) / 2)
+    marks = _solid(high - values if bright > 0.75 else values - low)
+    if 0.5 < bright <= 0.75:
+        raise ValueError("does not show which side is the lesion. Give a box, or leave it out.")
+    return _filled(marks)
+
+
+def _solid(values: NDArray[np.float32]) -> Marks:
+    """What is drawn on a background of 0, without its soft edge."""
+    if values.max() <= _MOST_LABELS and len(np.unique(values)) <= _MOST_LABELS:
         return np.asarray(values > 0)
     share = values / values.max()
     levels, counts = np.unique(values[share > 0.1], return_counts=True)
-    # Every level that fills a good part of the drawing is a label. The rest is its soft edge.
+    # Every level that fills a good part of the drawing is a label.
     solid = levels[counts > 0.1 * counts.sum()]
     if np.mean((share > 0.1) & (share < 0.9) & ~np.isin(values, solid)) > _MOST_BLURRED:
         raise ValueError("is a picture with many shades. Give one that marks the lesion alone.")
     return np.asarray(values > (solid.min() if len(solid) else values.max()) / 2)
+
+
+def _filled(marks: Marks) -> Marks:
+    """Fills a contour that was drawn around the lesion. A thick ring is a shape of its own."""
+    around = ndimage.find_objects(marks.view(np.uint8))[0]
+    drawn = marks[around]
+    if drawn.mean() < 0.25 and (filled := ndimage.binary_fill_holes(drawn)).sum() > 4 * drawn.sum():
+        marks[around] = filled
+    return marks
 
 
 def _mask_values(mask: ImageSource) -> NDArray[np.float32]:

@@ -10,6 +10,7 @@ from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.concepts import read_concepts
 from cbmzoo.data.table.numbers import read_numbers
 from cbmzoo.data.table.unknowns import meanings
+from cbmzoo.errors import quoted
 from cbmzoo.schema import Given
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,17 @@ def read_given(
                 inputs.append(Given(name=concept.name, states=concept.states))
                 cells[concept.name] = [(*concept.states, "")[i] for i in read.indices.tolist()]
     return tuple(inputs), cells
+
+
+def given_note(one: Given, cells: Sequence[str]) -> str:
+    """What was read, for the user to check."""
+    if one.states:
+        return f"'{one.name}' is given, as one of {quoted(one.states, 8)}."
+    numbers = [float(cell) for cell in cells if cell]
+    return (
+        f"'{one.name}' is given, as a number from {min(numbers):g} to {max(numbers):g}. If one "
+        "such as 999 means unknown, list it under `unknown` in a TOML description."
+    )
 
 
 def given_in(table: Table, description: Columns) -> dict[str, Sequence[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import BoxColumns
-from cbmzoo.data.image.paths import find_images
+from cbmzoo.data.image.paths import ImageFinder, find_images
 from cbmzoo.data.image.regions import Box
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View, Views, first_image, vector_digest
 from cbmzoo.data.table.columns import Column, Table
@@ -18,8 +18,13 @@ from cbmzoo.data.table.embeddings import Embeddings
 from cbmzoo.data.table.identifiers import names_ids
 from cbmzoo.data.table.numbers import read_numbers
 from cbmzoo.data.table.unknowns import is_no_value
+from cbmzoo.errors import CbmzooError
 
 Found = TypeVar("Found")
+_ITS_OWN_MASK = (
+    "the image and its mask are one file. Write each with its folder, as in masks/1.png, and give "
+    "the folder that holds both."
+)
 
 
 class InputColumn(ABC, Generic[Found]):
@@ -27,6 +32,8 @@ class InputColumn(ABC, Generic[Found]):
 
     name: str | None
     """The column that names the inputs, if one does."""
+    regions: Sequence[str] = ()
+    """The columns of masks or boxes."""
 
     @abstractmethod
     def find(self, table: Table) -> list[Found | LeftOut]:
@@ -62,30 +69,32 @@ class ImageColumns(InputColumn[Views]):
     ) -> None:
         self.name: str = images[0]
         self.images, self.masks, self.boxes = images, masks, boxes
+        self.regions = [*masks, *(name for box in boxes for name in box.named)]
         self.folder, self.or_above = folder, or_above
 
     def find(self, table: Table) -> list[Views | LeftOut]:
-        alone = len(self.images) == 1
-        images = [self._files(table.column(name), optional=not alone) for name in self.images]
+        images = [self._images(table.column(name)) for name in self.images]
         regions: list[Sequence[Any]] = [
-            *(self._files(table.column(name), optional=True) for name in self.masks),
+            *(list(self._masks(table.column(name))) for name in self.masks),
             *(list(_boxes(table, box)) for box in self.boxes),
         ]
         found: list[Views | LeftOut] = []
         for row in range(len(table)):
-            own = [column[row] for column in images]
+            own, place = [column[row] for column in images], table.column(self.name).at(row)
             marks = [column[row] for column in regions] or [None] * len(own)
             if problem := next((one for one in (*own, *marks) if isinstance(one, LeftOut)), None):
                 found.append(problem)
             elif not any(own):
-                found.append(LeftOut(table.column(self.name).at(row), "it names no image."))
+                found.append(LeftOut(place, "it names no image."))
+            elif any(image and image in marks for image in own):
+                found.append(LeftOut(place, _ITS_OWN_MASK))
             else:
                 found.append(tuple(View(i, i and m) for i, m in zip(own, marks, strict=True)))
         return found
 
-    def _files(self, column: Column, *, optional: bool) -> list[Any]:
-        """Each cell's file, or why it has none. An `optional` one that is not named is None."""
-        blank = [optional and is_no_value(cell) for cell in column.cells]
+    def _images(self, column: Column) -> list[Any]:
+        """Each cell's file, or why it has none. One of several that is not named is None."""
+        blank = [len(self.images) > 1 and is_no_value(cell) for cell in column.cells]
         if all(blank):
             return [None] * len(blank)
         found = find_images(column, self.folder, or_above=self.or_above)
@@ -94,6 +103,19 @@ class ImageColumns(InputColumn[Views]):
             for row, one in enumerate(found)
         ]
 
+    def _masks(self, column: Column) -> Iterator[Path | LeftOut | None]:
+        """Each cell's file: in the images' folder, or by its path from a folder above that."""
+        above = (ImageFinder(parent, search=False) for parent in self.folder.absolute().parents)
+        finders = [ImageFinder(self.folder), *above]
+        for row, cell in enumerate(column.cells):
+            missing = f"there is no mask '{cell}' in {self.folder}. Write its path from there."
+            try:
+                paths = (finder.find(cell) for finder in finders)
+                found = next(filter(None, paths), None) if cell else None
+            except CbmzooError as error:
+                found, missing = None, str(error)
+            yield found or (None if is_no_value(cell) else LeftOut(column.at(row), missing))
+
     def names(self, table: Table, found: Sequence[Views]) -> list[str]:
         """Each image's path below the folder that holds them all, however the table spelt it."""
         paths = list(map(first_image, found))
@@ -101,7 +123,7 @@ class ImageColumns(InputColumn[Views]):
         return [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in paths]
 
     def inputs(self, found: Sequence[Views | LeftOut]) -> Images:
-        nothing = (View(Path()),) * len(self.images)
+        nothing = (View(""),) * len(self.images)
         fields = self.case_fields([nothing if isinstance(one, LeftOut) else one for one in found])
         return Images(fields["images"], fields["views"], problems=_problems(found))
 

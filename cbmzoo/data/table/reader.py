@@ -16,7 +16,7 @@ from cbmzoo.data.table import remarks
 from cbmzoo.data.table.columns import Column, Table, stack
 from cbmzoo.data.table.concepts import read_concepts, refuse_free_text
 from cbmzoo.data.table.files import read_table
-from cbmzoo.data.table.given import read_given
+from cbmzoo.data.table.given import given_note, read_given
 from cbmzoo.data.table.grouping import (
     NONE,
     Grouping,
@@ -112,6 +112,7 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
         notes=[
             *remarks.decisions(description, grouping, names),
             *(column.note for column in columns if column.note),
+            *(given_note(one, given_cells[one.name]) for one in given),
             *(
                 f"'{one.concept.name}' is read as a scale: {' < '.join(one.concept.states)}."
                 for one in read

@@ -11,10 +11,15 @@ _SCALES = [
     "no none absent low medium intermediate moderate high",
     "no none absent negative weak moderate strong",
     "small medium large",
-    "0 i ii iii iv v vi",
-    "0 1+ 2+ 3+ 4+",
+    "neg negative 0 1+ 2+ 3+ 4+",
+    "neg negative 0 - + ++ +++ ++++",
+    # Stages and BI-RADS categories, with their letters.
+    *(
+        " ".join(step + letter for step in steps.split() for letter in ("", "a", "b", "c"))
+        for steps in ("0 i ii iii iv v vi", "0 1 2 3 4 5 6")
+    ),
 ]
-_TITLE = re.compile(r"^(grade|stage|type|score|level|class|g|t|n)[ -]?(?=\d|[iv]+$)")
+_TITLE = re.compile(r"^(grade|stage|type|score|level|class|g|t|n)[ -]?(?=\d|[iv]+[abc]?$)")
 
 
 def scale_order(states: Sequence[str]) -> list[str] | None:
