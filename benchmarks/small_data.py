@@ -41,7 +41,6 @@ def few_concepts(scratch: Path, draw: int) -> cbmzoo.Data:
 def measure(row: str, split_seed: int, scratch: Path) -> None:
     data, more = {
         "breast": lambda: ("breast", {}),
-        "breast-best": lambda: ("breast", {"recipe": "best"}),
         "breast-no-masks": lambda: (cbmzoo.Data("breast", mask="none"), {}),
         "lidc": lambda: (lidc(), {}),
         "few-concepts": lambda: (few_concepts(scratch, split_seed), {"repeats": 2}),
@@ -59,7 +58,7 @@ def measure(row: str, split_seed: int, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    every = ["breast", "breast-best", "breast-no-masks", "lidc", "few-concepts"]
+    every = ["breast", "breast-no-masks", "lidc", "few-concepts"]
     parser.add_argument("rows", nargs="*", default=every)
     parser.add_argument("--split-seed", type=int, default=0)
     arguments = parser.parse_args()

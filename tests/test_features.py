@@ -15,6 +15,8 @@ from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.nn.pooling import importance, pool
+from cbmzoo.recipes.recipe import read_recipe
+from cbmzoo.recipes.settings import resolve
 from cbmzoo.training import step
 from cbmzoo_plugins.backbones.convnet import ConvnetOptions
 from cbmzoo_plugins.backbones.timm_models import TimmOptions
@@ -192,6 +194,25 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
         atol=2e-3,
         rtol=0,
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "first", "others"),
+    [
+        ({}, "convnext_tiny", ["vit_small_patch14_dinov2"]),
+        ({"backbone.name": "resnet10t"}, "resnet10t", []),
+        ({"backbone.finetune": True}, "resnet18", []),
+        ({"fit": "native"}, "convnext_tiny", []),
+        ({"also": []}, "convnext_tiny", []),
+        ({"also": ["resnet10t"]}, "convnext_tiny", ["resnet10t"]),
+    ],
+)
+def test_the_default_trunks_yield_to_what_a_user_asks_for(changes, first, others):
+    settings = resolve(cbmzoo.available("methods")[0], read_recipe("general")[1], changes)
+    trunk = settings.backbone
+    assert [name.partition(".")[0] for name in (trunk.name, *trunk.also)] == [first, *others]
+    assert settings.image.fit == changes.get("fit", "resize")
+    assert trunk.build(settings.image, initialise=False).width > 0
 
 
 def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):

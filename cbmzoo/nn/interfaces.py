@@ -8,7 +8,7 @@ width, C classes. Concept targets and corrections are state indices [B, G], -1 w
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -204,6 +204,8 @@ class BackboneOptions(Options, ABC):
     """What the backbone reads: "images" or "vectors"."""
     particular: ClassVar[frozenset[str]] = frozenset()
     """Options that a recipe gives for its own backbone alone. `--backbone` drops them."""
+    belongs_to: ClassVar[Mapping[str, str]] = {}
+    """Options that a recipe gives for another one's value. Setting that other one drops them."""
 
     name: str
     finetune: bool = False

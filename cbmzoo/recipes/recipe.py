@@ -22,7 +22,7 @@ class Recipe(Options):
     neck: Section = Field(default_factory=dict)
     train: Section = Field(default_factory=dict)
     finetuning: Section = Field(default_factory=dict)
-    """Changes to `train` that apply when the backbone is trained too."""
+    """Changes to `train` that apply when the backbone is trained too, and which `backbone`."""
     methods: dict[str, Section] = Field(default_factory=dict)
     """Per method: its own options, and changes to the other sections as in `train.epochs = 5`."""
     datasets: dict[str, Section] = Field(default_factory=dict)

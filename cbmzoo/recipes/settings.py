@@ -90,7 +90,10 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
 
     changes = dict(changes)
     planned = values["backbone"].pop("name", DEFAULT_BACKBONE)
-    chosen = changes.pop("backbone.name", planned)
+    finetuning = dict(recipe.finetuning)
+    to_tune = finetuning.pop("backbone", planned)
+    tunes = any(changes.get(key) is True for key in ("finetune", "backbone.finetune"))
+    chosen = changes.pop("backbone.name", to_tune if tunes else planned)
     if isinstance(chosen, nn.Module):
         backbone = MODULE_ENTRY
     else:
@@ -112,6 +115,9 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
         section, option = _locate(key, kinds, method.name)
         asked[section][option] = value
     asked["backbone"]["name"] = backbone.name
+    for option, other in kinds["backbone"].belongs_to.items():
+        if other in asked["backbone"]:
+            values["backbone"].pop(option, None)
 
     def parse(section: str) -> Any:
         owner = f"method '{method.name}'" if section == "method" else f"[{section}]"
@@ -121,7 +127,7 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
     trunk = trunk.holding(chosen) if isinstance(chosen, nn.Module) else trunk
     trunk, image = trunk.resolve(parse("image"))
     if trunk.finetune:
-        values["train"] |= recipe.finetuning
+        values["train"] |= finetuning
     neck = parse("neck")
     if trunk.finetune and neck.probes:
         raise CbmzooError("Probes need a frozen backbone. Add --frozen, or set probes=false.")

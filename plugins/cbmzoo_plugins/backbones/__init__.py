@@ -7,8 +7,10 @@ from cbmzoo.plugins import Entry, hookimpl
 def cbmzoo_backbones() -> list[Entry]:
     timm = f"{__name__}.timm_models:TimmOptions"
     return [
-        Entry("convnext_tiny", "The default. Any other timm model works too, by its name", timm),
-        Entry("resnet18", "ResNet-18, from timm: three times as fast", timm),
+        Entry(
+            "convnext_tiny", "The default, beside DINOv2. Any timm model works, by its name", timm
+        ),
+        Entry("resnet18", "ResNet-18, from timm: fast, and the default for --finetune", timm),
         Entry("efficientnet_b0", "EfficientNet-B0, from timm", timm),
         Entry("mobilenetv3_small_100", "A fast MobileNetV3, from timm", timm),
         Entry("inception_v3", "Inception V3, from timm: the coop paper's backbone", timm),

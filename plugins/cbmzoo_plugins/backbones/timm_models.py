@@ -1,9 +1,9 @@
 """Any timm model, or several side by side, pooled at the last layer or across the stages."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import timm
 import torch
@@ -30,7 +30,8 @@ Stages = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=64
 
 
 class TimmOptions(BackboneOptions):
-    particular = frozenset({"stages"})
+    particular = frozenset({"stages", "also", "also_stages"})
+    belongs_to: ClassVar[Mapping[str, str]] = {"also_stages": "also"}
 
     pretrained: bool = True
     """Start from the published weights, which are downloaded once."""
@@ -87,6 +88,12 @@ class TimmOptions(BackboneOptions):
             mean, std = tuple(own.get("mean", mean)), tuple(own.get("std", std))
         changes: dict[str, Any] = {"mean": image.mean or mean, "std": image.std or std}
         fixed = [one for one in (name, *self.also) if _published(one).fixed_input_size]
+        if fixed and image.fit == "native" and name not in fixed:
+            log.info("%s reads one size only, so it is left out.", fixed[0])
+            kept = [place for place, other in enumerate(self.also) if other not in fixed]
+            own_stages = self.also_stages and tuple(self.also_stages[place] for place in kept)
+            fewer = {"also": tuple(self.also[place] for place in kept), "also_stages": own_stages}
+            return self.model_copy(update=fewer).resolve(image)
         if fixed and image.fit == "native":
             log.info("%s reads one size only, so images are resized to %d.", fixed[0], image.size)
             changes["fit"] = "resize"
