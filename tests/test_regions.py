@@ -154,6 +154,15 @@ def test_the_model_reads_the_lesion_and_reports_both_ways(masked, command):
     assert "AUROC without the masks" in (masked.folder / "README.md").read_text()
 
 
+def test_a_comparison_reports_both_ways_too(lesions):
+    chosen = cbmzoo.Data(lesions / "cases.csv", mask="mask", **FLAGS)
+    done = cbmzoo.compare("standard", chosen, repeats=2, **QUICK)
+    scores = done.results.methods["standard"]
+    assert (scores.auroc["mean"], scores.maskless_auroc["mean"]) == (1, 0.5)
+    assert "Without the masks" in (done.folder / "report.html").read_text()
+    assert "--mask mask" in done.results.command
+
+
 def test_two_lesions_of_one_image_are_two_cases_that_stay_together(lesions):
     chosen = cbmzoo.Data(lesions / "cases.csv", mask="mask", **FLAGS | {"group": "none"})
     split = draw_split(locate(chosen).cases(), SplitOptions())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy import optimize, special, stats
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from cbmzoo.analysis.bootstrap import Array
@@ -16,7 +17,7 @@ from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN
 
 TEMPERATURES = (0.2, 20.0)
-SIGNIFICANCE = 0.05
+SIGNIFICANCE, USEFUL_AUROC = 0.05, 0.6
 
 
 def calibrate(model: Model, held_out: Sequence[tuple[Model, Cases, Tensor]]) -> None:
@@ -95,17 +96,21 @@ def concept_quality(validated: Assessment, scores: Scores) -> dict[str, ConceptQ
 
 
 def beats_base_rates(probs: Array, truth: Array) -> bool:
-    """Whether probabilities [N, states] clearly beat the states' shares, in hits or in squares.
+    """Whether probabilities [N, states] clearly beat the commonest state, or rank well.
 
-    The Brier score lets a rare finding pass whose probability is telling but seldom over a half.
+    The ranking lets a rare finding pass whose probability is telling but seldom over a half.
     """
-    if len(np.unique(truth)) < 2:
+    present, counts = np.unique(truth, return_counts=True)
+    if len(present) < 2:
         return False
-    true = np.eye(probs.shape[1])[truth]
-    right, common = probs.argmax(1) == truth, truth == true.sum(0).argmax()
+    right, common = probs.argmax(1) == truth, truth == present[counts.argmax()]
     wins, losses = (right & ~common).sum(), (common & ~right).sum()
-    gains = ((true.mean(0) - true) ** 2 - (probs - true) ** 2).sum(1)
-    margin = stats.t.ppf(1 - SIGNIFICANCE, len(gains) - 1) * stats.sem(gains)
-    return bool(
-        gains.mean() > margin or stats.binom.sf(wins - 1, wins + losses, 0.5) < SIGNIFICANCE
-    )
+    if stats.binom.sf(wins - 1, wins + losses, 0.5) < SIGNIFICANCE:
+        return True
+    auroc = np.mean([roc_auc_score(truth == state, probs[:, state]) for state in present])
+    # Hanley and McNeil's variance of an AUROC that is only just useful.
+    least, others = USEFUL_AUROC, len(truth) - counts
+    pairs = (counts - 1) * (least / (2 - least) - least**2)
+    pairs += (others - 1) * (2 * least**2 / (1 + least) - least**2)
+    errors = np.sqrt((least * (1 - least) + pairs) / (counts * others))
+    return bool(auroc > least + stats.norm.isf(SIGNIFICANCE) * errors.mean())

@@ -17,6 +17,9 @@ from cbmzoo.model.config import Config
 def model_card(config: Config, location: str = "path/to/this/folder") -> str:
     data, about, test = config.data, config.data.about, config.test
     mode = "fine-tuned" if config.backbone.options.get("finetune") else "frozen"
+    trunks = " and ".join(
+        [config.backbone.name, *map(str, config.backbone.options.get("also") or ())]
+    )
     lines = [
         f"---\n{_metadata(config).to_yaml()}\n---",
         "",
@@ -25,7 +28,7 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         f"**{RESEARCH_ONLY}**",
         "",
         f"Trained with cbmzoo {markdown(config.cbmzoo_version)}, recipe {markdown(config.recipe)}, "
-        f"on a {mode} {markdown(config.backbone.name)} backbone. "
+        f"on a {mode} {markdown(trunks)} backbone. "
         f"It tells apart: {', '.join(map(markdown, config.classes))}.",
         "",
         *_inputs(config),

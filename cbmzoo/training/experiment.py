@@ -117,8 +117,7 @@ class Experiment:
         for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
         if settings.neck.probes:
-            count = f"{len(self.split(fold).teaching):,}"
-            log.info("The data is small: %s cases teach, and validate by cross-validation.", count)
+            log.info("The data is small, so the training cases are cross-validated too.")
         self.findings.warn()
 
     def features(self, encoder: Encoder, cases: Cases) -> Tensor:
