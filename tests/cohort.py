@@ -11,7 +11,12 @@ from conftest import write_rows
 
 FLAGS = {"image": "file", "label": "dx", "concepts": ["shape"]}
 COMMAND_FLAGS = ["--image", "file", "--label", "dx", "--concepts", "shape"]
-QUICK = {"recipe": "demo", "finetune": False, "options": {"size": 16}, "device": "cpu"}
+QUICK = {
+    "recipe": "demo",
+    "finetune": False,
+    "options": {"size": 16, "probes": False},
+    "device": "cpu",
+}
 
 
 def make_cohort(patients=30, each=4, seed=0, name=lambda p, n: f"im/{n:04}.png", **columns):

@@ -17,7 +17,7 @@ from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.inputs import View
 from cbmzoo.model.storage import save_folder
 from cbmzoo.reports.figures.case import case_picture
-from cohort import QUICK, cases_of, table, train
+from cohort import cases_of, table, train
 from test_images import GREY, RGB, dicom, saved, unit
 
 SAVED = Path(__file__).parent / "saved"
@@ -220,7 +220,7 @@ def test_training_fits_one_depth_to_the_whole_dataset_and_the_model_keeps_it():
         {"file": saved(Image.fromarray(deep(p, 12)), f"{n}.png"), "dx": n % 2, "shape": n % 3}
         for n, p in enumerate(pictures)
     ]
-    run = train(table(rows), epochs=5, options=QUICK["options"] | {"probes": False})
+    run = train(table(rows), epochs=5)
     model = cbmzoo.load(run.folder)
     assert model.config.image.ranges == {"unsigned": (0, 4095)}
 
