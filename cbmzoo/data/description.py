@@ -1,5 +1,6 @@
 """What the columns of a table mean. A TOML description holds these keys."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -79,6 +80,10 @@ class BoxColumns(Rules):
     @property
     def named(self) -> list[str]:
         return [self.left, self.top, str(self.right or self.width), str(self.bottom or self.height)]
+
+
+def region_columns(masks: Sequence[str], boxes: Sequence[BoxColumns]) -> list[str]:
+    return [*masks, *(name for box in boxes for name in box.named)]
 
 
 class Columns(Rules):
@@ -162,7 +167,7 @@ class Columns(Rules):
     @property
     def inputs(self) -> list[str]:
         """The columns of images, masks and boxes."""
-        return [*self.image_columns, *self.mask, *(name for box in self.box for name in box.named)]
+        return [*self.image_columns, *region_columns(self.mask, self.box)]
 
     @property
     def label_spellings(self) -> list[str]:

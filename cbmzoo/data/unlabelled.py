@@ -17,7 +17,7 @@ from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.case_views import as_array, several_images
 from cbmzoo.data.choice import Data
-from cbmzoo.data.description import BoxColumns, Columns
+from cbmzoo.data.description import BoxColumns, Columns, region_columns
 from cbmzoo.data.image.decoding import looks_like_an_image
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.image.preprocessing import Preprocessing
@@ -32,6 +32,7 @@ from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, Input
 from cbmzoo.errors import CbmzooError, quoted
 
 log = logging.getLogger(__name__)
+USES_NO_MASKS = "This model was trained without masks. Leave the mask out."
 _NO_EMBEDDINGS = "This model reads embeddings, not images. Give them with --embeddings."
 
 
@@ -66,7 +67,7 @@ def unlabelled(given: Any, columns: Columns | None, image: Preprocessing) -> Unl
         if given.embeddings is not None and not length:
             raise CbmzooError("This model reads images. Leave --embeddings out.")
         if given.masks and not image.regions:
-            raise CbmzooError("This model was trained without masks. Leave the mask out.")
+            raise CbmzooError(USES_NO_MASKS)
         found = _from_data(given, columns, image)
         index = index_of(given.embeddings if given.dataset is None else given.dataset)
     elif image.per_case > 1:
@@ -187,11 +188,8 @@ def _from_data(data: Data, columns: Columns | None, reads: Preprocessing) -> Unl
     found: list[Any] = finder.find(table)
     inputs = replace(finder.inputs(found), given=given_in(table, columns) if columns else {})
     # A case whose first image is missing goes by its next.
-    names = (
-        [name or other or name for name, other in zip(names, inputs.names, strict=True)]
-        if images[1:]
-        else names
-    )
+    if images[1:]:
+        names = [name or other or "" for name, other in zip(names, inputs.names, strict=True)]
     return Unlabelled(inputs, names, ids)
 
 
@@ -203,7 +201,7 @@ def _regions(
         if len(asked) not in (0, images):
             raise CbmzooError("Name one column of masks for each column of images.")
         return asked, ()
-    own = [*columns.mask, *(name for box in columns.box for name in box.named)] if columns else []
+    own = region_columns(columns.mask, columns.box) if columns else []
     if columns and own and all(map(table.has, own)) and len(columns.image_columns) == images:
         return columns.mask, columns.box
     log.info("%s lacks the model's masks, so it finds each region itself.", table.name)

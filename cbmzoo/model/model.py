@@ -13,7 +13,7 @@ from cbmzoo.data.case_views import with_masks
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE
-from cbmzoo.data.unlabelled import Unlabelled, unlabelled
+from cbmzoo.data.unlabelled import USES_NO_MASKS, Unlabelled, unlabelled
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Config
 from cbmzoo.model.corrections import (
@@ -183,7 +183,7 @@ class Model:
         inputs = asked.inputs
         if mask is not None:
             if not image.regions:
-                raise CbmzooError("This model was trained without masks. Leave the mask out.")
+                raise CbmzooError(USES_NO_MASKS)
             inputs = with_masks(inputs, mask)
         refuse_another_order(given, asked.index, "given")
         told = given_cells(given, len(inputs), self.schema, columns)

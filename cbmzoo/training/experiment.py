@@ -33,7 +33,8 @@ class Experiment:
     """Holds the data, split and features of runs. Each is prepared when it is first needed.
 
     The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
-    memory from one run to the next. With `final`, an official split gives way to five folds.
+    memory from one run to the next. So they do with `final`, under which an official split gives
+    way to five folds.
     """
 
     def __init__(
@@ -54,7 +55,8 @@ class Experiment:
         self.recipe = general.for_dataset(source.name if source.is_listed else None)
         self._split_values = {"seed": split_seed, "group": source.added_group, "limit": limit}
         self.split_options(0)
-        self._team, self._keeps, self._final = (device, devices), keep_features, final
+        self._team, self._final = (device, devices), final
+        self._keeps = keep_features or final
         self._splits: dict[int, Split] = {}
         self._kept: tuple[str, dict[Hashable, Tensor]] = "", {}
 

@@ -75,7 +75,6 @@ def train(
         limit=limit,
         device=device,
         devices=devices,
-        keep_features=final,
         final=final,
     )
     settings = resolve(

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from cbmzoo.data.cases import LeftOut
-from cbmzoo.data.description import BoxColumns
+from cbmzoo.data.description import BoxColumns, region_columns
 from cbmzoo.data.image.paths import ImageFinder, find_images
 from cbmzoo.data.image.regions import Box
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View, Views, first_image, vector_digest
@@ -69,7 +69,7 @@ class ImageColumns(InputColumn[Views]):
     ) -> None:
         self.name: str = images[0]
         self.images, self.masks, self.boxes = images, masks, boxes
-        self.regions = [*masks, *(name for box in boxes for name in box.named)]
+        self.regions = region_columns(masks, boxes)
         self.folder, self.or_above = folder, or_above
 
     def find(self, table: Table) -> list[Views | LeftOut]:
