@@ -5,6 +5,7 @@ from .analysis.interventions import intervene as intervene
 from .analysis.prediction import predict as predict
 from .analysis.results import Evaluation as Evaluation
 from .analysis.results import Interventions as Interventions
+from .analysis.results import Learnt as Learnt
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
 from .data.choice import Data as Data
@@ -26,6 +27,7 @@ from .nn import ConceptHead as ConceptHead
 from .nn import LabelHead as LabelHead
 from .nn import Strategy as Strategy
 from .reports.figures.curves import draw_curves as draw_curves
+from .reports.figures.effects import draw_effects as draw_effects
 from .reports.figures.explanation import draw_explanation as draw_explanation
 from .review.server import serve as serve
 from .review.store import Review as Review

@@ -13,6 +13,8 @@ from cbmzoo.errors import CbmzooError, find_name
 
 UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""
+FEWEST_SHARED = 10
+"""How many patients a statistic of the training data must rest on, to be saved or reported."""
 MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.calibration import beats_base_rates
+from cbmzoo.analysis.concept_quality import beats_base_rates
 from cbmzoo.data.cases import Cases
 from cbmzoo.schema import Concept, Schema
 from cbmzoo.training.batches import epoch_rows

@@ -9,7 +9,8 @@ from sklearn import feature_selection, metrics
 import cbmzoo
 from cbmzoo.analysis import bootstrap as module
 from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.calibration import best_temperature, concept_quality
+from cbmzoo.analysis.calibration import best_temperature
+from cbmzoo.analysis.concept_quality import concept_quality
 from cbmzoo.analysis.leakage import continuous_information, discrete_information, leakage
 from cbmzoo.schema import Concept
 from test_scores import assessed

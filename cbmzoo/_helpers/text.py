@@ -9,19 +9,41 @@ from pathlib import Path
 from typing import IO, Any
 
 RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide anyone's care."
-SCORE_TITLES = {
+UNFAMILIAR = "This image is unlike those that the model learnt from. Do not trust its answer."
+OLDER_MODEL = (
+    "This model is from an older cbmzoo. It cannot tell an unfamiliar image, list candidates or "
+    "check its effects, and only its uncorrected diagnosis is calibrated. Train it again for those."
+)
+MAIN_SCORES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "auroc": "AUROC",
-    "calibration_error": "Calibration error",
     "corrected_accuracy": "Accuracy with every concept corrected",
     "corrected_auroc": "AUROC with every concept corrected",
     "maskless_accuracy": "Accuracy without the masks",
     "maskless_auroc": "AUROC without the masks",
     "concept_auroc": "Mean concept AUROC",
     "concept_f1": "Mean concept macro-F1",
+    "concept_calibration_error": "Mean concept calibration error",
     "maskless_concept_auroc": "Mean concept AUROC without the masks",
 }
+SCORE_TITLES = MAIN_SCORES | {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "corrected_sensitivity": "Sensitivity with every concept corrected",
+    "corrected_specificity": "Specificity with every concept corrected",
+    "maskless_sensitivity": "Sensitivity without the masks",
+    "maskless_specificity": "Specificity without the masks",
+    "calibration_error": "Calibration error",
+    "calibration_error_by_chance": "Calibration error by chance alone",
+    "corrected_calibration_error": "Calibration error with every concept corrected",
+    "coverage": "True diagnosis among the candidates",
+    "set_size": "Candidates per case",
+    "unfamiliar": "Images flagged as unfamiliar",
+}
+_SHARES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "coverage", "unfamiliar")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -66,12 +88,20 @@ def decimal(value: float | None) -> str:
 
 
 def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
-    """Writes a score as "50.2% (48.7 to 51.7)". All but accuracies are written as decimals."""
+    """Writes a score as "50.2% (48.7 to 51.7)". All but shares of cases are written as decimals."""
     if interval is None or interval["mean"] is None:
         return "n/a"
-    show = percent if score.endswith("accuracy") else decimal
-    ends = [show(interval[end]).rstrip("%") for end in ("low", "high")]
+    show = percent if score.endswith(_SHARES) else decimal
+    show = "{:.2f}".format if score.endswith("set_size") else show
+    ends = [show(interval[end] or 0).rstrip("%") for end in ("low", "high")]
     return show(interval["mean"]) + ("" if interval["low"] is None else f" ({' to '.join(ends)})")
+
+
+def difference(score: str, interval: Mapping[str, Any]) -> str:
+    """Writes the difference of two scores as "+1.2 points (-0.3 to +2.6)"."""
+    scale, digits, unit = (100, 1, " points") if score.endswith(_SHARES) else (1, 3, "")
+    mean, low, high = (f"{scale * (interval[k] or 0):+.{digits}f}" for k in ("mean", "low", "high"))
+    return f"{mean}{unit}" + ("" if interval["low"] is None else f" ({low} to {high})")
 
 
 def without_paths(value: Any) -> Any:

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy import stats
 from scipy.sparse import csr_array
 
-from cbmzoo.analysis.results import Interval
+from cbmzoo.analysis.results import Difference, Interval
 
 DRAWS = 1000
-CALIBRATION_BINS = 10
+CALIBRATION_BINS, CHANCE_DRAWS = 10, 200
 Array = NDArray[Any]
 Draws = NDArray[np.float64]
 """[1 + DRAWS] a score on the cases, then on each resample. NaN where it is undefined."""
@@ -45,6 +45,11 @@ class Bootstrap:
         some.groups = len(np.unique(self.group[scored]))
         return some
 
+    def _of_rows(self, rows: Array) -> "Bootstrap":
+        some = copy(self)
+        some.group = self.group[rows]
+        return some
+
     def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
         """[size, 1 + DRAWS]: the weighted sum of `values` [N] in each of the rows' `bins` [N]."""
         bins = np.zeros_like(self.group) if bins is None else bins
@@ -66,30 +71,49 @@ class Bootstrap:
         hits = self.totals(guess == truth, guess, width)
         return _ratio(hits, self.totals(truth >= 0, truth, width))
 
-    def classification(self, probs: Array, guess: Array, truth: Array) -> dict[str, Draws]:
+    def classification(
+        self, probs: Array, guess: Array, truth: Array, folds: Array | None = None
+    ) -> dict[str, Draws]:
         """Scores probabilities [N, C] and their guesses [N] against `truth` [N], -1 if unknown."""
-        known, width, right = truth >= 0, probs.shape[1], guess == truth
-        confidence = probs[np.arange(len(guess)), guess]
-        hits, support = self.totals(right, guess, width), self.totals(known, truth, width)
-        level = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
-        gaps = self.totals(known * (right - confidence), level, CALIBRATION_BINS)
-        error = _ratio(np.abs(gaps).sum(0), support.sum(0))
-        # Resampling adds noise to every bin's gap, which can only raise the error. Take that out.
-        if known.any() and len(error) > 1:
-            error[1:] = (error[1:] - np.nanmean(error[1:]) + error[0]).clip(min=0)
-        ranked = [self._auroc(probs[:, c], truth == c, known) for c in np.unique(truth[known])]
+        known, width = truth >= 0, probs.shape[1]
+        hits, support = self.totals(guess == truth, guess, width), self.totals(known, truth, width)
         scores = {
             "accuracy": _ratio(hits.sum(0), support.sum(0)),
             "balanced_accuracy": mean_of(self.recalls(guess, truth, width)),
             "f1": mean_of(_ratio(2 * hits, support + self.totals(known, guess, width))),
-            "auroc": mean_of(np.array(ranked).reshape(-1, len(error))),
-            "calibration_error": error,
+            "auroc": self.auroc(probs, truth, folds),
+            "calibration_error": self.calibration_error(probs, truth),
         }
         return scores if width > 1 else {name: draws * np.nan for name, draws in scores.items()}
 
-    def _auroc(self, score: Array, positive: Array, known: Array) -> Draws:
+    def calibration_error(self, probs: Array, truth: Array) -> Draws:
+        """The mean gap between the likeliest class's probability and how often it is right."""
+        known, confidence = truth >= 0, probs.max(1)
+        surplus = known * ((probs.argmax(1) == truth) - confidence)
+        gaps = self.totals(surplus, _levels(confidence), CALIBRATION_BINS)
+        error = _ratio(np.abs(gaps).sum(0), self.totals(known)[0])
+        # Resampling adds noise to every bin's gap, which can only raise the error. Take that out.
+        if not np.isnan(error[1:]).all():
+            error[1:] = (error[1:] - np.nanmean(error[1:]) + error[0]).clip(min=0)
+        return error
+
+    def auroc(self, probs: Array, truth: Array, folds: Array | None = None) -> Draws:
+        """The mean over the classes, each against the rest. With `folds` [N], the folds' mean.
+
+        No case is then ranked against one of another fold, whose model has another calibration.
+        """
+        known, shape = truth >= 0, (-1, self.weights.shape[1])
+        parts = [known] if folds is None else [known & (folds == f) for f in np.unique(folds)]
+
+        def of_class(c: int) -> Draws:
+            each = [self._of_rows(own)._auroc(probs[own, c], truth[own] == c) for own in parts]
+            return mean_of(np.array(each)) if each[1:] else each[0]
+
+        return mean_of(np.array([of_class(c) for c in np.unique(truth[known])]).reshape(shape))
+
+    def _auroc(self, score: Array, positive: Array) -> Draws:
         """The chance that a positive outranks a negative, with half for a tie."""
-        negative = known & ~positive
+        negative = ~positive
         if positive.sum() > negative.sum():
             # The work grows with the positives, and swapping the sides changes nothing.
             score, positive, negative = -score, negative, positive
@@ -115,8 +139,38 @@ class Bootstrap:
             low, high = (bound, 1.0) if value else (0.0, 1 - bound)
         return {"mean": value, "low": min(low, value), "high": max(high, value)}
 
+    def mean_interval(self, values: Array) -> Interval:
+        """The mean of those `values` [N] that are not NaN, with its interval."""
+        return self.among(~np.isnan(values)).interval(self.mean(values))
+
     def intervals(self, scores: dict[str, Draws]) -> dict[str, Interval]:
         return {name: self.interval(draws) for name, draws in scores.items()}
+
+    def difference(self, draws: Draws, *, lower_is_better: bool = False) -> Difference:
+        """The interval of one score less another, with a verdict on the first."""
+        interval = self.interval(draws, share=False)
+        higher, lower = (interval["low"] or 0) > 0, (interval["high"] or 0) < 0
+        better = lower if lower_is_better else higher
+        verdict = "better" if better else "worse" if higher or lower else "no detectable difference"
+        return Difference(**interval, verdict=verdict)
+
+
+def error_by_chance(confidence: Array, cases: Array) -> Interval:
+    """The calibration error of a model that is right exactly as often as its `confidence` [N] says.
+
+    It is the mean of simulations, with the range that holds 95% of them. `cases` [N] numbers the
+    cases, each of which has the same luck in all its repeats.
+    """
+    rng, levels = np.random.default_rng(0), _levels(confidence)
+    lucks = (rng.random(cases.max() + 1)[cases] for _ in range(CHANCE_DRAWS))
+    gaps = np.array([np.bincount(levels, (luck < confidence) - confidence) for luck in lucks])
+    errors = np.abs(gaps).sum(1) / len(cases)
+    low, high = np.quantile(errors, [0.025, 0.975]).tolist()
+    return {"mean": float(errors.mean()), "low": low, "high": high}
+
+
+def _levels(confidence: Array) -> Array:
+    return np.asarray(np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1), np.int64)
 
 
 def value_of(draws: Draws | None) -> float | None:

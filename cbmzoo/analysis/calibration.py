@@ -1,48 +1,147 @@
-"""What held-out cases tell about a model: how sure it should be, and of which concepts."""
+"""Fits how sure a model should be, of the diagnosis and of each concept, on held-out cases."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import optimize, special, stats
-from sklearn.metrics import roc_auc_score
+from scipy import optimize, special
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbmzoo.analysis.bootstrap import Array
-from cbmzoo.analysis.results import Scores
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.scores import common_schema, some_corrections
 from cbmzoo.data.cases import Cases
-from cbmzoo.model.config import ConceptQuality
+from cbmzoo.model.calibration import BENDS, Calibration, sharpened, top_log_odds
 from cbmzoo.model.model import Model
+from cbmzoo.model.predictions import Predictions
 from cbmzoo.schema import UNKNOWN
 
 TEMPERATURES = (0.2, 20.0)
-SIGNIFICANCE, USEFUL_AUROC = 0.05, 0.6
+SHARES = (0.25, 0.5, 0.75, 1.0)
+"""The shares of each case's concepts that are corrected to calibrate, besides none."""
+_SAME_CASES = 2 / (1 + len(SHARES))
+"""The weight of a case at each share. At all of them together, it tells as much as about two."""
 
 
-def calibrate(model: Model, held_out: Sequence[tuple[Model, Cases, Tensor]]) -> None:
-    """Fits the temperature, and the weights of the given inputs, without any correction.
+class Trial(NamedTuple):
+    """A model like the one being fitted, with cases that it did not learn from."""
 
-    `held_out` lists models like it, each with cases that it did not learn from, and their
-    features. They get the same temperature.
-    """
-    log_probs, told = [], []
-    for other, cases, features in held_out:
-        hidden, unknown = (
-            other.predictor.hidden(features),
-            torch.tensor(other.known(None, len(cases))),
-        )
-        log_probs.append(other.predictor.uncalibrated(hidden, unknown))
-        told.append(other.predictor.apart(hidden)[1])
-    labels = torch.tensor(np.concatenate([cases.labels for _, cases, _ in held_out]))
-    if given := model.network.given:
-        code = given.code(torch.cat(told)).cpu()
-        temperature, weight = _with_given(torch.cat(log_probs), code, labels)
+    model: Model
+    cases: Cases
+    features: Tensor
+
+
+class _Rows(NamedTuple):
+    log_probs: Tensor
+    known: Tensor
+    told: Tensor
+    labels: Tensor
+
+
+def calibrate(model: Model, trials: Sequence[Trial]) -> None:
+    """Fits the calibration, and the weights of the given inputs. The trials' models get it too."""
+    rows = _Rows(*map(torch.cat, zip(*(r for one in trials for r in _rows(one)), strict=True)))
+    plain, given = (rows.known == UNKNOWN).all(1), model.network.given
+    if given:
+        code = given.code(rows.told).cpu()
+        temperature, weight = _with_given(rows.log_probs[plain], code[plain], rows.labels[plain])
         given.weight.copy_(weight)
+        logits = rows.log_probs / temperature + code @ weight.to(code)
     else:
-        temperature = best_temperature(torch.cat(log_probs), labels)
-    for one in [model, *(other for other, _, _ in held_out)]:
-        one.revise(temperature=temperature)
+        temperature = best_temperature(rows.log_probs[plain], rows.labels[plain])
+        logits = rows.log_probs / temperature
+    terms, count = best_terms(logits, rows.known, rows.labels), len(BENDS)
+    calibration = Calibration(
+        uncorrected=tuple(terms[:count]),
+        corrected=tuple(terms[count : 2 * count]),
+        halfway=terms[2 * count],
+        by_concept=tuple(terms[2 * count + 1 :]),
+        concept_temperatures=_concept_temperatures(trials),
+    )
+    for one in [model, *(trial.model for trial in trials)]:
+        one.network.given = given
+        one.revise(temperature=temperature, calibration=calibration)
+
+
+def _rows(trial: Trial) -> list[_Rows]:
+    """The trial's uncalibrated diagnoses, without corrections and with each share of them."""
+    predictor, truth = trial.model.predictor, trial.cases.concepts
+    hidden, found = predictor.hidden(trial.features), []
+    for share in (0, *SHARES) if trial.model.has_concepts else (0,):
+        known = torch.tensor(some_corrections(truth, share))
+        rows = (known != UNKNOWN).any(1) | (not share)
+        if rows.any():
+            log_probs = predictor.uncalibrated(hidden[rows], known[rows])
+            told, labels = predictor.apart(hidden[rows])[1], torch.tensor(trial.cases.labels)
+            found.append(_Rows(log_probs, known[rows], told, labels[rows]))
+    return found
+
+
+@torch.enable_grad()
+def best_terms(logits: Tensor, known: Tensor, labels: Tensor) -> list[float]:
+    """The terms of `sharpened` under which the likeliest class is right as often as it claims.
+
+    Normal priors keep the curve straight, and the same after corrections, unless the cases object.
+    """
+    count, concepts = len(BENDS), known.shape[1]
+    # Two levels that all slopes share, and then the terms' own departures from them.
+    precisions = torch.tensor([1.0, 1.0, *[2.0] * (2 * count), 10.0, *[10.0] * concepts])
+    levels = torch.zeros(len(precisions) - 2, 2, dtype=torch.float64)
+    levels[: 2 * count, 0] = levels[count : 2 * count, 1] = 1
+    right = _rightness(logits, labels, int((known == UNKNOWN).all(1).sum()))
+
+    def terms_of(values: Tensor) -> Tensor:
+        return levels @ values[:2] + values[2:]
+
+    def loss(point: Array) -> tuple[float, Array]:
+        values = torch.tensor(point, requires_grad=True)
+        odds = top_log_odds(sharpened(logits.double(), known, terms_of(values)))
+        misfit = binary_cross_entropy_with_logits(odds, right, reduction="sum")
+        total = _SAME_CASES * misfit + (precisions * values**2).sum() / 2
+        return total.item(), torch.autograd.grad(total, values)[0].numpy()
+
+    bounds = [(-3, 3)] * len(precisions)
+    found = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
+    return [round(term, 4) for term in terms_of(torch.tensor(found)).tolist()]
+
+
+def _concept_temperatures(trials: Sequence[Trial]) -> tuple[float, ...]:
+    first = trials[0].model
+    if not first.has_concepts:
+        return (1.0,) * len(first.schema.concepts)
+    for trial in trials:
+        trial.model.revise(calibration=None)
+    each = [trial.model.from_features(trial.features) for trial in trials]
+    schema = common_schema([one.schema for one in each])
+    truths = torch.tensor(np.concatenate([trial.cases.concepts for trial in trials])).T
+    return tuple(
+        concept_temperature(torch.tensor(probs)[truth != UNKNOWN], truth[truth != UNKNOWN])
+        for (_, probs), truth in zip(Predictions.joined(each, schema).concepts, truths, strict=True)
+    )
+
+
+def concept_temperature(probs: Tensor, truth: Tensor) -> float:
+    """The T under which the likeliest state is right as often as it claims. Its prior is near 1."""
+    if not len(truth) or probs.shape[1] < 2:
+        return 1.0
+    logits = probs.double().clamp(min=1e-12).log()
+    right = _rightness(logits, truth, len(truth))
+
+    def loss(log_temperature: float) -> float:
+        odds = top_log_odds(logits / math.exp(log_temperature))
+        misfit = binary_cross_entropy_with_logits(odds, right, reduction="sum")
+        return float(misfit) + log_temperature**2
+
+    found = optimize.minimize_scalar(loss, bounds=np.log(TEMPERATURES), options={"xatol": 1e-3})
+    return round(math.exp(found.x), 3)
+
+
+def _rightness(logits: Tensor, labels: Tensor, cases: int) -> Tensor:
+    """Whether each likeliest class is right, softened as `_softened` does for so many `cases`."""
+    doubt = 1 / (cases + 2)
+    return torch.where(logits.argmax(1) == labels, 1 - doubt, doubt).double()
 
 
 def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
@@ -78,39 +177,3 @@ def _softened(labels: Tensor, classes: int) -> Array:
     targets = np.full((len(labels), classes), doubt / max(classes - 1, 1))
     targets[np.arange(len(labels)), labels.numpy()] = 1 - doubt
     return targets
-
-
-def concept_quality(validated: Assessment, scores: Scores) -> dict[str, ConceptQuality]:
-    """Rates each concept on held-out cases."""
-    quality = {}
-    for position, (concept, probs) in enumerate(validated.predictions.concepts):
-        truth, own = validated.cases.concepts[:, position], scores.concepts[concept.name]
-        quality[concept.name] = ConceptQuality(
-            n=own.n,
-            accuracy=own.accuracy,
-            majority_accuracy=own.majority_accuracy,
-            auroc=own.auroc,
-            reliable=beats_base_rates(probs[truth != UNKNOWN], truth[truth != UNKNOWN]),
-        )
-    return quality
-
-
-def beats_base_rates(probs: Array, truth: Array) -> bool:
-    """Whether probabilities [N, states] clearly beat the commonest state, or rank well.
-
-    The ranking lets a rare finding pass whose probability is telling but seldom over a half.
-    """
-    present, counts = np.unique(truth, return_counts=True)
-    if len(present) < 2:
-        return False
-    right, common = probs.argmax(1) == truth, truth == present[counts.argmax()]
-    wins, losses = (right & ~common).sum(), (common & ~right).sum()
-    if stats.binom.sf(wins - 1, wins + losses, 0.5) < SIGNIFICANCE:
-        return True
-    auroc = np.mean([roc_auc_score(truth == state, probs[:, state]) for state in present])
-    # Hanley and McNeil's variance of an AUROC that is only just useful.
-    least, others = USEFUL_AUROC, len(truth) - counts
-    pairs = (counts - 1) * (least / (2 - least) - least**2)
-    pairs += (others - 1) * (2 * least**2 / (1 + least) - least**2)
-    errors = np.sqrt((least * (1 - least) + pairs) / (counts * others))
-    return bool(auroc > least + stats.norm.isf(SIGNIFICANCE) * errors.mean())

@@ -1,13 +1,16 @@
 """`evaluate`: scores a saved model on cases that it was not trained on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.table_output import check_table_output
+from cbmzoo.analysis.clinical import clinical_curves
+from cbmzoo.analysis.reader import Reader
 from cbmzoo.analysis.results import Evaluation
 from cbmzoo.analysis.scored_cases import cases_to_score
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.scores import Assessment, answers_of
 from cbmzoo.analysis.subgroups import subgroup_scores, subgroups_of
 from cbmzoo.data.choice import DataLike, as_data
 from cbmzoo.hub.loading import ModelLike, as_model
@@ -19,6 +22,8 @@ def evaluate(
     dataset: DataLike | None = None,
     *,
     by: str | Sequence[str] = (),
+    positive: str | None = None,
+    reader: str | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
@@ -28,6 +33,8 @@ def evaluate(
         model: A `Model`, or whatever `load` takes.
         dataset: The data. The default is what the model was trained on.
         by: Columns whose values get scores of their own. The default is the data's `subgroups`.
+        positive: The class that sensitivity and specificity are about. The default is the model's.
+        reader: A column of a reader's own answers to compare with, or "none".
         out: A .csv or .xlsx file for each case's prediction and truth.
         overwrite: Replace that file if it exists.
     """
@@ -37,14 +44,23 @@ def evaluate(
     scored = cases_to_score(model, dataset)
     columns = scored.source.subgroups(by, scored.everything)
     members = {column: subgroups_of(scored.everything, column) for column in columns}
+    classes, own = model.schema.classes, model.config.decision.positive
+    chosen = scored.source.positive(positive, classes) if positive or own is None else own
+    baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
     done = Assessment.both_ways(model, scored.cases, lambda some: model.encoder.encode(some.inputs))
+    done = replace(done, positive=chosen)
+    answers, method = answers_of([done]), model.config.method.name
     if out:
         done.predictions.write(out, overwrite=overwrite)
     return Evaluation(
         test=done.reported(scored.groups, scored.caveats),
-        subgroups={c: subgroup_scores(own, [done], scored.groups) for c, own in members.items()},
+        subgroups={c: subgroup_scores(each, [done], scored.groups) for c, each in members.items()},
+        clinical=clinical_curves(answers),
+        reader=baseline.scores(scored.cases.ids, scored.groups, {method: answers})
+        if baseline
+        else None,
         dataset=scored.source.name,
         held_out=scored.held_out,
         left_out=scored.left_out,
-        notes=scored.notes,
+        notes=[*scored.notes, *model.notes],
     ).with_predictions(done.predictions)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,11 +10,15 @@ from torch import Tensor
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame, notebook_html
-from cbmzoo._helpers.text import RESEARCH_ONLY, counted
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, counted
+from cbmzoo.analysis.learnt import learnt_by
 from cbmzoo.analysis.policy import Situation, divergence, every_state
+from cbmzoo.analysis.results import Learnt
+from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.corrections import Corrections
 from cbmzoo.model.model import Model
+from cbmzoo.model.predictions import Prediction
 from cbmzoo.schema import UNKNOWN
 
 if TYPE_CHECKING:
@@ -43,6 +48,9 @@ class ConceptExplanation:
     """How far checking it is expected to move the diagnosis, in nats. 0 once it is corrected."""
     reliable: bool
     """False if, on held-out cases, the model did no better than the concept's base rates."""
+    supported: bool | None
+    """False if the training data does not clearly show the state to go with the diagnosis the way
+    that its `effect` does, unless that is under one point. None in a model of format 1."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,10 @@ class Explanation:
         check_next: The uncorrected concept that is expected to move the diagnosis most.
         given: Each input that the model is told, with its effect.
         region: "given" or "found", in a model that was trained with masks.
+        familiar: False if the image is unlike the training data. None if the model cannot tell.
+        candidates: The diagnoses that cannot be ruled out, likeliest first. None in format 1.
+        threshold: The positive class with the probability from which it is named, if it has one.
+        notes: Sentences about that threshold, and about what the model cannot do.
     """
 
     image: str | None
@@ -79,6 +91,10 @@ class Explanation:
     check_next: str | None = None
     given: list[GivenExplanation] = field(default_factory=list)
     region: str | None = None
+    familiar: bool | None = None
+    candidates: list[str] | None = None
+    threshold: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each concept."""
@@ -88,30 +104,35 @@ class Explanation:
 
     def __repr__(self) -> str:
         diagnosis = f"{self.label} ({self.probabilities[self.label]:.1%})"
+        diagnosis = f"an unfamiliar image; {diagnosis}" if self.familiar is False else diagnosis
         return f"<Explanation: {diagnosis}, from {counted(len(self.concepts), 'concept')}>"
 
     def _repr_html_(self) -> str:
         ranked = sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:5]
-        shown = ["concept", "state", "probability", "corrected", "effect", "reliable"]
+        shown = ["concept", "state", "probability", "corrected", "effect", "reliable", "supported"]
         advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
         tables = frame(["diagnosis", "probability"], ranked), self.to_frame()[shown]
         advice += [
             f"Given {one.name}: {one.value or 'not known'}, effect {one.effect:+.3f}."
             for one in self.given
         ]
-        return notebook_html(f"Diagnosis: {self.label}", *tables, notes=[*advice, RESEARCH_ONLY])
+        advice += [f"Candidates: {', '.join(self.candidates)}."] if self.candidates else []
+        title = UNFAMILIAR if self.familiar is False else f"Diagnosis: {self.label}"
+        return notebook_html(title, *tables, notes=[*advice, *self.notes, RESEARCH_ONLY])
 
 
 @checks_types
 def explain(
     model: ModelLike,
-    image: Any,
+    image: Any = None,
     correct: Mapping[str, Any] | None = None,
     *,
     mask: Any = None,
     given: Mapping[str, Any] | None = None,
-) -> Explanation:
+) -> Explanation | Learnt:
     """Finds what each concept does to one case's diagnosis, by setting it to each of its states.
+
+    Without an image, it returns what the model has learnt: each state's effect on each diagnosis.
 
     Args:
         model: A `Model`, or whatever `load` takes.
@@ -121,6 +142,10 @@ def explain(
         given: The inputs that the model is told, such as {"age": 54}.
     """
     model = as_model(model)
+    if image is None:
+        if correct or mask is not None or given:
+            raise CbmzooError("Corrections, masks and given inputs are a case's. Give its image.")
+        return learnt_by(model)
     asked = model.read(image, mask, given)
     done = explain_encoded(model, model.encode(asked), correct, asked.names[0])
     region = "given" if asked.inputs.marked[0] else "found"
@@ -133,18 +158,36 @@ def explain_encoded(
     """Explains a case from its `features` [D], so that a new correction needs no backbone."""
     known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features[None])
     plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
-    classes, states = model.predictor.given(hidden, known)
-    before, after = _diagnosis(model, plain), _diagnosis(model, classes)
-    told = _given(model, hidden, known, after)
+    answers = model.from_features(features[None], known.numpy())
+    classes, states, answer = (
+        torch.tensor(answers.classes),
+        torch.tensor(answers.states),
+        answers[0],
+    )
+    assert isinstance(answer, Prediction)
+    after = Diagnosis(answer.label, answer.probabilities)
+    whole = Explanation(
+        name,
+        after.label,
+        after.probabilities,
+        _diagnosis(model, plain),
+        answer.corrections,
+        given=_given(model, hidden, known, after),
+        familiar=answer.familiar,
+        candidates=answer.candidates,
+        threshold=answer.threshold,
+        notes=model.notes,
+    )
     if not model.has_concepts:
-        return Explanation(name, after.label, after.probabilities, before, given=told)
+        return whole
 
     sizes, (owner, position) = model.schema.sizes, every_state(model.schema)
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
     outcomes = situation.what_if(torch.zeros_like(owner), owner, position).split(sizes)
-    concepts = []
-    for concept, given, probs, plain_probs, outcome in zip(
+    concepts, label = [], model.schema.classes.index(after.label)
+    for concept, start, given, probs, plain_probs, outcome in zip(
         model.schema.concepts,
+        accumulate(sizes[:-1], initial=0),
         known[0].tolist(),
         states[0].split(sizes),
         plain_states[0].split(sizes),
@@ -155,7 +198,7 @@ def explain_encoded(
         # A correction leaves the other states no probability, so the model's own guess weighs them.
         others = (plain_probs if corrected else probs).double() + 1e-30
         others[state] = 0
-        support = outcome[:, model.schema.classes.index(after.label)].double()
+        support = outcome[:, label].double()
         effect = support[state] - others @ support / others.sum() if len(others) > 1 else 0
         quality = model.config.concept_quality.get(concept.name)
         concepts.append(
@@ -170,19 +213,14 @@ def explain_encoded(
                 float(effect),
                 0.0 if corrected else float(probs @ divergence(outcome, classes)),
                 quality is not None and quality.reliable,
+                model.effects.supports(start + state, label, float(effect))
+                if model.effects
+                else None,
             )
         )
     unchecked = [concept for concept in concepts if not concept.corrected]
-    return Explanation(
-        name,
-        after.label,
-        after.probabilities,
-        before,
-        {concept.name: concept.state for concept in concepts if concept.corrected},
-        concepts,
-        max(unchecked, key=lambda concept: concept.expected_change).name if unchecked else None,
-        told,
-    )
+    first_to_check = max(unchecked, key=lambda one: one.expected_change).name if unchecked else None
+    return replace(whole, concepts=concepts, check_next=first_to_check)
 
 
 def _given(model: Model, hidden: Tensor, known: Tensor, found: Diagnosis) -> list[GivenExplanation]:

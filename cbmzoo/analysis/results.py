@@ -5,8 +5,8 @@ An undefined score is None. Nothing here imports torch, for the command line's s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.record import Record
@@ -26,9 +26,81 @@ class Interval(TypedDict):
     high: float | None
 
 
+class Difference(Interval):
+    verdict: str
+    """One of "better", "worse" and "no detectable difference"."""
+
+
+Value = TypeVar("Value")
+
+
+class DiagnosisScores(Record, Generic[Value]):
+    """Holds the scores of the diagnosis, as plain numbers or with their intervals.
+
+    Those that begin with `corrected_` have every known concept set to its truth, in the cases that
+    have any. Under `maskless_`, a model that was trained with masks finds each region itself.
+    """
+
+    accuracy: Value
+    balanced_accuracy: Value
+    f1: Value
+    auroc: Value
+    """Over several folds, it is the mean of their own AUROCs."""
+    pooled_auroc: Value | None
+    """The AUROC of several folds' cases together, which their calibrations can distort."""
+    sensitivity: Value | None
+    """This and the next three need a positive class."""
+    specificity: Value | None
+    ppv: Value | None
+    npv: Value | None
+    calibration_error: Value
+    calibration_error_by_chance: Value
+    """What a perfectly calibrated model would show, on as many cases and as sure of them."""
+    coverage: Value | None
+    """The share of cases whose true diagnosis is among their candidates."""
+    set_size: Value | None
+    """How many candidates a case has, on average."""
+    unfamiliar: Value | None
+    """The share of cases that are flagged as unlike the training data."""
+    half_corrected_calibration_error: Value | None
+    half_corrected_calibration_error_by_chance: Value | None
+    corrected_accuracy: Value | None
+    corrected_auroc: Value | None
+    corrected_sensitivity: Value | None
+    corrected_specificity: Value | None
+    corrected_ppv: Value | None
+    corrected_npv: Value | None
+    corrected_calibration_error: Value | None
+    corrected_calibration_error_by_chance: Value | None
+    corrected_coverage: Value | None
+    corrected_set_size: Value | None
+    maskless_accuracy: Value | None
+    maskless_auroc: Value | None
+    maskless_sensitivity: Value | None
+    maskless_specificity: Value | None
+    maskless_ppv: Value | None
+    maskless_npv: Value | None
+    maskless_calibration_error: Value | None
+    maskless_calibration_error_by_chance: Value | None
+    maskless_coverage: Value | None
+    maskless_set_size: Value | None
+
+
+DIAGNOSIS_SCORES = tuple(DiagnosisScores.__annotations__)
+
+
+def picked(intervals: Mapping[str, Interval], names: Iterable[str]) -> dict[str, Any]:
+    """The fields `names` of a record, with None for each score that was not taken."""
+    return {name: intervals.get(name) for name in names}
+
+
 class ClassScores(Record):
+    """Holds the scores of the `n` cases of one true class."""
+
     n: int
     recall: float | None
+    coverage: float | None
+    set_size: float | None
 
 
 class ConceptScores(Record):
@@ -39,6 +111,7 @@ class ConceptScores(Record):
     balanced_accuracy: float | None
     f1: float | None
     auroc: float | None
+    calibration_error: float | None
     majority_accuracy: float | None
     mean_error: float | None
     """How many steps the likeliest state is off, on average. None unless the concept is ordinal."""
@@ -47,37 +120,31 @@ class ConceptScores(Record):
     counts: dict[str, int]
 
 
-class Scores(Record):
+class Scores(DiagnosisScores[float | None]):
     """Holds a model's scores on `n` cases. The `concept_` scores are means over the concepts."""
 
     n: int
-    accuracy: float | None
-    balanced_accuracy: float | None
-    f1: float | None
-    auroc: float | None
-    calibration_error: float | None
+    positive: str | None
+    """The class that sensitivity and specificity are about."""
     only_answer: str | None
     """The class that the model named for every case, if it did."""
     majority_class: str
     majority_accuracy: float
     classes: dict[str, ClassScores]
     n_with_concepts: int
-    corrected_accuracy: float | None
-    """The accuracy on those cases, with every known concept set to its true state."""
-    corrected_auroc: float | None
-    maskless_accuracy: float | None
-    """The accuracy when a model that was trained with masks has to find each region itself."""
-    maskless_auroc: float | None
     maskless_concept_auroc: float | None
     concept_accuracy: float | None
     concept_auroc: float | None
     concept_f1: float | None
+    concept_calibration_error: float | None
     concepts: dict[str, ConceptScores]
 
 
 class ReportedScores(Scores):
     """Scores with their intervals, and with the sentences that must stay beside them."""
 
+    folds: int
+    """How many folds' models the cases were predicted by."""
     intervals: dict[str, Interval]
     bootstrap_over: str
     cautions: list[str]
@@ -118,16 +185,55 @@ class Metrics(Record):
     """Whether `test` scores five folds' models, because this one learnt from every case."""
 
 
-class SubgroupScores(Record):
+class SubgroupScores(DiagnosisScores[Interval]):
     """Holds the scores of the `n` cases, in so many `groups`, with one value of a column."""
 
     n: int
     groups: int
-    accuracy: Interval
-    balanced_accuracy: Interval
-    f1: Interval
-    auroc: Interval
-    calibration_error: Interval
+
+
+class Line(TypedDict):
+    x: list[float]
+    y: list[float]
+
+
+class ClinicalCurves(Record):
+    """Holds the curves of one model. Each point rests on many cases, and none on a single one."""
+
+    about: str | None
+    """The class that counts as positive. None for a mean over the classes."""
+    roc: Line
+    """Sensitivity against 1 - specificity, averaged over the folds."""
+    precision_recall: Line
+    """PPV against sensitivity, averaged over the folds."""
+    average_precision: float | None
+    calibration: Line
+    """How often that class, or else the likeliest, is the truth, against its probability."""
+    net_benefit: Line | None
+    """The decision curve: the net benefit of acting from each probability on."""
+    prevalence: float | None
+    deferral: Line
+    """The accuracy on the rest, against the share of least certain cases handed to a clinician."""
+
+
+class ReaderCut(Record):
+    """Holds a reader's scores if the answer `at_least` and all above it count as positive."""
+
+    at_least: str
+    sensitivity: Interval
+    specificity: Interval
+
+
+class ReaderScores(Record):
+    """Holds the scores of a reader's own answers in `column`, in the `n` cases that have one."""
+
+    column: str
+    n: int
+    scores: dict[str, Interval]
+    """The AUROC of answers on a scale. Of diagnoses, their accuracy, sensitivity and the like."""
+    cuts: list[ReaderCut]
+    versus: dict[str, dict[str, Difference]]
+    """Each method's scores less the reader's, on those cases."""
 
 
 class Evaluation(Record):
@@ -136,6 +242,8 @@ class Evaluation(Record):
     Attributes:
         test: The scores. They are test scores in the strict sense only if `held_out`.
         subgroups: For each column that was asked for, the scores of each of its values.
+        clinical: The ROC curve and the others, "uncorrected" and "corrected".
+        reader: The scores of a reader's own answers, if a column has them.
         dataset: The data's name.
         held_out: Whether all scored cases are of the model's own test part, or of its patients.
         left_out: How many cases were not scored, because the model learnt from them.
@@ -144,6 +252,8 @@ class Evaluation(Record):
 
     test: ReportedScores
     subgroups: dict[str, dict[str, SubgroupScores]]
+    clinical: dict[str, ClinicalCurves]
+    reader: ReaderScores | None
     dataset: str
     held_out: bool
     left_out: int
@@ -240,3 +350,66 @@ class Interventions(Record):
         title = f"Accuracy on {counted(self.n, 'case')} of {self.dataset}"
         notes = [f"Caution: {text}" for text in self.cautions]
         return notebook_html(title, self.to_frame(), notes=notes)
+
+
+class StateEffect(Record):
+    """Holds what one state does to one diagnosis. The numbers are differences of probabilities."""
+
+    concept: str
+    state: str
+    diagnosis: str
+    effect: float
+    """The diagnosis's mean probability with the state set, less that with the concept's others."""
+    lowest: float | None
+    """The least effect in the folds' models, if there were any."""
+    highest: float | None
+    association: float | None
+    """The diagnosis's share of the training cases with the state, less that of those without."""
+    low: float | None
+    """The lower end of the association's 95% interval."""
+    high: float | None
+    support: str
+    """One of "supported", "contradicted", "no clear association", "too few patients" and
+    "negligible"."""
+
+
+class Learnt(Record):
+    """Holds what a model has learnt, as `explain` gives it without an image.
+
+    Attributes:
+        effects: Each state's effect on each diagnosis, beside the association in the data.
+        classes: The diagnoses.
+        positive: The one that counts as positive, if any does.
+    """
+
+    effects: list[StateEffect]
+    classes: list[str]
+    positive: str | None
+
+    def to_frame(self) -> DataFrame:
+        """Returns a DataFrame with a row for each state and diagnosis."""
+        return frame(list(StateEffect.__annotations__), (list(e.values()) for e in self.effects))
+
+    def _repr_html_(self) -> str:
+        return notebook_html("What the model has learnt", self.to_frame())
+
+
+class CohortRow(Record):
+    """Holds how many cases of each of the cohort's columns have one `value` of a fact."""
+
+    name: str
+    value: str
+    counts: list[int]
+
+
+class Cohort(Record):
+    """Describes the cases that were used, in all and in each further one of `columns`."""
+
+    flow: dict[str, int]
+    """How many rows were excluded for each reason."""
+    columns: list[str]
+    cases: list[int]
+    patients: list[int]
+    rows: list[CohortRow]
+    amounts: dict[str, list[list[float] | None]]
+    """The three quartiles of each given input that is a number."""

@@ -1,4 +1,4 @@
-"""From predictions and the truth to scores. `Bootstrap.classification` does all the arithmetic."""
+"""From a model and annotated cases to predictions and scores."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,29 +9,29 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.text import collapse_caution
+from cbmzoo.analysis.answers import Answers
 from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, mean_of, value_of
-from cbmzoo.analysis.results import ClassScores, ConceptScores, Interval, ReportedScores, Scores
+from cbmzoo.analysis.results import (
+    DIAGNOSIS_SCORES,
+    ConceptScores,
+    Interval,
+    ReportedScores,
+    Scores,
+)
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.config import Caveats
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
-_OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc")
+_OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc", "calibration_error")
 OF_A_SCALE = ("mean_error", "within_one")
-OTHER_WAYS = (
-    "corrected_accuracy",
-    "corrected_auroc",
-    "maskless_accuracy",
-    "maskless_auroc",
-    "maskless_concept_auroc",
-)
-CONCEPT_MEANS = ("accuracy", "auroc", "f1")
+CONCEPT_MEANS = ("accuracy", "auroc", "f1", "calibration_error")
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """A model's predictions for annotated cases, without corrections and with all of them."""
+    """A model's predictions for annotated cases, without corrections and with them."""
 
     cases: Cases
     features: Tensor
@@ -41,15 +41,27 @@ class Assessment:
     majority_class: str
     maskless: Predictions | None = None
     """The predictions without the cases' masks, if the model uses any."""
+    half_corrected: Predictions | None = None
+    """The predictions with a random half of each case's known concepts corrected."""
+    positive: int | None = None
+    """The class that sensitivity and specificity are about."""
+    folds: Indices | None = None
+    """Which model predicted each case, if several did."""
 
     @classmethod
     def of(cls, model: Model, cases: Cases, features: Tensor) -> Self:
         """Predicts `cases`, which are indexed by the model's own schema."""
         plain = model.from_features(features)
         plain = plain.of_inputs(cases.inputs, regions=model.config.image.regions)
-        corrected = model.from_features(features, cases.concepts) if model.has_concepts else None
-        predictions = replace(plain, names=cases.ids, truth=cases)
-        return cls(cases, features, predictions, corrected, model.config.data.majority_class)
+        half, corrected = (
+            model.from_features(features, some_corrections(cases.concepts, share))
+            if model.has_concepts
+            else None
+            for share in (0.5, 1)
+        )
+        predictions, config = replace(plain, names=cases.ids, truth=cases), model.config
+        majority, positive = config.data.majority_class, config.decision.positive
+        return cls(cases, features, predictions, corrected, majority, None, half, positive)
 
     @classmethod
     def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Tensor]) -> Self:
@@ -65,7 +77,7 @@ class Assessment:
         if len(parts) == 1:
             return parts[0]
         rows = {case: row for row, case in enumerate(among.ids)}
-        schema = _common_schema([one.cases.schema for one in parts])
+        schema = common_schema([one.cases.schema for one in parts])
         cases = replace(
             among.take(rows[case] for one in parts for case in one.cases.ids),
             schema=schema,
@@ -73,26 +85,25 @@ class Assessment:
         )
         plain = Predictions.joined([one.predictions for one in parts], schema)
         plain = plain.of_inputs(cases.inputs, regions=bool(parts[0].predictions.marked))
-        corrected = [one.corrected for one in parts if one.corrected]
-        maskless = [one.maskless or one.predictions for one in parts]
+        ways = _other_ways(parts, schema)
         return cls(
             cases,
             torch.empty(0),
             replace(plain, names=cases.ids, truth=cases),
-            Predictions.joined(corrected, schema) if corrected else None,
+            ways.get("corrected_"),
             parts[0].majority_class,
-            Predictions.joined(maskless, schema) if any(one.maskless for one in parts) else None,
+            ways.get("maskless_"),
+            ways.get("half_corrected_"),
+            parts[0].positive,
+            _folds(parts),
         )
 
     def named(self, part: str, ids: Sequence[str]) -> Predictions:
         """The predictions of the cases with these `ids`, as a table that calls them `part`."""
         places, own = {case: row for row, case in enumerate(self.cases.ids)}, self.predictions
         rows = [places[case] for case in ids]
-        arrays = own.classes[rows], own.states[rows], own.known[rows], own.decided[rows]
         cases = self.cases.take(rows)
-        some = Predictions(own.schema, ids, *arrays).of_inputs(
-            cases.inputs, regions=bool(own.marked)
-        )
+        some = own.take(rows).of_inputs(cases.inputs, regions=bool(own.marked))
         return replace(some, ids={"split": [part] * len(ids)}, truth=cases)
 
     @property
@@ -104,10 +115,12 @@ class Assessment:
 
     def scores(self) -> Scores:
         cases, once = self.cases, Bootstrap.without_resamples(len(self.cases))
-        diagnosis, classes = diagnosis_draws(once, [self]), cases.schema.classes
+        answers, classes = answers_of([self]), cases.schema.classes
         each = concept_draws(once, [self])
+        draws = answers.draws(once) | mean_concept_draws(once, [self], each)
+        values = {name: value_of(own) for name, own in draws.items()}
+        values |= {name: own["mean"] for name, own in answers.by_chance.items()}
         counts = np.bincount(cases.labels, minlength=len(classes)).tolist()
-        recalls = once.recalls(self.predictions.decided, cases.labels, len(classes))
         concepts = {
             concept.name: ConceptScores(
                 n=int((truth != UNKNOWN).sum()),
@@ -119,81 +132,92 @@ class Assessment:
             for concept, truth in zip(cases.schema.concepts, cases.concepts.T, strict=True)
             if concept.name in each
         }
-        means = concept_means(each.values())
         return Scores(
             n=len(cases),
-            **{
-                name: value_of(diagnosis[name]) for name in (*_OF_A_CLASSIFIER, "calibration_error")
-            },
+            **{name: values.get(name) for name in DIAGNOSIS_SCORES},
+            positive=None if self.positive is None else classes[self.positive],
             only_answer=self.only_answer,
             majority_class=self.majority_class,
             majority_accuracy=counts[classes.index(self.majority_class)] / len(cases),
-            classes={
-                name: ClassScores(n=count, recall=value_of(recall))
-                for name, count, recall in zip(classes, counts, recalls, strict=True)
-            },
+            classes=answers.by_class(),
             n_with_concepts=int(cases.annotated.sum()),
-            **{name: value_of(diagnosis.get(name)) for name in OTHER_WAYS},
-            **{f"concept_{name}": value_of(means.get(name)) for name in CONCEPT_MEANS},
+            **{f"concept_{name}": values.get(f"concept_{name}") for name in CONCEPT_MEANS},
+            maskless_concept_auroc=values.get("maskless_concept_auroc"),
             concepts=concepts,
         )
 
     def reported(self, groups: Sequence[str], caveats: Caveats) -> ReportedScores:
         """The scores with intervals from resampling `groups`, which has one for each case."""
-        bootstrap = Bootstrap(groups)
+        bootstrap, answers = Bootstrap(groups), answers_of([self])
+        intervals: dict[str, Interval] = answers.intervals(bootstrap, answers.draws(bootstrap))
+        blind = mean_concept_draws(bootstrap, [self], {})
         return ReportedScores(
             **self.scores(),
-            intervals=diagnosis_intervals(
-                bootstrap, diagnosis_draws(bootstrap, [self]), self.cases.annotated
-            ),
+            folds=len(np.unique(answers.folds)),
+            intervals=intervals | bootstrap.among(self.cases.annotated).intervals(blind),
             bootstrap_over=caveats.unit,
             cautions=[*collapse_caution(self.only_answer), *caveats.cautions],
             handling=list(caveats.handling),
         )
 
 
-def diagnosis_draws(bootstrap: Bootstrap, assessments: Sequence[Assessment]) -> dict[str, Draws]:
-    """The diagnosis's scores over the cases of `assessments`, one after another."""
-    labels = np.concatenate([one.cases.labels for one in assessments])
-    draws = _classified(bootstrap, [one.predictions for one in assessments], labels)
-    annotated = np.concatenate([one.cases.annotated for one in assessments])
-    others = {}
-    if annotated.any() and (corrected := [one.corrected for one in assessments if one.corrected]):
-        others["corrected"] = corrected, np.where(annotated, labels, UNKNOWN)
-    if any(one.maskless for one in assessments):
-        others["maskless"] = [one.maskless or one.predictions for one in assessments], labels
-        blind = [replace(one, predictions=one.maskless or one.predictions) for one in assessments]
-        if means := concept_means(concept_draws(bootstrap, blind).values()):
-            draws["maskless_concept_auroc"] = means["auroc"]
-    for way, (parts, truth) in others.items():
-        own = _classified(bootstrap, parts, truth)
-        draws |= {f"{way}_{name}": own[name] for name in ("accuracy", "auroc")}
-    return draws
+def some_corrections(truth: Indices, share: float) -> Indices:
+    """A random `share` of each case's known concepts [N, G]. A larger one holds the smaller."""
+    rng, known = np.random.default_rng(0), truth != UNKNOWN
+    ranks = np.where(known, rng.random(truth.shape), 2).argsort(1).argsort(1)
+    # A share that falls between two counts is rounded at random, so it is right on average.
+    counts = np.floor(share * known.sum(1) + rng.random(len(truth)))
+    return np.where(ranks < counts[:, None], truth, UNKNOWN)
 
 
-def diagnosis_intervals(
-    bootstrap: Bootstrap, draws: Mapping[str, Draws], annotated: Array
-) -> dict[str, Interval]:
-    """The intervals of `diagnosis_draws`. Corrected scores rest on the `annotated` cases alone."""
-    some = bootstrap.among(annotated)
-    return {
-        name: (some if "corrected" in name or "concept" in name else bootstrap).interval(own)
-        for name, own in draws.items()
+def answers_of(parts: Sequence[Assessment]) -> Answers:
+    """The diagnoses of all `parts`, one after another. A case may be in several."""
+    schema = common_schema([one.cases.schema for one in parts])
+    ways = {"": Predictions.joined([one.predictions for one in parts], schema)}
+    ids = [case for one in parts for case in one.cases.ids]
+    return Answers(
+        np.unique(ids, return_inverse=True)[1],
+        np.concatenate([one.cases.labels for one in parts]),
+        np.concatenate([one.cases.annotated for one in parts]),
+        _folds(parts),
+        ways | _other_ways(parts, schema),
+        parts[0].positive,
+    )
+
+
+def _other_ways(parts: Sequence[Assessment], schema: Schema) -> dict[str, Predictions]:
+    blind = any(one.maskless for one in parts)
+    ways = {
+        "half_corrected_": [one.half_corrected for one in parts if one.half_corrected],
+        "corrected_": [one.corrected for one in parts if one.corrected],
+        "maskless_": [one.maskless or one.predictions for one in parts if blind],
     }
+    return {way: Predictions.joined(own, schema) for way, own in ways.items() if own}
 
 
-def _classified(
-    bootstrap: Bootstrap, parts: Sequence[Predictions], truth: Indices
+def _folds(parts: Sequence[Assessment]) -> Indices:
+    if len(parts) == 1 and parts[0].folds is not None:
+        return parts[0].folds
+    return np.repeat(np.arange(len(parts)), [len(one.cases) for one in parts])
+
+
+def mean_concept_draws(
+    bootstrap: Bootstrap, parts: Sequence[Assessment], each: Mapping[str, Mapping[str, Draws]]
 ) -> dict[str, Draws]:
-    classes = np.concatenate([one.classes for one in parts])
-    return bootstrap.classification(classes, np.concatenate([one.decided for one in parts]), truth)
+    """The means of `each` concept's scores, and the concepts' AUROC without the masks."""
+    draws = {f"concept_{name}": own for name, own in _concept_means(each.values()).items()}
+    if any(one.maskless for one in parts):
+        blind = [replace(one, predictions=one.maskless or one.predictions) for one in parts]
+        if means := _concept_means(concept_draws(bootstrap, blind).values()):
+            draws["maskless_concept_auroc"] = means["auroc"]
+    return draws
 
 
 def concept_draws(
     bootstrap: Bootstrap, assessments: Sequence[Assessment]
 ) -> dict[str, dict[str, Draws]]:
     """Each concept's scores over the cases of `assessments`. Empty if the model has none."""
-    schema, each = _common_schema([one.cases.schema for one in assessments]), {}
+    schema, each = common_schema([one.cases.schema for one in assessments]), {}
     predictions = Predictions.joined([one.predictions for one in assessments], schema)
     truths = np.concatenate([one.cases.concepts for one in assessments]).T
     for (concept, probs), truth in zip(predictions.concepts, truths, strict=False):
@@ -208,7 +232,7 @@ def concept_draws(
     return each
 
 
-def _common_schema(schemas: Sequence[Schema]) -> Schema:
+def common_schema(schemas: Sequence[Schema]) -> Schema:
     """Each split fits a numeric concept's bins anew. Where they differ, they go by their number."""
     concepts = []
     for own in zip(*(schema.concepts for schema in schemas), strict=True):
@@ -218,7 +242,7 @@ def _common_schema(schemas: Sequence[Schema]) -> Schema:
     return schemas[0].model_copy(update={"concepts": tuple(concepts)})
 
 
-def concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
+def _concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
     """Averages over the concepts, except those with one true state, which are always right."""
     varied = [draws for draws in each if not np.isnan(draws["auroc"][0])]
     return {

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cbmzoo._helpers.spellings import bin_names, categories, holds_codes, readings, respell
 from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.results import SubgroupScores
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.results import DIAGNOSIS_SCORES, SubgroupScores, picked
+from cbmzoo.analysis.scores import Assessment, answers_of
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.concepts import DEFAULT_BINS, MOST_NUMBERS_AS_STATES
@@ -71,32 +72,27 @@ def subgroup_scores(
 ) -> dict[str, SubgroupScores]:
     """Scores each subgroup of the cases of `assessments`. `groups` has one for each case."""
     ids = [case for one in assessments for case in one.cases.ids]
-    arrays = zip(
-        *(
-            (one.predictions.classes, one.predictions.decided, one.cases.labels)
-            for one in assessments
-        ),
-        strict=True,
-    )
-    probs, decided, labels = map(np.concatenate, arrays)
+    # A fold has too few of a subgroup's cases to rank them by themselves.
+    answers = replace(answers_of(assessments), folds=np.zeros(len(ids), np.int64))
     members = defaultdict(list)
     for row, case in enumerate(ids):
         members[subgroups[case]].append(row)
     scores = {}
-    for name in sorted(members, key=_order):
+    for name in sorted(members, key=subgroup_order):
         rows = members[name]
         # Within one hospital of a split by hospital, there are only its cases to resample.
         units = groups if len({groups[row] for row in rows}) > 1 else ids
-        bootstrap = Bootstrap([units[row] for row in rows])
-        intervals = bootstrap.intervals(
-            bootstrap.classification(probs[rows], decided[rows], labels[rows])
+        bootstrap, own = Bootstrap([units[row] for row in rows]), answers.take(rows)
+        intervals = own.intervals(bootstrap, own.draws(bootstrap))
+        scores[name] = SubgroupScores(
+            n=len({ids[row] for row in rows}),
+            groups=bootstrap.groups,
+            **picked(intervals, DIAGNOSIS_SCORES),
         )
-        count = len({ids[row] for row in rows})
-        scores[name] = SubgroupScores(n=count, groups=bootstrap.groups, **intervals)
     return scores
 
 
-def _order(name: str) -> tuple[bool, float, str]:
+def subgroup_order(name: str) -> tuple[bool, float, str]:
     first = "-inf" if name.startswith("under ") else name.split()[0]
     number = -np.inf if first == "-inf" else readings(first).get(".", np.inf)
     return name in (POOLED, BLANK), number, name.casefold()

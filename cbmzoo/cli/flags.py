@@ -52,6 +52,14 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON value instead of 
 By = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column.")
 ]
+Positive = Annotated[
+    str | None,
+    Option(metavar="CLASS", help="The class that sensitivity and specificity are about."),
+]
+Reader = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Compare with a reader's own answers, such as BI-RADS; or none."),
+]
 Correct = Annotated[
     list[str] | None, Option(metavar="CONCEPT=STATE", help="Set a concept to its true state.")
 ]
@@ -153,6 +161,13 @@ def training_flags(
     epochs: Annotated[int | None, _training("Passes over the training part.")] = None,
     changes: Annotated[
         list[str] | None, _training("Change one option.", "--set", metavar="KEY=VALUE")
+    ] = None,
+    positive: Positive = None,
+    sensitivity: Annotated[
+        float | None, Option(metavar="P", help="Choose a threshold that finds this share, as 0.9.")
+    ] = None,
+    specificity: Annotated[
+        float | None, Option(metavar="P", help="Or one that clears this share of the other cases.")
     ] = None,
     seed: Annotated[int, _training("Seeds the weights and the training.")] = 0,
     split_seed: Annotated[int, _training("Seeds the five folds.")] = 0,

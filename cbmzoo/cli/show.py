@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from rich.table import Table
 
 import cbmzoo
 from cbmzoo._helpers.text import (
-    SCORE_TITLES,
+    MAIN_SCORES,
+    UNFAMILIAR,
     counted,
     decimal,
     percent,
@@ -21,6 +23,8 @@ from cbmzoo._helpers.text import (
     printable,
     with_interval,
 )
+from cbmzoo.reports import score_tables
+from cbmzoo.reports.effect_tables import MARK
 from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
@@ -90,7 +94,7 @@ def scores(title: str, test: "ReportedScores") -> None:
     intervals = test.intervals
     rows = [
         [text, with_interval(name, intervals[name]) if name in intervals else decimal(test[name])]
-        for name, text in SCORE_TITLES.items()
+        for name, text in MAIN_SCORES.items()
         if test[name] is not None or name == "auroc"
     ]
     majority = f"Majority baseline (always {test.majority_class})"
@@ -98,7 +102,16 @@ def scores(title: str, test: "ReportedScores") -> None:
     note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
     if test.corrected_accuracy is not None and (test.n_with_concepts or test.n) < test.n:
         note += f" Corrected scores are those of the {test.n_with_concepts:,} cases with concepts."
+    note += " The diagnosis's AUROC is the mean of the folds' own." * ((test.folds or 1) > 1)
     tables(TextTable(title, ["Score", "Value (95% interval)"], rows, note))
+    alone = {"": intervals}
+    further = [
+        score_tables.calls(alone, test.positive),
+        score_tables.calibration(alone),
+        score_tables.candidates(alone),
+        score_tables.candidates_by_class(test.classes),
+    ]
+    tables(*(table for table in further if table.rows))
     if test.concepts:
         header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
         rows = [_concept_row(*item) for item in test.concepts.items()]
@@ -126,10 +139,16 @@ def _likeliest(probabilities: Mapping[str, float]) -> list[str]:
 
 
 def diagnoses(done: "Predictions") -> None:
-    counts = [int((done.decided == place).sum()) for place in range(len(done.schema.classes))]
-    pairs = [*zip(done.schema.classes, counts, strict=True), ("(unusable)", len(done.errors))]
+    strange = set(done.unfamiliar)
+    counts = Counter(place for row, place in enumerate(done.decided.tolist()) if row not in strange)
+    pairs = [(name, counts[place]) for place, name in enumerate(done.schema.classes)]
+    pairs = [("(unfamiliar)", len(strange)), *pairs, ("(unusable)", len(done.errors))]
     rows = [[name, f"{count:,}"] for name, count in pairs if count]
-    tables(TextTable(f"Predictions for {counted(len(done), 'case')}", ["Diagnosis", "Cases"], rows))
+    note = (
+        "Do not trust the answers where `familiar` is no: those images are unlike the model's own."
+    )
+    title = f"Predictions for {counted(len(done), 'case')}"
+    tables(TextTable(title, ["Diagnosis", "Cases"], rows, note * bool(strange)))
 
 
 def predictions(done: "Predictions", unreliable: Collection[str]) -> None:
@@ -138,11 +157,21 @@ def predictions(done: "Predictions", unreliable: Collection[str]) -> None:
             _prediction(one, unreliable)
 
 
+def _heading(result: "Prediction | Explanation") -> tuple[str, str]:
+    """The title and the note of a case's diagnosis. An unfamiliar image leads with being so."""
+    if result.familiar is False:
+        return f"{result.image}: UNFAMILIAR\n{UNFAMILIAR}", f"It would say {result.label}."
+    notes = ["The image is like the training data."] * bool(result.familiar)
+    notes += [f"Candidates: {', '.join(result.candidates)}."] if result.candidates else []
+    notes += [_FOUND] * (result.region == "found")
+    return f"{result.image}: {result.label}", " ".join(notes)
+
+
 def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
     rows = [
         [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
     ]
-    title, note = f"{result.image}: {result.label}", _FOUND * (result.region == "found")
+    title, note = _heading(result)
     if result.missing_images:
         note += f" It went without {counted(result.missing_images, 'image')} of this case."
     tables(TextTable(title, ["Diagnosis", "Probability"], rows, note.strip()))
@@ -163,7 +192,7 @@ def explanation(result: "Explanation") -> None:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}
     names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
     rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
-    title, note = f"{result.image}: {result.label}", _FOUND * (result.region == "found")
+    title, note = _heading(result)
     tables(TextTable(title, ["Diagnosis", *columns], rows, note))
     if not result.concepts:
         lines(["This model has no concepts."])
@@ -174,7 +203,7 @@ def explanation(result: "Explanation") -> None:
             concept.name + " \N{DAGGER}" * (not concept.reliable),
             concept.state,
             "corrected" if concept.corrected else percent(concept.probability),
-            f"{100 * concept.effect:+.1f}",
+            f"{MARK} " * (concept.supported is False) + f"{100 * concept.effect:+.1f}",
         ]
         for concept in sorted(result.concepts, key=lambda concept: -abs(concept.effect))
     ]
@@ -183,6 +212,8 @@ def explanation(result: "Explanation") -> None:
     ]
     note = f"The effect is what the state adds to {result.label}, in points, over the other states."
     note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
+    if any(concept.supported is False for concept in result.concepts):
+        note += f"\n{MARK} The training data does not clearly show this effect."
     title = "Concepts" if result.concepts else "Given inputs"
     tables(TextTable(title, ["Concept", "State", "Probability", "Effect"], rows, note, words=2))
     lines([f"Most worth checking next: {result.check_next}"] if result.check_next else [])

@@ -12,6 +12,7 @@ from cbmzoo._helpers.launch import is_first_process
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
 from cbmzoo.reports import comparison_tables as tables
+from cbmzoo.reports.in_brief import in_brief
 
 app = typer.Typer()
 
@@ -54,7 +55,7 @@ def train(
         show.as_json(run.metrics | about)
     else:
         show.scores(run.title, run.metrics.test)
-    show.messages([*trained.about.notes, f"Saved to {run.folder}."])
+    show.messages([*trained.about.notes, *run.model.notes, f"Saved to {run.folder}."])
     if test.images:
         views = test.views[0] if test.views else [(test.images[0], None)]
         words = [str(image or "-") for image, _ in views]
@@ -76,6 +77,7 @@ def compare(
     ] = None,
     repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
     by: flags.By = None,
+    reader: flags.Reader = None,
     policy: Annotated[list[str] | None, Option(help="Add this policy's curves.")] = None,
     withhold: flags.Withhold = None,
     error_rate: flags.ErrorRate = 0.0,
@@ -94,6 +96,7 @@ def compare(
         **shared,
         repeats=repeats,
         by=flags.listed(by),
+        reader=reader,
         policies=flags.listed(policy),
         withhold=flags.listed(withhold),
         error_rate=error_rate,
@@ -107,7 +110,7 @@ def compare(
         show.as_json(done.results | {"folder": str(done.folder)})
     else:
         show.tables(*tables.main_tables(done.results))
-        show.lines(tables.conclusions(done.results))
+        show.lines(in_brief(done.results))
         show.cautions(done.results.cautions)
     show.messages([*done.results.about["notes"], f"The report is {done.folder / 'report.html'}."])
     if done.failures:

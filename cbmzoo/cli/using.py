@@ -11,7 +11,8 @@ import cbmzoo
 from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
-from cbmzoo.reports.comparison_tables import subgroup_table
+from cbmzoo.reports import score_tables
+from cbmzoo.reports.effect_tables import effects_table
 
 app = typer.Typer()
 
@@ -23,22 +24,41 @@ def evaluate(
     data: Data,
     other_people: flags.OtherPeople = None,
     by: flags.By = None,
+    positive: flags.Positive = None,
+    reader: flags.Reader = None,
     out: flags.CaseTable = None,
+    curves: Annotated[
+        Path | None, Option(help="Draw the ROC curve and the others in this .png, .pdf or .svg.")
+    ] = None,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Score a saved model: on its own test part, or on other data that is new to it."""
+    if curves:
+        check_output(curves, PICTURE_SUFFIXES, overwrite=overwrite)
     loaded = cbmzoo.load(model, device=device, bits=bits)
     data = replace(data, other_people=other_people)
-    result = cbmzoo.evaluate(loaded, data, by=flags.listed(by), out=out, overwrite=overwrite)
+    result = cbmzoo.evaluate(
+        loaded,
+        data,
+        by=flags.listed(by),
+        positive=positive,
+        reader=reader,
+        out=out,
+        overwrite=overwrite,
+    )
     method = loaded.config.method.name
     if as_json:
         show.as_json(result)
     else:
         show.scores(f"{method} on {result.title}", result.test)
-        show.tables(*(subgroup_table(c, {method: own}) for c, own in result.subgroups.items()))
+        show.tables(*(table for table in score_tables.reader(result.reader) if table.rows))
+        for column, own in result.subgroups.items():
+            show.tables(*score_tables.subgroups(column, {method: own}))
+    if curves:
+        cbmzoo.draw_curves(result, curves, overwrite=overwrite)
     show.messages([*result.notes, *([f"The table is {out}."] if out else [])])
 
 
@@ -138,6 +158,7 @@ def predict(
     if len(problems) == len(done):
         raise cbmzoo.CbmzooError(show.shortened_list(problems))
     show.messages([show.shortened_list(problems)] if problems else [])
+    show.messages(loaded.notes)
     show.messages([f"The table is {out}."] if out else [])
 
 
@@ -145,11 +166,11 @@ def predict(
 def explain(
     model: flags.ModelName,
     images: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
-            metavar="IMAGE...", help="One case's image or images, or a file with its embedding."
+            metavar="[IMAGE]...", help="One case's image or images, or a file with its embedding."
         ),
-    ],
+    ] = None,
     mask: Annotated[
         list[str] | None, Option(metavar="FILE", help="Each image's mask, or - for none.")
     ] = None,
@@ -163,20 +184,26 @@ def explain(
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
-    """Show what each concept does to one case's diagnosis, and draw it."""
+    """Show what each concept does to one case's diagnosis; or, with none, what the model learnt."""
     loaded = cbmzoo.load(model, device=device, bits=bits)
     corrections, masks = flags.parse_corrections(correct, loaded.schema.names), mask or None
-    case = images if images[1:] else images[0]
+    case = images[0] if images and not images[1:] else images or None
     result = cbmzoo.explain(loaded, case, corrections, mask=masks, given=flags.parse_given(given))
-    shown = case if loaded.reads_images else None
-    picture = cbmzoo.draw_explanation(
-        result, shown, out, model=loaded, mask=masks, overwrite=overwrite
-    )
+    if isinstance(result, cbmzoo.Learnt):
+        picture = cbmzoo.draw_effects(result, out, overwrite=overwrite)
+    else:
+        shown = case if loaded.reads_images else None
+        picture = cbmzoo.draw_explanation(
+            result, shown, out, model=loaded, mask=masks, overwrite=overwrite
+        )
     if as_json:
-        show.as_json(asdict(result) | {"picture": str(picture)})
+        facts = result if isinstance(result, cbmzoo.Learnt) else asdict(result)
+        show.as_json(facts | {"picture": str(picture)})
+    elif isinstance(result, cbmzoo.Learnt):
+        show.tables(effects_table(result, "What the model has learnt", "--json"))
     else:
         show.explanation(result)
-    show.messages([f"The picture is {picture}."])
+    show.messages([*(loaded.notes if case else ()), f"The picture is {picture}."])
 
 
 @app.command()

@@ -3,31 +3,31 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib.metadata import version
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import registry_folder
 from cbmzoo._helpers.frames import frame, notebook_html
-from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.interventions import DEFAULT_POLICY, Clinician, find_policies
+from cbmzoo.analysis.reader import Reader
 from cbmzoo.analysis.subgroups import subgroups_of
+from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.comparison.command import command_line
-from cbmzoo.comparison.contenders import Contender, contenders
+from cbmzoo.comparison.conclusion import defaults, results_of
+from cbmzoo.comparison.contenders import contenders
 from cbmzoo.comparison.folder import claim_folder, write_outputs
 from cbmzoo.comparison.rounds import Rounds
-from cbmzoo.comparison.summary import Outcomes, Summary
+from cbmzoo.comparison.summary import Summary
 from cbmzoo.data.cases import digest
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.reports import comparison_tables as tables
 from cbmzoo.reports.comparison_files import NUMBER_COLUMNS, numbers
+from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
 from cbmzoo.training.run import OnEpoch
@@ -61,7 +61,7 @@ class Comparison:
     def _repr_html_(self) -> str:
         results, first = self.results, tables.diagnosis(self.results)
         shown = (frame(t.header, t.rows) for t in (first, tables.concepts(results)))
-        notes = [first.note, *tables.conclusions(results), *tables.caveats(results)]
+        notes = [first.note, *in_brief(results), *tables.caveats(results)]
         return notebook_html(first.title, *shown, notes=notes)
 
 
@@ -72,6 +72,10 @@ def compare(
     *,
     repeats: int = 5,
     by: str | Sequence[str] = (),
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    reader: str | None = None,
     policies: str | Sequence[str] = (),
     withhold: Sequence[str] = (),
     error_rate: float = 0.0,
@@ -93,13 +97,14 @@ def compare(
     """Trains several methods on the same splits, and writes a report. A second call resumes.
 
     `dataset`, `recipe`, `backbone`, `finetune`, `epochs`, `options`, `seed`, `split_seed`, `limit`,
-    `device`, `devices` and `on_epoch` are those of `train`. `withhold`, `error_rate` and `orders`
-    are those of `intervene`.
+    `positive`, `sensitivity`, `specificity`, `device`, `devices` and `on_epoch` are those of
+    `train`. `withhold`, `error_rate` and `orders` are those of `intervene`.
 
     Args:
         methods: Names, or variants as in "coop:aux_weight=0.5". None is the coop paper's five.
         repeats: How many folds to test on; on an official split, and past five, how many seeds.
         by: Columns whose values get scores of their own.
+        reader: A column of a reader's own answers to compare with, or "none".
         policies: Policies whose curves are drawn besides the random ones.
         out: The folder of the report. The default is one in `runs/`.
         overwrite: Train finished runs again.
@@ -114,9 +119,11 @@ def compare(
         device=device,
         devices=devices,
         keep_features=True,
+        positive=positive,
+        aim=asked_aim(sensitivity, specificity),
     )
     changes = recipe_changes(options, backbone, finetune, epochs)
-    entrants, unloaded = contenders(methods or _defaults()["methods"], experiment.recipe, changes)
+    entrants, unloaded = contenders(methods or defaults()["methods"], experiment.recipe, changes)
     chosen = find_policies([DEFAULT_POLICY]) | find_policies(policies)
     clinician = Clinician.parse(
         {"withhold": withhold, "error_rate": error_rate, "orders": orders}, "for the interventions"
@@ -128,15 +135,16 @@ def compare(
     fabric, source, cases = experiment.fabric, experiment.source, experiment.cases
     entrants = [replace(one, settings=experiment.fitted(one.settings)) for one in entrants]
     subgroups = {column: subgroups_of(cases, column) for column in source.subgroups(by, cases)}
+    baseline = Reader.of(source, reader, cases, cases.schema.classes, experiment.decision.positive)
     rounds = Rounds(experiment, repeats, seed, chosen, _clinicians(clinician, experiment), on_epoch)
     if entrants:
-        experiment.announce(0, entrants[0].settings)
+        experiment.announce(0, entrants[0].settings, all_folds=rounds.all_folds)
     folder = _default_folder(experiment, changes, seed) if out is None else Path(out).expanduser()
 
     def conclude() -> ComparisonResults:
         summary = Summary(rounds.splits, subgroups, rounds.clinicians)
         command = command_line(compare, asked, source)
-        results = _results(rounds, summary, entrants, outcomes, list(failures), command)
+        results = results_of(rounds, summary, entrants, outcomes, baseline, list(failures), command)
         write_outputs(folder, results, keep_earlier=not overwrite)
         return results
 
@@ -151,15 +159,13 @@ def compare(
         return Comparison(folder, on_first(fabric, conclude), failures)
 
 
-def _defaults() -> dict[str, Any]:
-    return read_toml(registry_folder("comparison.toml"))
-
-
 def _default_folder(experiment: Experiment, changes: Mapping[str, Any], seed: int) -> Path:
     """A folder named after all that the runs share, so that the same command finds it again."""
     cases, split = experiment.cases, experiment.split_options(0)
     shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
-    shared += filter(None, [cases.further_digest])
+    shared += filter(
+        None, [cases.further_digest, experiment.decision.model_dump(exclude_none=True)]
+    )
     plain = {k: weights_digest(v) if isinstance(v, nn.Module) else v for k, v in changes.items()}
     facts = [[*shared, split.model_dump(), seed], repr(plain), experiment.fabric.world_size]
     return Path("runs", f"compare-{experiment.source.name}-{digest(facts)[:6]}")
@@ -170,50 +176,7 @@ def _clinicians(asked: Clinician, experiment: Experiment) -> dict[str, Clinician
     schema = experiment.cases.schema
     withheld = tuple(schema.names[position] for position in asked.withheld(schema))
     clinicians = {"all": asked.model_copy(update={"withhold": withheld})}
-    without = tuple(dict.fromkeys([*withheld, *experiment.findings.giveaway_concepts]))
+    without = tuple(dict.fromkeys([*withheld, *experiment.findings().giveaway_concepts]))
     if len(withheld) < len(without) < len(schema.names):
         clinicians["without_giveaways"] = asked.model_copy(update={"withhold": without})
     return clinicians
-
-
-def _results(
-    rounds: Rounds,
-    summary: Summary,
-    entrants: Sequence[Contender],
-    outcomes: Outcomes,
-    failed: list[str],
-    command: str,
-) -> ComparisonResults:
-    experiment, split, defaults = rounds.experiment, rounds.splits[0], _defaults()
-    source, cases, findings = experiment.source, experiment.cases, experiment.findings
-    reference = next(name for name in [defaults["reference"], *outcomes] if name in outcomes)
-    return ComparisonResults(
-        methods=summary.methods(outcomes, reference),
-        summaries={one.name: one.method.summary for one in entrants if one.name in outcomes},
-        reference=reference,
-        failed=failed,
-        baselines=summary.baselines(),
-        published=defaults["published"].get(source.public_name),
-        dataset=source.public_name,
-        about=source.dataset.about.model_dump(mode="json"),
-        classes=list(cases.schema.classes),
-        cases=len(cases),
-        left_out=len(cases.unusable),
-        n=len(set(summary.ids)),
-        n_with_concepts=len(
-            {i for s in rounds.splits for i in compress(s.test.ids, s.test.annotated)}
-        ),
-        groups=summary.bootstrap.groups,
-        repeats=rounds.repeats,
-        official_split=bool(cases.parts),
-        grouped_by=source.added_group,
-        bootstrap_over=split.unit,
-        cautions=[*summary.collapses(outcomes), *findings.cautions],
-        handling=list(split.joined.handling),
-        recipe=experiment.recipe_name,
-        audit=[{"serious": one.serious, "text": one.text} for one in findings.findings],
-        clinicians={title: one.model_dump(mode="json") for title, one in rounds.clinicians.items()},
-        oracles=[name for name, policy in rounds.policies.items() if policy.sees_truth],
-        command=command,
-        cbmzoo_version=version("cbmzoo"),
-    )

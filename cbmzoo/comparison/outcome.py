@@ -11,6 +11,7 @@ from cbmzoo.analysis.leakage import leakage
 from cbmzoo.analysis.policy import Policy
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.model.config import Config
+from cbmzoo.model.effects import Effects
 from cbmzoo.training.run import Run
 
 
@@ -25,6 +26,7 @@ class Outcome:
     leakage: float | None
     side_channel: bool
     """Whether some of the code belongs to no concept."""
+    effects: Effects | None = None
 
 
 def outcome_of(
@@ -46,5 +48,5 @@ def outcome_of(
     owned = sum(code[..., own].shape[-1] for own in model.network.concept_head.slices)
     leaked = leakage(model, tested.cases, hidden)
     return Outcome(
-        model.config, kept, accuracy, curves, leaked, side_channel=owned < code.shape[-1]
+        model.config, kept, accuracy, curves, leaked, owned < code.shape[-1], model.effects
     )

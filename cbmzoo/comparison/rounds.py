@@ -39,6 +39,10 @@ class Rounds:
         return [(number % folds, self.seed + number // folds) for number in range(self.repeats)]
 
     @property
+    def all_folds(self) -> bool:
+        return len({fold for fold, _ in self.folds_and_seeds}) == FOLDS
+
+    @property
     def splits(self) -> list[Split]:
         return [self.experiment.split(fold) for fold, _ in self.folds_and_seeds]
 
@@ -64,6 +68,7 @@ class Rounds:
             destination = Destination.choose(
                 out, out.name, overwrite=overwrite, resume=not overwrite
             )
+            job.check_aim()
             job.check(destination)
             return destination
 

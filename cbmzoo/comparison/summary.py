@@ -1,30 +1,42 @@
 """From the outcomes of all repeats to scores, intervals and paired differences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from cbmzoo._helpers.text import collapse_caution, counted, without_paths
+from cbmzoo.analysis.answers import Answers
 from cbmzoo.analysis.bootstrap import Bootstrap, Draws
+from cbmzoo.analysis.clinical import clinical_curves
 from cbmzoo.analysis.interventions import Clinician, curve_of
-from cbmzoo.analysis.results import Curve, Interval
+from cbmzoo.analysis.learnt import over_folds, state_effects
+from cbmzoo.analysis.reader import Reader
+from cbmzoo.analysis.results import (
+    DIAGNOSIS_SCORES,
+    Curve,
+    Difference,
+    Interval,
+    Learnt,
+    ReaderScores,
+    picked,
+)
 from cbmzoo.analysis.scores import (
+    CONCEPT_MEANS,
     OF_A_SCALE,
-    OTHER_WAYS,
+    answers_of,
+    common_schema,
     commonest_share,
     concept_draws,
-    concept_means,
-    diagnosis_draws,
-    diagnosis_intervals,
+    mean_concept_draws,
 )
 from cbmzoo.analysis.subgroups import subgroup_scores
 from cbmzoo.comparison.outcome import Outcome
 from cbmzoo.data.giveaways import guess_from_concepts
 from cbmzoo.data.split import Split
 from cbmzoo.reports.comparison_tables import COMPARED
-from cbmzoo.reports.results import ConceptResults, Difference, MethodResults, Spread
+from cbmzoo.reports.results import ConceptResults, MethodResults, Spread
 from cbmzoo.schema import UNKNOWN
 
 Outcomes = Mapping[str, Sequence[Outcome]]
@@ -58,17 +70,18 @@ class Summary:
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
         joined = {name: np.concatenate(own) for name, own in guesses.items()}
         right = {k: np.where(v == UNKNOWN, np.nan, v == self.labels) for k, v in joined.items()}
-        return {
-            name: self.bootstrap.among(~np.isnan(own)).interval(self.bootstrap.mean(own))
-            for name, own in right.items()
-        }
+        return {name: self.bootstrap.mean_interval(own) for name, own in right.items()}
 
     def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
-        draws = {
-            name: diagnosis_draws(self.bootstrap, [outcome.tested for outcome in own])
+        answers = _answers(outcomes)
+        draws = {name: own.draws(self.bootstrap) for name, own in answers.items()}
+        return {
+            name: self._method(name, own, answers[name], draws, reference)
             for name, own in outcomes.items()
         }
-        return {name: self._method(name, own, draws, reference) for name, own in outcomes.items()}
+
+    def against(self, reader: Reader, outcomes: Outcomes) -> ReaderScores | None:
+        return reader.scores(self.ids, self.groups, _answers(outcomes))
 
     def collapses(self, outcomes: Outcomes) -> list[str]:
         """A sentence for each method that, in any repeat, named one class for every case."""
@@ -84,33 +97,33 @@ class Summary:
         self,
         name: str,
         outcomes: Sequence[Outcome],
+        answers: Answers,
         draws: Mapping[str, dict[str, Draws]],
         reference: str,
     ) -> MethodResults:
         tested = [one.tested for one in outcomes]
-        scores = diagnosis_intervals(self.bootstrap, draws[name], self.annotated)
         differences = {other: self._differences(draws[name], draws[other]) for other in draws}
-        each = concept_draws(self.bootstrap, tested)
-        means = self.bootstrap.among(self.annotated).intervals(concept_means(each.values()))
-        leaks = [outcome.leakage for outcome in outcomes if outcome.leakage is not None]
+        each, annotated = (
+            concept_draws(self.bootstrap, tested),
+            self.bootstrap.among(self.annotated),
+        )
+        scores = answers.intervals(self.bootstrap, draws[name])
+        scores |= annotated.intervals(mean_concept_draws(self.bootstrap, tested, each))
+        of_concepts = [*(f"concept_{score}" for score in CONCEPT_MEANS), "maskless_concept_auroc"]
         return MethodResults(
-            accuracy=scores["accuracy"],
-            balanced_accuracy=scores["balanced_accuracy"],
-            f1=scores["f1"],
-            auroc=scores["auroc"],
-            calibration_error=scores["calibration_error"],
+            **picked(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
             versus={} if name == reference else differences[reference],
             ahead_of=[
                 m for m, own in differences.items() if own["accuracy"]["verdict"] == "better"
             ],
             repeats=[outcome.accuracy for outcome in outcomes],
-            concept_accuracy=means.get("accuracy"),
-            concept_auroc=means.get("auroc"),
-            concept_f1=means.get("f1"),
             concepts={c: self._concept(c, own, outcomes) for c, own in each.items()},
-            **{score: scores.get(score) for score in OTHER_WAYS},
+            gains=self._gains(answers, draws[name]),
+            threshold=_spread(outcome.config.decision.threshold for outcome in outcomes),
+            classes=answers.by_class(),
+            clinical=clinical_curves(answers),
             curves=self._curves(outcomes),
-            leakage=Spread(mean=fmean(leaks), min=min(leaks), max=max(leaks)) if leaks else None,
+            leakage=_spread(outcome.leakage for outcome in outcomes),
             side_channel=outcomes[0].side_channel,
             confusion=self._confusion(outcomes),
             subgroups={
@@ -123,16 +136,21 @@ class Summary:
     def _differences(
         self, own: Mapping[str, Draws], other: Mapping[str, Draws]
     ) -> dict[str, Difference]:
-        differences = {}
-        for score in COMPARED:
-            interval = self.bootstrap.interval(own[score] - other[score], share=False)
-            higher, lower = (interval["low"] or 0) > 0, (interval["high"] or 0) < 0
-            better = lower if score == "calibration_error" else higher
-            verdict = "better" if better else "worse" if higher or lower else None
-            differences[score] = Difference(
-                **interval, verdict=verdict or "no detectable difference"
+        return {
+            score: self.bootstrap.difference(
+                own[score] - other[score], lower_is_better=score == "calibration_error"
             )
-        return differences
+            for score in COMPARED
+        }
+
+    def _gains(self, answers: Answers, draws: Mapping[str, Draws]) -> dict[str, Difference]:
+        if (truth := answers.truths.get("corrected_")) is None:
+            return {}
+        plain, some = answers.ways[""], self.bootstrap.among(self.annotated)
+        before = self.bootstrap.classification(plain.classes, plain.decided, truth, answers.folds)
+        return {
+            s: some.difference(draws[f"corrected_{s}"] - before[s]) for s in ("accuracy", "auroc")
+        }
 
     def _confusion(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
         """The confusion matrix, in which a case that several repeats tested counts once."""
@@ -148,19 +166,12 @@ class Summary:
         truth = self.concepts[:, self.schema.names.index(name)]
         reliable = sum(outcome.config.concept_quality[name].reliable for outcome in outcomes)
         bootstrap = self.bootstrap.among(truth != UNKNOWN)
+        scores = {s: bootstrap.interval(own, share=s != "mean_error") for s, own in draws.items()}
         return ConceptResults(
             n=len({self.ids[row] for row in np.flatnonzero(truth != UNKNOWN).tolist()}),
             majority_accuracy=commonest_share(truth),
             reliable=2 * reliable > len(outcomes),
-            accuracy=bootstrap.interval(draws["accuracy"]),
-            auroc=bootstrap.interval(draws["auroc"]),
-            f1=bootstrap.interval(draws["f1"]),
-            **{
-                score: bootstrap.interval(draws[score], share=score == "within_one")
-                if score in draws
-                else None
-                for score in OF_A_SCALE
-            },
+            **picked(scores, [*CONCEPT_MEANS, *OF_A_SCALE]),
         )
 
     def _curves(self, outcomes: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
@@ -170,6 +181,25 @@ class Summary:
             withheld = len(self.clinicians[title].withheld(self.schema))
             curves.setdefault(title, {})[policy] = curve_of(right, self.bootstrap, withheld)
         return curves
+
+
+def learnt_over(outcomes: Sequence[Outcome], positive: str | None) -> Learnt | None:
+    """One method's effects over its repeats. A report must not name the states of few patients."""
+    each = [(one.config.vocabulary, one.effects) for one in outcomes if one.effects]
+    if not each:
+        return None
+    schema = common_schema([own for own, _ in each])
+    effects = [e for e in state_effects(over_folds(each, schema), schema) if e.low is not None]
+    return Learnt(effects=effects, classes=list(schema.classes), positive=positive)
+
+
+def _answers(outcomes: Outcomes) -> dict[str, Answers]:
+    return {name: answers_of([one.tested for one in own]) for name, own in outcomes.items()}
+
+
+def _spread(values: Iterable[float | None]) -> Spread | None:
+    known = [value for value in values if value is not None]
+    return Spread(mean=fmean(known), min=min(known), max=max(known)) if known else None
 
 
 def _settings(outcome: Outcome) -> dict[str, Any]:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 RARE_STATE = 10
 """A state with fewer cases can hardly be learned."""
 FEWEST_TEST_CASES = 5
+_SMALL_CLASSES = "small classes"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Audit:
         for text in self.cautions:
             log.warning("Warning: %s", printable(text))
 
+    def over_all_folds(self, cases: Cases, group: str | None) -> "Audit":
+        """The findings for scores that test every case, and not only a fold's."""
+        kept = [finding for finding in self.findings if finding.kind != _SMALL_CLASSES]
+        return replace(self, findings=[*_small_classes(cases, group, 1), *kept])
+
     @property
     def giveaway_concepts(self) -> list[str]:
         return [name for giveaway in self.giveaways for name in giveaway.concepts]
@@ -61,7 +67,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
         *_telling_inputs(cases),
         *_copies(cases),
         *_leaks(cases, group),
-        *_small_classes(cases, group),
+        *_small_classes(cases, group, 1 / FOLDS),
         *_weak_concepts(cases),
         *_lopsided(cases),
     ]
@@ -152,7 +158,7 @@ def cautions_about_scoring(cases: Cases) -> list[str]:
     return [*cases.cautions, *(finding.text for finding in findings if finding.serious)]
 
 
-def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
+def _small_classes(cases: Cases, column: str | None, tested_share: float) -> Iterator[Finding]:
     groups, small = np.array(units(cases, column)), []
     parts = np.array(cases.parts or ["any"] * len(cases))
     for position, name in enumerate(cases.schema.classes):
@@ -161,7 +167,7 @@ def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
             tested = np.sum(own & (parts == "test"))
             scorable = tested >= FEWEST_TEST_CASES and np.any(own & (parts == "train"))
         else:
-            tested = own.sum() / FOLDS
+            tested = own.sum() * tested_share
             scorable = tested >= FEWEST_TEST_CASES and len(set(groups[own])) >= FOLDS
         if not scorable:
             small.append(f"'{name}' ({counted(int(own.sum()), 'case')})")
@@ -171,7 +177,7 @@ def _small_classes(cases: Cases, column: str | None) -> Iterator[Finding]:
 
 def _too_small(classes: list[str]) -> Finding:
     return Finding(
-        "small classes",
+        _SMALL_CLASSES,
         True,
         f"Too small to score: {', '.join(classes[:20])}{' and more' if classes[20:] else ''}. A "
         f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "

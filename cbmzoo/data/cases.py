@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -93,6 +94,8 @@ class Cases:
     """For each of `schema.given`, each case's number or state. A blank is not known."""
     places: Sequence[str] = ()
     """Each case's file and row, for messages."""
+    excluded: Mapping[str, int] = field(default_factory=dict)
+    """How many rows did not become cases, by the reason, in order. Reports may hold them."""
 
     def __post_init__(self) -> None:
         count = len(self.ids)
@@ -160,13 +163,19 @@ class Cases:
             places=pick(self.places),
         )
 
-    def noting(self, *counts: str, set_aside: Sequence[LeftOut] = ()) -> Self:
+    def noting(
+        self,
+        *counts: str,
+        set_aside: Sequence[LeftOut] = (),
+        excluded: Mapping[str, int] | None = None,
+    ) -> Self:
         """The same cases, with a record of something that was done to the data."""
         return replace(
             self,
             notes=[*self.notes, *counts],
             handling=[*self.handling, *counts],
             set_aside=[*self.set_aside, *set_aside],
+            excluded=Counter(self.excluded) + Counter(excluded),
         )
 
     @property

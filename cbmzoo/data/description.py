@@ -196,3 +196,7 @@ class Description(Columns):
     join: Join | None = None
     drop: dict[str, Spellings] = Field(default_factory=dict)
     """A column, and the cells in it that mark a row to leave out."""
+    positive: str | None = None
+    """The class that sensitivity and specificity are about, unless `--positive` names another."""
+    reader: str | None = None
+    """The column of a reader's own answers, which the models are compared with."""

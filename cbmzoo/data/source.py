@@ -13,6 +13,7 @@ from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.folders import cache_folder, lock_file
 from cbmzoo._helpers.frames import Frame
+from cbmzoo._helpers.spellings import respell
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.checks import checked, refusal
@@ -27,7 +28,7 @@ from cbmzoo.data.table.own import OwnTable
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER
 from cbmzoo.data.table.rows import BLANK_GROUP
 from cbmzoo.data.table.unknowns import is_no_value
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import CbmzooError, find_name, fold
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,11 @@ class DataSource:
     @property
     def is_listed(self) -> bool:
         return not isinstance(self.dataset, OwnTable)
+
+    @property
+    def description(self) -> Description | None:
+        """What its columns mean, if it is a table."""
+        return self.dataset.description if isinstance(self.dataset, TableDataset) else None
 
     @property
     def public_name(self) -> str:
@@ -98,7 +104,8 @@ class DataSource:
         if cases.question:
             raise CbmzooError(f"{self.file or self.name}: {cases.question}")
         skipped = f"Left out as unusable: {counted(len(cases.unusable), 'case')}."
-        return cases.noting(skipped) if cases.unusable else cases
+        excluded = {"No usable image, label or group": len(cases.unusable)}
+        return cases.noting(skipped, excluded=excluded) if cases.unusable else cases
 
     def columns(self, cases: Cases, schema: Schema) -> Columns | None:
         """What a model keeps of the description, so that it can read other tables alike."""
@@ -118,6 +125,20 @@ class DataSource:
             return [asked] if isinstance(asked, str) else list(asked)
         present = set(map(header_key, cases.columns))
         return [name for name in self.dataset.description.subgroups if header_key(name) in present]
+
+    def positive(self, asked: str | None, classes: Sequence[str]) -> int | None:
+        """The position of the positive class: the one asked for, or else the dataset's own."""
+        own = self.description.positive if self.description else None
+        if (name := own if asked is None else asked) is None:
+            return None
+        return find_name(
+            "class", respell([name], dict.fromkeys(classes, ()))[0], classes, "to count as positive"
+        )
+
+    def reader(self, asked: str | None) -> str | None:
+        """The column of a reader's answers: the one asked for, or else the dataset's own."""
+        own = self.description.reader if self.description else None
+        return None if _is_none(asked) else asked or own
 
     def record(self) -> dict[str, Any]:
         """The choice as JSON, with whole paths. It is private: it stays in the run folder."""

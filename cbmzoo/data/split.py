@@ -169,7 +169,7 @@ def _with_leaks_noted(cases: Cases, groups: Sequence[str]) -> Cases:
             LeftOut(cases.ids[row], f"it shares {why}.") for row in leaking.nonzero()[0].tolist()
         ]:
             count = f"Left out of {where}, for sharing {why}: {counted(len(left), 'case')}."
-            cases = cases.noting(count, set_aside=left)
+            cases = cases.noting(count, set_aside=left, excluded={f"Sharing {why}": len(left)})
     return cases
 
 

@@ -3,6 +3,7 @@
 from huggingface_hub import EvalResult, ModelCardData
 
 from cbmzoo._helpers.text import (
+    OLDER_MODEL,
     RESEARCH_ONLY,
     SCORE_TITLES,
     counted,
@@ -12,6 +13,7 @@ from cbmzoo._helpers.text import (
     with_interval,
 )
 from cbmzoo.model.config import Config
+from cbmzoo.model.decision import COVERAGE
 
 
 def model_card(config: Config, location: str = "path/to/this/folder") -> str:
@@ -49,6 +51,7 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         ),
         f"| Always answering {markdown(data.majority_class)} | {percent(test.majority_accuracy)} |",
         *_corrected_cases(config),
+        *_trust(config),
         *_concepts(config),
         "",
         "## Data and credit",
@@ -75,6 +78,31 @@ def _corrected_cases(config: Config) -> list[str]:
     return ["", f"The corrected scores are those of the {counted(count, 'case')} with concepts."]
 
 
+def _trust(config: Config) -> list[str]:
+    decision, positive = config.decision, config.decision.positive
+    facts = list(map(markdown, decision.in_words(config.classes)))
+    if positive is not None:
+        name = markdown(config.classes[positive])
+        facts.append(f"Sensitivity, specificity, PPV and NPV are those of '{name}'.")
+    if config.calibration is None:
+        facts.append(OLDER_MODEL)
+    elif "unfamiliar" not in config.test.scores:
+        facts.append("It learnt from too few patients to tell an unfamiliar image.")
+    else:
+        facts.append(
+            "Where `familiar` is false, the image is unlike the training data, and the rest of the "
+            "prediction means nothing. An image can be familiar and still be unsuitable."
+        )
+    if config.calibration:
+        facts.append(
+            f"`candidates` are meant to hold the true diagnosis in {COVERAGE:.0%} of cases like the "
+            "training data. That is no promise for one patient, class, subgroup or other hospital."
+        )
+        learnt = "`cbmzoo explain MODEL` shows what it has learnt, beside its data."
+        facts += [learnt] * bool(config.concept_quality)
+    return ["", "## When not to trust it", "", *(f"- {fact}" for fact in facts)]
+
+
 def _inputs(config: Config) -> list[str]:
     image, columns, told = config.image, config.data.columns, [one.name for one in config.given]
     order = f": {', '.join(map(markdown, columns.image_columns))}" if columns else ""
@@ -96,7 +124,8 @@ def _protocol(config: Config) -> str:
     if config.test.cross_validated:
         tested = (
             "This model learnt from every case, and was not tested itself. The scores are those of "
-            "five models that were trained alike, each on the fold that it did not learn from."
+            "five models that were trained alike, each on the fold that it did not learn from. "
+            "The AUROC is the mean of the five."
         )
     return (
         f"{tested} The split keeps whole, and the bootstrap resamples, "
@@ -117,7 +146,7 @@ def _metadata(config: Config) -> ModelCardData:
         )
         for name, score in config.test.scores.items()
         # The Hub shows the metadata's scores without the card's cautions.
-        if score.mean is not None and config.test.only_answer is None
+        if score.mean is not None and config.test.only_answer is None and "chance" not in name
     ]
     return ModelCardData(
         library_name="cbmzoo",
@@ -139,7 +168,7 @@ def _usage(config: Config, location: str) -> list[str]:
         "",
         f'model = cbmzoo.load("{location}"{module})',
         f"prediction = model.predict({given})[0]",
-        "print(prediction.label, prediction.probabilities)",
+        "print(prediction.familiar, prediction.label, prediction.probabilities)",
     ]
     if config.concept_quality:
         lines += [

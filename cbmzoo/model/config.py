@@ -16,6 +16,7 @@ from cbmzoo.data.description import Columns
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.calibration import Calibration
 from cbmzoo.model.decision import Decision
 from cbmzoo.nn import NeckOptions
 from cbmzoo.nn.module import MODULE, MODULE_ENTRY
@@ -117,7 +118,9 @@ class Config(Options):
     classes: tuple[str, ...] = Field(min_length=1)
     given: tuple[Given, ...] = ()
     temperature: float = Field(1.0, ge=0.01, le=100)
-    """Divides the log-probabilities of the diagnosis, to calibrate them."""
+    """Divides the log-probabilities of the diagnosis, before the rest of the calibration."""
+    calibration: Calibration | None = None
+    """None in a model of format 1."""
     decision: Decision = Decision()
     concept_quality: dict[str, ConceptQuality] = Field(default_factory=dict)
     test: TestSummary = TestSummary()
@@ -129,6 +132,12 @@ class Config(Options):
             raise ValueError("the majority class is not one of the classes")
         if not set(self.concept_quality) <= set(self.vocabulary.names):
             raise ValueError("concept_quality names a concept that the model lacks")
+        if (self.decision.positive or 0) >= len(self.classes):
+            raise ValueError("the positive class is not one of the classes")
+        if own := self.calibration:
+            counts = {len(own.by_concept), len(own.concept_temperatures), len(self.concepts)}
+            if len(counts) > 1 or len(self.classes) < 2:
+                raise ValueError("the calibration is not for these concepts and classes")
         return self
 
     @classmethod

@@ -1,20 +1,69 @@
 """Decision: the rule that turns a model's probabilities into its answer. The model saves it."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from cbmzoo._helpers.options import Options
+from cbmzoo._helpers.text import percent
 from cbmzoo.data.cases import Indices
+
+COVERAGE = 0.9
+"""The share of cases whose true diagnosis is meant to be among their candidates."""
+
+
+class Aim(Options):
+    """Holds what a threshold is chosen to reach."""
+
+    score: Literal["sensitivity", "specificity"]
+    value: float = Field(gt=0, lt=1)
 
 
 class Decision(Options):
     """Chooses a diagnosis. Every command, score and page gets its diagnoses from `of`."""
 
-    rule: Literal["most probable"] = "most probable"
+    positive: int | None = Field(None, ge=0)
+    """The position of the class that sensitivity and specificity are about."""
+    aim: Aim | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    """The probability from which the positive class is named. Otherwise the likeliest class is."""
+    least_candidate: float | None = Field(None, ge=0, le=1)
+    """The probability from which a class is a candidate. None in a model of format 1."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.threshold is not None and (self.positive is None or self.aim is None):
+            raise ValueError("a threshold needs a positive class and an aim")
+        return self
 
     def of(self, probabilities: Tensor | NDArray[Any]) -> Indices:
         """The class of each case [N], from the probabilities of the classes [N, C]."""
-        return np.asarray(probabilities).argmax(1)  # type: ignore[no-any-return]
+        ranks = np.array(
+            probabilities.numpy() if isinstance(probabilities, Tensor) else probabilities
+        )
+        if self.threshold is not None:
+            ranks[:, self.positive] = np.where(ranks[:, self.positive] >= self.threshold, 2, -1)
+        return np.asarray(ranks.argmax(1))
+
+    def candidates(self, probabilities: NDArray[Any]) -> NDArray[np.bool_] | None:
+        """Marks the classes [N, C] that cannot be ruled out. The diagnosis is always one."""
+        if self.least_candidate is None:
+            return None
+        least = np.minimum(self.least_candidate, probabilities.max(1, keepdims=True))
+        marks: NDArray[np.bool_] = probabilities >= least
+        marks[np.arange(len(marks)), self.of(probabilities)] = True
+        return marks
+
+    def in_words(self, classes: Sequence[str]) -> list[str]:
+        """A sentence about the threshold if there is one, and none otherwise."""
+        if self.threshold is None or self.positive is None or self.aim is None:
+            return []
+        return [
+            f"The model names '{classes[self.positive]}' from a probability of "
+            f"{percent(self.threshold)}, which aims at a {self.aim.score} of "
+            f"{100 * self.aim.value:g}%."
+        ]

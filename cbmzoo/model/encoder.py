@@ -72,6 +72,11 @@ class Encoder:
             self.backbone.width + (self.regions.width if self.regions else 0)
         )
 
+    def whole_images(self, features: Tensor) -> Tensor:
+        """[N, images, D] the backbone's own part of `features`, which no mask changes."""
+        each = features[:, : self.width].reshape(len(features), self.image.per_case, -1)
+        return each[..., : self.backbone.width]
+
     def encode(self, inputs: Inputs, team: "Fabric | None" = None) -> Tensor:
         """Features [N, D] of inputs that are all usable. Raises at the first that is not.
 

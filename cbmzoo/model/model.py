@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cbmzoo._helpers.progress import progress
+from cbmzoo._helpers.text import OLDER_MODEL
 from cbmzoo.data.case_views import with_masks
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
@@ -22,8 +24,10 @@ from cbmzoo.model.corrections import (
     given_cells,
     refuse_another_order,
 )
+from cbmzoo.model.effects import Effects
 from cbmzoo.model.encoder import Encoder, about
-from cbmzoo.model.predictions import PredictionList, Predictions
+from cbmzoo.model.familiarity import Familiarity
+from cbmzoo.model.predictions import Floats, PredictionList, Predictions
 from cbmzoo.model.predictor import Predictor, Probabilities
 from cbmzoo.nn import Backbone, Network, Strategy
 from cbmzoo.nn.given import GivenInputs
@@ -31,6 +35,8 @@ from cbmzoo.nn.layers import Neck
 from cbmzoo.nn.regions import Regions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.schema import UNKNOWN, Schema
+
+_TOO_FEW_TO_TELL = "This model learnt from too few patients to tell an unfamiliar image."
 
 
 class Model:
@@ -41,6 +47,8 @@ class Model:
         schema: Its classes, and its concepts with their states.
         network: The torch modules.
         folder: Its run folder, if it came from one.
+        familiarity: What tells an unfamiliar image. Format 1, and a handful of cases, give none.
+        effects: What it has learnt. None in format 1, and without concepts.
     """
 
     def __init__(self, config: Config, settings: Settings, network: Network) -> None:
@@ -48,7 +56,9 @@ class Model:
         self.network = network.eval().requires_grad_(False)
         self.folder: Path | None = None
         self.encoder = Encoder.of(network, settings, self.schema)
-        self.predictor = Predictor(network, config.temperature)
+        self.predictor = Predictor(network, config)
+        self.familiarity: Familiarity | None = None
+        self.effects: Effects | None = None
 
     def __repr__(self) -> str:
         config = self.config
@@ -68,6 +78,14 @@ class Model:
     def unreliable_concepts(self) -> list[str]:
         """Lists the concepts that it predicted no better than their base rate in validation."""
         return [name for name, own in self.config.concept_quality.items() if not own.reliable]
+
+    @property
+    def notes(self) -> list[str]:
+        """Lists the sentences that go with its predictions: its threshold, and what it lacks."""
+        notes = self.config.decision.in_words(self.schema.classes)
+        if self.config.calibration is None:
+            return [*notes, OLDER_MODEL]
+        return notes if self.familiarity else [*notes, _TOO_FEW_TO_TELL]
 
     def predict(
         self,
@@ -119,6 +137,7 @@ class Model:
         known = self.known(correct, count)
         classes = np.empty((count, len(self.schema.classes)), np.float32)
         states = np.empty((count, sum(self.schema.sizes) * self.has_concepts), np.float32)
+        familiar = np.ones(count, bool)
         with progress(range(count), "Predicting") as bar:
             for block in self.encoder.blocks(asked.inputs):
                 for row, error in block.errors.items():
@@ -127,12 +146,12 @@ class Model:
                     errors[start + row] = _reason(error)
                 rows = slice(start, start := start + len(block.values))
                 classes[rows], states[rows] = self._row_by_row(block.values, known[rows])
+                familiar[rows] = self._familiar(block.values)
                 bar.update(len(block.values))
-        decided, unusable = self.config.decision.of(classes), list(errors)
-        classes[unusable], states[unusable], decided[unusable] = np.nan, np.nan, UNKNOWN
-        done = Predictions(self.schema, asked.names, classes, states, known, decided, errors)
+        done, unusable = self._decided(classes, states, known, familiar), list(errors)
+        classes[unusable], states[unusable], done.decided[unusable] = np.nan, np.nan, UNKNOWN
         done = done.of_inputs(asked.inputs, regions=self.config.image.regions)
-        return replace(done, ids=asked.ids, index=asked.index)
+        return replace(done, names=asked.names, errors=errors, ids=asked.ids, index=asked.index)
 
     def from_features(self, features: Tensor, known: Indices | None = None) -> Predictions:
         """Predicts from the encoder's `features` [N, D], with the corrections `known` [N, G]."""
@@ -141,8 +160,7 @@ class Model:
         classes, states = (
             part.numpy() for part in self.predictor.given(hidden, torch.tensor(known))
         )
-        decided = self.config.decision.of(classes)
-        return Predictions(self.schema, [None] * len(features), classes, states, known, decided)
+        return self._decided(classes, states, known, self._familiar(features))
 
     def encode(self, image: Any) -> Tensor:
         """Returns the features [D] of one `image`, or of one case from `read`."""
@@ -172,7 +190,7 @@ class Model:
     def revise(self, **changes: Any) -> None:
         """Puts `changes` into the config, as training does with what it fits after the weights."""
         self.config = self.config.model_copy(update=changes)
-        self.predictor.temperature = self.config.temperature
+        self.predictor = Predictor(self.network, self.config)
 
     def read(
         self, images: Any, mask: Any = None, given: ManyCorrections | None = None
@@ -188,6 +206,27 @@ class Model:
         refuse_another_order(given, asked.index, "given")
         told = given_cells(given, len(inputs), self.schema, columns)
         return replace(asked, inputs=replace(inputs, given={**inputs.given, **told}))
+
+    def _familiar(self, features: Tensor) -> NDArray[np.bool_]:
+        if self.familiarity is None:
+            return np.ones(len(features), bool)
+        return self.familiarity(self.encoder.whole_images(features.cpu())).numpy()
+
+    def _decided(
+        self, classes: Floats, states: Floats, known: Indices, familiar: NDArray[np.bool_]
+    ) -> Predictions:
+        rule, names = self.config.decision, self.schema.classes
+        return Predictions(
+            self.schema,
+            [None] * len(classes),
+            classes,
+            states,
+            known,
+            rule.of(classes),
+            candidates=rule.candidates(classes),
+            familiar=familiar if self.familiarity else None,
+            threshold={} if rule.threshold is None else {names[rule.positive or 0]: rule.threshold},
+        )
 
     def _row_by_row(self, features: Tensor, known: Indices) -> Probabilities:
         """Predicts one case at a time, so that not even its rounding depends on the others."""

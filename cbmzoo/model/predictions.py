@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.table_output import write_table
-from cbmzoo._helpers.text import RESEARCH_ONLY, counted
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, counted
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Inputs
 from cbmzoo.schema import UNKNOWN, Concept, Schema
@@ -21,6 +21,7 @@ from cbmzoo.schema import UNKNOWN, Concept, Schema
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Floats = NDArray[np.float32]
 _ROWS_AT_ONCE = 2048
 _REGIONS = ("found", "given")
 
@@ -38,6 +39,10 @@ class Prediction:
         given: The inputs that the model was told, with None for one that was not known.
         region: "given" or "found", in a model that was trained with masks.
         missing_images: How many of the case's images the model had to go without.
+        familiar: False if the image is unlike the training data, so that nothing else here is to
+            be trusted. None if the model cannot tell.
+        candidates: The diagnoses that cannot be ruled out, likeliest first. None in format 1.
+        threshold: The positive class with the probability from which it is named, if it has one.
     """
 
     image: str | None
@@ -48,6 +53,9 @@ class Prediction:
     given: dict[str, str | None] = field(default_factory=dict)
     region: str | None = None
     missing_images: int = 0
+    familiar: bool | None = None
+    candidates: list[str] | None = None
+    threshold: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,12 +89,15 @@ class Predictions:
         given: Each given input's cell in each case, blank where it was not known.
         marked: Whether each case had a mask or a box. Empty if the model uses none.
         missing: How many images each case lacked. Empty if a case is one image.
+        familiar: Whether each case [N] is like the training data. None if the model cannot tell.
+        candidates: Marks the classes [N, C] that cannot be ruled out. None in format 1.
+        threshold: As in a `Prediction`.
     """
 
     schema: Schema
     names: Sequence[str | None]
-    classes: NDArray[np.float32]
-    states: NDArray[np.float32]
+    classes: Floats
+    states: Floats
     known: Indices
     decided: Indices
     errors: Mapping[int, str] = field(default_factory=dict)
@@ -96,6 +107,9 @@ class Predictions:
     given: Mapping[str, Sequence[str]] = field(default_factory=dict)
     marked: Sequence[bool] = ()
     missing: Sequence[int] = ()
+    familiar: NDArray[np.bool_] | None = None
+    candidates: NDArray[np.bool_] | None = None
+    threshold: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.decided)
@@ -119,6 +133,9 @@ class Predictions:
             {name: cells[row] or None for name, cells in self.given.items()},
             _REGIONS[self.marked[row]] if self.marked else None,
             self.missing[row] if self.missing else 0,
+            None if self.familiar is None else bool(self.familiar[row]),
+            self._candidates(row),
+            dict(self.threshold),
         )
 
     @cached_property
@@ -126,6 +143,12 @@ class Predictions:
         """Each concept with its states' probabilities [N, states]. Empty if the model has none."""
         blocks = np.split(self.states, np.cumsum(self.schema.sizes)[:-1], axis=1)
         return list(zip(self.schema.concepts, blocks, strict=True)) if self.states.shape[1] else []
+
+    @property
+    def unfamiliar(self) -> list[int]:
+        """Lists the rows of the usable cases that are unlike the training data."""
+        rows = [] if self.familiar is None else np.flatnonzero(~self.familiar).tolist()
+        return [row for row in rows if row not in self.errors]
 
     @classmethod
     def joined(cls, parts: Sequence[Self], schema: Schema) -> Self:
@@ -143,6 +166,23 @@ class Predictions:
             np.concatenate([states(part) for part in parts]),
             np.concatenate([part.known for part in parts]),
             np.concatenate([part.decided for part in parts]),
+            familiar=_joined([part.familiar for part in parts]),
+            candidates=_joined([part.candidates for part in parts]),
+        )
+
+    def take(self, rows: Sequence[int]) -> Self:
+        """Returns the probabilities and answers of some `rows`, in that order."""
+        chosen = list(rows)
+        return type(self)(
+            self.schema,
+            [self.names[row] for row in chosen],
+            self.classes[chosen],
+            self.states[chosen],
+            self.known[chosen],
+            self.decided[chosen],
+            familiar=None if self.familiar is None else self.familiar[chosen],
+            candidates=None if self.candidates is None else self.candidates[chosen],
+            threshold=self.threshold,
         )
 
     def of_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
@@ -191,14 +231,20 @@ class Predictions:
         usable = self.decided[rows] != UNKNOWN
         yield "image" if truth is None else "id", self.names[rows]
         # An id column with a name such as "label" must not take that name from the results.
-        own = {"image", "label", "predicted", "error", *self.schema.names}
+        own = {"image", "label", "familiar", "predicted", "candidates", "error", *self.schema.names}
         for title, cells in self.ids.items():
             yield f"{title} (given)" if title in own and truth is None else title, cells[rows]
         if truth is not None:
             yield "label", _named(self.schema.classes, truth.labels[rows])
+        flags = np.full(len(usable), 2) if self.familiar is None else self.familiar[rows]
+        yield "familiar", _named(["no", "yes", "not checked"], np.where(usable, flags, UNKNOWN))
         yield "predicted", _named(self.schema.classes, self.decided[rows])
+        if self.candidates is not None:
+            yield "candidates", ["; ".join(self._candidates(row) or ()) or None for row in numbers]
         for name, column in zip(self.schema.classes, self.classes[rows].T, strict=True):
             yield f"p({name})", _numbers(column)
+        for name, threshold in self.threshold.items():
+            yield f"threshold({name})", [threshold if ok else None for ok in usable]
         for position, (concept, block) in enumerate(self.concepts):
             likeliest = np.where(usable, block[rows].argmax(1), UNKNOWN)
             yield concept.name, _named(concept.states, likeliest)
@@ -226,6 +272,12 @@ class Predictions:
     def _is_corrected(self) -> bool:
         return bool((self.known != UNKNOWN).any())
 
+    def _candidates(self, row: int) -> list[str] | None:
+        if self.candidates is None or row in self.errors:
+            return None
+        ranked = np.argsort(-self.classes[row], kind="stable")
+        return [self.schema.classes[c] for c in ranked[self.candidates[row, ranked]].tolist()]
+
     def _corrections(self, row: int) -> dict[str, str]:
         pairs = zip(self.schema.concepts, self.known[row].tolist(), strict=True)
         return {concept.name: concept.states[state] for concept, state in pairs if state >= 0}
@@ -234,7 +286,10 @@ class Predictions:
         return f"<Predictions for {counted(len(self), 'case')}, {len(self.errors):,} unusable>"
 
     def _repr_html_(self) -> str:
-        return notebook_html(repr(self).strip("<>"), self.to_frame(), notes=[RESEARCH_ONLY])
+        title, strange = repr(self).strip("<>"), len(self.unfamiliar)
+        notes = [f"{UNFAMILIAR} That holds where `familiar` is no."] * bool(strange)
+        title += f", {strange:,} unfamiliar" * bool(strange)
+        return notebook_html(title, self.to_frame(), notes=[*notes, RESEARCH_ONLY])
 
 
 class PredictionList(list[Prediction]):
@@ -250,6 +305,11 @@ class PredictionList(list[Prediction]):
 
     def _repr_html_(self) -> str:
         return self._table._repr_html_()
+
+
+def _joined(parts: Sequence[NDArray[np.bool_] | None]) -> NDArray[np.bool_] | None:
+    present = [part for part in parts if part is not None]
+    return np.concatenate(present) if len(present) == len(parts) else None
 
 
 def _named(names: Sequence[str], positions: Indices) -> list[str | None]:

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cbmzoo.model.calibration import sharpened
+from cbmzoo.model.config import Config
 from cbmzoo.nn import Bottleneck, Network
+from cbmzoo.schema import UNKNOWN
 
 _CODE_AT_ONCE = 2**21
 
@@ -24,15 +27,21 @@ class Probabilities(NamedTuple):
 class Predictor(nn.Module):
     """The neck and the heads of a trained network, with its calibration."""
 
-    def __init__(self, network: Network, temperature: float) -> None:
+    def __init__(self, network: Network, config: Config) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network, self.temperature = network, config.temperature
+        self.concepts, self.terms = len(config.concepts), None
+        if own := config.calibration:
+            sizes = torch.tensor(config.vocabulary.sizes, dtype=torch.long)
+            self.terms, self.owner = own.terms, torch.repeat_interleave(sizes)
+            self.powers = 1 / torch.tensor(own.concept_temperatures)[self.owner]
         self._rows_at_once: int | None = None
 
     def forward(self, features: Tensor, known: Tensor) -> Probabilities:
         """Predicts from features [N, D] and corrections [N, G], -1 for none, in one pass."""
         own, told = self.apart(features)
-        return self._probabilities(self.network.concept_head(self.network.neck(own), known), told)
+        bottleneck = self.network.concept_head(self.network.neck(own), known)
+        return self._probabilities(bottleneck, known, told)
 
     def apart(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Splits features, or the neck's output, from the given inputs that follow them."""
@@ -48,32 +57,45 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def given(self, hidden: Tensor, known: Tensor) -> Probabilities:
         """What `forward` gives, for any number of rows of `hidden`, and on the CPU."""
-        told = self.apart(hidden)[1].split(self._rows(hidden, known))
-        blocks = map(self._probabilities, self.bottlenecks(hidden, known), told)
+        rows = self.rows_at_once(hidden)
+        further = known.split(rows), self.apart(hidden)[1].split(rows)
+        blocks = map(self._probabilities, self.bottlenecks(hidden, known), *further)
         return Probabilities(*(torch.cat(parts).cpu() for parts in zip(*blocks, strict=True)))
 
     @torch.no_grad()
     def uncalibrated(self, hidden: Tensor, known: Tensor) -> Tensor:
-        """The classes' log-probabilities [N, C], without the temperature and the given inputs."""
+        """The classes' log-probabilities [N, C], without the calibration and the given inputs."""
         return torch.cat([*map(self.network.diagnose, self.bottlenecks(hidden, known))]).cpu()
 
     @torch.no_grad()
     def bottlenecks(self, hidden: Tensor, known: Tensor) -> Iterator[Bottleneck]:
         """The concept head's output, in blocks that stay small however many samples it draws."""
-        count, own = self._rows(hidden, known), self.apart(hidden)[0]
+        count, own = self.rows_at_once(hidden), self.apart(hidden)[0]
         for start in range(0, len(own), count):
             rows = slice(start, start + count)
             yield self.network.concept_head(own[rows], known[rows].to(own.device))
 
-    def _rows(self, hidden: Tensor, known: Tensor) -> int:
+    @torch.no_grad()
+    def rows_at_once(self, hidden: Tensor) -> int:
+        """How many rows like those of `hidden` make a block. A head that samples gets fewer."""
         if self._rows_at_once is None:
-            first = self.apart(hidden[:1])[0], known[:1].to(hidden.device)
+            unknown = torch.full((1, self.concepts), UNKNOWN, device=hidden.device)
+            first = self.apart(hidden[:1])[0], unknown
             size = self.network.concept_head(*first).code.numel()
             self._rows_at_once = max(1, min(256, _CODE_AT_ONCE // size))
         return self._rows_at_once
 
-    def _probabilities(self, bottleneck: Bottleneck, told: Tensor) -> Probabilities:
+    def _probabilities(self, bottleneck: Bottleneck, known: Tensor, told: Tensor) -> Probabilities:
         logits = self.network.diagnose(bottleneck) / self.temperature
-        classes = (logits + self.network.given(told) if self.network.given else logits).softmax(-1)
-        states = classes[:, :0] if bottleneck.probs is None else bottleneck.probs.clamp(0, 1)
-        return Probabilities(classes, states)
+        logits = logits + self.network.given(told) if self.network.given else logits
+        states = logits[:, :0] if bottleneck.probs is None else bottleneck.probs.clamp(0, 1)
+        if self.terms is not None:
+            logits = sharpened(logits, known.to(logits.device), self.terms.to(logits))
+            states = self._tempered(states) if states.shape[1] else states
+        return Probabilities(logits.softmax(-1), states)
+
+    def _tempered(self, states: Tensor) -> Tensor:
+        """Gives each concept its temperature. A power, unlike a softmax, keeps a certainty."""
+        raised, owner = states ** self.powers.to(states), self.owner.to(states.device)
+        totals = raised.new_zeros(len(states), self.concepts).index_add(1, owner, raised)
+        return raised / totals[:, owner]

@@ -14,6 +14,8 @@ from cbmzoo._helpers.devices import choose_device
 from cbmzoo._helpers.folders import CONFIG, WEIGHTS
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Config
+from cbmzoo.model.effects import Effects
+from cbmzoo.model.familiarity import Familiarity
 from cbmzoo.model.model import Model, build_network
 from cbmzoo.nn.module import probe
 
@@ -27,6 +29,11 @@ def save_folder(model: Model, folder: Path) -> None:
     """Writes the config and the weights into an existing folder."""
     (folder / CONFIG).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
     weights = detached(model.network.state_dict())
+    beside = {
+        "familiarity": model.familiarity.tensors() if model.familiarity else {},
+        "effects": model.effects._asdict() if model.effects else {},
+    }
+    weights |= detached({f"{p}.{name}": t for p, own in beside.items() for name, t in own.items()})
     if model.config.needs_module:
         weights |= detached({_PROBE: probe(model.network.backbone, model.config.image.size)})
     # Written by hand because `save_file` ignores the umask, which locks colleagues out.
@@ -59,9 +66,10 @@ def open_folder(
         budget = _SPARE_BYTES + 16 * (folder / WEIGHTS).stat().st_size
         with torch.random.fork_rng([]), _Budget(budget):
             network, _ = build_network(settings, config.vocabulary, initialise=False)
-        expected = weights.pop(_PROBE, None)
+        expected, model = weights.pop(_PROBE, None), Model(config, settings, network)
+        _take_checks(model, weights)
         network.load_state_dict(weights)
-    except (RuntimeError, _OverBudget):
+    except (RuntimeError, LookupError, TypeError, ValueError, _OverBudget):
         if module is not None:
             raise CbmzooError(
                 f"The weights in {folder} do not fit this module. Give one that is built as the "
@@ -77,7 +85,26 @@ def open_folder(
             f"With the weights in {folder}, this module gives other features than the one in "
             "training did. Give one with the same code."
         )
-    return Model(config, settings, network.to(choose_device(device)))
+    network.to(choose_device(device))
+    return model
+
+
+def _take_checks(model: Model, weights: dict[str, Tensor]) -> None:
+    """Moves what is saved beside the network from `weights` to `model`. Raises if it is amiss."""
+
+    def part(prefix: str) -> dict[str, Tensor]:
+        names = [name for name in weights if name.startswith(prefix)]
+        return {name.removeprefix(prefix): weights.pop(name) for name in names}
+
+    if saved := part("familiarity."):
+        model.familiarity = Familiarity.from_tensors(saved)
+        tried = model.familiarity(model.encoder.whole_images(torch.zeros(2, model.encoder.width)))
+        if tried.shape != (2,):
+            raise ValueError("the familiarity has another shape")
+    if saved := part("effects."):
+        model.effects, schema = Effects(**saved), model.schema
+        if {one.shape for one in model.effects} != {(sum(schema.sizes), len(schema.classes))}:
+            raise ValueError("the effects have another shape")
 
 
 def _alike(found: Tensor, expected: Tensor) -> bool:

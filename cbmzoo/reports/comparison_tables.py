@@ -1,21 +1,29 @@
 """The tables and the conclusions of a comparison, from its results alone."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 from cbmzoo._helpers.text import (
     SCORE_TITLES,
     counted,
     decimal,
+    difference,
     percent,
     policy_title,
     with_interval,
 )
 from cbmzoo.errors import quoted
+from cbmzoo.reports import score_tables
+from cbmzoo.reports.effect_tables import effects_table
 from cbmzoo.reports.results import ComparisonResults, ConceptResults, MethodResults
 from cbmzoo.reports.text_table import TextTable
+from cbmzoo.schema import FEWEST_SHARED
 
 COMPARED = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
+_MEAN_AUROC = (
+    " The AUROC is the mean of the repeats' own, so that no case is ranked against one that "
+    "another model scored."
+)
 
 
 def protocol(results: ComparisonResults) -> str:
@@ -26,7 +34,7 @@ def protocol(results: ComparisonResults) -> str:
     return (
         f"{counted(results.n, 'test case')}, from {how}. The split keeps whole, and the "
         f"bootstrap resamples, {results.bootstrap_over} ({results.groups:,} of them). "
-        "Brackets hold 95% intervals."
+        f"Brackets hold 95% intervals.{_MEAN_AUROC * (results.repeats > 1)}"
     )
 
 
@@ -35,41 +43,46 @@ def caveats(results: ComparisonResults) -> list[str]:
     return [*(f"Caution: {text}" for text in results.cautions), *results.handling]
 
 
-def conclusions(results: ComparisonResults) -> list[str]:
-    lines = [_winner(results.methods)] if len(results.methods) > 2 else []
-    for name, scores in results.methods.items():
-        if difference := scores.versus.get("accuracy"):
-            verdict = {"better": "is more accurate than", "worse": "is less accurate than"}
-            said = verdict.get(
-                difference["verdict"], "shows no detectable difference in accuracy from"
-            )
-            lines.append(
-                f"{name} {said} {results.reference}: {_difference('accuracy', difference)}."
-            )
-    if results.failed:
-        lines.append(f"Left out, because training failed: {quoted(results.failed)}.")
-    return lines
-
-
-def _winner(methods: Mapping[str, MethodResults]) -> str:
-    top = max(methods, key=lambda name: methods[name]["accuracy"]["mean"])
-    ahead = methods[top]["ahead_of"]
-    level = [name for name in methods if name != top and name not in ahead]
-    if not ahead:
-        return f"{top} has the highest accuracy, but is not detectably ahead of any other method."
-    rest = f", but not of {', '.join(level)}" if level else ""
-    return f"{top} has the highest accuracy. It is detectably ahead of {', '.join(ahead)}{rest}."
-
-
 def main_tables(results: ComparisonResults) -> list[TextTable]:
     shown = [
         diagnosis(results),
         maskless(results),
         references(results),
         differences(results),
+        calls(results),
+        *score_tables.reader(results.reader),
+        *trust(results),
         concepts(results),
     ]
     return [s for s in [*shown, interventions(results), *subgroups(results)] if s.rows]
+
+
+def calls(results: ComparisonResults) -> TextTable:
+    rule = [f"'{results.positive}' is named where it is the likeliest diagnosis."]
+    if (aim := results.aim) and (own := results.methods[results.featured].threshold):
+        rule = [
+            f"Each model names '{results.positive}' from a threshold on, which was chosen on its "
+            f"training cases for a {aim['score']} of {100 * aim['value']:g}%. {results.featured}'s "
+            f"run from a probability of {percent(own['min'])} to {percent(own['max'])}. Every "
+            "accuracy in this report is at those thresholds too."
+        ]
+    return score_tables.calls(results.methods, results.positive, rule)
+
+
+def trust(results: ComparisonResults) -> list[TextTable]:
+    methods, featured = results.methods, results.featured
+    by_class = score_tables.candidates_by_class(methods[featured].classes, featured)
+    return [score_tables.calibration(methods), score_tables.candidates(methods), by_class]
+
+
+def learnt(results: ComparisonResults) -> list[TextTable]:
+    title = f"What {results.featured} has learnt"
+    if not (results.learnt and results.learnt.effects):
+        return []
+    table = effects_table(results.learnt, title, "results.csv")
+    return [
+        replace(table, note=f"{table.note} States of under {FEWEST_SHARED} patients are left out.")
+    ]
 
 
 def diagnosis(results: ComparisonResults) -> TextTable:
@@ -118,7 +131,7 @@ def references(results: ComparisonResults) -> TextTable:
 
 def differences(results: ComparisonResults) -> TextTable:
     rows = [
-        [name, SCORE_TITLES[score], one["verdict"], _difference(score, one)]
+        [name, SCORE_TITLES[score], one["verdict"], difference(score, one)]
         for name, scores in results.methods.items()
         for score, one in scores.versus.items()
         if one["mean"] is not None
@@ -175,7 +188,7 @@ def interventions(results: ComparisonResults) -> TextTable:
         for name, scores in results.methods.items()
         for policy, curve in scores.curves.get(title, {}).items()
     ]
-    header = ["Method", "Policy", "Concepts", "After 1", "After 3", "At the end", "Area"]
+    header = ["Method", "Order", "Concepts", "After 1", "After 3", "At the end", "Area"]
     notes = [clinician_note(title, results) for title in results.clinicians]
     note = " ".join(["The area is the mean height of the curve.", *filter(None, notes)])
     return TextTable("Accuracy after corrections", header, rows, note, words=3)
@@ -193,25 +206,12 @@ def clinician_note(title: str, results: ComparisonResults) -> str:
 def subgroups(results: ComparisonResults) -> list[TextTable]:
     methods = results.methods
     return [
-        subgroup_table(column, {name: own.subgroups[column] for name, own in methods.items()})
-        for column in next(iter(methods.values()))["subgroups"]
+        table
+        for column in methods[results.featured].subgroups
+        for table in score_tables.subgroups(
+            column, {n: own.subgroups[column] for n, own in methods.items()}
+        )
     ]
-
-
-def subgroup_table(column: str, by_method: Mapping[str, Mapping[str, Any]]) -> TextTable:
-    rows = [
-        [
-            value,
-            name,
-            f"{own[value]['n']:,}",
-            *(with_interval(s, own[value][s]) for s in COMPARED[:3]),
-        ]
-        for value in next(iter(by_method.values()))
-        for name, own in by_method.items()
-    ]
-    header = [column, "Method", "Cases", *(SCORE_TITLES[score] for score in COMPARED[:3])]
-    note = "Subgroups differ in their mix of classes, so a gap in accuracy alone proves no bias."
-    return TextTable(f"By {column}", header, rows, note, words=2)
 
 
 def each_concept(results: ComparisonResults) -> list[TextTable]:
@@ -220,9 +220,7 @@ def each_concept(results: ComparisonResults) -> list[TextTable]:
     def cells(concept: str, score: str) -> list[str]:
         marks = ("" if own[concept]["reliable"] else "\N{DAGGER}" for own in methods.values())
         values = (with_interval(score, own[concept][score]) for own in methods.values())
-        return [
-            mark + value.replace(" (", "\n(") for mark, value in zip(marks, values, strict=True)
-        ]
+        return [mark + value for mark, value in zip(marks, values, strict=True)]
 
     concepts: Mapping[str, ConceptResults] = next(iter(methods.values()), {})
     accuracy = [
@@ -234,6 +232,7 @@ def each_concept(results: ComparisonResults) -> list[TextTable]:
         "clearly better than base rates on held-out cases, in most repeats: do not rely on it."
     )
     auroc = [[name, *cells(name, "auroc")] for name in concepts]
+    errors = [[name, *cells(name, "calibration_error")] for name in concepts]
     steps, near = (
         [[name, *cells(name, score)] for name, own in concepts.items() if own[score]]
         for score in ("mean_error", "within_one")
@@ -243,6 +242,7 @@ def each_concept(results: ComparisonResults) -> list[TextTable]:
             "Accuracy of each concept", ["Concept", "Cases", "Base rate", *methods], accuracy, note
         ),
         TextTable("AUROC of each concept", ["Concept", *methods], auroc),
+        TextTable("Calibration error of each concept", ["Concept", *methods], errors),
         TextTable("Ordinal concepts: mean error in steps", ["Concept", *methods], steps),
         TextTable("Ordinal concepts: share within one step", ["Concept", *methods], near),
     ]
@@ -259,12 +259,6 @@ def settings(results: ComparisonResults) -> TextTable:
         for value, names in users.items():
             rows.append([key, value, "all" if len(names) == len(each) else ", ".join(names)])
     return TextTable(f"Recipe '{results.recipe}'", ["Option", "Value", "Methods"], rows, words=3)
-
-
-def _difference(score: str, interval: Mapping[str, Any]) -> str:
-    scale, digits, unit = (100, 1, " points") if score.endswith("accuracy") else (1, 3, "")
-    mean, low, high = (f"{scale * (interval[k] or 0):+.{digits}f}" for k in ("mean", "low", "high"))
-    return f"{mean}{unit}" + ("" if interval["low"] is None else f" ({low} to {high})")
 
 
 def _leakage(scores: MethodResults) -> str:

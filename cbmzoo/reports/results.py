@@ -5,12 +5,18 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 from cbmzoo._helpers.record import Record
-from cbmzoo.analysis.results import Curve, Interval, SubgroupScores
-
-
-class Difference(Interval):
-    verdict: str
-    """One of "better", "worse" and "no detectable difference"."""
+from cbmzoo.analysis.results import (
+    ClassScores,
+    ClinicalCurves,
+    Cohort,
+    Curve,
+    DiagnosisScores,
+    Difference,
+    Interval,
+    Learnt,
+    ReaderScores,
+    SubgroupScores,
+)
 
 
 class Spread(TypedDict):
@@ -29,19 +35,15 @@ class ConceptResults(Record):
     accuracy: Interval
     auroc: Interval
     f1: Interval
+    calibration_error: Interval
     mean_error: Interval | None
     """How many steps an ordinal concept's likeliest state is off."""
     within_one: Interval | None
 
 
-class MethodResults(Record):
+class MethodResults(DiagnosisScores[Interval]):
     """One method's scores over the test cases of all repeats together."""
 
-    accuracy: Interval
-    balanced_accuracy: Interval
-    f1: Interval
-    auroc: Interval
-    calibration_error: Interval
     versus: dict[str, Difference]
     """Its paired differences from the reference method, by score."""
     ahead_of: list[str]
@@ -51,11 +53,15 @@ class MethodResults(Record):
     concept_accuracy: Interval | None
     concept_auroc: Interval | None
     concept_f1: Interval | None
+    concept_calibration_error: Interval | None
     concepts: dict[str, ConceptResults]
-    corrected_accuracy: Interval | None
-    corrected_auroc: Interval | None
-    maskless_accuracy: Interval | None
-    maskless_auroc: Interval | None
+    gains: dict[str, Difference]
+    """What correcting every concept adds to the accuracy and the AUROC, in the cases with any."""
+    threshold: Spread | None
+    """The probability from which the positive class is named, if one was chosen."""
+    classes: dict[str, ClassScores]
+    clinical: dict[str, ClinicalCurves]
+    """Its ROC curve and the others, "uncorrected" and "corrected"."""
     maskless_concept_auroc: Interval | None
     curves: dict[str, dict[str, Curve]]
     """Its intervention curves, keyed by the simulated clinician and then by the policy."""
@@ -76,13 +82,23 @@ class ComparisonResults(Record):
     """A line about each method."""
     reference: str
     """The method that the others are compared with."""
+    featured: str
+    """The method that the report's summary is about."""
+    learnt: Learnt | None
+    """Its effects over the repeats, without the states of few patients."""
+    positive: str | None
+    aim: dict[str, Any] | None
+    """The `score` and the `value` that the thresholds were chosen for."""
+    reader: ReaderScores | None
     failed: list[str]
     baselines: dict[str, Interval]
     published: dict[str, Any] | None
     dataset: str
     about: dict[str, Any]
     classes: list[str]
+    cohort: Cohort
     cases: int
+    """How many cases were used."""
     left_out: int
     """How many cases were unusable."""
     n: int

@@ -28,10 +28,10 @@ class TextTable:
         header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in [self.header, *self.rows])
         return "\n".join(
             [
-                r"\begin{table}",
+                r"\begin{table}[htbp]",
                 r"\centering",
                 rf"\caption{{{latex(f'{self.title}. {self.note}')}}}",
-                r"\begin{adjustbox}{max width=\linewidth}",
+                r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.8\textheight}",
                 rf"\begin{{tabular}}{{{columns}}}",
                 *[r"\toprule", header, r"\midrule", *rows, r"\bottomrule"],
                 r"\end{tabular}",

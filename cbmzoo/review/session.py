@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from torch import Tensor
 
-from cbmzoo._helpers.text import counted
+from cbmzoo._helpers.text import UNFAMILIAR, counted
 from cbmzoo.analysis.explanation import explain_encoded
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.decoding import ImageError
@@ -145,6 +145,7 @@ class ReviewSession:
         page = _PAGES.get_template("view.html").render(
             tab=tab,
             e=explanation,
+            unfamiliar=UNFAMILIAR,
             model=self.model,
             total=len(self.order),
             saved=len(self.review.checked()),

@@ -1,11 +1,11 @@
 """Experiment: the data, its splits and its features, prepared once for any number of runs."""
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning_fabric import Fabric
@@ -18,13 +18,15 @@ from cbmzoo.data.choice import DataLike
 from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import Split, SplitOptions, draw_split
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, quoted
+from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.recipes.settings import Settings
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 SMALL = 2000
 """With fewer training cases that have concepts, a frozen backbone's heads are cross-fitted."""
 
@@ -34,7 +36,7 @@ class Experiment:
 
     The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
     memory from one run to the next. So they do with `final`, under which an official split gives
-    way to five folds.
+    way to five folds. `aim` stands for `sensitivity` and `specificity`.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class Experiment:
         devices: int | None = None,
         keep_features: bool = False,
         final: bool = False,
+        positive: str | None = None,
+        aim: Aim | None = None,
     ) -> None:
         self.source = source = locate(dataset)
         chosen = source.default_recipe if recipe in (None, "default") else recipe
@@ -56,9 +60,10 @@ class Experiment:
         self._split_values = {"seed": split_seed, "group": source.added_group, "limit": limit}
         self.split_options(0)
         self._team, self._final = (device, devices), final
+        self._positive, self._aim = positive, aim
         self._keeps = keep_features or final
         self._splits: dict[int, Split] = {}
-        self._kept: tuple[str, dict[Hashable, Tensor]] = "", {}
+        self._kept: tuple[str, dict[Hashable, Any]] = "", {}
 
     @cached_property
     def fabric(self) -> Fabric:
@@ -77,8 +82,32 @@ class Experiment:
         return cases
 
     @cached_property
-    def findings(self) -> Audit:
-        return audit(self.cases, self.source.added_group)
+    def decision(self) -> Decision:
+        """What was asked of the models' decisions, before any threshold is fitted."""
+        classes = self.cases.schema.classes
+        positive = self.source.positive(self._positive, classes)
+        if self._aim and positive is None:
+            raise CbmzooError(
+                f"--{self._aim.score} needs --positive, to say which of {quoted(classes)} is the "
+                "class to find."
+            )
+        return Decision(positive=positive, aim=self._aim)
+
+    @cached_property
+    def used(self) -> Cases:
+        """The cases, without those that the split or a limit leaves out."""
+        if len(ids := set(self.split(0).joined.ids)) == len(self.cases):
+            return self.cases
+        return self.cases.take(row for row, case in enumerate(self.cases.ids) if case in ids)
+
+    @cached_property
+    def _audit(self) -> Audit:
+        return audit(self.used, self.source.added_group)
+
+    def findings(self, *, all_folds: bool = False) -> Audit:
+        """The audit of the cases that are used, for one fold's scores or for those of all."""
+        found = self._audit
+        return found.over_all_folds(self.used, self.source.added_group) if all_folds else found
 
     def split_options(self, fold: int) -> SplitOptions:
         return SplitOptions.parse(self._split_values | {"fold": fold}, "of the split")
@@ -113,14 +142,14 @@ class Experiment:
         asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
         return settings.for_small_data(count) if asked else settings
 
-    def announce(self, fold: int, settings: Settings) -> None:
+    def announce(self, fold: int, settings: Settings, *, all_folds: bool) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
         beyond_the_readers = self.split(fold).joined.handling[len(self.cases.handling) :]
         for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
         if settings.neck.probes:
             log.info("The data is small, so the training cases are cross-validated too.")
-        self.findings.warn()
+        self.findings(all_folds=all_folds).warn()
 
     def features(self, encoder: Encoder, cases: Cases) -> Tensor:
         """The features [N, D] of some of the cases. Those of the last frozen backbone are kept."""
@@ -142,14 +171,23 @@ class Experiment:
 
     def fit_finder(self, encoder: Encoder, cases: Cases) -> None:
         """Teaches the model to find a region, unless another run has on the same `cases`."""
-        assert encoder.regions is not None
-        kept, key = self._kept_for(encoder) if encoder.caches else {}, ("finder", *cases.ids)
-        if key not in kept:
-            encoder.fit_finder(cases.inputs)
-            kept[key] = encoder.regions.finder.clone()
-        encoder.regions.finder.copy_(kept[key])
+        regions = encoder.regions
+        assert regions is not None
 
-    def _kept_for(self, encoder: Encoder) -> dict[Hashable, Tensor]:
+        def fitted() -> Tensor:
+            encoder.fit_finder(cases.inputs)
+            return regions.finder.clone()
+
+        regions.finder.copy_(self.once(encoder, ("finder", *cases.ids), fitted))
+
+    def once(self, encoder: Encoder, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, which all runs share that have this `key` and this frozen backbone."""
+        kept: dict[Hashable, T] = self._kept_for(encoder) if encoder.caches else {}
+        if key not in kept:
+            kept[key] = make()
+        return kept[key]
+
+    def _kept_for(self, encoder: Encoder) -> dict[Hashable, Any]:
         if (key := encoder.key(self.cases.inputs)) != self._kept[0]:
             self._kept = key, {}
         return self._kept[1]

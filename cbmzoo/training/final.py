@@ -5,12 +5,10 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import geometric_mean
 from typing import Any
 
-import torch
-
 from cbmzoo._helpers.team import on_first
+from cbmzoo.analysis.calibration import Trial
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.split import FOLDS, Split, whole_split
 from cbmzoo.model.model import Model
@@ -56,16 +54,17 @@ class FinalJob(Job):
 
         on_first(self.experiment.fabric, remove)
 
-    def _validated(self, model: Model, fitting: Fitting) -> list[Assessment]:
-        if fitting.held_out:
-            return super()._validated(model, fitting)
-        # Nothing was held out of this model, so it takes the calibration of those in the folds.
-        others = [run.model for run in self.folds]
-        model.revise(temperature=geometric_mean(one.config.temperature for one in others))
-        if given := model.network.given:
-            weights = [one.network.get_buffer("given.weight") for one in others]
-            given.weight.copy_(torch.stack(weights).mean(0))
-        return self._tested(model)
+    def check_aim(self) -> None:
+        for number in range(FOLDS):
+            self._fold(number).check_aim()
+
+    def _trials(self, model: Model, fitting: Fitting) -> list[Trial]:
+        # If nothing was held out of this model, the folds' models and their test cases stand in.
+        return super()._trials(model, fitting) or [
+            Trial(run.model, run.tested.cases, run.tested.features)
+            for run in self.folds
+            if run.tested
+        ]
 
     def _tested(self, model: Model) -> list[Assessment]:
         return [run.tested for run in self.folds if run.tested]

@@ -41,6 +41,8 @@ class Fitting:
     after_epoch: Callable[[list[EpochRow]], None]
     held_out: list[HeldOut] = field(default_factory=list)
     """What the model can be calibrated on, once it is fitted."""
+    taught_heads: tuple[Network, Tensor] | None = None
+    """After cross-fitting: the network without its probes, and its inputs of the taught cases."""
 
     def __post_init__(self) -> None:
         self.network.to(self.experiment.fabric.device)
@@ -52,8 +54,8 @@ class Fitting:
     def run(self, strategy: Strategy, state: State) -> list[EpochRow]:
         """Trains the network from `state` on, and returns the history."""
         split, network = self.split, self.network
-        parts = {"train": split.train, "val": split.val or split.train}
-        features = cache(lambda part: self.features(parts[part]))
+        parts = {"train": self.taught, "val": split.val or split.train}
+        self._features = features = cache(lambda part: self.features(parts[part]))
 
         def start_afresh() -> None:
             features.cache_clear()
@@ -79,6 +81,10 @@ class Fitting:
     def features(self, cases: Cases) -> Tensor:
         return self.experiment.features(self.encoder, cases)
 
+    @property
+    def taught_features(self) -> Tensor:
+        return self._features("train")
+
     def _trainer(
         self, network: Network, parts: dict[str, Cases], encode: Callable[[str], Tensor]
     ) -> Trainer:
@@ -89,7 +95,7 @@ class Fitting:
         """Fits the probes. Then trains heads on their left-out scores: in each fold, and on all."""
         taught, network = self.taught, self.network
         groups = [self.split.groups[case] for case in taught.ids]
-        own, given = self.features(taught).tensor_split([self.encoder.width], dim=1)
+        own, given = self.taught_features.tensor_split([self.encoder.width], dim=1)
         scores = self._left_out_scores(own, np.unique(groups, return_inverse=True)[1])
 
         def trainer(heads: Network, **rows: Indices) -> Trainer:
@@ -106,7 +112,9 @@ class Fitting:
             self.held_out.append(HeldOut(heads, taught.take(held), features))
 
         assert isinstance(network.neck, Neck)
-        heads = Network(Unchanged(), network.neck.layers, network.concept_head, network.label_head)
+        own_heads = network.neck.layers, network.concept_head, network.label_head
+        heads = Network(Unchanged(), *own_heads, given=network.given)
+        self.taught_heads = heads, torch.cat([scores, given], dim=1)
         last = trainer(heads, train=np.arange(len(taught)))
         last.validation = lambda stage, epoch: _mean_validation(histories, stage, epoch)
         return last.fit(strategy, state)

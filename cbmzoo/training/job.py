@@ -12,9 +12,11 @@ import torch
 
 from cbmzoo import plugins
 from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.calibration import calibrate, concept_quality
+from cbmzoo.analysis.calibration import Trial
+from cbmzoo.analysis.concept_quality import concept_quality
 from cbmzoo.analysis.results import Metrics, Scores
 from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.thresholds import check_enough
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
@@ -28,6 +30,7 @@ from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.runs.destination import Destination
 from cbmzoo.runs.folder import read_history, read_metrics, write_run
 from cbmzoo.training.experiment import Experiment
+from cbmzoo.training.finishing import finish
 from cbmzoo.training.fitting import Fitting
 from cbmzoo.training.loop import DivergedError
 from cbmzoo.training.provenance import caveats_of, config_of
@@ -68,6 +71,8 @@ class Job:
         }
         if further := used.further_digest:
             facts["the masks, further images, given inputs or scales"] = further
+        if asked := self.experiment.decision.model_dump(exclude_none=True):
+            facts["the positive class or its aim"] = digest(asked)
         return dict(json.loads(json.dumps(facts)))
 
     def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
@@ -89,6 +94,12 @@ class Job:
     def check(self, destination: Destination) -> None:
         """Refuses a destination that holds another run, before anything is trained."""
         self._with_defaults(destination).check(self.identity)
+
+    def check_aim(self) -> None:
+        """Refuses a sensitivity or specificity that too few cases are held out for."""
+        split = self.split
+        held_out = split.teaching if self.settings.neck.probes else split.val
+        check_enough(self.experiment.decision, held_out)
 
     def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
         """Trains and saves. Every process calls this, and only the first touches the folder."""
@@ -164,13 +175,18 @@ class Job:
         model = Model(config_of(*made, seed=self.seed, fold=self.fold), self.settings, network)
         # While it is scored, a fine-tuned backbone fills no cache with its training cases.
         model.encoder = fitting.encoder
-        held_out = Assessment.joined(self._validated(model, fitting), split.joined)
+        trials = self._trials(model, fitting)
+        finish(model, fitting, trials)
+        held_out = Assessment.joined([Assessment.of(*trial) for trial in trials], split.joined)
+        # All trials share one calibration, so their cases can be ranked together.
+        held_out = replace(held_out, folds=None)
         tested = Assessment.joined(self._tested(model), split.joined)
         model.encoder = replace(fitting.encoder, caches=True)
         validated = held_out
         if "val" in split.val.parts and fitting.held_out[1:]:
             validated = self._assessed(model, split.val)
         metrics = self._metrics(validated.scores(), tested)
+        held_scores = metrics.val if validated is held_out else held_out.scores()
         summary = TestSummary(
             n=metrics.test.n,
             n_with_concepts=metrics.test.n_with_concepts,
@@ -179,7 +195,7 @@ class Job:
             only_answer=metrics.test.only_answer,
             cross_validated=metrics.cross_validated,
         )
-        model.revise(concept_quality=concept_quality(held_out, held_out.scores()), test=summary)
+        model.revise(concept_quality=concept_quality(held_out, held_scores), test=summary)
         facts = {
             "data": self.experiment.source.record(),
             "identity": self.identity,
@@ -197,14 +213,16 @@ class Job:
             model.folder, model, metrics, split, history, replace(tested, predictions=tables[-1])
         )
 
-    def _validated(self, model: Model, fitting: Fitting) -> list[Assessment]:
-        """Calibrates the model, and returns the held-out predictions that this rests on."""
-        held_out = [
-            (Model(model.config, self.settings, heads), cases, features)
+    def _trials(self, model: Model, fitting: Fitting) -> list[Trial]:
+        """The models and held-out cases that the calibration and the decision rest on."""
+        return [
+            Trial(
+                model if heads is model.network else Model(model.config, self.settings, heads),
+                cases,
+                features,
+            )
             for heads, cases, features in fitting.held_out
         ]
-        calibrate(model, held_out)
-        return [Assessment.of(*one) for one in held_out]
 
     def _tested(self, model: Model) -> list[Assessment]:
         return [self._assessed(model, self.split.test)]

@@ -16,7 +16,7 @@ from cbmzoo.training.experiment import Experiment
 
 
 def caveats_of(experiment: Experiment, split: Split) -> Caveats:
-    cautions = tuple(experiment.findings.cautions)
+    cautions = tuple(experiment.findings(all_folds=not split.test).cautions)
     return Caveats(unit=split.unit, cautions=cautions, handling=tuple(split.joined.handling))
 
 
@@ -49,6 +49,7 @@ def config_of(
         concepts=schema.concepts,
         classes=schema.classes,
         given=schema.given,
+        decision=experiment.decision,
         data=TrainedOn(
             name=source.public_name,
             listed=source.is_listed,

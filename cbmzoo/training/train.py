@@ -10,6 +10,7 @@ from torch import nn
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.team import on_first
+from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
 from cbmzoo.recipes.settings import resolve
@@ -36,6 +37,9 @@ def train(
     split_seed: int = 0,
     fold: int = 0,
     final: bool = False,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
     limit: int | None = None,
     device: str = "auto",
     devices: int | None = None,
@@ -59,6 +63,9 @@ def train(
         split_seed: Seeds the five folds.
         fold: The fold to test on, from 0 to 4.
         final: Learn from every case, and carry the scores of all five folds.
+        positive: The class that sensitivity and specificity are about.
+        sensitivity: Choose a threshold that finds this share of that class, such as 0.9.
+        specificity: Or one that clears this share of the other cases.
         limit: Use about this many cases, for a trial.
         device: "auto", "cpu", "cuda" or "mps".
         devices: How many processes to train with. Each further one runs the calling script again.
@@ -76,6 +83,8 @@ def train(
         device=device,
         devices=devices,
         final=final,
+        positive=positive,
+        aim=asked_aim(sensitivity, specificity),
     )
     settings = resolve(
         entry, experiment.recipe, recipe_changes(options, backbone, finetune, epochs)
@@ -92,7 +101,8 @@ def train(
     )
 
     job = (FinalJob if final else Job)(experiment, entry, experiment.fitted(settings), seed, fold)
-    experiment.announce(fold, job.settings)
+    job.check_aim()
+    experiment.announce(fold, job.settings, all_folds=final)
     sizes = ", ".join(f"{len(part):,} {title}" for title, part in job.split.parts.items() if part)
     log.info(
         "Training %s on %s (%s), recipe '%s'.", entry.name, data, sizes, experiment.recipe_name

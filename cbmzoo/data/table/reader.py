@@ -77,7 +77,7 @@ def read_cases(description: Description, table: Table, inputs: InputColumn[Any])
     cases = _cases(rows, taken)
     rare = remarks.rare_spellings(description, table, grouping_of(table))
     cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
-    return cases.noting(*rows.handling, set_aside=rows.set_aside).sorted()
+    return cases.noting(*rows.handling, set_aside=rows.set_aside, excluded=rows.excluded).sorted()
 
 
 def _cases(rows: Rows, taken: list[str]) -> Cases:

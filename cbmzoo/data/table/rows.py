@@ -1,5 +1,6 @@
 """Which rows of a table become cases: not the unwanted, the unusable or the repeated ones."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,6 +48,7 @@ class Rows:
     unusable: list[LeftOut] = field(default_factory=list)
     set_aside: list[LeftOut] = field(default_factory=list)
     handling: list[str] = field(default_factory=list)
+    excluded: Counter[str] = field(default_factory=Counter)
 
     def drop_unwanted(self) -> None:
         description = self.description
@@ -67,6 +69,7 @@ class Rows:
             )
         if unwanted:
             self.handling.append(f"Left out {why}: {counted(len(unwanted), 'row')}.")
+            self.excluded[f"Left out {why}"] += len(unwanted)
             self.set_aside += [
                 LeftOut(column.at(row), f"the description leaves out '{cells[row]}'.")
                 for row in sorted(unwanted)
@@ -119,5 +122,6 @@ class Rows:
                 "Merged, because they repeat another row in every column in use: "
                 f"{counted(len(repeats), 'row')}."
             )
+            self.excluded["Repeats of another row"] += len(repeats)
             self.set_aside += repeats
             self.table, self.found = table.merged(keys), [self.found[r] for r in firsts.values()]

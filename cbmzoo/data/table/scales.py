@@ -22,9 +22,9 @@ _SCALES = [
 _TITLE = re.compile(r"^(grade|stage|type|score|level|class|g|t|n)[ -]?(?=\d|[iv]+[abc]?$)")
 
 
-def scale_order(states: Sequence[str]) -> list[str] | None:
-    """The states from lowest to highest. None if they are not three or more steps of a scale."""
-    if len(states) < 3 or holds_codes(states):
+def scale_order(states: Sequence[str], fewest: int = 3) -> list[str] | None:
+    """The states from lowest to highest. None unless `fewest` or more steps of a scale."""
+    if len(states) < fewest or holds_codes(states):
         return None
     words = [_TITLE.sub("", fold(state)) for state in states]
     titles = {fold(state).removesuffix(word) for state, word in zip(states, words, strict=True)}

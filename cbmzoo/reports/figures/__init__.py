@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from io import BytesIO
+from itertools import count
 from pathlib import Path
 
 import matplotlib.style
@@ -42,6 +43,12 @@ def render(draw: Callable[[], Figure | None], kinds: Sequence[str]) -> dict[str,
 def shortened(name: str, width: int) -> str:
     name = " ".join(name.split())
     return name if len(name) <= width else f"{name[: width - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def new_picture(stem: str) -> Path:
+    """A .png file in the working folder that does not exist yet."""
+    names = (Path(f"{stem}{f'-{n}' * (n > 1)}.png") for n in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def save(draw: Callable[[], Figure], path: str | Path, *, overwrite: bool) -> None:

@@ -10,10 +10,21 @@ from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.text import policy_title
 from cbmzoo.reports.figures import GREY, shortened
+from cbmzoo.reports.figures.clinical import clinical_figure
 from cbmzoo.reports.figures.curves import look, plot_curve
+from cbmzoo.reports.figures.effects import effects_figure
 from cbmzoo.reports.results import ComparisonResults
 
 MOST_NAMED_CLASSES = 25
+
+
+def diagnosis_figure(results: ComparisonResults) -> Figure:
+    curves = {name: own.clinical for name, own in results.methods.items()}
+    return clinical_figure(curves, results.methods, results.featured, results.reader)
+
+
+def learnt_figure(results: ComparisonResults) -> Figure | None:
+    return effects_figure(results.learnt) if results.learnt and results.learnt.effects else None
 
 
 def curves_figure(results: ComparisonResults) -> Figure | None:
@@ -82,9 +93,10 @@ def confusion_figure(results: ComparisonResults) -> Figure:
         if len(classes) <= MOST_NAMED_CLASSES:
             axes.set_xticks(range(len(classes)), classes, rotation=45, ha="right", fontsize=8)
             axes.set_yticks(range(len(classes)), classes, fontsize=8)
-            for true, given in np.argwhere(shares >= 0.005):
-                share = shares[true, given]
-                colour = "white" if share > 0.55 else "black"
-                text = axes.text(given, true, f"{100 * share:.0f}", color=colour, fontsize=7)
+            few = len(classes) <= 5
+            for true, given in np.argwhere((counts >= 0.5) | few):
+                share, count = shares[true, given], f"{counts[true, given]:.0f}"
+                text = axes.text(given, true, f"{count}\n({share:.0%})" if few else count)
+                text.set(color="white" if share > 0.55 else "black", fontsize=9 if few else 7)
                 text.set(ha="center", va="center", in_layout=False)
     return figure

@@ -14,6 +14,7 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import policy_title
 from cbmzoo.errors import CbmzooError
 from cbmzoo.reports.figures import COLOURS, MARKERS, save
+from cbmzoo.reports.figures.clinical import clinical_figure
 
 
 def look(number: int) -> dict[str, Any]:
@@ -36,15 +37,20 @@ def plot_curve(axes: Axes, curve: Mapping[str, Sequence[Any]], last: int, number
 
 @checks_types
 def draw_curves(result: Mapping[str, Any], path: str | Path, *, overwrite: bool = False) -> None:
-    """Draws accuracy against the number of corrected concepts.
+    """Draws accuracy against the number of corrections; or the ROC curve and those beside it.
 
     Args:
-        result: What `intervene` returned.
+        result: What `intervene` returned; or what `evaluate` did.
         path: A .png, .pdf or .svg file.
         overwrite: Replace that file if it exists.
     """
+    if "clinical" in result:
+        name, curves, scores = "the model", result["clinical"], result["test"]["intervals"]
+        each = {name: curves}, {name: scores}, name, result["reader"]
+        save(lambda: clinical_figure(*each), path, overwrite=overwrite)
+        return
     if not {"curves", "bands"} <= result.keys():
-        raise CbmzooError("`draw_curves` takes what `intervene` returns.")
+        raise CbmzooError("`draw_curves` takes what `intervene` or `evaluate` returns.")
 
     def draw() -> Figure:
         figure = Figure((6.4, 4.2))

@@ -1,7 +1,6 @@
 """One case as a picture: the image, the diagnosis, and what each concept does to it."""
 
 import textwrap
-from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.text import RESEARCH_ONLY
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
 from cbmzoo.data.image.decoding import DEFAULT_RULE
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
-from cbmzoo.reports.figures import COLOURS, GREY, save, shortened
+from cbmzoo.reports.effect_tables import MARK
+from cbmzoo.reports.figures import COLOURS, GREY, new_picture, save, shortened
 from cbmzoo.reports.figures.case import case_picture
 
 FOR, AGAINST, PALE = COLOURS[0], COLOURS[3], "#BCC5D0"
@@ -44,8 +44,7 @@ def draw_explanation(
         mask: A mask or `Box` to outline, or a list with one for each image. It needs `model`.
         overwrite: Replace that file if it exists.
     """
-    names = (Path(f"explanation{f'-{n}' * (n > 1)}.png") for n in count(1))
-    path = Path(path).expanduser() if path else next(name for name in names if not name.exists())
+    path = Path(path).expanduser() if path else new_picture("explanation")
     views = [View(image)] if image is not None else []
     if model and views and isinstance(inputs := model.read(image, mask).inputs, Images):
         views = list(inputs.views_of(0))
@@ -67,11 +66,11 @@ def draw_explanation(
         _diagnosis(middle, explanation)
         if rows:
             _concepts(right.subplots(), explanation)
-        figure.suptitle(_headline(explanation), fontweight="bold")
+        colour, width = AGAINST if explanation.familiar is False else "black", 150 if rows else 60
+        title = _wrapped(_headline(explanation), int(0.75 * width))
+        figure.suptitle(title, fontweight="bold", color=colour)
         figure.supxlabel(
-            textwrap.fill(RESEARCH_ONLY, 60 + 60 * bool(rows)),
-            color=GREY,
-            fontsize=9,
+            _wrapped([*explanation.notes, RESEARCH_ONLY], width), color=GREY, fontsize=9
         )
         return figure
 
@@ -79,17 +78,25 @@ def draw_explanation(
     return path
 
 
-def _headline(explanation: Explanation) -> str:
+def _headline(explanation: Explanation) -> list[str]:
+    if explanation.familiar is False:
+        return [UNFAMILIAR]
     label, before = explanation.label, explanation.before
-    text = f"{shortened(label, 40)} ({explanation.probabilities[label]:.0%})"
+    lines = [f"{shortened(label, 40)} ({explanation.probabilities[label]:.0%})"]
     if explanation.corrections:
         was = f"{shortened(before.label, 40)} ({before.probabilities[before.label]:.0%})"
-        text += f", and {was} before the corrections"
+        lines[0] += f", and {was} before the corrections"
+    if candidates := explanation.candidates:
+        lines.append(f"Candidates: {shortened(', '.join(candidates), 200)}")
     if explanation.check_next:
-        text += f"\nMost worth checking next: {shortened(explanation.check_next, 60)}"
+        lines.append(f"Most worth checking next: {shortened(explanation.check_next, 60)}")
     if explanation.region == "found":
-        text += "\nNo mask was given, so the model found the region itself."
-    return text if explanation.concepts else f"{text}\nThis model has no concepts."
+        lines.append("No mask was given, so the model found the region itself.")
+    return lines if explanation.concepts else [*lines, "This model has no concepts."]
+
+
+def _wrapped(lines: list[str], width: int) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in lines)
 
 
 def _diagnosis(axes: Axes, explanation: Explanation) -> None:
@@ -109,7 +116,8 @@ def _diagnosis(axes: Axes, explanation: Explanation) -> None:
         )
         axes.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=8)
     axes.set_yticks(range(len(shown)), [shortened(name, 22) for name in shown])
-    axes.set(xlim=(0, 1.15), xticks=[], title="Diagnosis")
+    title = "Its answer, not to be trusted" if explanation.familiar is False else "Diagnosis"
+    axes.set(xlim=(0, 1.15), xticks=[], title=title)
     axes.spines["bottom"].set_visible(False)
     axes.invert_yaxis()
     if explanation.corrections:
@@ -137,12 +145,17 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)
     footnote = "\n\N{DAGGER} not clearly better than its base rate" if doubted else ""
+    if any(concept.supported is False for concept in concepts):
+        footnote += f"\n{MARK} an effect that the training data does not clearly show"
     axes.set_xlabel(f"Effect on {shortened(explanation.label, 30)}, in percentage points{footnote}")
 
 
 def _label(concept: ConceptExplanation) -> str:
     stated = f"{shortened(concept.name, 28)}: {shortened(concept.state, 30)}"
+    mark = f" {MARK}" * (concept.supported is False)
     if concept.corrected:
         was = f"{shortened(concept.state_before, 16)}, {concept.probability_before:.0%}"
-        return f"{stated} (corrected; was {was})"
-    return f"{stated} ({concept.probability:.0%})" + ("" if concept.reliable else " \N{DAGGER}")
+        return f"{stated} (corrected; was {was}){mark}"
+    return (
+        f"{stated} ({concept.probability:.0%})" + ("" if concept.reliable else " \N{DAGGER}") + mark
+    )

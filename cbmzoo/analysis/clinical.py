@@ -1,0 +1,87 @@
+"""The curves that a medical journal asks for, and that of handing cases to a clinician."""
+
+import numpy as np
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import roc_curve
+
+from cbmzoo.analysis.answers import Answers
+from cbmzoo.analysis.bootstrap import Array
+from cbmzoo.analysis.results import ClinicalCurves, Line
+from cbmzoo.schema import UNKNOWN
+
+GRID = np.linspace(0, 1, 101)
+FEWEST_CASES = 20
+"""The least that a point of the calibration or deferral curve rests on, if there are so many."""
+
+
+def clinical_curves(answers: Answers) -> dict[str, ClinicalCurves]:
+    """The curves with no correction and with all. Of two classes, the rarer is the default."""
+    positive, counts = answers.positive, np.bincount(answers.labels, minlength=2)
+    if positive is None and len(answers.ways[""].schema.classes) == 2:
+        positive = int(counts[1] <= counts[0])
+    return {
+        title: _curves(answers.take(np.flatnonzero(truth != UNKNOWN).tolist()), way, positive)
+        for title, way in [("uncorrected", ""), ("corrected", "corrected_")]
+        if (truth := answers.truths.get(way)) is not None
+    }
+
+
+def _curves(answers: Answers, way: str, positive: int | None) -> ClinicalCurves:
+    own, labels = answers.ways[way], answers.labels
+    probs, cases = own.classes.astype(float), int(answers.cases.max()) + 1
+    each_fold = []
+    for fold in np.unique(answers.folds):
+        rows = answers.folds == fold
+        present = np.unique(labels[rows]).tolist()
+        classes = [c for c in present if present[1:] and positive in (None, c)]
+        if classes:
+            each_fold.append(
+                np.mean([_ranked(probs[rows, c], labels[rows] == c) for c in classes], 0)
+            )
+    ranked = np.mean(each_fold, axis=0) if each_fold else None
+    claimed, true = probs.max(1), probs.argmax(1) == labels
+    if positive is not None:
+        claimed, true = probs[:, positive], labels == positive
+    bins = int(np.clip(cases // FEWEST_CASES, 1, 10))
+    observed, expected = calibration_curve(
+        true, claimed.clip(0, 1), pos_label=True, n_bins=bins, strategy="quantile"
+    )
+    return ClinicalCurves(
+        about=None if positive is None else own.schema.classes[positive],
+        roc=_line([], []) if ranked is None else _line(GRID, ranked[: len(GRID)]),
+        precision_recall=_line([], []) if ranked is None else _line(GRID, ranked[len(GRID) : -1]),
+        average_precision=None if ranked is None else float(ranked[-1]),
+        calibration=_line(expected, observed),
+        net_benefit=None if positive is None else _net_benefit(claimed, true),
+        prevalence=None if positive is None else float(true.mean()),
+        deferral=_deferral(
+            probs[np.arange(len(labels)), own.decided], own.decided == labels, cases
+        ),
+    )
+
+
+def _ranked(score: Array, positive: Array) -> Array:
+    """The sensitivities on the grid, the precisions on it, and lastly the average precision."""
+    alarms, hits, _ = roc_curve(positive, score, drop_intermediate=False)
+    found = hits[1:] * positive.mean()
+    precision = found / (found + alarms[1:] * (1 - positive.mean()))
+    at_recall = precision[np.searchsorted(hits[1:], GRID.clip(min=1e-6) - 1e-9)]
+    return np.concatenate([np.interp(GRID, alarms, hits), at_recall, [np.diff(hits) @ precision]])
+
+
+def _net_benefit(probability: Array, positive: Array) -> Line:
+    """Hits less false alarms, which weigh as the threshold's odds (Vickers and Elkin, 2006)."""
+    cuts = GRID[1:-1]
+    gains = (np.where(positive, 1, -cut / (1 - cut)) * (probability >= cut) for cut in cuts)
+    return _line(cuts, [one.mean() for one in gains])
+
+
+def _deferral(certainty: Array, right: Array, cases: int) -> Line:
+    ordered = right[np.argsort(certainty, kind="stable")]
+    shares = [share for share in GRID[:-1:5] if not share or (1 - share) * cases >= FEWEST_CASES]
+    return _line(shares, [ordered[round(share * len(right)) :].mean() for share in shares])
+
+
+def _line(x: object, y: object) -> Line:
+    across, up = (np.asarray(values, float).round(4).tolist() for values in (x, y))
+    return {"x": across, "y": up}

@@ -1,0 +1,61 @@
+"""Calibration: how much surer, or less sure, a model is made than its heads are.
+
+It changes no likeliest class or state. With two classes and the same concepts corrected, it keeps
+the order of the cases too.
+"""
+
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cbmzoo._helpers.options import Options
+
+BENDS = (0.0, 1.0, 2.0, 3.0, 4.5)
+"""Where the stretches of the curve start, in log-odds of the likeliest class over a guess's."""
+Term = Annotated[float, Field(ge=-10, le=10)]
+Slopes = Annotated[tuple[Term, ...], Field(min_length=len(BENDS), max_length=len(BENDS))]
+
+
+class Calibration(Options):
+    """Holds the arguments of `sharpened`, and a temperature for each concept."""
+
+    uncorrected: Slopes
+    """The log of the curve's slope in each stretch, when no concept is corrected."""
+    corrected: Slopes
+    """The same when all are. Between the two, it goes by the share that is."""
+    halfway: Term
+    """What is added to those logs when half of the concepts are corrected."""
+    by_concept: tuple[Term, ...]
+    """What is added for each concept that is corrected, since some settle more than others."""
+    concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...]
+
+    @property
+    def terms(self) -> Tensor:
+        return torch.tensor([*self.uncorrected, *self.corrected, self.halfway, *self.by_concept])
+
+
+def sharpened(log_probs: Tensor, known: Tensor, terms: Tensor) -> Tensor:
+    """Scales the classes' `log_probs` [N, C] by how sure they are and by the corrections [N, G].
+
+    Their sureness is passed through a rising, piecewise linear curve, and they grow as it does.
+    """
+    count, corrected = len(BENDS), (known >= 0).to(terms)
+    first, last, halfway, by_concept = terms.split([count, count, 1, known.shape[1]])
+    share = corrected.sum(1, keepdim=True) / max(known.shape[1], 1)
+    log_slopes = (1 - share) * first + share * last + 4 * share * (1 - share) * halfway
+    log_slopes = log_slopes + (corrected - share) @ by_concept[:, None]
+    over_a_guess = top_log_odds(log_probs) + math.log(log_probs.shape[1] - 1)
+    sureness, starts = over_a_guess.clamp(min=1e-6)[:, None], terms.new_tensor(BENDS)
+    ends = terms.new_tensor([*BENDS[1:], math.inf])
+    stretches = (torch.minimum(sureness, ends) - starts).clamp(min=0)
+    curved: Tensor = (stretches * log_slopes.exp()).sum(1, keepdim=True)
+    return log_probs * curved / sureness
+
+
+def top_log_odds(logits: Tensor) -> Tensor:
+    """[N, C] -> [N]: the log-odds of each row's likeliest class."""
+    top, place = logits.max(1, keepdim=True)
+    return top[:, 0] - logits.scatter(1, place, -math.inf).logsumexp(1)

@@ -1,0 +1,137 @@
+"""Tables of the diagnosis's scores, which a single run and a comparison share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cbmzoo._helpers.text import SCORE_TITLES, counted, difference, percent, with_interval
+from cbmzoo.analysis.results import ClassScores, ReaderScores
+from cbmzoo.reports.text_table import TextTable
+
+ByMethod = Mapping[str, Mapping[str, Any]]
+"""Each method's intervals, by the name of the score."""
+WAYS = {
+    "": "as predicted",
+    "half_corrected_": "half corrected",
+    "corrected_": "all corrected",
+    "maskless_": "no masks",
+}
+_CALLS = ("sensitivity", "specificity", "ppv", "npv")
+_SETS = {"coverage": "Coverage", "set_size": "Candidates per case"}
+
+
+def calls(methods: ByMethod, positive: str | None, rule: Sequence[str] = ()) -> TextTable:
+    note = (
+        f"Sensitivity is the share of the '{positive}' cases that are found, and specificity the "
+        f"share of the others that are cleared. PPV is how often '{positive}' is right when it is "
+        "named, and NPV how often it is rightly not named. Those two hold only where it is as "
+        "common as in these cases."
+    )
+    columns = {score: SCORE_TITLES[score] for score in _CALLS}
+    return _by_way(f"Finding '{positive}'", methods, columns, " ".join([*rule, note]))
+
+
+def calibration(methods: ByMethod) -> TextTable:
+    note = (
+        "The calibration error is the average gap between how sure a model is and how often it is "
+        "right: 0.05 is five points. Even a perfectly calibrated model shows some by chance, and "
+        "the last column says how much, on as many cases."
+    )
+    columns = {"calibration_error": "Calibration error", "calibration_error_by_chance": "By chance"}
+    return _by_way("Are the probabilities true?", methods, columns, note)
+
+
+def candidates(methods: ByMethod) -> TextTable:
+    note = (
+        "A case's candidates are the diagnoses that cannot be ruled out. Coverage is how often the "
+        "true one is among them. The aim is at least 90%, over all cases like the training data "
+        "and without corrections; it is no promise for one patient, class, subgroup or other "
+        "hospital. Unfamiliar is the share of images flagged as unlike the training data. About 5% "
+        "of ordinary ones are."
+    )
+    columns = _SETS | {"unfamiliar": "Unfamiliar"}
+    return _by_way("Candidates and unfamiliar images", methods, columns, note)
+
+
+def candidates_by_class(classes: Mapping[str, ClassScores], method: str = "") -> TextTable:
+    rows = [
+        [name, f"{own.n:,}", percent(own.recall), percent(own.coverage), f"{own.set_size:.2f}"]
+        for name, own in classes.items()
+        if own.set_size is not None
+    ]
+    title = f"By true class{f', for {method}' if method else ''}"
+    return TextTable(title, ["True class", "Cases", "Diagnosed rightly", *_SETS.values()], rows)
+
+
+def _by_way(title: str, methods: ByMethod, columns: Mapping[str, str], note: str) -> TextTable:
+    rows = [
+        [name, words, *(_cell(score, own.get(way + score)) for score in columns)]
+        for way, words in WAYS.items()
+        for name, own in methods.items()
+        if own.get(way + next(iter(columns)))
+    ]
+    first = int(len(methods) == 1)
+    header = ["Method", "Tested", *columns.values()]
+    return TextTable(title, header[first:], [row[first:] for row in rows], note, words=2 - first)
+
+
+def _cell(score: str, interval: Mapping[str, Any] | None) -> str:
+    return with_interval(score, interval) if interval else ""
+
+
+def subgroups(column: str, methods: Mapping[str, ByMethod]) -> list[TextTable]:
+    """The tables of one column. `methods` holds the scores of each of its values."""
+    mixed = (
+        "Subgroups differ in their mix of classes, so a gap in accuracy alone proves no bias. "
+        "These AUROCs rank all of a subgroup's cases together."
+    )
+    scores = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
+    kinds = [
+        ("", "", scores),
+        (": finding the positive class", "", {score: SCORE_TITLES[score] for score in _CALLS}),
+        (": the same, all corrected", "corrected_", {s: SCORE_TITLES[s] for s in _CALLS}),
+        (": candidates and unfamiliar images", "", _SETS | {"unfamiliar": "Unfamiliar"}),
+    ]
+    tables = []
+    for words, way, titles in kinds:
+        rows = [
+            [value, name, f"{own[value]['n']:,}", *(_cell(s, own[value][way + s]) for s in titles)]
+            for value in next(iter(methods.values()))
+            for name, own in methods.items()
+            if own[value][way + next(iter(titles))]
+        ]
+        header, note = [column, "Method", "Cases", *titles.values()], "" if words else mixed
+        tables += [TextTable(f"By {column}{words}", header, rows, note, words=2)] * bool(rows)
+    return tables
+
+
+def reader(found: ReaderScores | None) -> list[TextTable]:
+    if found is None:
+        return []
+    rows = [
+        [
+            name,
+            SCORE_TITLES[score],
+            one["verdict"],
+            with_interval(score, found.scores[score]),
+            difference(score, one),
+        ]
+        for name, own in found.versus.items()
+        for score, one in own.items()
+        if one["mean"] is not None
+    ]
+    note = (
+        f"Both are scored on the {counted(found.n, 'case')} with an answer in '{found.column}'. "
+        "The reader may have seen more than the model does, and those answers may have decided who "
+        "got a biopsy or another reference test."
+    )
+    header = ["Method", "Score", "The method is", "The reader's", "The method's less the reader's"]
+    cuts = [
+        [f"{cut.at_least} or higher", *(with_interval(s, cut[s]) for s in _CALLS[:2])]
+        for cut in found.cuts
+    ]
+    return [
+        TextTable(f"Against the reader ({found.column})", header, rows, note, words=3),
+        TextTable(
+            "The reader at each cut", ["Counted as positive", "Sensitivity", "Specificity"], cuts
+        ),
+    ]

@@ -1,0 +1,122 @@
+"""Fits a model's `Familiarity`. Every number that it saves rests on at least ten patients."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.split import inner_folds
+from cbmzoo.model.familiarity import Familiarity, Spread, distances, strangeness
+from cbmzoo.schema import FEWEST_SHARED
+
+FALSE_ALARMS = 0.05
+MOST_AXES, MOST_CASES = 64, 4000
+LIMIT_STEP = 0.05
+"""The limit is rounded up to this step, so that it is no case's own score."""
+
+
+class Measured(NamedTuple):
+    """The distances [N, images, 2] of cases from spreads that were fitted without them."""
+
+    distances: Tensor
+    people: Sequence[str]
+
+
+def fit_spreads(cases: Cases, images: Tensor) -> list[Spread | None]:
+    """Fits a spread for each of the cases' images, from their features [N, images, D]."""
+    people, spreads = np.unique(cases.people, return_inverse=True)[1], []
+    for features in images.unbind(1):
+        rows = np.flatnonzero(~features[:, 0].isnan().numpy())
+        rows = rows[:: max(1, math.ceil(len(rows) / MOST_CASES))]
+        enough = len(set(people[rows])) >= FEWEST_SHARED
+        spreads.append(
+            _spread(features[rows], cases.labels[rows], people[rows]) if enough else None
+        )
+    return spreads
+
+
+def cross_measured(cases: Cases, images: Tensor, groups: Sequence[str]) -> list[Measured]:
+    """Measures each inner fold of the training cases against the others."""
+    return [
+        Measured(
+            distances(fit_spreads(cases.take(kept), images[kept]), images[held]),
+            [cases.people[row] for row in held],
+        )
+        for kept, held in inner_folds(cases, groups)
+    ]
+
+
+def with_limit(spreads: Sequence[Spread | None], parts: Sequence[Measured]) -> Familiarity | None:
+    """Sets the limit that few held-out cases pass. None if they are of too few patients."""
+    people = np.array([person for part in parts for person in part.people])
+    found, kept = torch.cat([part.distances for part in parts]), list(spreads)
+    found[found.isinf()] = torch.nan
+    for image, own in enumerate(found.unbind(1)):
+        if len(set(people[~own[:, 0].isnan().numpy()])) < FEWEST_SHARED or not kept[image]:
+            kept[image], found[:, image] = None, torch.nan
+    if not any(kept):
+        return None
+    mean = found.nanmean(0)
+    deviation = (found - mean).square().nanmean(0).sqrt()
+    usual = torch.stack([mean.nan_to_num(0), deviation.nan_to_num(1).clamp(min=1e-3)], dim=1)
+    limit = np.quantile(strangeness(found, usual).numpy(), 1 - FALSE_ALARMS, method="weibull")
+    return Familiarity(kept, usual, torch.tensor(LIMIT_STEP * (math.floor(limit / LIMIT_STEP) + 1)))
+
+
+def _spread(features: Tensor, labels: Indices, people: Indices) -> Spread:
+    mean, variance = features.mean(0), features.var(0, correction=0)
+    deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
+    rest, classes = (features - mean).div_(deviation), torch.tensor(_large_classes(labels, people))
+    centres = rest.new_zeros(int(classes.max()) + 1, rest.shape[1]).index_add_(0, classes, rest)
+    centres /= classes.bincount()[:, None]
+    axes = _axes(rest.sub_(centres[classes]), people)
+
+    along = (rest @ axes).square().mean(0)
+    across = (rest.norm().square() / len(rest) - along.sum()) / (len(axes) - len(along))
+    across = across.clamp(min=1e-4)
+    shrink = 1 - (across / along.clamp(min=1e-4)).sqrt()
+
+    def whitened(scaled: Tensor) -> Tensor:
+        return torch.div(scaled - (scaled @ axes * shrink) @ axes.T, across.sqrt())
+
+    centres = whitened(centres)
+    between = torch.linalg.svd(centres - centres.mean(0), full_matrices=False).Vh[
+        : len(centres) - 1
+    ]
+    # Whitening is symmetric, so it may as well be applied to these few directions.
+    within = (rest @ whitened(between).T).double()
+    values, vectors = torch.linalg.eigh(within.T @ within / len(within))
+    between = between.T @ (vectors / values.clamp(min=1e-4).sqrt()).float()
+    return Spread(mean, deviation * across.sqrt(), axes, shrink, centres, between)
+
+
+def _large_classes(labels: Indices, people: Indices) -> Indices:
+    """Merges each class of too few patients into the next smallest.
+
+    Leaving it out would not do, since its mean would follow from the others' and the whole's.
+    """
+    labels = labels.copy()
+    while True:
+        sizes = {label: len(set(people[labels == label])) for label in np.unique(labels).tolist()}
+        smallest, *others = sorted(sizes, key=sizes.__getitem__)
+        if sizes[smallest] >= FEWEST_SHARED or not others:
+            return np.asarray(np.unique(labels, return_inverse=True)[1])
+        labels[labels == smallest] = others[0]
+
+
+def _axes(rest: Tensor, people: Indices) -> Tensor:
+    """[D, A] the main directions of `rest` [N, D], without any that a few patients make up."""
+    count = min(MOST_AXES, len(set(people)) // FEWEST_SHARED, rest.shape[1] - 1)
+    # Each patient gets the same total weight, so that no odd one gets an axis of their own.
+    owners, energy = torch.tensor(people), rest.norm(dim=1).square()
+    totals = energy.new_zeros(people.max() + 1).index_add_(0, owners, energy)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        weighted = rest / totals[owners, None].sqrt().clamp(min=1e-6)
+        loadings, _, axes = torch.svd_lowrank(weighted, min(count + 10, *rest.shape))
+    shares = totals.new_zeros(len(totals), count).index_add_(0, owners, loadings[:, :count] ** 2)
+    return axes[:, :count][:, 1 / shares.square().sum(0) >= FEWEST_SHARED].contiguous()
