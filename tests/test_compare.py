@@ -76,10 +76,15 @@ def test_five_repeats_test_every_case_once_and_agree_with_scikit_learn(done):
     assert [row["id"] for row in predictions(done, "standard")] == [row["id"] for row in rows]
     truth, guess = ([row[key].lstrip("'") for row in rows] for key in ("label", "predicted"))
     classes = done.results["classes"]
-    ranks = [
-        metrics.roc_auc_score(np.array(truth) == c, [float(r[f"p({c})"]) for r in rows])
-        for c in classes
-    ]
+
+    def auroc(some):
+        labels = np.array([row["label"].lstrip("'") for row in some])
+        each = ((labels == c, [float(row[f"p({c})"]) for row in some]) for c in classes)
+        return np.mean([metrics.roc_auc_score(*pair) for pair in each])
+
+    folds = [read_rows(path) for path in done.folder.glob("runs/coop-?/predictions.csv")]
+    ranks = [auroc([row for row in fold if row["split"] == "test"]) for fold in folds]
+    assert scores["pooled_auroc"]["mean"] == pytest.approx(auroc(rows))
     expected = [
         metrics.accuracy_score(truth, guess),
         metrics.balanced_accuracy_score(truth, guess),
@@ -121,7 +126,7 @@ def test_nothing_at_the_top_of_the_folder_names_a_case_or_a_folder(done, table):
     }
     pictures = {
         f"{name}.{kind}"
-        for name in ("interventions", "benefit", "confusion")
+        for name in ("interventions", "benefit", "confusion", "clinical", "effects")
         for kind in ("png", "pdf")
     }
     assert set(files) == {
@@ -133,7 +138,11 @@ def test_nothing_at_the_top_of_the_folder_names_a_case_or_a_folder(done, table):
         for secret in ["synthetic-0", "MRNp0", "secret", str(done.folder.parent)]:
             assert secret.encode() not in content
     page = files["report.html"].decode()
-    assert len(re.findall('src="data:image/png', page)) == len(re.findall("src=|href=", page)) == 3
+    assert (
+        len(re.findall('src="data:image/png', page))
+        == len(re.findall('src=|href="[^#]', page))
+        == 5
+    )
     assert all(
         words in page for words in ["nearly is the label", "research only", "sees the truth"]
     )

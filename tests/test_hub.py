@@ -57,7 +57,7 @@ def test_the_card_is_valid_and_its_snippet_runs(apart, hub, runs, pictures):
     assert all(words in card.text for words in [low, "research only", "CC0-1.0", "| colour | 3 |"])
     shutil.copy(pictures[0], "image.png")
     ran = apart(source=re.search("```python\n(.*?)```", card.text, re.S)[1], HF_TOKEN="")
-    assert ran.out.startswith(runs["coop"].model.predict(pictures[0])[0].label), ran.err
+    assert ran.out.startswith(f"True {runs['coop'].model.predict(pictures[0])[0].label}"), ran.err
 
 
 def test_a_dry_run_lists_the_files_and_sends_nothing(apart, hub, runs):
@@ -204,7 +204,8 @@ MANY = [{"name": f"c{n}", "states": list(map(str, range(100)))} for n in range(9
 )
 def test_a_config_cannot_import_fetch_read_or_allocate(runs, no_network, changes, message):
     folder = Path(shutil.copytree(runs["coop"].folder, "model"))
-    config = json.loads((folder / "config.json").read_text()) | changes | {"concept_quality": {}}
+    config = json.loads((folder / "config.json").read_text()) | changes
+    config |= {"concept_quality": {}, "calibration": None}
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(CbmzooError, match=message):
         cbmzoo.load(folder)

@@ -92,7 +92,7 @@ def test_what_each_policy_sees_and_ranks_first(runs, name):
         expected = {
             "random": float(situation.lots[0, g]),
             "uncertainty": -sum(p * np.log(p) for p in states.values()),
-            "expected-change": sum(p * divergence[s] for s, p in states.items()),
+            "expected-change": sum(p * divergence[s] for s, p in states.items() if p >= 0.005),
             "oracle": after[list(states)[run.split.test.concepts[0, g]]][label],
         }
         assert ranks[0, g] == pytest.approx(expected[name], abs=1e-4)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from torch.nn import functional
 
+import cbmzoo
 from cbmzoo.nn import Batch, Network, States
 from cbmzoo.nn.joint import reveal
 from cbmzoo.schema import Concept, Schema
@@ -218,7 +219,9 @@ def test_the_diagnosis_of_coop_depends_on_the_concepts_alone(runs, pictures):
     everything = {concept.name: concept.states[0] for concept in model.schema.concepts}
     first, second = model.predict(pictures[:2], everything)
     assert first.probabilities == second.probabilities
-    # Without corrections too, the reported concepts are enough to rebuild the diagnosis.
+    # Without corrections too, the concepts are enough to rebuild the diagnosis.
+    model = cbmzoo.load(runs["coop"].folder)
+    model.revise(calibration=None)
     (plain,) = model.predict(pictures[0])
     reported = torch.tensor([p for states in plain.concepts.values() for p in states.values()])
     weights = load_file(runs["coop"].folder / "model.safetensors")
@@ -269,7 +272,7 @@ def test_logit_corrections_are_percentiles_of_the_training_part(quick, training)
 
 def test_two_stage_training_shares_the_concepts_and_differs_in_the_label_head(quick):
     sequential, independent = (
-        load_file(quick("cbm", options={"training": way}).folder / "model.safetensors")
+        quick("cbm", options={"training": way}).model.network.state_dict()
         for way in ("sequential", "independent")
     )
     for name in sequential:

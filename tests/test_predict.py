@@ -121,13 +121,15 @@ def test_awkward_names_stay_text_and_keep_their_own_columns():
     run = train(table(rows, concepts=["predicted"]))
     done = cbmzoo.predict(run.model, "im", out="a.xlsx")
     header, *cells = openpyxl.load_workbook("a.xlsx").active.iter_rows()
-    assert [cell.value for cell in header[:2] + header[4:5]] == [
+    assert [cell.value for cell in (header[0], header[2], header[6])] == [
         "image",
         "predicted",
         "predicted (2)",
     ]
-    assert {(row[n].data_type, row[n].hyperlink) for row in cells for n in (1, 4)} == {("s", None)}
-    assert [row[1].value for row in cells] == [one.label for one in done]
+    assert {(row[n].data_type, row[n].hyperlink) for row in cells for n in (2, 3, 6)} == {
+        ("s", None)
+    }
+    assert [row[2].value for row in cells] == [one.label for one in done]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -13,6 +13,7 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.concept_quality import beats_base_rates
 from cbmzoo.data.cases import Cases
+from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.schema import Concept, Schema
 from cbmzoo.training.batches import epoch_rows
 from cbmzoo.training.probes import fit_probes
@@ -123,7 +124,8 @@ def test_an_official_validation_part_stays_out_of_training():
     frame["split"] = ["train", "train", "val", "test"] * 50
     first = cbmzoo.train("cbm", data(frame, vectors), epochs=2)
     vectors[2::4] *= -1
-    assert same_weights(first, cbmzoo.train("cbm", data(frame, vectors), epochs=2))
+    second = cbmzoo.train("cbm", data(frame, vectors), epochs=2)
+    assert weights_digest(first.model.network) == weights_digest(second.model.network)
     assert (first.metrics.out_of_fold, first.metrics.val.n) == (False, 50)
     assert first.model.config.concept_quality["dots"].n == 150
 

@@ -192,8 +192,8 @@ def _lopsided(cases: Cases) -> Iterator[Finding]:
     def shares(has: Sequence[bool]) -> NDArray[np.float64]:
         return np.asarray(np.bincount(cases.labels, has) / np.bincount(cases.labels).clip(min=1))
 
-    annotated = shares(cases.annotated.tolist())
-    if annotated.any() and (bare := [classes[c] for c in np.flatnonzero(annotated == 0)]):
+    annotated, present = shares(cases.annotated.tolist()), np.unique(cases.labels)
+    if annotated.any() and (bare := [classes[c] for c in present if not annotated[c]]):
         yield Finding(
             "classes without concepts",
             True,
@@ -202,12 +202,13 @@ def _lopsided(cases: Cases) -> Iterator[Finding]:
         )
     whole = [not count for count in cases.inputs.missing]
     for what, has in [("a mask or a box", cases.inputs.marked), ("all images", whole)]:
-        if any(has) and np.ptp(own := shares(has)) > 0.5:
+        if any(has) and np.ptp(own := shares(has)[present]) > 0.5:
+            most, least = classes[present[own.argmax()]], classes[present[own.argmin()]]
             yield Finding(
                 "lopsided inputs",
                 True,
-                f"{own.max():.0%} of '{classes[own.argmax()]}' have {what}, and {own.min():.0%} of "
-                f"'{classes[own.argmin()]}'. A model can tell the class from that alone, which "
+                f"{own.max():.0%} of '{most}' have {what}, and {own.min():.0%} of "
+                f"'{least}'. A model can tell the class from that alone, which "
                 "flatters its scores. Complete the cases, or leave that column out.",
             )
 

@@ -95,8 +95,8 @@ def _trust(config: Config) -> list[str]:
         )
     if config.calibration:
         facts.append(
-            f"`candidates` are meant to hold the true diagnosis in {COVERAGE:.0%} of cases like the "
-            "training data. That is no promise for one patient, class, subgroup or other hospital."
+            f"`candidates` are meant to hold the true diagnosis in {COVERAGE:.0%} of cases like "
+            "the training data. That is no promise for one patient, class, subgroup or hospital."
         )
         learnt = "`cbmzoo explain MODEL` shows what it has learnt, beside its data."
         facts += [learnt] * bool(config.concept_quality)

@@ -168,6 +168,7 @@ class Predictions:
             np.concatenate([part.decided for part in parts]),
             familiar=_joined([part.familiar for part in parts]),
             candidates=_joined([part.candidates for part in parts]),
+            threshold=parts[0].threshold if len({str(p.threshold) for p in parts}) == 1 else {},
         )
 
     def take(self, rows: Sequence[int]) -> Self:

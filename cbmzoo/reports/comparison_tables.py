@@ -168,8 +168,8 @@ def concepts(results: ComparisonResults) -> TextTable:
     note = (
         "Corrected scores have every known concept set to its truth, in the "
         f"{results.n_with_concepts:,} cases that have any. "
-        "Leakage (CTL) is the share of the label's information that a concept's representation "
-        "carries beyond the true concept, with its range over the repeats. 0 is none found."
+        "Leakage is how much the model's numbers for a concept tell of the diagnosis beyond what "
+        "the true concept does, from 0 to 1, with its range over the repeats."
     )
     return TextTable("Concepts", header, rows, note)
 
@@ -190,7 +190,9 @@ def interventions(results: ComparisonResults) -> TextTable:
     ]
     header = ["Method", "Order", "Concepts", "After 1", "After 3", "At the end", "Area"]
     notes = [clinician_note(title, results) for title in results.clinicians]
-    note = " ".join(["The area is the mean height of the curve.", *filter(None, notes)])
+    note = " ".join(
+        ["The area is the mean accuracy over every number of corrections.", *filter(None, notes)]
+    )
     return TextTable("Accuracy after corrections", header, rows, note, words=3)
 
 

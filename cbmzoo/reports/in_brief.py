@@ -82,7 +82,7 @@ def conclusions(results: ComparisonResults) -> list[str]:
     """How the methods compare: by AUROC if there are two classes, and by accuracy if more."""
     defined = all(own.auroc["mean"] is not None for own in results.methods.values())
     score = "auroc" if len(results.classes) == 2 and defined else "accuracy"
-    lines = [_winner(results.methods)] if len(results.methods) > 2 and score == "accuracy" else []
+    lines = [_winner(results.methods)] if len(results.methods) > 2 and not results.aim else []
     for name, scores in results.methods.items():
         if own := scores.versus.get(score):
             said = _VERDICTS[score][own["verdict"]]

@@ -26,28 +26,32 @@ class Measured(NamedTuple):
     people: Sequence[str]
 
 
-def fit_spreads(cases: Cases, images: Tensor) -> list[Spread | None]:
-    """Fits a spread for each of the cases' images, from their features [N, images, D]."""
+def fit_spreads(cases: Cases, images: Tensor, fewest: float = FEWEST_SHARED) -> list[Spread | None]:
+    """Fits a spread for each of the cases' images, from their features [N, images, D].
+
+    Each class's mean, and each axis, needs `fewest` patients.
+    """
     people, spreads = np.unique(cases.people, return_inverse=True)[1], []
     for features in images.unbind(1):
         rows = np.flatnonzero(~features[:, 0].isnan().numpy())
         rows = rows[:: max(1, math.ceil(len(rows) / MOST_CASES))]
-        enough = len(set(people[rows])) >= FEWEST_SHARED
+        enough = len(set(people[rows])) >= fewest
         spreads.append(
-            _spread(features[rows], cases.labels[rows], people[rows]) if enough else None
+            _spread(features[rows], cases.labels[rows], people[rows], fewest) if enough else None
         )
     return spreads
 
 
 def cross_measured(cases: Cases, images: Tensor, groups: Sequence[str]) -> list[Measured]:
     """Measures each inner fold of the training cases against the others."""
-    return [
-        Measured(
-            distances(fit_spreads(cases.take(kept), images[kept]), images[held]),
-            [cases.people[row] for row in held],
+    measured = []
+    for kept, held in inner_folds(cases, groups):
+        # These are not saved, and are to have as many classes and axes as those that are.
+        spreads = fit_spreads(
+            cases.take(kept), images[kept], FEWEST_SHARED * len(kept) / len(cases)
         )
-        for kept, held in inner_folds(cases, groups)
-    ]
+        measured.append(Measured(distances(spreads, images[held]), [cases.people[r] for r in held]))
+    return measured
 
 
 def with_limit(spreads: Sequence[Spread | None], parts: Sequence[Measured]) -> Familiarity | None:
@@ -67,13 +71,15 @@ def with_limit(spreads: Sequence[Spread | None], parts: Sequence[Measured]) -> F
     return Familiarity(kept, usual, torch.tensor(LIMIT_STEP * (math.floor(limit / LIMIT_STEP) + 1)))
 
 
-def _spread(features: Tensor, labels: Indices, people: Indices) -> Spread:
+def _spread(features: Tensor, labels: Indices, people: Indices, fewest: float) -> Spread:
     mean, variance = features.mean(0), features.var(0, correction=0)
     deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
-    rest, classes = (features - mean).div_(deviation), torch.tensor(_large_classes(labels, people))
-    centres = rest.new_zeros(int(classes.max()) + 1, rest.shape[1]).index_add_(0, classes, rest)
-    centres /= classes.bincount()[:, None]
-    axes = _axes(rest.sub_(centres[classes]), people)
+    rest, classes = (
+        (features - mean).div_(deviation),
+        torch.tensor(_large_classes(labels, people, fewest)),
+    )
+    centres = _means(rest, classes, torch.ones(len(rest)))
+    axes = _axes(rest.sub_(centres[classes]), classes, people, fewest)
 
     along = (rest @ axes).square().mean(0)
     across = (rest.norm().square() / len(rest) - along.sum()) / (len(axes) - len(along))
@@ -94,7 +100,12 @@ def _spread(features: Tensor, labels: Indices, people: Indices) -> Spread:
     return Spread(mean, deviation * across.sqrt(), axes, shrink, centres, between)
 
 
-def _large_classes(labels: Indices, people: Indices) -> Indices:
+def _means(rows: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
+    members = torch.nn.functional.one_hot(classes).T * weights
+    return members @ rows / members.sum(1, keepdim=True)
+
+
+def _large_classes(labels: Indices, people: Indices, fewest: float) -> Indices:
     """Merges each class of too few patients into the next smallest.
 
     Leaving it out would not do, since its mean would follow from the others' and the whole's.
@@ -103,20 +114,21 @@ def _large_classes(labels: Indices, people: Indices) -> Indices:
     while True:
         sizes = {label: len(set(people[labels == label])) for label in np.unique(labels).tolist()}
         smallest, *others = sorted(sizes, key=sizes.__getitem__)
-        if sizes[smallest] >= FEWEST_SHARED or not others:
+        if sizes[smallest] >= fewest or not others:
             return np.asarray(np.unique(labels, return_inverse=True)[1])
         labels[labels == smallest] = others[0]
 
 
-def _axes(rest: Tensor, people: Indices) -> Tensor:
+def _axes(rest: Tensor, classes: Tensor, people: Indices, fewest: float) -> Tensor:
     """[D, A] the main directions of `rest` [N, D], without any that a few patients make up."""
-    count = min(MOST_AXES, len(set(people)) // FEWEST_SHARED, rest.shape[1] - 1)
-    # Each patient gets the same total weight, so that no odd one gets an axis of their own.
-    owners, energy = torch.tensor(people), rest.norm(dim=1).square()
-    totals = energy.new_zeros(people.max() + 1).index_add_(0, owners, energy)
+    count = min(MOST_AXES, int(len(set(people)) / fewest), rest.shape[1] - 1)
+    # Each patient gets the same total weight, so that no odd or frequent one gets their own axis.
+    owners = torch.tensor(people)
+    weighted = rest - _means(rest, classes, 1 / owners.bincount()[owners])[classes]
+    totals = rest.new_zeros(people.max() + 1).index_add_(0, owners, weighted.norm(dim=1).square())
+    weighted /= totals[owners, None].sqrt().clamp(min=1e-6)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        weighted = rest / totals[owners, None].sqrt().clamp(min=1e-6)
         loadings, _, axes = torch.svd_lowrank(weighted, min(count + 10, *rest.shape))
     shares = totals.new_zeros(len(totals), count).index_add_(0, owners, loadings[:, :count] ** 2)
-    return axes[:, :count][:, 1 / shares.square().sum(0) >= FEWEST_SHARED].contiguous()
+    return axes[:, :count][:, 1 / shares.square().sum(0) >= fewest].contiguous()

@@ -42,7 +42,8 @@ def clinical_figure(
         _plot(deferral, own.deferral, style)
         if own.net_benefit:
             _plot(decision, own.net_benefit, style)
-        _point(roc, precision, scores[name], way, {"marker": "o", "color": style["color"]})
+        dot = {"marker": "o", "color": style["color"], "markerfacecolor": "white" if way else None}
+        _point(roc, precision, scores[name], way, dot)
     if scores[featured].get("sensitivity"):
         legend["where a model decides"] = Line2D([], [], marker="o", color=GREY, linestyle="")
     if reader and (reader.cuts or "sensitivity" in reader.scores):

@@ -3,14 +3,14 @@
 from cbmzoo.plugins import Entry, hookimpl
 
 _METHODS = {
-    "Standard": "No concepts: the black box that the others are compared with",
-    "Cbm": "Concept bottleneck: joint, sequential or independent (Koh 2020)",
-    "Cem": "Concept embeddings, with random interventions (Espinosa Zarlenga 2022)",
-    "Ar": "Autoregressive hard concepts; a correction moves the rest (Havasi 2022)",
-    "Coop": "Concept bottleneck with an auxiliary label head (Sheth 2023)",
-    "IntCem": "Concept embeddings that learn which correction to ask for (Espinosa Zarlenga 2023)",
-    "Scbm": "Gaussian concept logits; a correction moves correlated ones (Vandenhirtz 2024)",
-    "Pcbm": "Concept probes on a finished black box, with an optional residual (Yuksekgonul 2023)",
+    "Standard": "No concepts: it goes straight from the image to the diagnosis",
+    "Cbm": "Diagnoses from the concepts' probabilities alone (Koh 2020)",
+    "Cem": "Gives each concept a set of numbers, which can carry more (Espinosa Zarlenga 2022)",
+    "Ar": "Predicts the concepts in turn, so a correction moves the rest (Havasi 2022)",
+    "Coop": "As cbm, but the diagnosis also guides what is seen in the image (Sheth 2023)",
+    "IntCem": "As cem, and learns which correction to ask for (Espinosa Zarlenga 2023)",
+    "Scbm": "Learns which concepts go together, so a correction moves those (Vandenhirtz 2024)",
+    "Pcbm": "Adds concepts to a model that was trained without them (Yuksekgonul 2023)",
 }
 
 
