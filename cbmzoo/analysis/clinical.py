@@ -48,7 +48,7 @@ def _curves(answers: Answers, way: str, positive: int | None) -> ClinicalCurves:
     )
     return ClinicalCurves(
         about=None if positive is None else own.schema.classes[positive],
-        roc=_line([], []) if ranked is None else _line(GRID, ranked[: len(GRID)]),
+        roc=_line([], []) if ranked is None else _line([0, *GRID], [0, *ranked[: len(GRID)]]),
         precision_recall=_line([], []) if ranked is None else _line(GRID, ranked[len(GRID) : -1]),
         average_precision=None if ranked is None else float(ranked[-1]),
         calibration=_line(expected, observed),

@@ -1,6 +1,6 @@
 """What a model has learnt, as a table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from cbmzoo.analysis.results import Learnt, StateEffect
 from cbmzoo.reports.text_table import TextTable
@@ -10,7 +10,7 @@ MARK = "\N{DOUBLE DAGGER}"
 
 
 def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
-    """The `most` largest effects, concept by concept, and how many more there are.
+    """The `most` effects to show, in their order, and how many more there are.
 
     Of two classes or two states, one mirrors the other, and is left out.
     """
@@ -26,6 +26,12 @@ def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
     ]
     # What hardly any patient has comes last, however large it is.
     ranked = sorted(range(len(every)), key=lambda n: (every[n].low is None, -abs(every[n].effect)))
+    # Each concept's two largest come first, so that no concept with many states hides the others.
+    seen, late = Counter[str](), {}
+    for n in ranked:
+        seen[every[n].concept] += 1
+        late[n] = seen[every[n].concept] > 2
+    ranked.sort(key=late.__getitem__)
     return [every[n] for n in sorted(ranked[:most])], len(ranked[most:])
 
 

@@ -63,6 +63,6 @@ def effects_figure(learnt: Learnt) -> Figure:
         axes.grid(alpha=0.25)
     about = "the diagnosis" if several or not shown else f"'{shortened(shown[0].diagnosis, 30)}'"
     note = f"In percentage points of {about}. {MARK} The data does not clearly show this effect."
-    note += f" These are the largest, of {len(shown) + more:,}." * bool(more)
+    note += f" {more:,} smaller ones are left out." * bool(more)
     figure.supxlabel(textwrap.fill(note, 110), fontsize=9)
     return figure

@@ -7,8 +7,8 @@ _METHODS = {
     "Cbm": "Diagnoses from the concepts' probabilities alone (Koh 2020)",
     "Cem": "Gives each concept a set of numbers, which can carry more (Espinosa Zarlenga 2022)",
     "Ar": "Predicts the concepts in turn, so a correction moves the rest (Havasi 2022)",
-    "Coop": "As cbm, but the diagnosis also guides what is seen in the image (Sheth 2023)",
-    "IntCem": "As cem, and learns which correction to ask for (Espinosa Zarlenga 2023)",
+    "Coop": "Diagnoses from concepts alone; the diagnosis also guides what it sees (Sheth 2023)",
+    "IntCem": "Sets of numbers as concepts; learns which correction to ask for (Espinosa Zarlenga 2023)",
     "Scbm": "Learns which concepts go together, so a correction moves those (Vandenhirtz 2024)",
     "Pcbm": "Adds concepts to a model that was trained without them (Yuksekgonul 2023)",
 }
