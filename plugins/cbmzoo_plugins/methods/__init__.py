@@ -8,7 +8,7 @@ _METHODS = {
     "Cem": "Gives each concept a set of numbers, which can carry more (Espinosa Zarlenga 2022)",
     "Ar": "Predicts the concepts in turn, so a correction moves the rest (Havasi 2022)",
     "Coop": "Diagnoses from concepts alone; the diagnosis also guides what it sees (Sheth 2023)",
-    "IntCem": "Sets of numbers as concepts; learns which correction to ask for (Espinosa Zarlenga 2023)",
+    "IntCem": "Concepts as sets of numbers; learns what to ask about (Espinosa Zarlenga 2023)",
     "Scbm": "Learns which concepts go together, so a correction moves those (Vandenhirtz 2024)",
     "Pcbm": "Adds concepts to a model that was trained without them (Yuksekgonul 2023)",
 }
