@@ -1,11 +1,14 @@
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.explanation import Explanation as Explanation
 from .analysis.explanation import explain as explain
+from .analysis.heat_maps import HeatMaps as HeatMaps
+from .analysis.heat_maps import heat_maps as heat_maps
 from .analysis.interventions import intervene as intervene
 from .analysis.prediction import predict as predict
 from .analysis.results import Evaluation as Evaluation
 from .analysis.results import Interventions as Interventions
 from .analysis.results import Learnt as Learnt
+from .analysis.similar import similar_cases as similar_cases
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
 from .data.choice import Data as Data

@@ -9,6 +9,16 @@ class CbmzooError(Exception):
     """Reports a problem that the user can fix. The message names the cause and the remedy."""
 
 
+class NoMapsError(CbmzooError):
+    """Reports that a model cannot have heat maps."""
+
+    def __str__(self) -> str:
+        return (
+            "This model's backbone offers no feature maps, so it cannot show where it sees a "
+            "concept. A timm model with pooling=stages does."
+        )
+
+
 def fold(text: str) -> str:
     """Drop the differences that people do not mean: letter case, width and spacing."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()

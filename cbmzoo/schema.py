@@ -126,3 +126,8 @@ class Schema(Options):
                 raise CbmzooError(f"'{concept.name}' is corrected twice. Give it one state.")
             known[position] = concept.position(state)
         return known
+
+    def decode(self, known: Sequence[int]) -> dict[str, str]:
+        """Undoes `encode`: returns the concepts that have a state in `known`, with that state."""
+        pairs = zip(self.concepts, known, strict=True)
+        return {concept.name: concept.states[state] for concept, state in pairs if state >= 0}

@@ -121,6 +121,8 @@ def test_a_readers_answers_as_people_write_them(cells, column, answers, steps):
     [
         (["3", "3", "4a", "4 or 5"], 0, r"row \d+, column 'answer'.*'4 or 5'"),
         (["ill", "ill", "well", "wel"], 0, "by 'wel'"),
+        (["2", "3", "4a", "5", "5", "99"], 0, "by '99'"),
+        (["3", "4a", "4b", "4"], 0, r"row \d+, column 'answer': '4' has no place among '4a', '4b'"),
         (["2", "3", "4"], None, "with --positive"),
         (["", "", "?"], 0, "is empty"),
     ],
@@ -128,6 +130,27 @@ def test_a_readers_answers_as_people_write_them(cells, column, answers, steps):
 def test_answers_that_cannot_be_read_are_refused(cells, positive, message):
     with pytest.raises(CbmzooError, match=message):
         read(cells, positive=positive)
+
+
+def test_a_scale_that_runs_the_wrong_way_is_refused():
+    frame, vectors = cohort(100)
+    source = locate(data(frame.assign(answer=np.where(frame["dx"] == "ill", 5, 2)), vectors))
+    cases = source.cases()
+    with pytest.raises(CbmzooError, match="speak against 'well'"):
+        Reader.of(source, "answer", cases, cases.schema.classes, 1)
+
+
+def test_yes_and_no_are_set_against_the_models_own_answers_and_not_its_ranking(runs, small):
+    table = pd.read_csv(small.data_dir / "synthetic-cases.csv")
+    table["biopsy"] = np.where(table["dots"] == "present", "Y", "N")
+    chosen = cbmzoo.Data(table, small.data_dir)
+    found = cbmzoo.evaluate(runs["coop"].model, chosen, positive="malignant", reader="biopsy")
+    tested = table.set_index("id").loc[list(runs["coop"].split.test.ids)]
+    theirs = (tested["biopsy"] == "Y")[tested["diagnosis"] == "malignant"].mean()
+    assert "auroc" not in found.reader.scores
+    assert found.reader.versus["coop"]["sensitivity"]["mean"] == pytest.approx(
+        found.test.sensitivity - theirs
+    )
 
 
 def test_evaluate_compares_with_a_readers_diagnoses_and_draws_the_curves(runs, small, command):

@@ -97,8 +97,8 @@ def check_output(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) 
         choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
         raise CbmzooError(f"Cannot save {path}. End its name in {choices}.")
     if path.exists() and (path.is_dir() or not overwrite):
-        raise CbmzooError(f"{path} exists already. Choose another --out, or add --overwrite.")
+        raise CbmzooError(f"{path} exists already. Choose another name, or add --overwrite.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise CbmzooError(f"Cannot write in {nearest}. Choose another --out.")
+        raise CbmzooError(f"Cannot write in {nearest}. Choose another name.")
     return path

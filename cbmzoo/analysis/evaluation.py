@@ -7,6 +7,7 @@ from pathlib import Path
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.table_output import check_table_output
 from cbmzoo.analysis.clinical import clinical_curves
+from cbmzoo.analysis.map_scores import check_maps
 from cbmzoo.analysis.reader import Reader
 from cbmzoo.analysis.results import Evaluation
 from cbmzoo.analysis.scored_cases import cases_to_score
@@ -24,6 +25,7 @@ def evaluate(
     by: str | Sequence[str] = (),
     positive: str | None = None,
     reader: str | None = None,
+    maps: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
@@ -35,6 +37,7 @@ def evaluate(
         by: Columns whose values get scores of their own. The default is the data's `subgroups`.
         positive: The class that sensitivity and specificity are about. The default is the model's.
         reader: A column of a reader's own answers to compare with, or "none".
+        maps: Also check the heat maps, on at most 100 of the cases.
         out: A .csv or .xlsx file for each case's prediction and truth.
         overwrite: Replace that file if it exists.
     """
@@ -47,6 +50,7 @@ def evaluate(
     classes, own = model.schema.classes, model.config.decision.positive
     chosen = scored.source.positive(positive, classes) if positive or own is None else own
     baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
+    checked = check_maps(model, scored.cases, scored.groups) if maps else None
     done = Assessment.both_ways(model, scored.cases, lambda some: model.encoder.encode(some.inputs))
     done = replace(done, positive=chosen)
     answers, method = answers_of([done]), model.config.method.name
@@ -59,6 +63,7 @@ def evaluate(
         reader=baseline.scores(scored.cases.ids, scored.groups, {method: answers})
         if baseline
         else None,
+        maps=checked,
         dataset=scored.source.name,
         held_out=scored.held_out,
         left_out=scored.left_out,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import stats
 
 from cbmzoo._helpers.spellings import categories, respell, spelling_key
 from cbmzoo.analysis.answers import Answers, call_rates
@@ -18,7 +19,7 @@ from cbmzoo.data.table.blanks import NO, YES
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.scales import scale_order
 from cbmzoo.data.table.unknowns import is_no_value
-from cbmzoo.errors import CbmzooError, quoted
+from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import UNKNOWN
 
 MOST_CUTS = 12
@@ -59,13 +60,21 @@ class Reader:
         names, positions = categories(respell(cells, _yes_and_no(cells)))
         if (steps := list(names) if names == ("no", "yes") else scale_order(names, 2)) is None:
             raise _unreadable(column, cells, cases, classes)
+        for step in steps:
+            if finer := [f"{step}{letter}" for letter in "abc" if f"{step}{letter}" in keys]:
+                raise CbmzooError(
+                    f"{_place(cases, keys.index(spelling_key(step)), column)}: '{step}' has no "
+                    f"place among {quoted(finer)}. Give it its letter, blank it, or take the "
+                    "letters off the others."
+                )
         if positive is None:
             raise CbmzooError(
                 f"The reader's answers in '{column}' are a scale. Say which of {quoted(classes)} "
                 "its high end stands for, with --positive."
             )
-        ranks = np.array([*map(steps.index, names), UNKNOWN])[positions].tolist()
-        return cls(column, dict(zip(cases.ids, ranks, strict=True)), steps)
+        ranks = np.array([*map(steps.index, names), UNKNOWN])[positions]
+        _refuse_reversed(column, ranks, cases, classes[positive])
+        return cls(column, dict(zip(cases.ids, ranks.tolist(), strict=True)), steps)
 
     def scores(
         self, ids: Sequence[str], groups: Sequence[str], methods: Mapping[str, Answers]
@@ -79,8 +88,12 @@ class Reader:
         each = {name: own.take(rows) for name, own in methods.items()}
         shared = next(iter(each.values()))
         rates, cuts = dict[str, Array](), []
-        if self.steps:
-            is_positive = (shared.labels == shared.positive).astype(int)
+        is_positive = (shared.labels == shared.positive).astype(int)
+        if len(self.steps) == 2:
+            # One point of a ROC curve has no fair AUROC, so it is set against the models' own.
+            rates = call_rates(said, is_positive, 1)
+            own = {name: bootstrap.mean(values) for name, values in rates.items()}
+        elif self.steps:
             ranked = bootstrap.auroc(np.column_stack([-said, said]), is_positive, shared.folds)
             own = {"auroc": ranked}
             cuts = self._cuts(bootstrap, said, is_positive)
@@ -100,6 +113,7 @@ class Reader:
                 name: bootstrap.mean_interval(rates[name]) if rates else bootstrap.interval(draws)
                 for name, draws in own.items()
             },
+            unanswered=len(set(ids)) - len({ids[row] for row in rows}),
             cuts=cuts,
             versus={name: against(answers.draws(bootstrap)) for name, answers in each.items()},
         )
@@ -127,6 +141,20 @@ def _tidied(column: str, cells: Sequence[str]) -> list[str]:
     return respell(plain, {}, ["0"]) if is_rads else plain
 
 
+def _refuse_reversed(column: str, ranks: Array, cases: Cases, positive: str) -> None:
+    own = np.array([fold(name) == fold(positive) for name in cases.schema.classes])[cases.labels]
+    sides = [ranks[(ranks != UNKNOWN) & (own == side)] for side in (True, False)]
+    if all(map(len, sides)) and stats.mannwhitneyu(*sides, alternative="less").pvalue < 1e-3:
+        raise CbmzooError(
+            f"The reader's higher answers in '{column}' speak against '{positive}', and must speak "
+            "for it. Choose another --positive, turn the scale around, or add --reader none."
+        )
+
+
+def _place(cases: Cases, row: int, column: str) -> str:
+    return f"{(cases.places or cases.ids)[row]}, column '{column}'"
+
+
 def _yes_and_no(cells: Sequence[str]) -> dict[str, Sequence[str]]:
     keys = set(map(spelling_key, filter(None, cells)))
     return {"yes": YES, "no": NO} if keys <= {*YES, *NO} else {}
@@ -144,10 +172,12 @@ def _unreadable(
             return spelling_key(cell) in known
         return scale_order(list({ranked[0], cell}), 1) is not None
 
-    odd = next((cell for cell in ranked if not fits(cell)), ranked[0])
-    row = cells.index(odd)
+    odd = next((cell for cell in ranked if not fits(cell)), None)
+    if odd is None or spelling_key(ranked[0]) not in known:
+        spoilers = (c for c in reversed(ranked[:50]) if scale_order(list({*ranked} - {c}), 2))
+        odd = next(spoilers, odd or ranked[0])
     return CbmzooError(
-        f"{(cases.places or cases.ids)[row]}, column '{column}': cannot tell what the reader means "
+        f"{_place(cases, cells.index(odd), column)}: cannot tell what the reader means "
         f"by '{odd}'. The answers must all be classes ({quoted(classes, 5)}), yes or no, or two or "
         "more steps of a scale such as 2, 3, 4a, 4b, 5. Correct or blank it, or add --reader none."
     )

@@ -229,11 +229,39 @@ class ReaderScores(Record):
 
     column: str
     n: int
+    unanswered: int
+    """How many cases were left out for want of an answer."""
     scores: dict[str, Interval]
-    """The AUROC of answers on a scale. Of diagnoses, their accuracy, sensitivity and the like."""
+    """The AUROC of answers on a scale. Of others, their accuracy, sensitivity and the like."""
     cuts: list[ReaderCut]
     versus: dict[str, dict[str, Difference]]
     """Each method's scores less the reader's, on those cases."""
+
+
+class PeakScores(Record):
+    """Holds how often a map's peak lies `inside` the lesion, or that or on its rim."""
+
+    inside: Interval
+    with_rim: Interval
+
+
+class MapScores(Record):
+    """Holds one map's checks. The first two are means of those of a `MapCheck`."""
+
+    moved: float | None
+    at_random: float | None
+    peak: PeakScores | None
+    passes: bool | None
+    """Whether `moved` is clearly the greater. For the region: whether it beats the usual place."""
+
+
+class MapsChecked(Record):
+    """Holds the checks of the heat maps of `n` cases."""
+
+    n: int
+    maps: dict[str, MapScores]
+    usual_place: PeakScores | None
+    """The scores of a map that always points where the other cases' lesions mostly are."""
 
 
 class Evaluation(Record):
@@ -244,6 +272,7 @@ class Evaluation(Record):
         subgroups: For each column that was asked for, the scores of each of its values.
         clinical: The ROC curve and the others, "uncorrected" and "corrected".
         reader: The scores of a reader's own answers, if a column has them.
+        maps: The checks of the heat maps, if they were asked for.
         dataset: The data's name.
         held_out: Whether all scored cases are of the model's own test part, or of its patients.
         left_out: How many cases were not scored, because the model learnt from them.
@@ -254,6 +283,7 @@ class Evaluation(Record):
     subgroups: dict[str, dict[str, SubgroupScores]]
     clinical: dict[str, ClinicalCurves]
     reader: ReaderScores | None
+    maps: MapsChecked | None
     dataset: str
     held_out: bool
     left_out: int

@@ -19,7 +19,7 @@ from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.config import Caveats, TrainedOn
 from cbmzoo.model.model import Model
-from cbmzoo.runs.records import Records
+from cbmzoo.runs.records import DIGEST_LENGTH, Records
 
 _LEARNT = "the model was trained or validated on their image or their patient"
 _FINAL = (
@@ -59,10 +59,7 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
     final = model.config.test.cross_validated
     if final and asked.dataset is None:
         raise CbmzooError(_FINAL)
-    data = asked if asked.dataset is not None else _own_data(trained, asked, records)
-    source = locate(data, trained.columns, model.schema)
-    if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
-        raise CbmzooError(f"To get the model's own test cases, add --dataset {source.name}.")
+    source = source_of(model, dataset, fetch=fetch)
     everything = source.usable_cases()
     own = _is_own(everything, trained)
     if final and (own or (trained.listed and source.name == trained.name)):
@@ -94,6 +91,40 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
     notes = list(dict.fromkeys([*cases.notes, *caveats.handling, *depth, *about, *choice.notes]))
     groups, left_out = [found[row] for row in rows], int(choice.met.sum())
     return ScoredCases(source, everything, cases, groups, choice.held_out, left_out, caveats, notes)
+
+
+def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = False) -> DataSource:
+    """Finds the data to read in a model's terms. The default is what it was trained on."""
+    trained, data = model.config.data, as_data(dataset)
+    if data.dataset is None:
+        data = _own_data(trained, data, Records.read(model.folder))
+    source = locate(data, trained.columns, model.schema)
+    if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
+        raise CbmzooError(f"To get the model's own cases, add --dataset {source.name}.")
+    return source
+
+
+def training_cases(model: Model, dataset: DataLike | None = None) -> Cases:
+    """The cases of a model's own data that it learnt from, in the model's terms."""
+    trained, records = model.config.data, Records.read(model.folder)
+    cases = source_of(model, dataset).usable_cases()
+    if records:
+        digests = cases.inputs.file_digests, cases.inputs.pixel_digests
+        met = [
+            {d[:DIGEST_LENGTH] for d in own} & records.used.digests
+            for own in zip(*digests, strict=True)
+        ]
+        rows = [row for row, own in enumerate(met) if own]
+    elif not _is_own(cases, trained):
+        rows = []
+    elif model.config.test.cross_validated:
+        rows = list(range(len(cases)))
+    else:
+        split = _drawn_again(cases, trained)
+        rows = np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()
+    if not rows:
+        raise CbmzooError("This data holds none of the cases that the model was trained on.")
+    return cases.take(rows).sorted().in_terms_of(model.schema)
 
 
 def _about_regions(cases: Cases, *, used: bool) -> list[str]:

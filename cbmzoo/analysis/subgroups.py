@@ -84,6 +84,10 @@ def subgroup_scores(
         units = groups if len({groups[row] for row in rows}) > 1 else ids
         bootstrap, own = Bootstrap([units[row] for row in rows]), answers.take(rows)
         intervals = own.intervals(bootstrap, own.draws(bootstrap))
+        for one in intervals.values():
+            # So few cases may give every resample the same score, which shows no certainty.
+            if one and one["low"] == one["high"]:
+                one["low"] = one["high"] = None
         scores[name] = SubgroupScores(
             n=len({ids[row] for row in rows}),
             groups=bootstrap.groups,

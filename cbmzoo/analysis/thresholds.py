@@ -32,7 +32,7 @@ def asked_aim(sensitivity: float | None, specificity: float | None) -> Aim | Non
     return None
 
 
-def check_enough(decision: Decision, held_out: Cases) -> None:
+def check_enough(decision: Decision, held_out: Cases, *, cross_fitted: bool) -> None:
     """Refuses, before any training, an aim that the `held_out` cases are too few to reach."""
     if decision.aim is None or decision.positive is None:
         return
@@ -43,8 +43,9 @@ def check_enough(decision: Decision, held_out: Cases) -> None:
         raise CbmzooError(
             f"A {score} of {100 * value:g}% needs {counted(needed, 'case')} that {kind} "
             f"'{held_out.schema.classes[decision.positive]}' to choose the threshold on, and only "
-            f"{count:,} can be held out. Ask for less, or add cases. With a frozen backbone, "
-            "--set probes=true lets all training cases count."
+            f"{count:,} can be held out. Ask for less, or add cases."
+            + " With a frozen backbone, --set probes=true lets all training cases count."
+            * (not cross_fitted)
         )
 
 

@@ -78,7 +78,7 @@ OtherPeople = Annotated[
     bool | None,
     _data("Whom ids stand for that the model was trained on.", "--other-people/--same-people"),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file in --out.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that it writes.")]
 SheetName = Annotated[str | None, _data("The sheet of a workbook.")]
 Embeddings = Annotated[
     Path | None, _data("Features in place of images: a .npy, or a table with ids.", metavar="FILE")

@@ -29,7 +29,9 @@ from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
     from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions
+    from cbmzoo.analysis.heat_maps import MapCheck
     from cbmzoo.analysis.results import ConceptScores, ReportedScores
+    from cbmzoo.analysis.similar import SimilarCase
 
 MOST_EXAMPLES = 5
 _FOUND = "No mask was given, so the model found the region itself."
@@ -162,6 +164,7 @@ def _heading(result: "Prediction | Explanation") -> tuple[str, str]:
     if result.familiar is False:
         return f"{result.image}: UNFAMILIAR\n{UNFAMILIAR}", f"It would say {result.label}."
     notes = ["The image is like the training data."] * bool(result.familiar)
+    notes += [f"{name} is named from {percent(p)} on." for name, p in result.threshold.items()]
     notes += [f"Candidates: {', '.join(result.candidates)}."] if result.candidates else []
     notes += [_FOUND] * (result.region == "found")
     return f"{result.image}: {result.label}", " ".join(notes)
@@ -186,7 +189,26 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
         tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
 
 
-def explanation(result: "Explanation") -> None:
+def explanation(
+    result: "Explanation", checks: Mapping[str, "MapCheck"], alike: Sequence["SimilarCase"]
+) -> None:
+    _effects(result)
+    if failed := [name for name, check in checks.items() if not check.passes]:
+        lines([f"Heat maps that fail their check, and are not to be trusted: {', '.join(failed)}"])
+    rows = [
+        [
+            one.id,
+            one.label,
+            ", ".join(map(": ".join, one.concepts.items())),
+            f"{one.similarity:.2f}",
+        ]
+        for one in alike
+    ]
+    header = ["Case", "Diagnosis", "Recorded concepts", "Similarity"]
+    tables(*[TextTable("The most similar training cases", header, rows, words=3)] * bool(rows))
+
+
+def _effects(result: "Explanation") -> None:
     columns = {"Probability": result.probabilities}
     if result.corrections:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}

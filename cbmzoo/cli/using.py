@@ -11,6 +11,7 @@ import cbmzoo
 from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
+from cbmzoo.errors import NoMapsError
 from cbmzoo.reports import score_tables
 from cbmzoo.reports.effect_tables import effects_table
 
@@ -26,6 +27,9 @@ def evaluate(
     by: flags.By = None,
     positive: flags.Positive = None,
     reader: flags.Reader = None,
+    maps: Annotated[
+        bool, Option("--maps", help="Also check the heat maps, on at most 100 cases.")
+    ] = False,
     out: flags.CaseTable = None,
     curves: Annotated[
         Path | None, Option(help="Draw the ROC curve and the others in this .png, .pdf or .svg.")
@@ -46,6 +50,7 @@ def evaluate(
         by=flags.listed(by),
         positive=positive,
         reader=reader,
+        maps=maps,
         out=out,
         overwrite=overwrite,
     )
@@ -55,6 +60,7 @@ def evaluate(
     else:
         show.scores(f"{method} on {result.title}", result.test)
         show.tables(*(table for table in score_tables.reader(result.reader) if table.rows))
+        show.tables(*[score_tables.maps(result.maps)] if result.maps else [])
         for column, own in result.subgroups.items():
             show.tables(*score_tables.subgroups(column, {method: own}))
     if curves:
@@ -179,6 +185,12 @@ def explain(
     out: Annotated[
         Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")
     ] = None,
+    maps: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Also write every heat map as an array.")
+    ] = None,
+    similar: Annotated[
+        int, Option(metavar="N", min=0, help="List the N most similar training cases.")
+    ] = 0,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
@@ -186,24 +198,46 @@ def explain(
 ) -> None:
     """Show what each concept does to one case's diagnosis; or, with none, what the model learnt."""
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    corrections, masks = flags.parse_corrections(correct, loaded.schema.names), mask or None
-    case = images[0] if images and not images[1:] else images or None
-    result = cbmzoo.explain(loaded, case, corrections, mask=masks, given=flags.parse_given(given))
+    corrections, told = (
+        flags.parse_corrections(correct, loaded.schema.names),
+        flags.parse_given(given),
+    )
+    case, masks = images[0] if images and not images[1:] else images or None, mask or None
+    result = cbmzoo.explain(loaded, case, corrections, mask=masks, given=told)
     if isinstance(result, cbmzoo.Learnt):
+        if maps or similar:
+            raise cbmzoo.CbmzooError("--maps and --similar are about a case. Give its image.")
         picture = cbmzoo.draw_effects(result, out, overwrite=overwrite)
-    else:
-        shown = case if loaded.reads_images else None
-        picture = cbmzoo.draw_explanation(
-            result, shown, out, model=loaded, mask=masks, overwrite=overwrite
-        )
+        if as_json:
+            show.as_json(result | {"picture": str(picture)})
+        else:
+            show.tables(effects_table(result, "What the model has learnt", "--json"))
+        show.messages([f"The picture is {picture}."])
+        return
+    for path, suffixes in [(maps, [".npz"]), (out, PICTURE_SUFFIXES)]:
+        if path:
+            check_output(path, suffixes, overwrite=overwrite)
+    alike = cbmzoo.similar_cases(loaded, case, similar, mask=masks) if similar else []
+    heat, notes = None, loaded.notes
+    try:
+        heat = cbmzoo.heat_maps(loaded, case, mask=masks, given=told)
+    except NoMapsError as error:
+        if maps:
+            raise
+        notes += [str(error)] * loaded.reads_images
+    shown = case if loaded.reads_images else None
+    picture = cbmzoo.draw_explanation(
+        result, shown, out, model=loaded, mask=masks, maps=heat, overwrite=overwrite
+    )
+    if heat and maps:
+        notes.append(f"The maps are in {heat.save(maps, overwrite=overwrite)}.")
+    checks = {n: heat.check(n) for n in (heat.answers if maps else heat.checked)} if heat else {}
     if as_json:
-        facts = result if isinstance(result, cbmzoo.Learnt) else asdict(result)
-        show.as_json(facts | {"picture": str(picture)})
-    elif isinstance(result, cbmzoo.Learnt):
-        show.tables(effects_table(result, "What the model has learnt", "--json"))
+        more = {"maps": {n: asdict(c) for n, c in checks.items()}, "similar": [*map(asdict, alike)]}
+        show.as_json(asdict(result) | more | {"picture": str(picture)})
     else:
-        show.explanation(result)
-    show.messages([*(loaded.notes if case else ()), f"The picture is {picture}."])
+        show.explanation(result, checks, alike)
+    show.messages([*notes, f"The picture is {picture}."])
 
 
 @app.command()

@@ -128,7 +128,7 @@ def _protocol(config: Config) -> str:
             "The AUROC is the mean of the five."
         )
     return (
-        f"{tested} The split keeps whole, and the bootstrap resamples, "
+        f"{tested} The units of the split and of the bootstrap are "
         f"{markdown(config.data.caveats.unit)}."
     )
 

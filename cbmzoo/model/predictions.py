@@ -280,8 +280,7 @@ class Predictions:
         return [self.schema.classes[c] for c in ranked[self.candidates[row, ranked]].tolist()]
 
     def _corrections(self, row: int) -> dict[str, str]:
-        pairs = zip(self.schema.concepts, self.known[row].tolist(), strict=True)
-        return {concept.name: concept.states[state] for concept, state in pairs if state >= 0}
+        return self.schema.decode(self.known[row].tolist())
 
     def __repr__(self) -> str:
         return f"<Predictions for {counted(len(self), 'case')}, {len(self.errors):,} unusable>"

@@ -52,6 +52,9 @@ class Backbone(nn.Module, ABC):
     """Where those weights came from, if not from the architecture's own publisher."""
     gated: bool = False
     """Whether its weights need their publisher's consent. `push` then asks before uploading."""
+    padded: Sequence[bool] = ()
+    """For each feature map, whether padded convolutions made it. Such a map's first cell is centred
+    on the image's first pixel, and not on the patch that the cell stands for."""
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
@@ -60,9 +63,13 @@ class Backbone(nn.Module, ABC):
     def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Returns the features of `inputs`, and the maps [B, C, h, w] that they were pooled from.
 
-        Masks and boxes need those maps. A backbone that has none returns an empty list.
+        Masks, boxes and heat maps need those. A backbone that has none returns an empty list.
         """
         return self(inputs), []
+
+    def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        """Pools the `maps` of `inputs` into features, as `with_maps` does. Implement both or none."""
+        raise NotImplementedError
 
 
 class ConceptHead(nn.Module, ABC):
@@ -237,6 +244,12 @@ class BackboneOptions(Options, ABC):
             image: How its inputs are prepared.
             initialise: False when saved weights will follow. Nothing may be downloaded then.
         """
+
+
+def pads(module: nn.Module) -> bool:
+    """Whether the first convolution that shrinks a module's input pads it too."""
+    shrinking = (m for m in module.modules() if isinstance(m, nn.Conv2d) and m.stride[0] > 1)
+    return next((one.padding[0] != 0 for one in shrinking), False)
 
 
 def weights_digest(module: nn.Module) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.errors import CbmzooError
-from cbmzoo.nn.interfaces import Backbone, BackboneOptions, weights_digest
+from cbmzoo.nn.interfaces import Backbone, BackboneOptions, pads, weights_digest
 from cbmzoo.plugins import Entry
 
 MODULE = "torch.nn.Module"
@@ -79,7 +79,7 @@ class ModuleBackbone(Backbone):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.padded = module, [pads(module)]
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.with_maps(inputs)[0]
@@ -100,8 +100,11 @@ class ModuleBackbone(Backbone):
                 "[B, tokens, D] or [B, D, height, width]. Wrap it in a module that does."
             )
         if output.ndim == 4:
-            return output.mean((2, 3)), [output]
+            return self.from_maps([output], inputs), [output]
         return output if output.ndim == 2 else output.mean(1), []
+
+    def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        return maps[0].mean((2, 3))
 
     def extra_repr(self) -> str:
         return self.behaviour

@@ -43,10 +43,13 @@ class Regions(nn.Module):
 
     def find(self, maps: Sequence[Tensor]) -> Tensor:
         """Returns how far each place [B, H, W] seems to be in the lesion, from 0 to 1."""
+        return ((self.likeness(maps) - EDGE) / EDGE_WIDTH + 0.5).clamp(0, 1)
+
+    def likeness(self, maps: Sequence[Tensor]) -> Tensor:
+        """Returns the finder's score of each place [B, H, W] of `maps`, as a share of its peak."""
         scores = (_cells(maps) @ self.finder)[:, None]
         scores = functional.interpolate(scores, scale_factor=FINER, mode="bilinear")[:, 0]
-        share = scores / scores.amax((1, 2), True).clamp(min=1e-6)
-        return ((share - EDGE) / EDGE_WIDTH + 0.5).clamp(0, 1)
+        return torch.div(scores, scores.amax((1, 2), True).clamp(min=1e-6))
 
     def moments(self, maps: Sequence[Tensor], inside: Tensor) -> Tensor:
         """Returns what `fit` needs to know of some `maps` whose lesions are `inside`."""

@@ -30,10 +30,10 @@ def protocol(results: ComparisonResults) -> str:
     if results.official_split:
         how = f"the official split, with {counted(results.repeats, 'seed')}"
     else:
-        how = f"{counted(results.repeats, 'repeat')} over five folds"
+        how = "five folds" if results.repeats == 5 else f"{results.repeats} of five folds"
     return (
-        f"{counted(results.n, 'test case')}, from {how}. The split keeps whole, and the "
-        f"bootstrap resamples, {results.bootstrap_over} ({results.groups:,} of them). "
+        f"{counted(results.n, 'test case')}, from {how}. The units of the split and of the "
+        f"bootstrap are {results.bootstrap_over} ({results.groups:,} of them). "
         f"Brackets hold 95% intervals.{_MEAN_AUROC * (results.repeats > 1)}"
     )
 
@@ -63,7 +63,7 @@ def calls(results: ComparisonResults) -> TextTable:
         rule = [
             f"Each model names '{results.positive}' from a threshold on, which was chosen on its "
             f"training cases for a {aim['score']} of {100 * aim['value']:g}%. {results.featured}'s "
-            f"run from a probability of {percent(own['min'])} to {percent(own['max'])}. Every "
+            f"thresholds lie between {percent(own['min'])} and {percent(own['max'])}. Every "
             "accuracy in this report is at those thresholds too."
         ]
     return score_tables.calls(results.methods, results.positive, rule)

@@ -53,18 +53,31 @@ def _main_scores(results: ComparisonResults) -> Iterator[str]:
 
 
 def _reader(results: ComparisonResults) -> Iterator[str]:
-    if reader := results.reader:
-        score, own = next(iter(reader.versus[results.featured].items()))
-        if own["mean"] is not None:
-            theirs = with_interval(score, reader.scores[score])
+    if not (reader := results.reader):
+        return
+    name, versus = results.featured, reader.versus[results.featured]
+    for score in [s for s in _VERDICTS if s in versus][:1] or ["sensitivity", "specificity"]:
+        if (own := versus[score])["mean"] is not None:
+            theirs = f"{_NAMES.get(score, score)} is {with_interval(score, reader.scores[score])}"
+            said = _VERDICTS.get(score, _PLAIN_VERDICTS)[own["verdict"]]
             yield (
-                f"The reader's own answers ({reader.column}) have an {_NAMES[score]} of {theirs}. "
-                f"{results.featured} {_VERDICTS[score][own['verdict']]} the reader: "
+                f"The reader's own {theirs} ({reader.column}). {name} {said} the reader: "
                 f"{difference(score, own)}."
             )
+    ours = {s: (results.methods[name][s] or {}).get("mean") for s in ("sensitivity", "specificity")}
+    for cut in reader.cuts:
+        if all(mean is not None and (cut[s]["mean"] or 0) > mean for s, mean in ours.items()):
+            shown = " and ".join(f"{s} {with_interval(s, cut[s])}" for s in ours)
+            yield f"From {cut.at_least} on, the reader is ahead of {name} in both {shown}."
+            break
 
 
 _NAMES = {"accuracy": "accuracy", "auroc": "AUROC"}
+_PLAIN_VERDICTS = {
+    "better": "is ahead of",
+    "worse": "is behind",
+    "no detectable difference": "shows no detectable difference from",
+}
 _VERDICTS = {
     score: {
         "better": better,

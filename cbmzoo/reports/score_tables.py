@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cbmzoo._helpers.text import SCORE_TITLES, counted, difference, percent, with_interval
-from cbmzoo.analysis.results import ClassScores, ReaderScores
+from cbmzoo.analysis.results import ClassScores, MapsChecked, PeakScores, ReaderScores
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]
@@ -121,10 +121,11 @@ def reader(found: ReaderScores | None) -> list[TextTable]:
     ]
     note = (
         f"Both are scored on the {counted(found.n, 'case')} with an answer in '{found.column}'. "
-        "The reader may have seen more than the model does, and those answers may have decided who "
+        + f"Left out without one: {counted(found.unanswered, 'case')}. " * bool(found.unanswered)
+        + "The reader may have seen more than the model does, and those answers may have decided who "
         "got a biopsy or another reference test."
     )
-    header = ["Method", "Score", "The method is", "The reader's", "The method's less the reader's"]
+    header = ["Method", "Score", "Verdict on the method", "The reader's score", "Difference"]
     cuts = [
         [f"{cut.at_least} or higher", *(with_interval(s, cut[s]) for s in _CALLS[:2])]
         for cut in found.cuts
@@ -135,3 +136,27 @@ def reader(found: ReaderScores | None) -> list[TextTable]:
             "The reader at each cut", ["Counted as positive", "Sensitivity", "Specificity"], cuts
         ),
     ]
+
+
+def maps(found: MapsChecked) -> TextTable:
+    def peak(own: PeakScores | None) -> list[str]:
+        return [with_interval("coverage", share) for share in own.values()] if own else []
+
+    def points(change: float | None) -> str:
+        return "" if change is None else f"{100 * change:.1f}"
+
+    verdicts = {True: "passes", False: "FAILS", None: "not checked"}
+    rows = [
+        [name, verdicts[own.passes], points(own.moved), points(own.at_random), *peak(own.peak)]
+        for name, own in found.maps.items()
+    ]
+    header = ["Map", "Check", "Top tenth hidden", "A random tenth"]
+    note = (
+        "The figures for hiding are how far the answer's probability moves, in points. A map "
+        "passes if hiding what it shows moves the answer clearly further."
+    )
+    if found.usual_place:
+        header += ["Peak in the lesion", "Or on its rim"]
+        rows.append(["(always the usual place)", "", "", "", *peak(found.usual_place)])
+        note += " The model was not given the masks. The region must beat the usual place."
+    return TextTable(f"Heat maps of {counted(found.n, 'case')}", header, rows, note, words=2)

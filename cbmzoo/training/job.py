@@ -99,7 +99,7 @@ class Job:
         """Refuses a sensitivity or specificity that too few cases are held out for."""
         split = self.split
         held_out = split.teaching if self.settings.neck.probes else split.val
-        check_enough(self.experiment.decision, held_out)
+        check_enough(self.experiment.decision, held_out, cross_fitted=self.settings.neck.probes)
 
     def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
         """Trains and saves. Every process calls this, and only the first touches the folder."""

@@ -1,6 +1,6 @@
 """From decoded pixels to the tensor that a backbone reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -65,6 +65,37 @@ class Preprocessing(Intensity):
         """Moves `marks` as `apply` moves their image with an equal `rng`, to [1, height, width]."""
         return self._arranged(torch.from_numpy(marks)[None].float(), Tensor.float, rng)
 
+    def unplace(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
+        """Undoes `place`: moves `values` [height, width] onto the image, which has that `shape`.
+
+        What was trimmed or cropped away gets 0.
+        """
+        cut = self._cut(*shape)
+        inner = [side - 2 * cut for side in shape]
+        sized = self._shrunk(inner) if self.fit == "resize" else inner
+        wide = [max(side, self._least_side) for side in sized]
+        # How far the first pixel of the sized image lies from that of `values`.
+        top, left = (
+            (padded - own) // 2 - (padded - read) // 2
+            for own, padded, read in zip(sized, wide, values.shape, strict=True)
+        )
+        bottom, right = top + sized[0] - len(values), left + sized[1] - values.shape[1]
+        own = functional.pad(values, (-left, right, -top, bottom))[None, None]
+        whole = functional.interpolate(own, inner, mode="bilinear", antialias=True)
+        return functional.pad(whole[0, 0], (cut,) * 4)
+
+    def unturned(self, views: Sequence[Tensor]) -> Tensor:
+        """Undoes `turned` for each of the `views` [channels, height, width], and averages them."""
+        pairs = zip(views, _VIEWS, strict=False)
+        back = [view.rot90(-turns, (1, 2)).flip([2] * mirror) for view, (mirror, turns) in pairs]
+        return torch.stack(back).mean(0)
+
+    @property
+    def _least_side(self) -> int:
+        """The side that an image is padded to."""
+        sides = {"resize": self.size, "crop": max(self.size, self.pad), "native": MIN_NATIVE_SIDE}
+        return sides[self.fit]
+
     def _arranged(
         self, image: Tensor, colour: Callable[[Tensor], Tensor], rng: np.random.Generator | None
     ) -> Tensor:
@@ -74,11 +105,10 @@ class Preprocessing(Intensity):
         cut = self._cut(height, width)
         image = image[:, cut : height - cut, cut : width - cut]
         if self.fit == "resize":
-            image = _pad(colour(self._shrink(image)), self.size)
-        elif self.fit == "crop":
-            image = self._crop(_pad(colour(image), max(self.size, self.pad)), rng)
-        else:
-            image = _pad(colour(image), MIN_NATIVE_SIDE)
+            shape = self._shrunk(image.shape[1:])
+            image = functional.interpolate(image[None], shape, mode="bilinear", antialias=True)[0]
+        image = _pad(colour(image), self._least_side)
+        image = self._crop(image, rng) if self.fit == "crop" else image
         if rng is not None:
             image = image.flip(2) if rng.integers(2) else image
             if self.augment == "dihedral":
@@ -98,11 +128,9 @@ class Preprocessing(Intensity):
         """The pixels to trim off each edge: none from an image that would vanish."""
         return self.trim if min(height, width) > 2 * self.trim else 0
 
-    def _shrink(self, image: Tensor) -> Tensor:
-        """Scales an image to `size` in proportion, so that a round lesion stays round."""
-        scale = self.size / max(image.shape[1:])
-        shape = [max(1, round(side * scale)) for side in image.shape[1:]]
-        return functional.interpolate(image[None], shape, mode="bilinear", antialias=True)[0]
+    def _shrunk(self, shape: Sequence[int]) -> list[int]:
+        """Scales a shape to `size` in proportion, so that a round lesion stays round."""
+        return [max(1, round(side * (self.size / max(shape)))) for side in shape]
 
     def _crop(self, image: Tensor, rng: np.random.Generator | None) -> Tensor:
         spare = [side - self.size for side in image.shape[1:]]

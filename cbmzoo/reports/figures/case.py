@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from cbmzoo.data.image.decoding import decode
+from cbmzoo.data.image.decoding import ImageSource, decode
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.image.picture import as_bytes
-from cbmzoo.data.image.regions import region_marks
+from cbmzoo.data.image.regions import Marks, region_marks
 from cbmzoo.data.inputs import View
 
 OUTLINE = (255, 220, 0)
@@ -17,24 +17,39 @@ OUTLINE = (255, 220, 0)
 
 def case_picture(views: Sequence[View], side: int, rule: Intensity) -> Image.Image:
     """The images side by side, each at most `side` wide, with regions outlined and no metadata."""
-    each = [_outlined(view, side, rule) for view in views if view.image is not None]
-    height = max(map(len, each))
-    return Image.fromarray(
-        np.hstack([np.pad(o, [(0, height - len(o)), (0, 0), (0, 0)]) for o in each])
-    )
+    each = []
+    for source, region in views:
+        if source is not None:
+            image, shape = plain_picture(source, side, rule)
+            if region is not None:
+                layer = outline_layer(region_marks(region, shape), image.size)
+                image.paste(layer, mask=layer)
+            each.append(image)
+    return in_a_row(each)
 
 
-def _outlined(view: View, side: int, rule: Intensity) -> np.ndarray:
-    assert view.image is not None
-    image = Image.fromarray(as_bytes(decode(view.image, rule)))
+def plain_picture(
+    source: ImageSource, side: int, rule: Intensity
+) -> tuple[Image.Image, tuple[int, int]]:
+    """An image at most `side` wide, with the height and the width that it had."""
+    image = Image.fromarray(as_bytes(decode(source, rule)))
     shape = image.height, image.width
     image.thumbnail((side, side))
-    pixels = np.array(image)
-    if view.region is not None:
-        marks = Image.fromarray(region_marks(view.region, shape).astype(np.float32))
-        inside = np.asarray(marks.resize(image.size, Image.Resampling.BOX)) > 0
-        # Just outside the region, so that the line hides none of the lesion.
-        pixels[ndimage.binary_dilation(inside, iterations=1 + max(image.size) // 500) & ~inside] = (
-            OUTLINE
-        )
-    return pixels
+    return image, shape
+
+
+def in_a_row(images: Sequence[Image.Image]) -> Image.Image:
+    height = max(image.height for image in images)
+    padded = [np.pad(np.array(one), [(0, height - one.height), (0, 0), (0, 0)]) for one in images]
+    return Image.fromarray(np.hstack(padded))
+
+
+def outline_layer(
+    marks: Marks, size: tuple[int, int], colour: tuple[int, int, int] = OUTLINE
+) -> Image.Image:
+    """A clear layer with a line just outside the `marks`, so that it hides none of the lesion."""
+    sized = Image.fromarray(marks.astype(np.float32)).resize(size, Image.Resampling.BOX)
+    inside, layer = np.asarray(sized) > 0, np.zeros((*size[::-1], 4), np.uint8)
+    around = ndimage.binary_dilation(inside, iterations=1 + max(size) // 500)
+    layer[around & ~inside] = (*colour, 255)
+    return Image.fromarray(layer)

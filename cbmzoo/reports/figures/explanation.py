@@ -1,27 +1,33 @@
 """One case as a picture: the image, the diagnosis, and what each concept does to it."""
 
+import math
 import textwrap
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
+from PIL import Image
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
+from cbmzoo.analysis.heat_maps import HeatMaps
 from cbmzoo.data.image.decoding import DEFAULT_RULE
+from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.reports.effect_tables import MARK
 from cbmzoo.reports.figures import COLOURS, GREY, new_picture, save, shortened
-from cbmzoo.reports.figures.case import case_picture
+from cbmzoo.reports.figures.case import case_picture, in_a_row, plain_picture
+from cbmzoo.reports.figures.heat import heat_layer, region_layer
 
 FOR, AGAINST, PALE = COLOURS[0], COLOURS[3], "#BCC5D0"
-MOST_CLASSES = 5
+MOST_CLASSES, MOST_MAPS, MAPS_IN_A_ROW = 5, 11, 6
 
 
 @checks_types
@@ -32,6 +38,7 @@ def draw_explanation(
     *,
     model: Model | None = None,
     mask: Any = None,
+    maps: HeatMaps | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Draws a case's image, its diagnosis and each concept's effect, and returns the file's path.
@@ -42,6 +49,7 @@ def draw_explanation(
         path: A .png, .pdf or .svg file. The default is a new `explanation.png` here.
         model: Show an image of more than 8 bits as this model sees it.
         mask: A mask or `Box` to outline, or a list with one for each image. It needs `model`.
+        maps: What `heat_maps` returned, to draw those of the diagnosis and of 11 concepts.
         overwrite: Replace that file if it exists.
     """
     path = Path(path).expanduser() if path else new_picture("explanation")
@@ -52,15 +60,25 @@ def draw_explanation(
     if path.exists() and any(map(path.samefile, files)):
         raise CbmzooError(f"The picture would replace the image {path}. Choose another --out.")
     rows = len(explanation.concepts) + len(explanation.given)
+    rule = model.config.image if model else DEFAULT_RULE
+    strongest = sorted(explanation.concepts, key=lambda concept: -abs(concept.effect))
+    mapped = (
+        [maps.diagnosis, *(one.name for one in strongest[:MOST_MAPS])] if maps and views else []
+    )
 
     def draw() -> Figure:
         height = max(6.0, 1.9 + 0.3 * rows)
-        figure = Figure((13 if rows else 5.5, height))
-        grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.1 if rows else 0.01])
-        left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+        below = 2.5 * math.ceil(len(mapped) / MAPS_IN_A_ROW) + 0.4 if mapped else 0.01
+        figure = Figure((13 if rows else 5.5, height + below))
+        grid = figure.add_gridspec(
+            2, 2, width_ratios=[1, 2.1 if rows else 0.01], height_ratios=[height - 1, below]
+        )
+        left, right = figure.add_subfigure(grid[0, 0]), figure.add_subfigure(grid[0, 1])
         top, middle, rest = left.subplots(3, height_ratios=[3.2, 2, height - 5.9])
         if views:
-            top.imshow(case_picture(views, 900, model.config.image if model else DEFAULT_RULE))
+            top.imshow(case_picture(views, 900, rule))
+        if maps and mapped:
+            _maps(figure.add_subfigure(grid[1, :]), maps, mapped, views, rule)
         top.axis("off")
         rest.axis("off")
         _diagnosis(middle, explanation)
@@ -97,6 +115,39 @@ def _headline(explanation: Explanation) -> list[str]:
 
 def _wrapped(lines: list[str], width: int) -> str:
     return "\n".join(textwrap.fill(line, width) for line in lines)
+
+
+def _maps(
+    figure: SubFigure, maps: HeatMaps, names: Sequence[str], views: Sequence[View], rule: Intensity
+) -> None:
+    greys = {
+        number: plain_picture(view.image, 400, rule)[0].convert("L").convert("RGBA")
+        for number, view in enumerate(views)
+        if view.image is not None
+    }
+    found = {n for n in greys if maps.region and views[n].region is None}
+    for number in found:
+        greys[number].alpha_composite(
+            region_layer(maps.of(str(maps.region), number), greys[number].size)
+        )
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(
+            math.ceil(len(names) / MAPS_IN_A_ROW), min(len(names), MAPS_IN_A_ROW), place
+        )
+        each = [
+            Image.alpha_composite(grey, heat_layer(maps.of(name, number), grey.size))
+            for number, grey in greys.items()
+        ]
+        axes.imshow(in_a_row(each))
+        axes.axis("off")
+        passes = maps.check(name).passes
+        title = f"{shortened(name, 26)}\n{shortened(maps.answers[name], 26)}"
+        title = title if passes else f"FAILS ITS CHECK\n{title}"
+        axes.set_title(title, fontsize=9, color="black" if passes else AGAINST)
+    title = "Where the model decides, before any correction"
+    figure.suptitle(
+        title + ". The blue line is the region that it found" * bool(found), fontsize=11
+    )
 
 
 def _diagnosis(axes: Axes, explanation: Explanation) -> None:

@@ -1,5 +1,7 @@
 """A small convolutional network without pretrained weights, for simple pictures."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -23,6 +25,8 @@ class ConvnetOptions(BackboneOptions):
 
 
 class Convnet(Backbone):
+    padded = (True,)
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.width = 8 * channels
@@ -37,8 +41,11 @@ class Convnet(Backbone):
         return self.with_maps(inputs)[0]
 
     def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        maps = self.layers(inputs.contiguous(memory_format=torch.channels_last))
-        return torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1), [maps]
+        maps = [self.layers(inputs.contiguous(memory_format=torch.channels_last))]
+        return self.from_maps(maps, inputs), maps
+
+    def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        return torch.cat([maps[0].mean((2, 3)), maps[0].amax((2, 3))], dim=1)
 
 
 def _block(inputs: int, outputs: int, stride: int) -> nn.Module:

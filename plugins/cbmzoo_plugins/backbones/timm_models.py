@@ -9,12 +9,13 @@ import timm
 import torch
 from pydantic import Field, NonNegativeInt, PrivateAttr, field_validator, model_validator
 from timm.models import get_pretrained_cfg, list_models, list_pretrained
-from torch import Tensor, nn
+from torch import nn
 
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE, Preprocessing
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.nn import Backbone, BackboneOptions
-from cbmzoo.nn.pooling import Weighting, around_centre, importance, pool
+from cbmzoo.nn.pooling import Weighting
+from cbmzoo_plugins.backbones.timm_trunks import TimmBackbone
 from cbmzoo_plugins.backbones.timm_weights import (
     Arguments,
     OutsideWeights,
@@ -139,7 +140,7 @@ class TimmOptions(BackboneOptions):
             trunks.append(_create(name, image.size, pretrained, **arguments))
         # The images arrive in the first trunk's colours.
         colours = [(image.mean or (0.5,) * 3, image.std or (0.5,) * 3), *map(_colours, self.also)]
-        backbone = TimmBackbone(trunks, colours, self)
+        backbone = TimmBackbone(trunks, colours, self.weighting, self.correlations, self.centre)
         licences = [_published(name).license for name in names if self.pretrained]
         if self._outside and self.pretrained:
             backbone.origin, backbone.gated = self._outside.origin, self._outside.gated
@@ -149,11 +150,9 @@ class TimmOptions(BackboneOptions):
         side = MIN_NATIVE_SIDE if image.fit == "native" else image.size
         try:
             with torch.no_grad():
-                parts = backbone.eval().parts(torch.zeros(1, 3, side, side))[0]
+                backbone.eval().measure(torch.zeros(1, 3, side, side))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise _refusal(self.name, error) from None
-        backbone.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
-        backbone.width = len(backbone.kinds)
         return backbone
 
     def _first_trunk(self, pretrained: bool) -> dict[str, Any]:
@@ -173,46 +172,6 @@ class TimmOptions(BackboneOptions):
             return self.also_stages[trunk - 1]
         usual = _stages(self.also[trunk - 1], size)[1]
         return usual[:-1] or usual
-
-
-class TimmBackbone(Backbone):
-    colours: Tensor
-    """[trunks, 2, 3, 1, 1] the mean and the deviation that each trunk's inputs are scaled by."""
-
-    def __init__(self, trunks: Sequence[Any], colours: Sequence[Any], options: TimmOptions) -> None:
-        super().__init__()
-        self.trunks = nn.ModuleList(trunk.to(memory_format=torch.channels_last) for trunk in trunks)
-        self.register_buffer("colours", torch.tensor(colours)[..., None, None], persistent=False)
-        self.weighting, self.correlations = options.weighting, options.correlations
-        self.centre = options.centre
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.with_maps(inputs)[0]
-
-    def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        parts, maps = self.parts(inputs)
-        return torch.cat([part for _, part in parts], dim=1), maps
-
-    def parts(self, inputs: Tensor) -> tuple[list[tuple[int, Tensor]], list[Tensor]]:
-        """Blocks of features with their kind (1 for correlations, or else 0), and the maps."""
-        maps, centre = [], around_centre(inputs[:1], self.centre) if self.centre else None
-        features, plain = [], self.weighting == "even" and len(self.trunks) == 1
-        images = inputs if plain else inputs * self.colours[0, 1] + self.colours[0, 0]
-        counts = None if self.weighting == "even" else importance(images, self.weighting)
-        for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
-            own = (images - mean) / std if number else inputs
-            output = trunk(own.contiguous(memory_format=torch.channels_last))
-            if isinstance(output, Tensor):
-                features.append((0, output))
-                continue
-            channels_last = getattr(trunk, "output_fmt", None) == "NHWC"
-            with torch.autocast(inputs.device.type, enabled=False):
-                for stage in output:
-                    maps.append(stage.permute(0, 3, 1, 2) if channels_last else stage)
-                    features += enumerate(pool(maps[-1], counts, self.correlations))
-                    if centre is not None:
-                        features.append((0, pool(maps[-1], centre, 0)[0]))
-        return features, maps
 
 
 @cache

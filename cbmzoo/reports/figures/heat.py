@@ -1,0 +1,24 @@
+"""A heat map as a layer over its image. The picture and the page draw the same one."""
+
+import numpy as np
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image
+
+from cbmzoo.nn.regions import EDGE
+from cbmzoo.reports.figures.case import outline_layer
+
+FOUND = (0, 229, 255)
+
+
+def heat_layer(heat: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
+    """Colours the hot places of a map from 0 to 1, and leaves the cold ones clear."""
+    values = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR))
+    colours = colormaps["inferno"](0.35 + 0.65 * values, bytes=True)
+    colours[..., 3] = 200 * np.clip(1.6 * values - 0.15, 0, 1)
+    return Image.fromarray(colours)
+
+
+def region_layer(likeness: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
+    """Outlines the region that a model found, from its map."""
+    return outline_layer(likeness > EDGE, size, FOUND)
