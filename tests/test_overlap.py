@@ -9,7 +9,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError, Data
-from cbmzoo.review import server
+from cbmzoo.review import worklist
 from cohort import make_cohort, table, train
 from conftest import bare, read_rows, write_rows
 
@@ -47,7 +47,8 @@ def test_a_corrected_label_does_not_move_the_test_part():
     rows[0]["dx"] = "benign" if rows[0]["dx"] == "malignant" else "malignant"
     assert scored(run.folder, rows) == (24, 96, True)
     assert cbmzoo.intervene(run.folder, "other.csv")["n"] == 24
-    assert server._cases(run.model, Data("other.csv")).ids == run.split.test.ids
+    offered = worklist.held_out(run.model, Data("other.csv")).cases
+    assert sorted(one.subject.name for one in offered) == run.split.test.ids
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,7 @@ def test_a_model_without_its_run_folder_finds_its_test_part_or_refuses():
 
 def test_a_run_of_format_1_that_split_lesions_is_no_longer_scored_on_them():
     rows = make_cohort(30, 2, lesion_id=code)
+    shutil.copytree(RUN_OF_FORMAT_1.parent / "im", "im", dirs_exist_ok=True)
     folder = shutil.copytree(RUN_OF_FORMAT_1, Path("run"))
     parts = np.array([row["split"] for row in read_rows(folder / "split.csv")]).reshape(30, 2)
     clean = 2 * (parts == "test").all(1).sum()

@@ -16,8 +16,8 @@ from cbmzoo.data.image.regions import region_marks
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.nn.regions import Regions
-from cbmzoo.review.session import ReviewSession, Tab
 from conftest import read_rows, write_rows
+from reviewing import ME, act, session_of
 
 MARKS = np.zeros((40, 60), bool)
 MARKS[8:30, 20:50] = True
@@ -260,13 +260,28 @@ def test_a_backbone_without_maps_says_so(lesions):
 
 
 def test_the_page_keeps_two_lesions_of_one_image_apart(masked):
-    cases, tab = masked.split.test.take([0, 1]), Tab()
-    assert cases.images[0] == cases.images[1]
-    session = ReviewSession(masked.model, cases, cbmzoo.Review("review", masked.model.schema))
-    assert "outlined region" in session.act(tab, "go", {"place": 0})
-    session.act(tab, "set", {"case": tab.case.key, "concept": 0, "value": 0})
-    session.act(tab, "go", {"place": 1})
-    assert tab.case.corrections == {}
+    session = session_of(masked.model)
+    by_image = sorted(session.offered, key=lambda key: session.case(key, ME).image)
+    first, second = by_image[:2]
+    assert session.case(first, ME).image == session.case(second, ME).image
+    concept = masked.model.schema.concepts[0]
+    act(session, first, concepts={concept.name: concept.states[0]})
+    assert session.view(second, ME)["corrections"] == {}
+
+
+def test_a_drawn_box_is_read_saved_and_exported(masked):
+    session = session_of(masked.model)
+    key, box = next(iter(session.offered)), Box(2, 3, 30, 31)
+    before, after = session.view(key, ME), act(session, key, boxes={0: box})
+    (expected,) = masked.model.predict(session.case(key, ME).image, mask=box)
+    assert after["explanation"]["probabilities"] == pytest.approx(expected.probabilities, abs=1e-5)
+    assert after["explanation"]["probabilities"] != before["explanation"]["probabilities"]
+    with pytest.raises(CbmzooError, match="not inside the image"):
+        act(session, key, boxes={0: Box(0, 0, 900, 900)})
+    (row,) = read_rows(session.review.export().table)
+    marks = np.asarray(Image.open(session.review.folder / row["mask"]))
+    assert (marks.sum(), marks[3:31, 2:30].all()) == (28 * 28, True)
+    assert act(session, key, undo=True) == before
 
 
 @pytest.fixture(scope="module")

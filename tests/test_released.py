@@ -18,6 +18,8 @@ RELEASED = Path(__file__).parent / "released" / "0.1.0"
 
 def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
     data = table(make_cohort(30, 2, lesion_id=lambda p: f"P{p:02}"), group="none")
+    # The very files: another Pillow compresses the same pixels to other bytes.
+    shutil.copytree(RELEASED / "im", "im", dirs_exist_ok=True)
     folder = shutil.copytree(RELEASED / "run", Path("run"))
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
     saved = read_rows(folder / "predictions.csv")
@@ -45,8 +47,8 @@ def test_a_review_opens_takes_more_and_exports():
         (None, "round"),
     }
     case = review.open(rows[3]["file"])
-    case.label = "malignant"
-    review.save(case, {"shape": "round"})
+    review.save(case, {"shape": "round"}, diagnosis="malignant")
+    assert (folder / "review.json").read_bytes() == (RELEASED / "review/review.json").read_bytes()
     report = cbmzoo.check_data(review.export().description)
     assert (report.n, report.concepts) == (2, {"shape": {"oval": 1, "round": 1}})
 

@@ -134,7 +134,7 @@ def test_answers_that_cannot_be_read_are_refused(cells, positive, message):
 
 def test_a_scale_that_runs_the_wrong_way_is_refused():
     frame, vectors = cohort(100)
-    source = locate(data(frame.assign(answer=np.where(frame["dx"] == "ill", 5, 2)), vectors))
+    source = locate(data(frame.assign(answer=np.where(frame["diagnosis"] == "ill", 5, 2)), vectors))
     cases = source.cases()
     with pytest.raises(CbmzooError, match="speak against 'well'"):
         Reader.of(source, "answer", cases, cases.schema.classes, 1)

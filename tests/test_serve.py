@@ -1,222 +1,247 @@
-"""The review: its store, what the page does, and the page itself in a real browser."""
+"""The review page in a real browser, with real key presses and double clicks."""
 
 import http.client
 import os
 import re
 import shutil
 import signal
-import socket
 import time
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import cbmzoo
-from cbmzoo.data.source import locate
 from cbmzoo.review import server
-from cbmzoo.review.session import MOST_UPLOAD_BYTES, ReviewSession, Tab
+from cbmzoo.review.session import MOST_UPLOAD_BYTES
 from conftest import edit_table, read_rows
 
-
-def session_of(run):
-    return ReviewSession(run.model, run.split.test, cbmzoo.Review("review", run.model.schema))
-
-
-def act(session, tab, action, **details):
-    return session.act(tab, action, {"case": tab.case and tab.case.key} | details)
+ODD = "<b>{{x}}${1+1}</b>"
+LONG = "Squamous cell carcinoma, keratinizing, with a name that needs several lines of a row"
+SEROUS = "Serous cystadenocarcinoma"
 
 
-def test_cases_come_least_certain_first(runs):
-    session, tab, certainty = session_of(runs["coop"]), Tab(), []
-    for place in range(len(runs["coop"].split.test)):
-        act(session, tab, "go", place=place)
-        certainty.append(max(session.model.predict(tab.case.image)[0].probabilities.values()))
-    assert certainty == pytest.approx(sorted(certainty), abs=1e-6)
-
-
-def test_correct_undo_and_reset_are_saved_at_once_without_encoding_again(
-    runs, pictures, monkeypatch
-):
-    session, tab = session_of(runs["ar"]), Tab()
-    act(session, tab, "upload", path=pictures[0])
-    monkeypatch.setattr(session.model.network.backbone, "forward", None)
-    for action, details, expected in [
-        ("set", {"concept": 2, "value": 2}, {"colour": "red"}),
-        ("set", {"concept": 3, "value": 0}, {"colour": "red", "size": "large"}),
-        ("clear", {"concept": 2}, {"size": "large"}),
-        ("reset", {}, {}),
-        ("undo", {}, {"size": "large"}),
-        ("undo", {}, {"colour": "red", "size": "large"}),
-        ("set", {"concept": 0, "value": 0, "case": "another"}, {"colour": "red", "size": "large"}),
-    ]:
-        act(session, tab, action, **details)
-        assert tab.case.corrections == expected
-        assert (
-            cbmzoo.Review("review", session.model.schema).open(pictures[0]).corrections == expected
-        )
-
-
-def test_two_tabs_on_one_image_neither_mix_nor_lose_corrections(runs, pictures):
-    session, tabs = session_of(runs["coop"]), [Tab(), Tab()]
-    for tab in tabs:
-        act(session, tab, "upload", path=pictures[0])
-    for concept, tab in enumerate(tabs):
-        act(session, tab, "set", concept=concept, value=0)
-    assert [list(tab.case.corrections) for tab in tabs] == [["shape"], ["border"]]
-    assert list(session.review.open(pictures[0]).corrections) == ["shape", "border"]
-
-
-def test_an_export_trains_and_holds_only_what_was_checked(runs, command, pictures):
-    run, tab = runs["coop"], Tab()
-    session = session_of(run)
-    for place in range(len(run.split.test)):
-        act(session, tab, "go", place=place)
-        act(session, tab, "set", concept=2, value=place % 3)
-    upload = next(path for path in pictures if path not in run.split.test.images)
-    act(session, tab, "upload", path=shutil.copy(upload, "upload.png"))
-    act(session, tab, "set", concept=0, value=1)
-    Path("upload.png").unlink()
-    first = session.review.export()
-    assert (first.unlabelled, read_rows(first.table)[-1]["label"]) == (1, "")
-    act(session, tab, "label", value=0)
-    second = session.review.export()
-    cases = locate(second.description).cases()
-    assert (first.table.is_file(), second.unlabelled) == (True, 0)
-    assert (cases.concepts >= 0).sum(0).tolist() == [1, 0, len(run.split.test), 0, 0]
-    assert len(set(cases.groups)) == len(set(run.split.test.groups)) + 1
-    assert (
-        command(
-            "train", "cbm", "--dataset", second.description, "--recipe", "demo", "--epochs", 1
-        ).code
-        == 0
-    )
-
-
-def test_a_standard_model_says_that_it_has_no_concepts(runs):
-    view = act(session_of(runs["standard"]), Tab(), "go", place=0)
-    assert "has no concepts" in view
-    assert "<select" not in view
-
-
-def test_without_gradio_it_says_what_to_install(command, monkeypatch):
-    monkeypatch.setattr(server, "find_spec", lambda _: None)
-    assert "pip install '.[serve]'" in command("serve", "anything").err
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
-    program = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
+    program = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
     )
     if not program:
         pytest.skip("Chromium is not on PATH")
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
 
+@pytest.fixture(scope="module")
+def run(quick, small, tmp_path_factory):
+    data = cbmzoo.Data(
+        "demo", shutil.copytree(small.data_dir, tmp_path_factory.mktemp("odd") / "data")
+    )
+    names = {"red": ODD, "brown": SEROUS, "black": LONG, "": ""}
+    edit_table(data, lambda rows: [row | {"colour": names[row["colour"]]} for row in rows])
+    return quick("ar", data)
+
+
 def address_of(process):
-    while not (
-        found := re.search(r"(?<=Open )http://(127\.0\.0\.1):(\d+)", process.errors.read_text())
-    ):
+    pattern = r"(?<=Open )http://(127\.0\.0\.1):(\d+)(/\w+/)"
+    while not (found := re.search(pattern, process.errors.read_text())):
         assert process.is_alive(), process.errors.read_text()
-        time.sleep(0.1)
+        time.sleep(0.05)
     return found
 
 
-def test_the_page_in_a_browser(browser, apart, quick, editable, command, pictures):
-    odd = "<b>{{x}}${1+1}</b>"
-    edit_table(
-        editable, lambda rows: [r | {"colour": r["colour"].replace("red", odd)} for r in rows]
+@pytest.fixture
+def process(apart, run):
+    return apart("serve", run.folder, "--review", "review", "--reviewer", "A", wait=False)
+
+
+@pytest.fixture
+def page(browser, process):
+    page, address, strays = (
+        browser.new_page(viewport={"width": 1280, "height": 720}),
+        address_of(process)[0],
+        [],
     )
-    run, requested = quick("ar", editable), []
-    process = apart(
-        "serve", run.folder, "--review", "review", wait=False, GRADIO_SERVER_NAME="0.0.0.0"
+    page.on("pageerror", strays.append)
+    page.on("request", lambda r: r.url.startswith((address, "blob:")) or strays.append(r.url))
+    page.goto(address)
+    expect(page.locator("#label")).to_be_visible()
+    yield page
+    page.close()
+    assert not strays
+
+
+@pytest.fixture
+def saved(page, run):
+    def read():
+        expect(page.locator("main")).to_have_attribute("data-waiting", "0")
+        return [case.corrections for case in cbmzoo.Review("review", run.model.schema).checked()]
+
+    return read
+
+
+def button(page, concept, kind):
+    return page.locator(f'.row[data-name="{concept}"] .{kind}')
+
+
+def places(page):
+    return [one.bounding_box() for one in page.locator(".row button").all()]
+
+
+def test_a_double_click_acts_once_and_no_row_moves(page, saved):
+    before, shape = places(page), button(page, "shape", "shown").inner_text()
+    button(page, "shape", "confirm").dblclick(delay=60)
+    button(page, "size", "confirm").click()
+    assert list(*saved()) == ["shape", "size"]
+    button(page, "size", "clear").dblclick(delay=60)
+    assert saved() == [{"shape": shape}]
+    for state in (LONG, ODD):
+        button(page, "colour", "state").dblclick(delay=60)
+        page.get_by_role("option", name=state).dblclick(delay=60)
+        assert (saved(), places(page)) == ([{"shape": shape, "colour": state}], before)
+    page.locator("#undo").dblclick(delay=60)
+    assert saved() == [{"shape": shape, "colour": LONG}]
+
+
+def test_arrows_and_typing_save_nothing_until_enter(page, saved, run):
+    button(page, "colour", "state").focus()
+    for key in ["ArrowDown", "ArrowUp", "ArrowRight", "ArrowLeft", "Enter", "ArrowDown", "Escape"]:
+        page.keyboard.press(key)
+    page.keyboard.type("Squamous")
+    assert saved() == []
+    page.keyboard.press("Enter")
+    assert saved() == [{"colour": LONG}]
+    (case,) = cbmzoo.Review("review", run.model.schema).checked()
+    (said,) = run.model.predict(case.image, case.corrections)
+    shown = {
+        row.locator("th").inner_text(): row.locator(".now").inner_text()
+        for row in page.locator("#diagnosis tr").all()
+    }
+    assert shown == {name: f"{p:.1%}" for name, p in said.probabilities.items()}
+
+
+def test_a_whole_case_by_keyboard_and_then_the_next(page, saved, run):
+    for key in ["ArrowDown", "ArrowRight", *["Enter", "ArrowDown"] * 4, "Enter", "Delete"]:
+        page.keyboard.press(key)
+    assert list(*saved()) == run.model.schema.names[:4]
+    page.keyboard.press("Control+z")
+    page.keyboard.press("PageDown")
+    expect(page.locator("#place")).to_have_value("2")
+    assert (list(*saved()), page.locator(".row.checked").count()) == (run.model.schema.names, 0)
+    page.reload()
+    expect(page.locator("#place")).to_have_value("2")
+
+
+def test_no_answer_lands_on_a_case_that_has_not_been_seen(page, saved):
+    page.locator("#place").fill("7")
+    button(page, "shape", "confirm").click()
+    assert len(saved()) == 1
+    expect(page.locator("#place")).to_have_value("1")
+    expect(page.locator(".row.checked")).to_have_count(1)
+    held = []
+    page.route(re.compile("/image/"), lambda route: held.append(route))
+    page.locator("#next").click()
+    button(page, "size", "confirm").click()
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    assert [list(case) for case in saved()] == [["shape"]]
+
+
+@pytest.mark.parametrize("size", [(768, 1024), (1024, 768)])
+def test_on_a_tablet_everything_is_in_reach_and_whole(page, size):
+    page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    button(page, "colour", "state").click()
+    page.get_by_role("option", name=LONG).click()
+    expect(button(page, "colour", "shown")).to_have_text(LONG)
+    assert button(page, "colour", "state").evaluate(
+        "e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight"
     )
-    found = address_of(process)
+    button(page, "dots", "confirm").click()
+    Path("broken.png").write_bytes(b"no picture")
+    page.locator("#file").set_input_files("broken.png")
+    expect(page.get_by_role("alert")).to_contain_text("Cannot use broken.png")
+    for part in (
+        page.get_by_role("alert"),
+        page.locator("#image"),
+        button(page, "dots", "confirm"),
+    ):
+        expect(part).to_be_in_viewport(ratio=0.99)
 
-    def new_tab():
-        page = browser.new_page()
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(found[0])
-        expect(page.locator("#label")).to_be_visible(timeout=60_000)
-        return page
 
-    def upload(page, path):
-        page.locator("input[type=file]").set_input_files(path)
-
-    def shown(page):
-        rows = page.locator("#diagnosis tbody tr").all()
-        return {row.locator("th").inner_text(): row.locator(".now").inner_text() for row in rows}
-
-    def predicted(*flags):
-        (result,) = command("predict", run.folder, pictures[0], *flags, "--json").json
-        return {name: f"{p:.1%}" for name, p in result["probabilities"].items()}
-
-    expect.set_options(timeout=20_000)
-    page, other = new_tab(), new_tab()
-    for tab in (page, other):
-        upload(tab, pictures[0])
-        expect(tab.locator("#diagnosis")).to_contain_text(pictures[0].name)
-    page.get_by_label("colour", exact=True).select_option(label=odd)
-    expect(page.locator("#checked")).to_contain_text(odd)
-    assert shown(page) == predicted("--correct", f"colour={odd}") != predicted()
-    (corrected,) = run.model.predict(pictures[0], {"colour": odd})
-    for name, states in corrected.concepts.items():
-        chosen = page.get_by_label(name, exact=True).locator("option:checked")
-        expect(chosen).to_have_text(max(states, key=states.get))
-
-    Path("broken.png").write_bytes(pictures[0].read_bytes()[:200])
-    upload(other, "broken.png")
-    expect(other.get_by_role("status").filter(has_text="Cannot use broken.png")).to_be_visible()
-    assert shown(other) == predicted()
+def test_maps_similar_cases_uploads_and_the_export(page, saved, process):
+    assert "synthetic-" not in page.content()
+    button(page, "dots", "map").click()
+    expect(page.locator("#caption")).to_contain_text("Hiding it moves")
+    assert page.locator("#heat").bounding_box() == page.locator("#image").bounding_box()
+    page.locator("#show-similar").click()
+    expect(page.locator(".similar img")).to_have_count(6)
+    page.keyboard.press("Escape")
     with Path("huge.png").open("wb") as file:
         file.truncate(MOST_UPLOAD_BYTES + 1)
-    upload(page, "huge.png")
-    expect(page.get_by_text(re.compile("size", re.I)).filter(has_text="100").first).to_be_visible()
-    page.get_by_role("button", name="Undo").click()
-    expect(page.locator("#checked")).to_have_count(0)
-    assert shown(page) == predicted()
-    assert [url for url in requested if not url.startswith((found[0], "data:", "blob:"))] == []
-
-    def status(path, **headers):
-        connection = http.client.HTTPConnection(found[1], int(found[2]))
-        connection.request("GET", path, headers=headers)
-        return connection.getresponse().status
-
-    for path in [run.folder / "split.csv", Path("review/review.json").absolute(), pictures[1]]:
-        assert status(f"/gradio_api/file={path}") == 403
-    assert (status("/"), status("/", Host="elsewhere.example")) == (200, 400)
+    page.locator("#file").set_input_files("huge.png")
+    expect(page.get_by_role("alert")).to_contain_text("100 MiB")
+    Image.new("RGB", (80, 50), "white").save("blank.png")
+    page.locator("#file").set_input_files("blank.png")
+    expect(page.locator("#diagnosis > :first-child")).to_contain_text("is unlike those")
+    button(page, "Your own diagnosis", "state").click()
+    page.get_by_role("option", name="benign").click()
+    with page.expect_download() as download:
+        page.locator("#export").click()
+    assert [(r["name"], r["label"]) for r in read_rows(download.value.path())] == [
+        ("blank.png", "benign")
+    ]
+    expect(page.locator("pre").first).to_contain_text("cbmzoo retrain /")
+    page.keyboard.press("Escape")
     process.terminate()
     assert process.outcome().code == 0
+    button(page, "dots", "confirm").click()
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was saved")
+
+
+def request(found, path, method="GET", body=None, **headers):
+    connection = http.client.HTTPConnection(found[1], int(found[2]))
+    connection.request(method, path, body, headers)
+    response = connection.getresponse()
+    return response.status, response.read()
+
+
+def test_without_the_secret_there_is_only_a_page_that_says_where_it_is(process):
+    found = address_of(process)
+    status, plain = request(found, "/")
+    assert (status, b"printed in its terminal" in plain) == (200, True)
+    for path in ["/cases", "/page.js", f"{found[3][:-2]}/cases", f"/x{found[3]}cases"]:
+        assert request(found, path) == (404, plain)
+    assert request(found, f"{found[3]}cases")[0] == 200
+    assert request(found, f"{found[3]}cases", Host="elsewhere.example")[0] == 400
+
+
+def test_without_the_extra_it_says_what_to_install(command, monkeypatch):
+    monkeypatch.setattr(server, "find_spec", lambda _: None)
+    assert "pip install '.[serve]'" in command("serve", "anything").err
 
 
 @pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
-def test_it_starts_beside_a_proxy_and_uploads_go_however_it_ends(apart, runs, pictures, ending):
+def test_uploads_go_however_it_ends(apart, runs, ending):
     temporary = Path("temporary").absolute()
     (temporary / "cbmzoo-uploads-abandoned").mkdir(parents=True)
     (temporary / "cbmzoo-uploads-abandoned" / ".in-use").touch()
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        settings = {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": ""}
-        source = (
-            f"import tempfile, cbmzoo.cli\ntempfile.tempdir = {str(temporary)!r}\n"
-            f"cbmzoo.cli.main(['serve', {str(runs['coop'].folder)!r}])"
-        )
-        process = apart(source=source, wait=False, **settings)
-        found = address_of(process)
-    head = b'--x\r\nContent-Disposition: form-data; name="files"; filename="mine.png"\r\n\r\n'
-    connection = http.client.HTTPConnection(found[1], int(found[2]))
-    body, kind = head + pictures[0].read_bytes() + b"\r\n--x--", "multipart/form-data; boundary=x"
-    connection.request("POST", "/gradio_api/upload", body, {"Content-Type": kind})
-    assert connection.getresponse().status == 200
+    source = (
+        f"import tempfile, cbmzoo.cli\ntempfile.tempdir = {str(temporary)!r}\n"
+        f"cbmzoo.cli.main(['serve', {str(runs['standard'].folder)!r}])"
+    )
+    process = apart(source=source, wait=False)
+    found = address_of(process)
+    Image.new("RGB", (80, 50)).save("mine.png")
+    assert (
+        request(found, f"{found[3]}upload?name=mine.png", "POST", Path("mine.png").read_bytes())[0]
+        == 200
+    )
     assert len(list(temporary.glob("cbmzoo-uploads-*"))) == len(list(temporary.rglob("*.png"))) == 1
     os.kill(process.pid, ending)
     deadline = time.monotonic() + 20
     while any(temporary.glob("cbmzoo-uploads-*")):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    assert not list(temporary.rglob("*.png"))

@@ -94,7 +94,7 @@ def check_output(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) 
     """Refuses a file that has another suffix, cannot be made, or would be replaced unasked."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in suffixes:
-        choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        choices = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
         raise CbmzooError(f"Cannot save {path}. End its name in {choices}.")
     if path.exists() and (path.is_dir() or not overwrite):
         raise CbmzooError(f"{path} exists already. Choose another name, or add --overwrite.")

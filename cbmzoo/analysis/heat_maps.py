@@ -22,6 +22,9 @@ from cbmzoo.model.model import Model
 from cbmzoo.model.tracing import Trace
 
 HIDDEN_SHARE, RANDOM_TRIALS, LEAST_RATIO = 0.1, 4, 1.5
+AGAINST = 1 / 3
+"""The weight of a place that speaks against the answer. Without those, the map of a finding that
+is absent would not show where the model looked for it."""
 
 
 @dataclass(frozen=True)
@@ -129,12 +132,13 @@ class HeatMaps:
         return torch.cat([*own, self._told.to(missing)])
 
     def _heats(self, number: int) -> dict[int, Tensor]:
-        """Each image's map, as the backbone's input lies. A place may speak for or against."""
+        """Each image's map, as the backbone's input lies."""
         if number == len(self._chosen):
             return {n: trace.region().clamp(min=0) for n, trace in self._traces.items()}
         encoder = self._model.encoder
         slopes = self._gradient(number)[: encoder.width].chunk(encoder.image.per_case)
-        return {n: trace.credit(slopes[n]).abs() for n, trace in self._traces.items()}
+        credits = {n: trace.credit(slopes[n]) for n, trace in self._traces.items()}
+        return {n: torch.maximum(own, -AGAINST * own) for n, own in credits.items()}
 
     @torch.enable_grad()
     def _gradient(self, number: int) -> Tensor:
@@ -144,18 +148,29 @@ class HeatMaps:
         unknown = torch.tensor(model.known(None), device=features.device)
         own = model.predictor.apart(features[None])[0]
         bottleneck = network.concept_head(network.neck(own), unknown)
-        if number < len(self._chosen) - 1:
-            probs = bottleneck.probs[0].split(model.schema.sizes)[number]
-            return _slope(_log_odds(probs.clamp(min=1e-30).log(), chosen), features)
-        slope = _slope(_log_odds(network.diagnose(bottleneck)[0], chosen), features)
-        if slope.any() or bottleneck.probs is None:
-            return slope
-        # Hard concepts pass no gradient. Each state's chance then weighs what it would lead to.
-        owner, position = (part.to(unknown)[:, None] for part in every_state(model.schema))
+        blocks = bottleneck.probs[0].split(model.schema.sizes) if model.has_concepts else ()
+        odds = [
+            _log_odds(_logs(own), state) for own, state in zip(blocks, self._chosen, strict=False)
+        ]
+        if number < len(odds):
+            return _slope(odds[number], features)
+        # A concept that is certain or hard passes no gradient, however much it decides. So each
+        # also gets the mean slope on its way from undecided, as in DeepLIFT's rescale rule.
+        score = _log_odds(network.diagnose(bottleneck)[0], chosen)
+        for own, effect in zip(odds, self._effects() if odds else (), strict=True):
+            score = score + own * effect / (2 * max(float(own.detach()), 2))
+        return _slope(score, features)
+
+    def _effects(self) -> list[float]:
+        """What each concept's state adds to the diagnosis's log-odds, over its other states."""
+        model, (owner, position) = self._model, every_state(self._model.schema)
         hidden = model.predictor.hidden(self._features[None]).expand(len(owner), -1)
-        tried = unknown.expand(len(owner), -1).scatter(1, owner, position)
-        outcomes = model.predictor.given(hidden, tried).classes[:, chosen]
-        return _slope(bottleneck.probs[0] @ outcomes.to(features), features)
+        tried = torch.tensor(model.known(None, len(owner))).scatter(
+            1, owner[:, None], position[:, None]
+        )
+        outcomes = _log_odds(model.predictor.uncalibrated(hidden, tried).T, self._chosen[-1])
+        pairs = zip(outcomes.split(model.schema.sizes), self._chosen, strict=False)
+        return [float((own[state] - own).sum()) / max(len(own) - 1, 1) for own, state in pairs]
 
     def _doubts(self, features: Tensor) -> Tensor:
         """[maps] the probability that each answer lacks, which rounds less than the answer's."""
@@ -198,6 +213,10 @@ def heat_maps(model: ModelLike, image: Any, *, mask: Any = None, given: Any = No
 def _free_name(name: str, taken: list[str]) -> str:
     numbered = (f"{name} ({n})" if n > 1 else name for n in count(1))
     return next(one for one in numbered if one not in taken)
+
+
+def _logs(probs: Tensor) -> Tensor:
+    return probs.clamp(min=1e-30).log()
 
 
 def _log_odds(log_probs: Tensor, chosen: int) -> Tensor:

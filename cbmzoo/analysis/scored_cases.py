@@ -11,7 +11,7 @@ from cbmzoo import plugins
 from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.overlap import Mask, find_matches, refuse_unsure, with_relatives
 from cbmzoo.data.audit import cautions_about_scoring
-from cbmzoo.data.cases import Cases, digest
+from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.source import DataSource, locate
 from cbmzoo.data.split import Split, draw_split, link, unit_in_words, units
@@ -97,7 +97,7 @@ def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = Fa
     """Finds the data to read in a model's terms. The default is what it was trained on."""
     trained, data = model.config.data, as_data(dataset)
     if data.dataset is None:
-        data = _own_data(trained, data, Records.read(model.folder))
+        data = own_data(trained, data, Records.read(model.folder))
     source = locate(data, trained.columns, model.schema)
     if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
         raise CbmzooError(f"To get the model's own cases, add --dataset {source.name}.")
@@ -134,7 +134,7 @@ def _about_regions(cases: Cases, *, used: bool) -> list[str]:
     return ["The model was trained without masks, and uses none."] * bool(marked and not used)
 
 
-def _own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:
+def own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:
     """What the model was trained on. A config can name a registered dataset, but never a file."""
     recorded = Data(**records.data) if records else Data()
     if trained.listed:
@@ -245,7 +245,7 @@ def _drawn_again(cases: Cases, trained: TrainedOn) -> Split:
     for reading in _readings(cases):
         with suppress(CbmzooError):
             split = draw_split(reading, trained.split)
-            if digest(list(split.test.ids)) == trained.test_digest:
+            if split.test_digest == trained.test_digest:
                 return split
     raise CbmzooError(
         "These are the model's own images, but its test part cannot be drawn again, so the scores "

@@ -15,7 +15,7 @@ import typer
 
 from cbmzoo._helpers.launch import is_first_process
 from cbmzoo._helpers.text import printable
-from cbmzoo.cli import data, sharing, training, using
+from cbmzoo.cli import data, reviewing, sharing, training, using
 from cbmzoo.errors import CbmzooError
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (training, using, sharing):
+for group in (training, using, reviewing, sharing):
     app.add_typer(group.app)
 app.add_typer(data.app, name="data")
 

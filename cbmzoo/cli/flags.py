@@ -79,6 +79,9 @@ OtherPeople = Annotated[
     _data("Whom ids stand for that the model was trained on.", "--other-people/--same-people"),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that it writes.")]
+RunFolder = Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")]
+OverwriteRun = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with an interrupted run.")]
 SheetName = Annotated[str | None, _data("The sheet of a workbook.")]
 Embeddings = Annotated[
     Path | None, _data("Features in place of images: a .npy, or a table with ids.", metavar="FILE")

@@ -28,7 +28,7 @@ from cbmzoo.reports.effect_tables import MARK
 from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
-    from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions
+    from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions, Run
     from cbmzoo.analysis.heat_maps import MapCheck
     from cbmzoo.analysis.results import ConceptScores, ReportedScores
     from cbmzoo.analysis.similar import SimilarCase
@@ -90,6 +90,16 @@ def tables(*all_tables: TextTable) -> None:
         if table.note:
             console.print(printable(table.note), style="dim")
         console.print()
+
+
+def run(done: "Run", *, in_json: bool) -> None:
+    trained = done.model.config.data
+    if in_json:
+        about = {"dataset": trained.name, "notes": trained.about.notes, "run": str(done.folder)}
+        as_json(done.metrics | about)
+    else:
+        scores(done.title, done.metrics.test)
+    messages([*trained.about.notes, *done.model.notes, f"Saved to {done.folder}."])
 
 
 def scores(title: str, test: "ReportedScores") -> None:

@@ -27,9 +27,9 @@ def train(
     final: Annotated[
         bool, Option("--final", help="Learn from every case, with scores from five folds.")
     ] = False,
-    out: Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    out: flags.RunFolder = None,
+    overwrite: flags.OverwriteRun = False,
+    resume: flags.Resume = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Train a method, score it on held-out cases, and save it."""
@@ -49,14 +49,8 @@ def train(
         raise
     if not is_first_process():
         return
-    trained, test = run.model.config.data, run.split.test
-    if as_json:
-        about = {"dataset": trained.name, "notes": trained.about.notes, "run": str(run.folder)}
-        show.as_json(run.metrics | about)
-    else:
-        show.scores(run.title, run.metrics.test)
-    show.messages([*trained.about.notes, *run.model.notes, f"Saved to {run.folder}."])
-    if test.images:
+    show.run(run, in_json=as_json)
+    if (test := run.split.test).images:
         views = test.views[0] if test.views else [(test.images[0], None)]
         words = [str(image or "-") for image, _ in views]
         if all(isinstance(region, Path) for _, region in views):

@@ -214,9 +214,8 @@ def explain(
             show.tables(effects_table(result, "What the model has learnt", "--json"))
         show.messages([f"The picture is {picture}."])
         return
-    for path, suffixes in [(maps, [".npz"]), (out, PICTURE_SUFFIXES)]:
-        if path:
-            check_output(path, suffixes, overwrite=overwrite)
+    if maps:
+        check_output(maps, [".npz"], overwrite=overwrite)
     alike = cbmzoo.similar_cases(loaded, case, similar, mask=masks) if similar else []
     heat, notes = None, loaded.notes
     try:
@@ -238,23 +237,3 @@ def explain(
     else:
         show.explanation(result, checks, alike)
     show.messages([*notes, f"The picture is {picture}."])
-
-
-@app.command()
-@flags.with_flags(data=flags.data_flags)
-def serve(
-    model: flags.ModelName,
-    data: Data,
-    other_people: flags.OtherPeople = None,
-    port: Annotated[
-        int | None, Option(min=1, max=65535, help="Default: 7860, or the next.")
-    ] = None,
-    review: Annotated[
-        Path | None, Option(help="Where corrections are kept. Default: a folder in reviews/.")
-    ] = None,
-    bits: flags.Bits = None,
-    device: flags.Device = "auto",
-) -> None:
-    """Open a page on this machine, where a clinician checks and corrects the concepts."""
-    data = replace(data, other_people=other_people)
-    cbmzoo.serve(model, data, port=port, review=review, device=device, bits=bits)

@@ -132,6 +132,11 @@ class Cases:
         """Tells for each case whether any of its concepts is known."""
         return np.asarray((self.concepts != UNKNOWN).any(1))
 
+    @property
+    def taught_count(self) -> int:
+        """Counts the cases with concepts, or all if none has any. Small data goes by this."""
+        return int(self.annotated.sum()) or len(self)
+
     def column(self, name: str, purpose: str) -> Sequence[str]:
         for title in sorted(self.columns, key=lambda title: title != name):
             if header_key(title) == header_key(name):

@@ -32,7 +32,7 @@ from cbmzoo.data.image.regions import Region, region_key, region_marks
 from cbmzoo.data.inputs import Identity, Images, Vectors
 from cbmzoo.errors import CbmzooError
 
-_CHUNK = 256
+_CHUNK, _PILLOW = 256, version("pillow")
 THUMBNAIL_SIDE = 8
 
 
@@ -45,8 +45,7 @@ def checked(cases: Cases) -> Cases:
     """The cases whose images decode, with their digests. The others join `unusable`."""
     if isinstance(cases.inputs, Vectors):
         return replace(cases, checked_inputs=cases.inputs.identified())
-    cache = Cache("pixels", digest([DECODER_VERSION, version("pillow")])[:32])
-    inspect = partial(_inspect_case, cache, Images(cases.images, cases.views), cases.places)
+    inspect = partial(_inspect_case, _cache(), Images(cases.images, cases.views), cases.places)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         chunks = (range(len(cases))[at : at + _CHUNK] for at in range(0, len(cases), _CHUNK))
         results = chain.from_iterable(pool.map(inspect, chunk) for chunk in chunks)
@@ -65,6 +64,23 @@ def checked(cases: Cases) -> Cases:
     )
     cases = replace(cases, checked_inputs=inputs, unusable=unusable)
     return cases if len(good) == len(found) else _without_empty_classes(cases)
+
+
+def identified(path: Path) -> Identity | LeftOut:
+    """What one image is recognised by, or why it cannot be used."""
+    found = _inspect(_cache(), path)
+    return found if isinstance(found, LeftOut) else found.identity
+
+
+def pixel_digest(path: Path) -> str:
+    found = identified(path)
+    if isinstance(found, LeftOut):
+        raise ImageError(path, found.reason)
+    return found.pixel_digest
+
+
+def _cache() -> Cache:
+    return Cache("pixels", digest([DECODER_VERSION, _PILLOW])[:32])
 
 
 def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:

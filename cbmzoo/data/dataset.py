@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.cases import Cases
@@ -22,6 +24,8 @@ class About(Options):
     citation: str | None = None
     notes: tuple[str, ...] = ()
     """What a reader of the scores must be told."""
+    legend: dict[Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")], str] = Field({}, max_length=30)
+    """What each colour of the images stands for, as in {"#ff0000": "lymphocytes"}."""
     synthetic: bool = False
     """Whether the data is generated. It then lives in the cache, not under `$CBMZOO_DATA`."""
 

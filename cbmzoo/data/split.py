@@ -59,6 +59,10 @@ class Split:
         return {name: getattr(self, name) for name in PARTS}
 
     @property
+    def test_digest(self) -> str:
+        return digest(list(self.test.ids))
+
+    @property
     def teaching(self) -> Cases:
         """The cases that cross-fitting learns from: all but the test part and an official `val`."""
         count = len(self.train) + len(self.val) * ("val" not in self.val.parts)

@@ -96,7 +96,7 @@ def _images(given: Any) -> Images:
             problems[len(sources)] = "the cell is blank."
             sources.append("")
         elif isinstance(one, str | PathLike):
-            sources += _images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
+            sources += images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
         elif isinstance(one, Image.Image) or hasattr(one, "__array__") or isinstance(one, list):
             sources.append(one if isinstance(one, Image.Image) else as_array(one))
         else:
@@ -104,7 +104,7 @@ def _images(given: Any) -> Images:
     return Images(sources, problems=problems)
 
 
-def _images_in(folder: str | PathLike[str]) -> list[str]:
+def images_in(folder: str | PathLike[str]) -> list[str]:
     files = sorted(_visible_files(folder))
     images = [path for path in files if looks_like_an_image(Path(path))]
     if not images:

@@ -244,11 +244,11 @@ def _reason(error: CbmzooError) -> str:
 
 
 def build_network(
-    settings: Settings, schema: Schema, *, initialise: bool
+    settings: Settings, schema: Schema, *, initialise: bool, backbone: Backbone | None = None
 ) -> tuple[Network, Strategy]:
     """An untrained network. `initialise` is False when saved weights will follow."""
     image, method = settings.image, settings.method
-    backbone = settings.backbone.build(image, initialise=initialise)
+    backbone = backbone or settings.backbone.build(image, initialise=initialise)
     regions = _regions(backbone, settings) if image.regions else None
     deviations = settings.neck.deviations(backbone, regions).repeat(image.per_case)
     probes = sum(schema.sizes) * method.needs_concepts + len(schema.classes)

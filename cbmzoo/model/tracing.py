@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,6 +19,9 @@ from cbmzoo.data.inputs import View
 from cbmzoo.errors import NoMapsError
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.image_reader import device_of
+
+SOFT_EDGE = 1 / 75
+"""How far a hidden patch fades out, as a share of the input's longer side."""
 
 
 class _Turn(NamedTuple):
@@ -80,8 +84,9 @@ class Trace:
         own = heat[self.seen]
         hidden = self.seen & (heat > own.kthvalue(max(1, round((1 - share) * len(own)))).values)
         colour = self.inputs[:, self.seen].mean(1)[:, None, None]
-        inputs = torch.where(hidden.to(colour.device), colour, self.inputs)
-        return _mean_features(self._read(inputs))
+        # A hard edge would be a finding of its own, wherever it lay.
+        soft = ndimage.gaussian_filter(hidden.float().numpy(), SOFT_EDGE * max(hidden.shape))
+        return _mean_features(self._read(self.inputs.lerp(colour, torch.tensor(soft).to(colour))))
 
     def _read(self, inputs: Tensor) -> list[_Turn]:
         backbone, regions, rule = self.encoder.backbone, self.encoder.regions, self.encoder.image

@@ -68,7 +68,7 @@ class Backbone(nn.Module, ABC):
         return self(inputs), []
 
     def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
-        """Pools the `maps` of `inputs` into features, as `with_maps` does. Implement both or none."""
+        """Pools the `maps` of `inputs` into features, as `with_maps` does. It needs both."""
         raise NotImplementedError
 
 

@@ -67,9 +67,7 @@ class Settings:
     def for_small_data(self, cases: int) -> "Settings":
         """Turns on the probes, and options that suit so many `cases` where none was chosen."""
         defaults = read_toml(registry_folder("small_data.toml"))
-        # Noise is a ridge penalty on each case, so a fixed prior needs less of it with more cases.
-        noise = defaults["neck"]["noise"] * (200 / max(cases, 100)) ** 0.5
-        defaults["neck"]["noise"] = round(noise, 1)
+        defaults["neck"]["noise"] = _noise_for(cases)
 
         def filled(section: str) -> Any:
             own: Options = getattr(self, section)
@@ -77,6 +75,18 @@ class Settings:
             return own.model_validate(usual | own.model_dump(exclude_unset=True))
 
         return replace(self, **{section: filled(section) for section in defaults})
+
+    def for_more_cases(self, before: int, now: int) -> "Settings":
+        """Moves the options that followed from the number of cases `before` to those of `now`."""
+        if not (self.neck.probes and self.neck.noise == _noise_for(before)):
+            return self
+        return replace(self, neck=self.neck.model_copy(update={"noise": _noise_for(now)}))
+
+
+def _noise_for(cases: int) -> float:
+    """Noise is a ridge penalty on each case, so a fixed prior needs less of it with more cases."""
+    usual = read_toml(registry_folder("small_data.toml"))["neck"]["noise"]
+    return float(round(usual * (200 / max(cases, 100)) ** 0.5, 1))
 
 
 def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Settings:

@@ -1,27 +1,28 @@
 """`serve`: from a model's name to a running page."""
 
 import logging
-import os
-import re
+import secrets
 import signal
+import socket
 import threading
-import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo.analysis.scored_cases import cases_to_score
-from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.errors import CbmzooError, missing_extra
 from cbmzoo.hub.loading import ModelLike, load
 from cbmzoo.model.model import Model
+from cbmzoo.review import worklist
+from cbmzoo.review.location import review_folder
 from cbmzoo.review.session import ReviewSession
+from cbmzoo.review.sights import Sights
 from cbmzoo.review.store import Review
 from cbmzoo.review.uploads import upload_folder
 
 log = logging.getLogger(__name__)
+_PORTS = range(7860, 7960)
 
 
 @checks_types
@@ -31,6 +32,10 @@ def serve(
     *,
     port: int | None = None,
     review: str | Path | None = None,
+    reviewer: str | None = None,
+    annotate: bool = False,
+    folder: str | Path | None = None,
+    blind: bool = False,
     device: str = "auto",
     bits: int | None = None,
 ) -> None:
@@ -41,52 +46,51 @@ def serve(
         dataset: The data, of which the page offers the cases that `evaluate` would score. The
             default is the model's own, if it is on this machine.
         port: The default is 7860, or the next free one.
-        review: The folder for the corrections. The default is one in `reviews/` that is named
-            after the concepts.
+        review: The folder for the answers. The default is one in `reviews/`, beside the model.
+        reviewer: Who answers. The default is the account's name. The page can change it.
+        annotate: Offer the training cases that lack concepts instead.
+        folder: Offer the images in this folder instead.
+        blind: Show nothing that the model thinks.
         device: As in `load`.
         bits: As in `load`.
     """
-    if find_spec("gradio") is None:
+    if not (find_spec("uvicorn") and find_spec("starlette")):
         raise missing_extra("cbmzoo serve", "serve")
+    import uvicorn
+
+    from cbmzoo.review.app import HOST, application
+
+    if annotate and folder is not None:
+        raise CbmzooError("Give either --annotate or --folder.")
     model = model if isinstance(model, Model) else load(model, device=device, bits=bits)
     if not model.reads_images:
         raise CbmzooError("This model reads vectors, not images. Use `cbmzoo explain` for it.")
-    name = re.sub(r"\W+", "-", model.config.data.name)[:40]
-    folder = review or Path("reviews", f"{name}-{digest(model.schema.names)[:6]}")
-    session = ReviewSession(model, _cases(model, as_data(dataset)), Review(folder, model.schema))
-
-    with upload_folder() as uploads:
-        os.environ.update(GRADIO_TEMP_DIR=str(uploads), GRADIO_ANALYTICS_ENABLED="False")
-        # Gradio requests its own address when it starts, and that must not go through a proxy.
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ["no_proxy"] = ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
-        from cbmzoo.review import page
-
-        blocks = page.build(session)
-        try:
-            address = page.launch(blocks, port)
-        except OSError:
-            raise CbmzooError(f"Port {port or 7860} is in use. Choose another --port.") from None
+    store, data = Review(review_folder(model, review), model.schema, reviewer), as_data(dataset)
+    with _listening(HOST, port) as listener, upload_folder() as uploads:
+        if folder is not None:
+            cases = worklist.in_folder(model, Path(folder).expanduser())
+        else:
+            cases = (worklist.unannotated if annotate else worklist.held_out)(model, data)
+        session, secret = ReviewSession(model, cases, store, blind=blind), secrets.token_hex(16)
+        # The run folder knows the training data best, and `dataset` may be other data.
+        sights = Sights(session, data if annotate or not model.folder else Data())
+        app = application(session, sights, secret, uploads)
+        options = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+        address = f"http://{HOST}:{listener.getsockname()[1]}/{secret}/"
         log.info("Open %s in a browser on this machine. Ctrl-C stops it.", address)
-        log.info("Corrections are saved in %s.", session.review.folder)
+        log.info("The answers of %s are saved in %s.", store.reviewer, store.folder)
+        if not log.isEnabledFor(logging.INFO):
+            print(address, flush=True)  # Nobody could guess it.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            while True:
-                time.sleep(1)
-        blocks.close(verbose=False)
+            uvicorn.Server(options).run([listener])
 
 
-def _cases(model: Model, data: Data) -> Cases | None:
-    """The cases to offer. A model's own data is used if it is here, and never downloaded."""
-    asked = bool(data.chosen)
-    try:
-        scored = cases_to_score(model, data, fetch=asked)
-    except CbmzooError as error:
-        if asked:
-            raise
-        log.info("There are no cases to step through, only your own images. %s", error)
-        return None
-    for note in scored.notes:
-        log.info(note)
-    return scored.cases
+def _listening(host: str, port: int | None) -> socket.socket:
+    for number in [port] if port else _PORTS:
+        with suppress(OSError):
+            listener = socket.create_server((host, number))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
+    raise CbmzooError(f"Port {port or _PORTS[0]} is in use. Choose another --port.")

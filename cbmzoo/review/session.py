@@ -1,160 +1,201 @@
-"""What the page can do, without any Gradio in it."""
+"""What the page can ask and do, as JSON and without any web server in it."""
 
-import base64
-import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from io import BytesIO
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jinja2
+from pydantic import BaseModel, Field
 from torch import Tensor
 
-from cbmzoo._helpers.text import UNFAMILIAR, counted
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explanation import explain_encoded
-from cbmzoo.data.cases import Cases
-from cbmzoo.data.image.decoding import ImageError
-from cbmzoo.data.inputs import Images, View
+from cbmzoo.data.cases import LeftOut
+from cbmzoo.data.checks import identified
+from cbmzoo.data.image.regions import Box
+from cbmzoo.data.inputs import Images, View, Views, first_image
+from cbmzoo.data.unlabelled import Unlabelled
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
-from cbmzoo.reports.figures.case import case_picture
-from cbmzoo.review.store import Review, ReviewedCase
+from cbmzoo.review.answers import ReviewedCase
+from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Entry
+from cbmzoo.review.store import Review
+from cbmzoo.review.worklist import Offered, Worklist, loose_subject
 
 MOST_UPLOAD_BYTES = 100 * 2**20
-_PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-# Gradio reads what it is given as a template, in which these signs would start code.
-_AS_ENTITIES = {ord(character): f"&#{ord(character)};" for character in "{}$`@\\"}
+Json = dict[str, Any]
 
 
-@dataclass
-class Tab:
-    """One browser tab's case. Tabs share nothing but the review's folder."""
+class Caller(NamedTuple):
+    reviewer: str
+    tab: str
 
-    case: ReviewedCase | None = None
-    features: Tensor | None = None
-    picture: str = ""
-    uploaded: bool = False
-    marked: bool = False
-    """Whether the case has a mask or a box."""
-    place: int = -1
-    """The position of the open case among the dataset's cases."""
-    undo: list[dict[str, str | None]] = field(default_factory=list)
-    message: str = ""
-    revision: int = 0
+
+class Action(BaseModel):
+    """What a click asks for. Only what it names changes, and None takes an answer back."""
+
+    concepts: dict[str, str | None] = Field(default_factory=dict)
+    diagnosis: str | None = None
+    boxes: dict[int, Box | None] = Field(default_factory=dict)
+    undo: bool = False
 
 
 class ReviewSession:
-    def __init__(self, model: Model, cases: Cases | None, review: Review) -> None:
-        self.model, self.cases, self.review = model, cases, review
-        self.order: list[int] = []
-        self._busy = threading.Lock()
-        if cases is not None:
-            self.features = model.encoder.encode(cases.inputs)
-            certainty = model.from_features(self.features).classes.max(1)
-            self.order = certainty.argsort(kind="stable").tolist()
+    """Serves any number of tabs. With `blind`, nothing that the model thinks leaves it."""
 
-    def act(self, tab: Tab, action: str, details: Mapping[str, Any]) -> str:
-        """Does one thing, and returns the tab's new view. A failure becomes a message in it."""
-        with self._busy:
-            tab.message, tab.revision = "", tab.revision + 1
-            try:
-                self._act(tab, action, details)
-            except ImageError as error:
-                tab.message = f"Cannot use {error.path.name}: {error.reason}"
-            except CbmzooError as error:
-                tab.message = str(error)
-            except OSError as error:
-                tab.message = f"That was not saved: {error.strerror}."
-            return self._view(tab)
-
-    def _act(self, tab: Tab, action: str, details: Mapping[str, Any]) -> None:
-        if action == "upload":
-            self._open(tab, Path(details["path"]), None)
-        elif action == "go" and self.order:
-            # The place moves first, so that a case whose image has gone can be stepped over.
-            tab.place = int(details["place"]) % len(self.order)
-            self._open(tab, None, self.order[tab.place])
-        elif action == "export":
-            done = self.review.export()
-            lacking = (
-                f" {done.unlabelled} of them have no diagnosis yet." if done.unlabelled else ""
-            )
-            tab.message = (
-                f"Exported {counted(done.cases, 'case')} to {done.table}.{lacking} "
-                f"Train on them with: {done.command}"
-            )
-        elif action != "go":
-            if tab.case is None or details.get("case") != tab.case.key:
-                raise CbmzooError(
-                    "This page was out of date, so nothing changed. Open the case again."
-                )
-            self._correct(tab, tab.case, action, details)
-
-    def _correct(
-        self, tab: Tab, case: ReviewedCase, action: str, details: Mapping[str, Any]
+    def __init__(
+        self, model: Model, worklist: Worklist, review: Review, *, blind: bool = False
     ) -> None:
-        changes: dict[str, str | None] = {}
-        if action == "label":
-            case.label = self.model.schema.classes[int(details["value"])]
-        elif action == "undo" and tab.undo:
-            changes = tab.undo[-1]
-        elif action == "reset":
-            changes = dict.fromkeys(case.corrections)
-        elif action in ("set", "clear"):
-            concept = self.model.schema.concepts[int(details["concept"])]
-            changes = {
-                concept.name: concept.states[int(details["value"])] if action == "set" else None
-            }
-        before = {name: case.corrections.get(name) for name in changes}
-        self.review.save(case, changes, keep_copy=tab.uploaded)
-        if action == "undo":
-            tab.undo = tab.undo[:-1]
-        elif before != changes:
-            tab.undo.append(before)
+        self.model, self.worklist, self.review, self.blind = model, worklist, review, blind
+        self.offered = {one.subject.key: one for one in worklist.cases}
+        self._encoded: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
 
-    def _open(self, tab: Tab, upload: Path | None, row: int | None) -> None:
-        if upload is None:
-            assert self.cases is not None
-            assert row is not None
-            cases, features = self.cases, self.features[row]
-            region = cases.inputs.identities[row].regions
-            case = self.review.open(cases.images[row], cases.ids[row], region)
-            views = Images(cases.images, cases.views).views_of(row)
-            case.label = self.cases.schema.classes[self.cases.labels[row]]
-            case.group = self.cases.groups[row]
+    def setting(self) -> Json:
+        """What holds for the whole session."""
+        model, config = self.model, self.model.config
+        concepts = model.schema.concepts if model.has_concepts else ()
+        return {
+            "title": f"{config.method.name} on {config.data.name}",
+            "order": self.worklist.title,
+            "concepts": [
+                {"name": c.name, "states": c.states, "ordinal": c.ordinal} for c in concepts
+            ],
+            "classes": model.schema.classes,
+            "legend": self.worklist.legend or config.data.about.legend,
+            "regions": config.image.regions,
+            "blind": self.blind,
+            "reviewer": self.review.reviewer,
+            "most_upload_bytes": MOST_UPLOAD_BYTES,
+            "notice": RESEARCH_ONLY,
+            "unfamiliar": UNFAMILIAR,
+        }
+
+    def cases(self, caller: Caller) -> Json:
+        """Every case with how far it has got, and the one to go on with. No name is in it."""
+        journal = self.review.journal
+        journal.refresh()
+        for key, subject in list(journal.subjects.items()):
+            if (
+                subject.source == "upload"
+                and len(subject.views) == self.model.config.image.per_case
+            ):
+                self.offered.setdefault(key, Offered(subject))
+        rows = [self._progress(self.case(key, caller)) for key in list(self.offered)]
+        keys = [row["key"] for row in rows]
+        last = journal.latest.get(caller.reviewer)
+        untouched = (row["key"] for row in rows if not row["reviewed"])
+        return {
+            "cases": rows,
+            "resume": last if last in keys else next(untouched, [*keys, None][0]),
+        }
+
+    def case(self, key: str, caller: Caller) -> ReviewedCase:
+        if key not in self.offered:
+            raise CbmzooError("That case is no longer on offer. Load the page again.")
+        return self.review.answered(self.offered[key].subject, caller.reviewer)
+
+    def view(self, key: str, caller: Caller) -> Json:
+        """A case with the reviewer's answers, and with what the model makes of them."""
+        self.review.journal.refresh()
+        case, explained = self.case(key, caller), None
+        if not self.blind:
+            corrections = case.corrections if self.model.has_concepts else None
+            explained = asdict(explain_encoded(self.model, self.features(case), corrections))
+        return self._progress(case) | {
+            "images": [
+                {"number": number, "marked": region is not None, "box": case.boxes.get(number)}
+                for number, (image, region) in enumerate(self.inputs(case).views_of(0))
+                if image is not None
+            ],
+            "corrections": case.corrections,
+            "diagnosis": case.diagnosis,
+            "given": case.subject.given,
+            "can_undo": self.review.undoable(key, *caller) is not None,
+            "explanation": explained,
+        }
+
+    def act(self, key: str, caller: Caller, action: Action) -> Json:
+        """Saves an action, and returns the new view."""
+        case = self.case(key, caller)
+        self.review.journal.refresh()
+        entry = Entry(case=key, blind=self.blind, tab=caller.tab)
+        if action.undo:
+            entry.undoes = self.review.undoable(key, *caller)
         else:
-            # An upload stands for the first of a case's images.
-            rest = [None] * (self.model.config.image.per_case - 1)
-            case, features = self.review.open(upload), self.model.encode([upload, *rest])
-            views = (View(upload),)
-        rule = self.model.config.image
-        rule = rule.fitted(self.cases.inputs.extremes) if self.cases and upload is None else rule
-        if not self.model.config.image.regions:
-            views = tuple(View(view.image) for view in views)
-        tab.marked = any(view.region is not None for view in views)
-        case_picture(views, 640, rule).save(content := BytesIO(), "PNG", compress_level=1)
-        tab.picture = base64.b64encode(content.getvalue()).decode()
-        tab.case, tab.features, tab.uploaded, tab.undo = case, features, upload is not None, []
+            entry.changes = self._changes(case, action)
+        self.review.record(case.subject, entry, caller.reviewer)
+        return self.view(key, caller)
 
-    def _view(self, tab: Tab) -> str:
-        explanation = None
-        if tab.case and tab.features is not None:
-            corrections = tab.case.corrections if self.model.has_concepts else None
-            explanation = explain_encoded(self.model, tab.features, corrections)
-        page = _PAGES.get_template("view.html").render(
-            tab=tab,
-            e=explanation,
-            unfamiliar=UNFAMILIAR,
-            model=self.model,
-            total=len(self.order),
-            saved=len(self.review.checked()),
-        )
-        return page.translate(_AS_ENTITIES)
+    def record(self, key: str, caller: Caller) -> Json:
+        """What the table says. A file's name may give the diagnosis away, so it is here too."""
+        subject = self.case(key, caller).subject
+        stored = self.review.journal.subjects.get(key, subject)
+        recorded, concepts = subject.recorded or stored.recorded, self.offered[key].concepts
+        return {"name": subject.name, "diagnosis": recorded, "concepts": concepts}
 
-    def picture(self, tab: Tab) -> str:
-        """The open case's image. It is not in the view, so that a correction does not resend it."""
-        source = f"data:image/png;base64,{tab.picture}"
-        return (
-            f'<img class="case" alt="The image of this case" src="{source}">' if tab.picture else ""
+    def upload(self, path: Path) -> Json:
+        """Offers an image. A copy of a case that is on offer already is that case."""
+        identity = identified(path)
+        if isinstance(identity, LeftOut):
+            raise CbmzooError(f"Cannot use {path.name}: {identity.reason}")
+        for key, one in list(self.offered.items()):
+            same = one.identity and one.identity.pixel_digest == identity.pixel_digest
+            if same or key == identity.file_digest:
+                return {"key": key, "is_copy": True}
+        self.model.config.image.check_shape(*identity.shape, path.name)
+        subject = loose_subject(self.model, path, identity, "upload")
+        self.offered[subject.key] = Offered(subject, identity=identity)
+        return {"key": subject.key, "is_copy": False}
+
+    def inputs(self, case: ReviewedCase) -> Images:
+        """The case as the model gets it."""
+        uses_regions = self.model.config.image.regions
+        return self._inputs(
+            case.subject.key, tuple(v if uses_regions else View(v.image) for v in case.views)
         )
+
+    def features(self, case: ReviewedCase) -> Tensor:
+        ready = self.offered[case.subject.key].features
+        if ready is not None and not case.boxes:
+            return ready
+        return self._encoded(case.subject.key, self.inputs(case).views_of(0))
+
+    def _inputs(self, key: str, views: Views) -> Images:
+        subject = self.offered[key].subject
+        return Images(
+            [first_image(views)],
+            [views],
+            given={name: [cell] for name, cell in subject.given.items()},
+            extremes={} if subject.source == "upload" else self.worklist.extremes,
+        )
+
+    def _encode(self, key: str, views: Views) -> Tensor:
+        return self.model.encode(Unlabelled(self._inputs(key, views), ["this case"], {}))
+
+    def _changes(self, case: ReviewedCase, action: Action) -> Changes:
+        schema, changes = self.model.schema, Changes()
+        states = {concept.name: concept.states for concept in schema.concepts}
+        for name, state in action.concepts.items():
+            if name not in states or state not in (None, *states[name]):
+                raise CbmzooError("This page is out of date, so nothing changed. Load it again.")
+            changes[CONCEPT + name] = state
+        if "diagnosis" in action.model_fields_set and action.diagnosis in (None, *schema.classes):
+            changes[DIAGNOSIS] = action.diagnosis
+        for number, box in action.boxes.items():
+            if not (self.model.config.image.regions and 0 <= number < len(case.views)):
+                raise CbmzooError("This model was trained without masks, so it cannot use a box.")
+            if box:  # One that the model cannot read is refused before it is saved.
+                views = list(case.views)
+                views[number] = views[number]._replace(region=box)
+                self._encoded(case.subject.key, tuple(views))
+            changes[f"{BOX}{number}"] = box
+        return changes
+
+    def _progress(self, case: ReviewedCase) -> Json:
+        return {
+            "key": case.subject.key,
+            "uploaded": case.subject.source == "upload",
+            "reviewed": case.is_answered,
+            "checked": len(case.corrections),
+        }

@@ -1,169 +1,141 @@
-"""A clinician's corrections: saved as they are made, and exported as a table to train on."""
+"""`Review`: clinicians' answers, saved as they are given."""
 
+import getpass
 import hashlib
-import json
-import shlex
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from itertools import count
+from datetime import UTC, datetime
 from pathlib import Path
-
-import tomli_w
-from filelock import FileLock
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.folders import write_whole
-from cbmzoo._helpers.text import write_csv
 from cbmzoo.data.image.decoding import read_bytes
-from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import CbmzooError, find_name
+from cbmzoo.errors import CbmzooError, find_name, fold
+from cbmzoo.review.answers import ReviewedCase
+from cbmzoo.review.export import Export, write_export
+from cbmzoo.review.journal import CONCEPT, DIAGNOSIS, Changes, Entry, Journal, Subject
 from cbmzoo.schema import Schema
-
-FORMAT_VERSION = 1
-RECORDS = "review.json"
-
-
-@dataclass
-class ReviewedCase:
-    key: str
-    """The SHA-256 of the image file, so the same image finds its corrections under any name."""
-    name: str
-    image: str
-    label: str | None = None
-    """The recorded diagnosis, or the clinician's. Never the model's."""
-    group: str | None = None
-    corrections: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Export:
-    table: Path
-    description: Path
-    cases: int
-    unlabelled: int
-
-    @property
-    def command(self) -> str:
-        words = ["cbmzoo", "train", "METHOD", "--dataset", str(self.description)]
-        return shlex.join(words + ["--skip-unusable"] * bool(self.unlabelled))
 
 
 class Review:
-    """Keeps a clinician's corrections in a folder, which several tabs or processes may share.
+    """Keeps clinicians' answers in a folder, which several tabs or processes may share.
 
     Args:
-        folder: Where they are kept. It is made with the first correction.
+        folder: Where they are kept. It is made with the first answer.
         schema: The model's concepts, as in `model.schema`.
+        reviewer: Whose answers `open` and `save` are about. The default is the account's name.
     """
 
     @checks_types
-    def __init__(self, folder: str | Path, schema: Schema) -> None:
+    def __init__(self, folder: str | Path, schema: Schema, reviewer: str | None = None) -> None:
         self.folder, self.schema = Path(folder).expanduser().absolute(), schema
-        self._read()
+        if self.folder.exists() and not self.folder.is_dir():
+            raise CbmzooError(f"{self.folder} is a file. Give a review's folder.")
+        self.journal = Journal(self.folder)
+        self.reviewer = self.named(getpass.getuser() if reviewer is None else reviewer)
 
-    def open(self, image: str | Path, name: str | None = None, region: str = "") -> ReviewedCase:
-        """Returns the case of the file `image`, called `name`, with what was saved for it.
+    def named(self, reviewer: str) -> str:
+        """Returns the name `reviewer` as this review already spells it, if it has that person."""
+        if not 0 < len(name := " ".join(reviewer.split())) <= 80:
+            raise CbmzooError("Give the reviewer's name or initials, in at most 80 characters.")
+        return next((one for one in self.journal.latest if one and fold(one) == fold(name)), name)
 
-        `region` is any text that tells this lesion from others in the same image.
-        """
+    def open(self, image: str | Path) -> ReviewedCase:
+        """Returns the case of the file `image`, with the answers that were saved for it."""
         path = Path(image).absolute()
-        key = hashlib.sha256(read_bytes(path) + region.encode()).hexdigest()
-        case = ReviewedCase(key, name or path.name, str(path))
-        if saved := self._read().get(key):
-            case.label, case.group = saved.label, saved.group
-            case.corrections = self._understood(saved.corrections)
-        return case
+        key = hashlib.sha256(read_bytes(path)).hexdigest()
+        self.journal.refresh()
+        new = Subject(key=key, name=path.name, views=[(str(path), None)])
+        return self.answered(self.journal.subjects.get(key, new), self.reviewer)
 
     def save(
-        self, case: ReviewedCase, changes: Mapping[str, str | None], *, keep_copy: bool = False
-    ) -> None:
-        """Applies `changes` to `case`, and stores them. None takes a correction back.
+        self, case: ReviewedCase, states: Mapping[str, str | None], diagnosis: str | None = None
+    ) -> ReviewedCase:
+        """Records some answers, and returns the case with them.
 
-        Only what changed is stored, so what another tab saved about the same image is not lost.
-        `keep_copy` copies the image into the folder, for a file that will not stay where it is.
+        Args:
+            case: What `open` returned.
+            states: Concepts and their true states. None takes an answer back.
+            diagnosis: The reviewer's own.
         """
-        named = {
-            self.schema.names[find_name("concept", n, self.schema.names)]: s
-            for n, s in changes.items()
-        }
-        for concept in self.schema.concepts:
-            if (state := named.get(concept.name)) is not None:
-                named[concept.name] = concept.states[concept.position(state)]
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".lock"):
-            cases = self._read()
-            stored = cases.setdefault(case.key, ReviewedCase(case.key, case.name, case.image))
-            stored.image = self._copy(case) if keep_copy else case.image
-            stored.label, stored.group = case.label or stored.label, case.group or stored.group
-            stored.corrections = _changed(stored.corrections, named)
-            content = {"format_version": FORMAT_VERSION, "cases": [*map(asdict, cases.values())]}
-            write_whole(self.folder / RECORDS, json.dumps(content, indent=1).encode())
-        case.corrections = _changed(case.corrections, named)
+        changes, schema = Changes(), self.schema
+        for name, state in states.items():
+            concept = schema.concepts[find_name("concept", name, schema.names)]
+            changes[CONCEPT + concept.name] = state and concept.states[concept.position(state)]
+        if diagnosis is not None:
+            changes[DIAGNOSIS] = schema.classes[find_name("class", diagnosis, schema.classes)]
+        self.record(case.subject, Entry(case=case.subject.key, changes=changes), self.reviewer)
+        return self.answered(case.subject, self.reviewer)
 
     def checked(self) -> list[ReviewedCase]:
-        """Returns the cases that have a correction of one of this model's concepts."""
-        return [case for case in self._read().values() if self._understood(case.corrections)]
+        """Returns the cases with an answer. Where reviewers differ, only a majority's counts."""
+        self.journal.refresh()
+        subjects = list(self.journal.subjects.values())
+        cases = (
+            ReviewedCase.of(s, self._agreed(s.key), self.schema, self.folder) for s in subjects
+        )
+        return [case for case in cases if case.is_answered]
 
     def export(self) -> Export:
         """Writes a new table to train on, with its description. Unchecked concepts stay blank."""
-        cases, names = self.checked(), self.schema.names
-        if not cases:
-            raise CbmzooError("No concept has been checked yet, so there is nothing to export.")
-        taken = set(map(header_key, names))
-        image, label, group, name = (
-            next(c for c in (f"{'case ' * n}{role}" for n in count()) if header_key(c) not in taken)
-            for role in ("image", "label", "group", "name")
-        )
-        rows = [
-            [case.image, case.name, case.label or "", case.group or case.key[:16]]
-            + [self._understood(case.corrections).get(concept, "") for concept in names]
-            for case in cases
-        ]
-        with FileLock(self.folder / ".lock"):
-            # An earlier export may have been filled in by hand since.
-            table = next(p for n in count(1) if not (p := self.folder / f"export-{n}.csv").exists())
-            write_csv(table, [image, name, label, group, *names], rows)
-        keys = {
-            "table": table.name,
-            "image": image,
-            "label": label,
-            "group": group,
-            "concepts": names,
-            "blank": "unknown",
-            # The model's own names are real, even one such as "NA".
-            "keep": sorted({word for row in rows for word in [row[2], *row[4:]] if word}),
-        }
-        write_whole(table.with_suffix(".toml"), tomli_w.dumps(keys).encode())
-        return Export(
-            table, table.with_suffix(".toml"), len(cases), sum(not c.label for c in cases)
-        )
+        if not (cases := self.checked()):
+            raise CbmzooError("No case has an answer yet, so there is nothing to export.")
+        with self.journal.writing():
+            return write_export(cases, self.schema, self.folder)
 
-    def _understood(self, corrections: Mapping[str, str]) -> dict[str, str]:
-        """The corrections that this model knows. Those of other models stay in the file."""
-        states = {concept.name: concept.states for concept in self.schema.concepts}
-        return {name: state for name, state in corrections.items() if state in states.get(name, ())}
+    def answered(self, subject: Subject, reviewer: str) -> ReviewedCase:
+        """Returns the case `subject` as a `reviewer` left it. Others' answers do not show."""
+        answers = self._own(subject.key, reviewer)
+        return ReviewedCase.of(subject, answers, self.schema, self.folder)
 
-    def _copy(self, case: ReviewedCase) -> str:
-        relative = f"images/{case.key[:32]}{Path(case.image).suffix.lower()}"
+    def record(self, subject: Subject, entry: Entry, reviewer: str) -> None:
+        """Signs and saves what `entry` changes about the case `subject`, for a `reviewer`."""
+        with self.journal.writing() as added:
+            before = self._own(subject.key, reviewer)
+            changes = {key: new for key, new in entry.changes.items() if before.get(key) != new}
+            if not changes and entry.undoes is None:
+                return
+            stored = self.journal.subjects.get(subject.key)
+            # A copy of a dataset's case must not take the place of what its table says.
+            if not (stored and stored.recorded and not subject.recorded):
+                subject = self._with_copy(subject) if subject.source == "upload" else subject
+                added += [subject] * (subject != stored)
+            time = datetime.now(UTC).isoformat(timespec="seconds")
+            signed = {"changes": changes, "reviewer": reviewer, "time": time}
+            added.append(entry.model_copy(update=signed))
+
+    def undoable(self, case: str, reviewer: str, tab: str) -> int | None:
+        """Returns the position of the entry about a `case` that a `reviewer` may undo in a `tab`.
+
+        That is the tab's own last. One that only took answers back may be undone from any tab.
+        """
+        standing = self.journal.standing(case, reviewer)
+        for place, entry in reversed(standing.items()):
+            only_takes_back = not any(entry.changes.values())
+            if entry.tab == tab or (only_takes_back and place == max(standing)):
+                return place
+        return None
+
+    def _own(self, case: str, reviewer: str) -> Changes:
+        return self.journal.unsigned.get(case, {}) | self.journal.answers(case).get(reviewer, {})
+
+    def _agreed(self, case: str) -> Changes:
+        agreed, each = (
+            dict(self.journal.unsigned.get(case, {})),
+            self.journal.answers(case).values(),
+        )
+        for about in {about for own in each for about in own}:
+            votes = Counter(own[about] for own in each if own.get(about)).most_common()
+            # No two people draw one box alike, so the first stands.
+            is_tie = votes[1:] and votes[0][1] == votes[1][1] and isinstance(votes[0][0], str)
+            agreed[about] = votes[0][0] if votes and not is_tie else None
+        return agreed
+
+    def _with_copy(self, upload: Subject) -> Subject:
+        """The upload with its file in the review's folder, because its own will not last."""
+        source = self.folder / str(upload.views[0][0])
+        relative = f"images/{upload.key[:32]}{source.suffix.lower()}"
         if not (self.folder / relative).is_file():
             (self.folder / "images").mkdir(exist_ok=True)
-            write_whole(self.folder / relative, read_bytes(Path(case.image)))
-        return relative
-
-    def _read(self) -> dict[str, ReviewedCase]:
-        path = self.folder / RECORDS
-        if not path.exists():
-            return {}
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise CbmzooError(f"{path} is from a newer cbmzoo. Upgrade cbmzoo.")
-            return {case["key"]: ReviewedCase(**case) for case in content["cases"]}
-        except (ValueError, KeyError, TypeError) as error:
-            raise CbmzooError(
-                f"{path} cannot be read ({error!r}). Repair it, or choose another --review."
-            ) from None
-
-
-def _changed(corrections: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: state for name, state in {**corrections, **changes}.items() if state is not None}
+            write_whole(self.folder / relative, read_bytes(source))
+        return upload.model_copy(update={"views": [(relative, None), *upload.views[1:]]})

@@ -17,7 +17,7 @@ _CLEANER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ign
 
 @contextmanager
 def upload_folder() -> Iterator[Path]:
-    """A private folder for uploads. Gradio's own is shared by all apps, and never emptied."""
+    """A private folder for uploads, which is removed however the server ends."""
     _remove_abandoned()
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     command = [sys.executable, "-I", "-c", _CLEANER, str(folder)]

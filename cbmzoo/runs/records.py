@@ -63,25 +63,31 @@ class Records:
 
 
 def traces_as_json(split: Split) -> dict[str, Any]:
-    def of(cases: Cases) -> dict[str, Any]:
-        ids: dict[int, set[str]] = defaultdict(set)
-        for title in cases.id_columns:
-            cells = cases.columns[title]
-            ids[id_kind(title, cells)] |= {person_key(c) for c in cells if not is_no_value(c)}
-        # A dataset that is not a table names its patients by its groups.
-        if not cases.patients and len(set(split.joined.groups)) < len(split.joined):
-            ids[0] = set(map(person_key, cases.groups))
-        return {
-            "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
-            "pixels": [one.pixel_digest[:DIGEST_LENGTH] for _, one in cases.inputs.every_identity],
-            "ids": {kind: sorted(keys) for kind, keys in ids.items()},
-            "thumbnails": dict(
-                zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)
-            ),
-        }
-
-    each = {name: of(part) for name, part in split.parts.items()}
+    grouped = len(set(split.joined.groups)) < len(split.joined)
+    each = {name: _as_json(part, grouped=grouped) for name, part in split.parts.items()}
     return {key: {name: own[key] for name, own in each.items()} for key in each["test"]}
+
+
+def traces_of(cases: Cases) -> Traces:
+    return _traces({key: {"": own} for key, own in _as_json(cases, grouped=True).items()}, [], [""])
+
+
+def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
+    ids: dict[int, set[str]] = defaultdict(set)
+    for title in cases.id_columns:
+        cells = cases.columns[title]
+        ids[id_kind(title, cells)] |= {person_key(c) for c in cells if not is_no_value(c)}
+    # A dataset that is not a table names its patients by its groups.
+    if grouped and not cases.patients:
+        ids[0] = set(map(person_key, cases.groups))
+    return {
+        "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
+        "pixels": [one.pixel_digest[:DIGEST_LENGTH] for _, one in cases.inputs.every_identity],
+        "ids": {kind: sorted(keys) for kind, keys in ids.items()},
+        "thumbnails": dict(
+            zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)
+        ),
+    }
 
 
 def id_kind(title: str, cells: Sequence[str]) -> int:

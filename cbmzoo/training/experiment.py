@@ -17,7 +17,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
-from cbmzoo.data.split import Split, SplitOptions, draw_split
+from cbmzoo.data.split import Split, SplitOptions, draw_split, whole_split
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.model.encoder import Encoder
@@ -62,6 +62,8 @@ class Experiment:
         self._team, self._final = (device, devices), final
         self._positive, self._aim = positive, aim
         self._keeps = keep_features or final
+        self.facts: dict[str, Any] = {"data": source.record()}
+        """What a run's private records say about where its data came from."""
         self._splits: dict[int, Split] = {}
         self._kept: tuple[str, dict[Hashable, Any]] = "", {}
 
@@ -114,8 +116,14 @@ class Experiment:
 
     def split(self, fold: int) -> Split:
         if fold not in self._splits:
-            self._splits[fold] = draw_split(self.cases, self.split_options(fold))
+            self._splits[fold] = self.drawn(fold)
         return self._splits[fold]
+
+    def drawn(self, fold: int | None) -> Split:
+        """Draws a fold's split. That of None trains on every case."""
+        return (whole_split if fold is None else draw_split)(
+            self.cases, self.split_options(fold or 0)
+        )
 
     def fitted(self, settings: Settings) -> Settings:
         """The settings with what only the data can tell, such as its depth and its size."""
@@ -136,8 +144,7 @@ class Experiment:
             settings, image=settings.image.model_copy(update=facts).fitted(inputs.extremes)
         )
         # Every fold and every method is treated alike, so the first fold decides.
-        taught = self.split(0).teaching
-        count = int(taught.annotated.sum()) or len(taught)
+        count = self.split(0).teaching.taught_count
         is_small = count < SMALL and not backbone.finetune
         asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
         return settings.for_small_data(count) if asked else settings
@@ -160,9 +167,12 @@ class Experiment:
         kept, finder = self._kept_for(encoder), encoder.regions and weights_digest(encoder.regions)
         # A case that lacks a region depends on the finder, which each fold fits anew.
         found = [any(v.region is None for v in inputs.views_of(row)) for row in range(len(cases))]
+        regions = [identity.regions for identity in inputs.identities]
         keys = [
-            (case, marked, finder if own else None)
-            for case, marked, own in zip(cases.ids, inputs.marked, found, strict=True)
+            (case, marked, region, finder if own else None)
+            for case, marked, region, own in zip(
+                cases.ids, inputs.marked, regions, found, strict=True
+            )
         ]
         if new := [row for row, key in enumerate(keys) if key not in kept]:
             values = encoder.encode(inputs.take(new), self.fabric)

@@ -10,7 +10,7 @@ from typing import Any
 from cbmzoo._helpers.team import on_first
 from cbmzoo.analysis.calibration import Trial
 from cbmzoo.analysis.scores import Assessment
-from cbmzoo.data.split import FOLDS, Split, whole_split
+from cbmzoo.data.split import FOLDS, Split
 from cbmzoo.model.model import Model
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.fitting import Fitting
@@ -28,14 +28,14 @@ class FinalJob(Job):
 
     @cached_property
     def split(self) -> Split:
-        return whole_split(self.experiment.cases, self.experiment.split_options(0))
+        return self.experiment.drawn(None)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         return {"final": True} | self._fold(0).identity
 
     def _fold(self, number: int) -> Job:
-        return Job(self.experiment, self.method, self.settings, self.seed, number)
+        return Job(self.experiment, self.method, self.settings, self.seed, number, self.backbone)
 
     def _before(self, place: Destination, on_epoch: OnEpoch | None) -> None:
         for number in range(FOLDS):

@@ -24,6 +24,7 @@ from cbmzoo.model.config import TestSummary
 from cbmzoo.model.model import Model, build_network
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.storage import open_folder
+from cbmzoo.nn import Backbone
 from cbmzoo.nn.module import ModuleOptions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
@@ -48,6 +49,8 @@ class Job:
     settings: Settings
     seed: int
     fold: int
+    backbone: Backbone | None = None
+    """A frozen backbone to use again, in place of building one."""
 
     @property
     def split(self) -> Split:
@@ -164,7 +167,9 @@ class Job:
 
         with torch.random.fork_rng([fabric.device] if fabric.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
-            network, strategy = build_network(self.settings, split.train.schema, initialise=True)
+            network, strategy = build_network(
+                self.settings, split.train.schema, initialise=True, backbone=self.backbone
+            )
             own = checkpoint if fabric.is_global_zero else None
             fitting = Fitting(
                 self.experiment, self.settings, split, self.seed, network, own, after_epoch
@@ -197,7 +202,7 @@ class Job:
         )
         model.revise(concept_quality=concept_quality(held_out, held_scores), test=summary)
         facts = {
-            "data": self.experiment.source.record(),
+            **self.experiment.facts,
             "identity": self.identity,
             "seconds": round(time.monotonic() - started, 1),
         }

@@ -5,7 +5,6 @@ from importlib.metadata import version
 import numpy as np
 
 from cbmzoo import plugins
-from cbmzoo.data.cases import digest
 from cbmzoo.data.split import Split
 from cbmzoo.hub.words import rare_words
 from cbmzoo.model.config import Caveats, Component, Config, TrainedOn
@@ -57,7 +56,7 @@ def config_of(
             columns=source.columns(cases, schema),
             fingerprint=cases.fingerprint,
             split=experiment.split_options(fold),
-            test_digest=digest(list(split.test.ids)),
+            test_digest=split.test_digest,
             majority_class=schema.classes[np.bincount(split.train.labels).argmax()],
             official_split=bool(cases.parts),
             id_columns=tuple(cases.id_columns),

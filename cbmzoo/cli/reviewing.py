@@ -1,0 +1,91 @@
+"""`serve`, and the commands that use a review."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import cbmzoo
+from cbmzoo.cli import flags, show
+from cbmzoo.data.choice import Data
+from cbmzoo.reports import score_tables
+
+app = typer.Typer()
+ReviewFolder = Annotated[
+    Path | None, Option(help="The answers' folder. Default: in reviews/, beside the model's runs/.")
+]
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def serve(
+    model: flags.ModelName,
+    data: Data,
+    other_people: flags.OtherPeople = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Default: 7860, or the next.")
+    ] = None,
+    review: ReviewFolder = None,
+    reviewer: Annotated[str | None, Option(help="Who answers. Default: this account.")] = None,
+    annotate: Annotated[
+        bool, Option("--annotate", help="Offer the training cases that lack concepts.")
+    ] = False,
+    folder: Annotated[Path | None, Option(help="Offer the images in this folder.")] = None,
+    blind: Annotated[bool, Option("--blind", help="Show nothing that the model thinks.")] = False,
+    bits: flags.Bits = None,
+    device: flags.Device = "auto",
+) -> None:
+    """Open a page on this machine, where a clinician checks and corrects the concepts."""
+    cbmzoo.serve(
+        model,
+        replace(data, other_people=other_people),
+        port=port,
+        review=review,
+        reviewer=reviewer,
+        annotate=annotate,
+        folder=folder,
+        blind=blind,
+        device=device,
+        bits=bits,
+    )
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def retrain(
+    model: flags.ModelName,
+    data: Data,
+    review: ReviewFolder = None,
+    out: flags.RunFolder = None,
+    overwrite: flags.OverwriteRun = False,
+    resume: flags.Resume = False,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Train a model again, on its own table plus a review. Its test part stays as it is."""
+    run = cbmzoo.retrain(
+        model, review, dataset=data, device=device, out=out, overwrite=overwrite, resume=resume
+    )
+    show.run(run, in_json=as_json)
+
+
+@app.command("review")
+def review_(
+    model: flags.ModelName,
+    review: ReviewFolder = None,
+    export: Annotated[bool, Option("--export", help="Also write the answers as a table.")] = False,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Report the accuracy before and after a review, and how far its reviewers agree."""
+    loaded = cbmzoo.load(model, device=device)
+    result = cbmzoo.score_review(loaded, review)
+    if as_json:
+        show.as_json(result)
+    else:
+        show.tables(*score_tables.review(result))
+    if export:
+        done = cbmzoo.Review(result.folder, loaded.schema).export()
+        show.messages([f"The table is {done.table}, and its description {done.description}."])

@@ -1,0 +1,64 @@
+"""A case with the answers about it, in a model's terms."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cbmzoo.data.image.regions import Box
+from cbmzoo.data.inputs import View, Views, first_image
+from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Subject
+from cbmzoo.schema import Schema
+
+
+@dataclass(frozen=True)
+class ReviewedCase:
+    """Holds a case with one reviewer's answers, or with those that the reviewers agree on.
+
+    Attributes:
+        subject: What its data says about it.
+        views: Its images, each with the box that was drawn, or else with its own region.
+        corrections: The concepts that were checked, with their states.
+        diagnosis: The reviewer's own.
+        boxes: The boxes that were drawn, by the position of the image.
+    """
+
+    subject: Subject
+    views: Views
+    corrections: dict[str, str]
+    diagnosis: str | None
+    boxes: dict[int, Box]
+
+    @classmethod
+    def of(cls, subject: Subject, answers: Changes, schema: Schema, folder: Path) -> Self:
+        """Keeps the `answers` that `schema` knows. Those for other models stay in the journal."""
+        states = {concept: answers.get(CONCEPT + concept.name) for concept in schema.concepts}
+        drawn = {n: answers.get(f"{BOX}{n}") for n in range(len(subject.views))}
+        boxes = {number: box for number, box in drawn.items() if isinstance(box, Box)}
+        views = tuple(
+            View(
+                image and folder / image,
+                boxes.get(number, folder / region if isinstance(region, str) else region),
+            )
+            for number, (image, region) in enumerate(subject.views)
+        )
+        diagnosis = answers.get(DIAGNOSIS)
+        return cls(
+            subject,
+            views,
+            {c.name: str(state) for c, state in states.items() if state in c.states},
+            str(diagnosis) if diagnosis in schema.classes else None,
+            boxes,
+        )
+
+    @property
+    def image(self) -> Path:
+        return Path(first_image(self.views))
+
+    @property
+    def label(self) -> str | None:
+        """Returns the recorded diagnosis, or else the reviewer's. It is never the model's."""
+        return self.subject.recorded or self.diagnosis
+
+    @property
+    def is_answered(self) -> bool:
+        return bool(self.corrections or self.diagnosis or self.boxes)

@@ -1,0 +1,93 @@
+"""A review as a table with its description, which any method trains on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import tomli_w
+from PIL import Image
+
+from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.text import write_csv
+from cbmzoo.data.cases import digest
+from cbmzoo.data.image.decoding import decode
+from cbmzoo.data.image.regions import Box, region_marks
+from cbmzoo.data.inputs import View
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.review.answers import ReviewedCase
+from cbmzoo.schema import Concept, Schema
+
+
+@dataclass(frozen=True)
+class Export:
+    """Names the `table` of so many `cases`, some `unlabelled`, and its `description`."""
+
+    table: Path
+    description: Path
+    cases: int
+    unlabelled: int
+
+
+def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) -> Export:
+    given = [one.name for one in schema.given]
+    taken = set(map(header_key, [*schema.names, *given]))
+
+    def title(role: str) -> str:
+        return next(t for t in ("case " * n + role for n in count()) if header_key(t) not in taken)
+
+    columns: dict[str, list[str]] = {}
+    per_case = max(len(case.views) for case in cases)
+    has_regions = any(view.region is not None for case in cases for view in case.views)
+    roles: dict[str, list[str]] = {"image": [], "mask": []}
+    for number in range(per_case):
+        views = [case.views[number] if case.views[number:] else View(None) for case in cases]
+        files: dict[str, list[object]] = {"image": [view.image for view in views]}
+        files |= {"mask": [_mask_file(view, folder) for view in views]} if has_regions else {}
+        for role, paths in files.items():
+            roles[role].append(title(f"{role} {number + 1}" if number else role))
+            columns[roles[role][-1]] = [_cell(path, folder) for path in paths]
+    columns[title("name")] = [case.subject.name for case in cases]
+    columns[title("label")] = labels = [case.label or "" for case in cases]
+    columns[title("group")] = [case.subject.group or case.subject.key[:16] for case in cases]
+    states = {name: [case.corrections.get(name, "") for case in cases] for name in schema.names}
+    columns |= states | {n: [case.subject.given.get(n, "") for case in cases] for n in given}
+
+    # An earlier export may have been filled in by hand since.
+    table = next(path for n in count(1) if not (path := folder / f"export-{n}.csv").exists())
+    write_csv(table, list(columns), zip(*columns.values(), strict=True))
+    keys = {
+        "table": table.name,
+        **{role: titles if titles[1:] else titles[0] for role, titles in roles.items() if titles},
+        "label": title("label"),
+        "group": title("group"),
+        "blank": "unknown",
+        # The model's own names are real, even one such as "NA".
+        "keep": sorted({word for cells in [labels, *states.values()] for word in cells if word}),
+        "given": [name for name in given if any(columns[name])],
+        "concepts": {one.name: _rules(one, states[one.name]) for one in schema.concepts},
+    }
+    write_whole(table.with_suffix(".toml"), tomli_w.dumps(keys).encode())
+    return Export(table, table.with_suffix(".toml"), len(cases), labels.count(""))
+
+
+def _rules(concept: Concept, cells: Sequence[str]) -> dict[str, list[str]]:
+    return {"order": list(concept.states)} if concept.ordinal and any(cells) else {}
+
+
+def _cell(file: object, folder: Path) -> str:
+    if not isinstance(file, Path):
+        return ""
+    return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+
+
+def _mask_file(view: View, folder: Path) -> object:
+    """A table holds masks or boxes, and never both. So each box is saved as a mask."""
+    if not isinstance(view.region, Box) or view.image is None:
+        return view.region
+    path = folder / "masks" / f"{digest([str(view.image), view.region])[:32]}.png"
+    if not path.is_file():
+        path.parent.mkdir(exist_ok=True)
+        height, width = decode(view.image).shape[:2]
+        Image.fromarray(region_marks(view.region, (height, width))).save(path)
+    return path

@@ -1,0 +1,45 @@
+// What every part of the page uses: elements, messages and requests. No text is ever read as HTML.
+export const $ = (selector, within = document) => within.querySelector(selector);
+
+export function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.filter((child) => child));
+  return element;
+}
+
+export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
+export const points = (change) =>
+  Math.abs(change) < 0.005 ? "0" : `${change > 0 ? "+" : ""}${(100 * change).toFixed(0)}`;
+
+export function say(text) {
+  $("#message").hidden = !text;
+  $("#message span").textContent = text ?? "";
+}
+
+// A copied tab inherits sessionStorage, so a tab takes its name out of there while it is open.
+export const caller = { tab: sessionStorage.tab ?? crypto.randomUUID() };
+delete sessionStorage.tab;
+addEventListener("pagehide", () => (sessionStorage.tab = caller.tab));
+
+export const address = (path, more) => `${path}?${new URLSearchParams({ ...caller, ...more })}`;
+
+async function request(path, body, more) {
+  const options = body === undefined ? {} : { method: "POST", body };
+  const response = await fetch(address(path, more), options).catch(() => null);
+  if (response?.ok) return response;
+  const refusal = await response?.json().catch(() => null);
+  throw new Error(
+    refusal?.error ??
+      "Nothing was saved, because the server does not answer. Start cbmzoo serve again, and open " +
+        "the new address that it prints.",
+  );
+}
+
+export const ask = async (...parts) => (await request(...parts)).json();
+export const picture = async (path) => URL.createObjectURL(await (await request(path)).blob());
+
+export function show(image, source) {
+  URL.revokeObjectURL(image.src);
+  image.hidden = !source;
+  if (source) image.src = source;
+}
