@@ -26,7 +26,7 @@ class SimilarCase:
         image: Its image file, or its first. None for a vector.
         label: Its diagnosis.
         concepts: The states of those of its concepts that are known.
-        similarity: The cosine between the two cases at the neck's output, from -1 to 1.
+        similarity: The cosine between the two cases' standardised features, from -1 to 1.
     """
 
     id: str
@@ -37,17 +37,16 @@ class SimilarCase:
 
 
 class Neighbours:
-    """Searches some `cases` by what a model's heads read of them."""
+    """Searches `cases` by a model's features. Its heads know their labels, and would bias that."""
 
     def __init__(self, model: Model, cases: Cases) -> None:
         self.model, self.cases = model, cases
-        hidden = self._hidden(model.encoder.encode(cases.inputs))
-        self.centre = hidden.mean(0)
-        self.directions = functional.normalize(hidden - self.centre)
+        scaled = model.predictor.scaled(model.encoder.encode(cases.inputs))
+        self.directions = functional.normalize(scaled)
 
     def nearest(self, features: Tensor, count: int, but: str | None = None) -> list[SimilarCase]:
         """The nearest cases to `features` [D], one for each group, and none of the group `but`."""
-        own = functional.normalize(self._hidden(features[None]) - self.centre)[0]
+        own = functional.normalize(self.model.predictor.scaled(features[None]))[0]
         cosines, cases = (self.directions @ own).numpy(), self.cases
         rows: dict[str, int] = {}
         for row in np.argsort(-cosines, kind="stable").tolist():
@@ -63,10 +62,6 @@ class Neighbours:
             )
             for row in rows.values()
         ]
-
-    def _hidden(self, features: Tensor) -> Tensor:
-        predictor = self.model.predictor
-        return predictor.apart(predictor.hidden(features))[0].cpu()
 
 
 @checks_types

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from cbmzoo.analysis.bootstrap import Array
 from cbmzoo.model.model import Model
-from cbmzoo.nn.layers import Neck
 
 MOST_WEIGHED, MOST_RANKED = 2000, 200
 NOISE = 0.5
@@ -22,13 +21,8 @@ NOISE = 0.5
 
 def most_useful_first(model: Model, features: Tensor, lacking: Array) -> list[int]:
     """The rows of `features` [N, D] that lack some share [N] of their concepts, the best first."""
-    rows, neck = (
-        np.arange(len(features))[:: math.ceil(len(features) / MOST_WEIGHED)],
-        model.network.neck,
-    )
-    assert isinstance(neck, Neck)
-    own = model.predictor.apart(features[rows].to(next(model.network.parameters()).device))[0]
-    scaled = neck.scaled(own).cpu()
+    rows = np.arange(len(features))[:: math.ceil(len(features) / MOST_WEIGHED)]
+    scaled = model.predictor.scaled(features[rows])
     scaled /= scaled.square().sum(1).mean().sqrt().clamp(min=1e-6)
     points = torch.cat([scaled, torch.tensor(model.from_features(features[rows]).classes)], dim=1)
     ranked = rows[greedy_design(points, torch.tensor(lacking[rows]).float())].tolist()

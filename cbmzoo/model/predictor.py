@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from cbmzoo.model.calibration import sharpened
 from cbmzoo.model.config import Config
 from cbmzoo.nn import Bottleneck, Network
+from cbmzoo.nn.layers import Neck
 from cbmzoo.schema import UNKNOWN
 
 _CODE_AT_ONCE = 2**21
@@ -53,6 +54,13 @@ class Predictor(nn.Module):
         """The neck's output, which no correction changes. Compute it once to try many."""
         own, told = self.apart(features.to(next(self.parameters()).device))
         return torch.cat([self.network.neck(own), told], dim=1)
+
+    @torch.no_grad()
+    def scaled(self, features: Tensor) -> Tensor:
+        """The standardised features, before any trained layer, and on the CPU."""
+        assert isinstance(self.network.neck, Neck)
+        own = self.apart(features.to(next(self.parameters()).device))[0]
+        return self.network.neck.scaled(own).cpu()
 
     @torch.no_grad()
     def given(self, hidden: Tensor, known: Tensor) -> Probabilities:

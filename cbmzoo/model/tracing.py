@@ -20,8 +20,8 @@ from cbmzoo.errors import NoMapsError
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.image_reader import device_of
 
-SOFT_EDGE = 1 / 75
-"""How far a hidden patch fades out, as a share of the input's longer side."""
+BLUR = 1 / 75
+"""How far a map and a hidden patch's edge are blurred, as a share of the input's longer side."""
 
 
 class _Turn(NamedTuple):
@@ -62,7 +62,7 @@ class Trace:
                 is_padded = any(padded[number : number + 1])
                 total += credit.numel() * _enlarged(credit, shape, padded=is_padded)
             each.append(total)
-        return self.encoder.image.unturned(each)[0].cpu()
+        return _blurred(self.encoder.image.unturned(each)[0].cpu())
 
     @torch.no_grad()
     def region(self) -> Tensor:
@@ -85,8 +85,8 @@ class Trace:
         hidden = self.seen & (heat > own.kthvalue(max(1, round((1 - share) * len(own)))).values)
         colour = self.inputs[:, self.seen].mean(1)[:, None, None]
         # A hard edge would be a finding of its own, wherever it lay.
-        soft = ndimage.gaussian_filter(hidden.float().numpy(), SOFT_EDGE * max(hidden.shape))
-        return _mean_features(self._read(self.inputs.lerp(colour, torch.tensor(soft).to(colour))))
+        soft = _blurred(hidden.float()).to(colour)
+        return _mean_features(self._read(self.inputs.lerp(colour, soft)))
 
     def _read(self, inputs: Tensor) -> list[_Turn]:
         backbone, regions, rule = self.encoder.backbone, self.encoder.regions, self.encoder.image
@@ -102,6 +102,10 @@ class Trace:
             parts += [regions(maps, inside)] if regions else []
             turns.append(_Turn(image.shape[1:], maps, torch.cat(parts, dim=1)[0]))
         return turns
+
+
+def _blurred(values: Tensor) -> Tensor:
+    return torch.from_numpy(ndimage.gaussian_filter(values.numpy(), BLUR * max(values.shape)))
 
 
 def _mean_features(turns: Sequence[_Turn]) -> Tensor:

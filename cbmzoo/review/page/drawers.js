@@ -54,6 +54,8 @@ export async function showExport() {
   drawer(`Exported: ${done.file}`,
     make("p", {}, `Cases in it: ${done.cases}. The review's folder has a copy, with a description of it.`),
     done.unlabelled && make("p", {}, `Without a diagnosis, and so of no use in training: ${done.unlabelled}.`),
+    !Object.keys(done.commands).some((purpose) => purpose.startsWith("Train")) &&
+      make("p", {}, "There is nothing to train on yet. A model never learns from its test cases: start cbmzoo serve with --annotate or --folder to review others."),
     ...Object.entries(done.commands).flatMap(([purpose, command]) => [
       make("h3", {}, purpose),
       make("pre", {}, command),

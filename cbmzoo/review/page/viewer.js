@@ -52,7 +52,7 @@ function corners(event) {
 }
 
 function adjust() {
-  $("#image").style.filter = `brightness(${$("#brightness").value}) contrast(${$("#contrast").value})`;
+  for (const name of ["brightness", "contrast"]) sheet.style.setProperty(`--${name}`, $(`#${name}`).value);
 }
 
 stage.onpointerdown = (event) => {
