@@ -8,7 +8,8 @@ import os
 
 import lazy_loader
 
-# Both libraries read their setting when they are first imported.
+# Each library reads its setting when it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Huge pages let torch allocate the large tensors of fine-tuning on a CPU more cheaply.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

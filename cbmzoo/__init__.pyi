@@ -17,6 +17,7 @@ from .data.report import DataReport as DataReport
 from .data.report import check_data as check_data
 from .data.source import fetch as fetch
 from .errors import CbmzooError as CbmzooError
+from .exporting.export import export as export
 from .hub.catalog import available as available
 from .hub.loading import load as load
 from .hub.pull import pull as pull

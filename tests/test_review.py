@@ -73,6 +73,23 @@ def test_undo_takes_back_only_the_tabs_own_answer(session, key):
     assert act(session, key, OTHER_TAB, undo=True)["corrections"] == {}
 
 
+def test_a_tab_cannot_replace_an_answer_that_it_has_not_shown(session, key):
+    act(session, key, OTHER_TAB, concepts={"colour": "black"}, seen={})
+    view = act(session, key, concepts={"colour": "red"}, seen={})
+    assert (view["corrections"], view["was_stale"]) == ({"colour": "black"}, True)
+
+
+def test_a_compressed_copy_of_a_training_image_is_that_case(runs, session):
+    train = runs["coop"].split.train
+    Image.open(train.images[4]).save("copy.jpg", quality=90)
+    subject = session.case(session.upload(Path("copy.jpg").absolute())["key"], ME).subject
+    assert (subject.name, subject.group, subject.source) == (
+        train.ids[4],
+        train.groups[4],
+        "training",
+    )
+
+
 def test_a_reset_can_be_undone_after_a_restart(runs, session, key):
     act(session, key, concepts={"colour": "red"}, diagnosis="benign")
     assert not act(session, key, concepts={"colour": None}, diagnosis=None)["reviewed"]
@@ -144,6 +161,8 @@ def test_nothing_but_the_record_names_a_case_and_a_blind_page_gets_no_guess(runs
     sent = json.dumps([session.cases(ME), session.view(key, ME)])
     assert not any(word in sent for word in ["synthetic-", *runs["coop"].model.schema.classes])
     assert session.record(key, ME)["name"].startswith("synthetic-")
+    act(session, key, concepts={"size": "large"})
+    assert not session.review.journal.entries[key][0].blind
     sights, case = Sights(session, cbmzoo.Data()), session.case(key, ME)
     for sight in (lambda: sights.heat(case, 0, 0), lambda: sights.similar(case)):
         with pytest.raises(CbmzooError, match="is blind"):
@@ -158,7 +177,7 @@ def test_readers_are_apart_and_only_what_they_agree_on_is_exported(session, comm
             assert session.view(key, caller)["corrections"] == {}
             act(session, key, caller, concepts={"size": {"L": "large", "S": "small"}[letter]})
     exported = [row["size"][0].upper() for row in read_rows(session.review.export().table)]
-    assert "".join(exported) == "LLLLSSS"
+    assert ("".join(exported), session.review.disputed()) == ("LLLLSSS", 3)
     found = command("review", runs["coop"].folder, "--review", "review", "--json").json
     by_chance = 0.6 * 0.5 + 0.4 * 0.5
     kappa = pytest.approx((0.7 - by_chance) / (1 - by_chance))
@@ -234,11 +253,11 @@ def test_retraining_learns_the_answers_and_leaves_the_test_part_and_the_edges(sp
         cbmzoo.retrain(model, "review")
     for key in session.offered:
         act(session, key, concepts={"width": width.states[-1]})
-    Image.open(split.test.images[0]).save("of a test case.bmp")
+    Image.open(split.test.images[0]).resize((32, 32)).save("of a test case.jpg", quality=95)
+    session.review.save(session.review.open("of a test case.jpg"), {"shape": "oval"}, "benign")
     for path, diagnosis in [
         (drawn("new.png"), "benign"),
         (drawn("unsure.png", 1), None),
-        ("of a test case.bmp", "benign"),
     ]:
         key = session.upload(Path(path).absolute())["key"]
         act(session, key, concepts={"shape": "oval"}, diagnosis=diagnosis)

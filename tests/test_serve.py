@@ -109,6 +109,9 @@ def test_arrows_and_typing_save_nothing_until_enter(page, saved, run):
     button(page, "colour", "state").focus()
     for key in ["ArrowDown", "ArrowUp", "ArrowRight", "ArrowLeft", "Enter", "ArrowDown", "Escape"]:
         page.keyboard.press(key)
+    for typed in ["", "S", "carcinoma zzz", "adenocarcinoma"]:
+        for key in [*(typed or ["Enter"]), "Enter", "Escape"]:
+            page.keyboard.press(key)
     page.keyboard.type("Squamous")
     assert saved() == []
     page.keyboard.press("Enter")

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from cbmzoo._helpers.folders import cache_folder, write_whole, writing_cache
+from cbmzoo.errors import CbmzooError
 
 
 class Cache:
@@ -30,6 +32,11 @@ class Cache:
         with writing_cache():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
+
+    def offer(self, key: str, value: bytes) -> None:
+        """Stores an entry, unless the cache cannot be written."""
+        with suppress(CbmzooError):
+            self.put(key, value)
 
     def _path(self, key: str) -> Path:
         return self.folder.joinpath(key[:2], key[2:])

@@ -37,8 +37,15 @@ def choose_device(name: str) -> torch.device:
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Computes in bfloat16 on a GPU that has it, which needs no loss scaler to be resumed."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    enabled = device.type == "cuda" and has_bfloat16(device)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether a device has instructions for it. Without them it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def side_by_side(work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:

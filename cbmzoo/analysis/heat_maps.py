@@ -21,7 +21,7 @@ from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
 from cbmzoo.model.tracing import Trace
 
-HIDDEN_SHARE, RANDOM_TRIALS, LEAST_RATIO = 0.1, 4, 1.5
+HIDDEN_SHARE, RANDOM_TRIALS, LEAST_RATIO, LEAST_MOVE = 0.1, 4, 1.5, 0.001
 AGAINST = 1 / 3
 """The weight of a place that speaks against the answer. Without those, the map of a finding that
 is absent would not show where the model looked for it."""
@@ -34,7 +34,7 @@ class MapCheck:
     Attributes:
         moved: How far the answer's probability moves when the map's top tenth is hidden.
         at_random: How far it moves on average when a random tenth is.
-        passes: Whether the first is more than one and a half times the second.
+        passes: Whether the first is more than 1.5 times the second, and than 0.001.
     """
 
     moved: float
@@ -97,7 +97,9 @@ class HeatMaps:
         if (name := self.names[number]) not in self.checked:
             moved = float(self._moved(self._heats(number))[number])
             at_random = float(self._moved_at_random[number])
-            self.checked[name] = MapCheck(moved, at_random, moved > LEAST_RATIO * at_random)
+            self.checked[name] = MapCheck(
+                moved, at_random, moved > max(LEAST_RATIO * at_random, LEAST_MOVE)
+            )
         return self.checked[name]
 
     @checks_types

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.inputs import Identity
 from cbmzoo.data.split import link, sharing_an_image
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.grouping import person_key
@@ -129,6 +130,19 @@ def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
         for some in np.array_split(rows, math.ceil(len(rows) / _PICTURES_AT_ONCE)):
             found += some[nearest(some)[2]].tolist()
     return found
+
+
+def rows_showing(cases: Cases, image: Identity) -> list[int]:
+    """The rows that show an `image`: its very pixels, or the same picture saved another way."""
+    digests = cases.inputs.pixel_digests
+    if image.pixel_digest not in digests:
+        likeness = _directions(list(cases.inputs.thumbnails)) @ _directions([image.thumbnail])[0]
+        nearest = int(likeness.argmax())
+        # A patient's own pictures may all be alike, so the runner-up is another patient's.
+        others = likeness[np.array(cases.groups) != cases.groups[nearest]].max(initial=0)
+        if likeness[nearest] > 0.98 and 16 * (1 - likeness[nearest]) < 1 - others:
+            image = image._replace(pixel_digest=digests[nearest])
+    return [row for row, own in enumerate(digests) if own == image.pixel_digest]
 
 
 def _directions(thumbnails: list[str]) -> NDArray[np.float64]:

@@ -81,6 +81,29 @@ def push(
 
 
 @app.command()
+def export(
+    model: flags.ModelName,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    familiar: Annotated[
+        bool, Option("--familiar", help="Add an output that flags unfamiliar images.")
+    ] = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Write a model as one ONNX file, which runs without cbmzoo."""
+    done = cbmzoo.export(
+        cbmzoo.load(model, device="cpu"), out, familiar=familiar, overwrite=overwrite
+    )
+    if as_json:
+        show.as_json(asdict(done) | {"file": str(done.file)})
+    else:
+        print(done.file)
+    show.messages(
+        [f"In the check, no probability was off by more than {done.largest_difference:.4f}."]
+    )
+
+
+@app.command()
 def pull(
     repository: Annotated[str, Argument(metavar="REPO", help="owner/name[@revision], or a name.")],
     out: Annotated[Path | None, Option(help="Also copy it into this new folder.")] = None,

@@ -72,11 +72,11 @@ def identified(path: Path) -> Identity | LeftOut:
     return found if isinstance(found, LeftOut) else found.identity
 
 
-def pixel_digest(path: Path) -> str:
+def identity_of(path: Path) -> Identity:
     found = identified(path)
     if isinstance(found, LeftOut):
         raise ImageError(path, found.reason)
-    return found.pixel_digest
+    return found
 
 
 def _cache() -> Cache:

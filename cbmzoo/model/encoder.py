@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 BLOCK = 256
 """How many inputs `blocks` encodes at a time."""
+BATCHING_DEVICES, _CASES_AHEAD = ("cuda", "mps"), 64
+"""A GPU gets batches. A CPU is faster with an image for each core."""
 _FEWEST_TO_CACHE = 8
 """Fewer images skip the cache, because hashing the weights would take longer than they do."""
 _MOST_TO_TEACH_THE_FINDER = 1000
@@ -201,10 +203,15 @@ class Encoder:
                 return error.with_traceback(None)
 
         # A vector is too little work for threads.
-        alone = isinstance(inputs, Vectors)
-        return (
-            map(attempt, range(len(inputs))) if alone else self._on_all_cores(attempt, len(inputs))
-        )
+        if not isinstance(inputs, Images):
+            yield from map(attempt, range(len(inputs)))
+        elif device_of(self.backbone).type not in BATCHING_DEVICES:
+            yield from side_by_side(attempt, range(len(inputs)))
+        else:
+            for start in range(0, len(inputs), _CASES_AHEAD):
+                rows = range(len(inputs))[start : start + _CASES_AHEAD]
+                reader.read_ahead([view for row in rows for view in _views(inputs, row)])
+                yield from map(attempt, rows)
 
     def _on_all_cores(self, work: Callable[[int], T], count: int) -> Iterator[T]:
         # Apple's backend is not known to be safe in threads.

@@ -36,7 +36,7 @@ class Spread(NamedTuple):
         """
         white, between = self.whitened(features), self.between
         pairs = (white, self.centres), (white @ between, self.centres @ between)
-        return torch.stack([torch.cdist(*pair).amin(1).square().log1p() for pair in pairs], dim=1)
+        return torch.stack([_nearest(*pair).log1p() for pair in pairs], dim=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +74,20 @@ class Familiarity:
 
 def distances(spreads: Sequence[Spread | None], images: Tensor) -> Tensor:
     """[N, images, 2], and NaN for an image that is missing or has no spread."""
-    found = torch.full((*images.shape[:2], 2), torch.nan)
-    for number, (spread, features) in enumerate(zip(spreads, images.unbind(1), strict=True)):
-        present = ~features[:, 0].isnan()
-        if spread:
-            # A distance that overflows is a large one, and not a missing one.
-            found[present, number] = spread.distances(features[present]).nan_to_num(torch.inf)
-    return found
+    found = []
+    for number, spread in enumerate(spreads):
+        features = images[:, number]
+        # A distance that overflows is a large one, and not a missing one.
+        own = spread.distances(features).nan_to_num(torch.inf) if spread else None
+        missing = torch.full_like(features[:, :1], torch.nan).expand(-1, 2)
+        found.append(missing if own is None else torch.where(features[:, :1].isnan(), missing, own))
+    return torch.stack(found, dim=1)
+
+
+def _nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """[N] the squared distance from each of the `points` [N, D] to the nearest of `centres`."""
+    beyond_the_points_own = (centres.square().sum(1) - 2 * points @ centres.T).amin(1)
+    return (points.norm(dim=1).square() + beyond_the_points_own).clamp(min=0)
 
 
 def strangeness(found: Tensor, usual: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """From one image to its features, through decoding, the backbone and the cache."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
+from cbmzoo._helpers.devices import side_by_side
 from cbmzoo.data.image.decoding import ImageSource, decode, decode_file, read_bytes
 from cbmzoo.data.image.picture import Pixels
 from cbmzoo.data.image.preprocessing import Preprocessing
@@ -25,6 +27,13 @@ from cbmzoo.nn.regions import Regions
 
 _MASK_STEP = 4
 """A mask is kept this much coarser than the backbone's input, which is finer than its maps."""
+_PIXELS_AT_ONCE = 64 * 224**2
+
+
+class _Prepared(NamedTuple):
+    name: object
+    shape: tuple[int, ...]
+    views: list[Tensor]
 
 
 class _Turn(NamedTuple):
@@ -38,7 +47,7 @@ class _Turn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ImageReader:
-    """Reads each image alone, so that no other can affect its result."""
+    """Reads each image alone, so that no other can affect its result, unless it reads ahead."""
 
     backbone: Backbone
     regions: Regions | None
@@ -46,13 +55,15 @@ class ImageReader:
     cache: Cache | None = None
     must_store: bool = False
     """Whether a cache that cannot be written is an error."""
+    ready: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    """What `read_ahead` has encoded, by the file's digest."""
 
     @torch.no_grad()
     def features(self, view: View, file_digest: str | None = None) -> Tensor:
         """One image's features. With its file's digest, a cached image need not even be read."""
         assert view.image is not None
         if self.regions is None:
-            return _from_bytes(self._cached(view.image, file_digest, self._plain))
+            return _from_bytes(self._cached(view.image, file_digest))
         each = []
         for features, maps, given in self._turns(view, file_digest):
             inside = self.regions.find(maps) if given is None else given
@@ -70,29 +81,65 @@ class ImageReader:
     @torch.no_grad()
     def encode_pixels(self, pixels: Pixels, name: object = "the image") -> dict[str, Tensor]:
         """The backbone's features of each flip and turn, with its maps if regions need them."""
+        return self._encode_alike([self._prepared(pixels, name)])[0]
+
+    @torch.no_grad()
+    def read_ahead(self, views: Sequence[tuple[View, str | None]]) -> None:
+        """Encodes some images in batches, for `features` to find. Faults are left for it too."""
+
+        def prepared(number: int) -> tuple[str, _Prepared] | None:
+            (source, _), known = views[number]
+            if not isinstance(source, str | PathLike) or (
+                self.cache and known and known in self.cache
+            ):
+                return None
+            with suppress(CbmzooError):
+                content = read_bytes(path := Path(source))
+                key = hashlib.sha256(content).hexdigest()
+                if not (self.cache and key in self.cache):
+                    return key, self._prepared(decode_file(path, content, self.image), path)
+            return None
+
+        self.ready.clear()
+        by_shape = defaultdict(list)
+        for key, one in filter(None, list(side_by_side(prepared, range(len(views))))):
+            by_shape[one.views[0].shape].append((key, one))
+        for shape, alike in by_shape.items():
+            size = max(1, _PIXELS_AT_ONCE // (shape[1] * shape[2]))
+            for start in range(0, len(alike), size):
+                keys, batch = zip(*alike[start : start + size], strict=True)
+                with suppress(CbmzooError):
+                    self.ready.update(zip(keys, self._encode_alike(batch), strict=True))
+
+    def _prepared(self, pixels: Pixels, name: object) -> _Prepared:
         self.image.check_shape(pixels.shape[0], pixels.shape[1], name)
-        found = {"shape": torch.tensor(pixels.shape[:2])}
-        for turn, view in enumerate(self.image.all_views(pixels)):
-            batch = view[None].to(device_of(self.backbone))
+        return _Prepared(name, pixels.shape[:2], self.image.all_views(pixels))
+
+    def _encode_alike(self, images: Sequence[_Prepared]) -> list[dict[str, Tensor]]:
+        each = [{"shape": torch.tensor(image.shape)} for image in images]
+        for turn in range(self.image.views):
+            batch = torch.stack([image.views[turn] for image in images]).to(
+                device_of(self.backbone)
+            )
             features, maps = (
                 self.backbone.with_maps(batch) if self.regions else (self.backbone(batch), [])
             )
-            found[f"features/{turn}"] = finite(features, name)
             # Rounded whether or not they are cached, so that the cache changes no result.
-            found |= {f"maps/{turn}/{n:03}": _halved(one) for n, one in enumerate(maps)}
-        return found
+            features, maps = features.cpu(), list(map(_halved, maps))
+            for row, (image, found) in enumerate(zip(images, each, strict=True)):
+                found[f"features/{turn}"] = finite(features[[row]], image.name)
+                found |= {f"maps/{turn}/{n:03}": one[[row]] for n, one in enumerate(maps)}
+        return each
 
-    def _plain(self, pixels: Pixels, name: object) -> bytes:
-        found = self.encode_pixels(pixels, name)
+    def _packed(self, found: dict[str, Tensor]) -> bytes:
+        if self.regions:
+            return safetensors.torch.save(found)
         turns = [found[f"features/{turn}"] for turn in range(self.image.views)]
         return torch.cat(turns).mean(0).numpy().astype("<f4").tobytes()
 
-    def _with_maps(self, pixels: Pixels, name: object) -> bytes:
-        return safetensors.torch.save(self.encode_pixels(pixels, name))
-
     def _turns(self, view: View, file_digest: str | None) -> Iterator[_Turn]:
         assert view.image is not None
-        found = safetensors.torch.load(self._cached(view.image, file_digest, self._with_maps))
+        found = safetensors.torch.load(self._cached(view.image, file_digest))
         device, (height, width) = device_of(self.backbone), found["shape"].tolist()
         placed = None if view.region is None else self._placed(view.region, (height, width))
         insides = (
@@ -119,11 +166,9 @@ class ImageReader:
             self._store(key, content)
         return safetensors.torch.load(content)["inside"]
 
-    def _cached(
-        self, source: ImageSource, known: str | None, make: Callable[[Pixels, object], bytes]
-    ) -> bytes:
+    def _cached(self, source: ImageSource, known: str | None) -> bytes:
         if not isinstance(source, str | PathLike):
-            return make(decode(source, self.image), "the image")
+            return self._packed(self.encode_pixels(decode(source, self.image)))
         if self.cache and known and (cached := self.cache.get(known)):
             return cached
         # The key comes from the very bytes that are decoded, in case the file has just changed.
@@ -131,14 +176,16 @@ class ImageReader:
         key = hashlib.sha256(content).hexdigest()
         if self.cache and (cached := self.cache.get(key)):
             return cached
-        made = make(decode_file(path, content, self.image), path)
+        found = self.ready.pop(key, None)
+        made = self._packed(
+            found or self.encode_pixels(decode_file(path, content, self.image), path)
+        )
         self._store(key, made)
         return made
 
     def _store(self, key: str | None, content: bytes) -> None:
         if self.cache and key:
-            with suppress(*[] if self.must_store else [CbmzooError]):
-                self.cache.put(key, content)
+            (self.cache.put if self.must_store else self.cache.offer)(key, content)
 
 
 def finite(features: Tensor, name: object) -> Tensor:

@@ -71,6 +71,9 @@ class Backbone(nn.Module, ABC):
         """Pools the `maps` of `inputs` into features, as `with_maps` does. It needs both."""
         raise NotImplementedError
 
+    def before_tracing(self) -> None:
+        """Prepares a copy of this backbone to be exported."""
+
 
 class ConceptHead(nn.Module, ABC):
     """Predicts concepts from features, and decides what a correction does."""
@@ -235,6 +238,10 @@ class BackboneOptions(Options, ABC):
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
         """Fills in what these options and `image` leave open. The model saves what it returns."""
         return self, image
+
+    def on(self, device: torch.device) -> Self:
+        """Returns the options that training on a `device` really uses. The model saves those."""
+        return self
 
     @abstractmethod
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:

@@ -131,6 +131,8 @@ class Standardize(nn.Module):
         follow = self.drifting and self.training and len(features) > 1
         # A plain average of the first ten batches, so that the initial values leave no trace.
         momentum = max(0.1, 1 / int(self.get_buffer("batches").add_(1))) if follow else 0.0
+        if torch.onnx.is_in_onnx_export():  # Its batch norm would have to be told the width.
+            return (features - self.mean) * self.deviation * (self.variance + 1e-5).rsqrt()
         return nn.functional.batch_norm(
             features, self.mean, self.variance, self.deviation, training=follow, momentum=momentum
         )

@@ -1,13 +1,15 @@
 """Turns a stage's feature map, of any size, into a fixed number of values."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-Weighting = Literal["even", "foreground", "centre"]
+Weighting = Literal["even", "foreground", "only-foreground", "centre"]
 BLACK = 0.05
 """A pixel whose brightest channel is under this is background."""
 CENTRE_SPREAD = 0.18
@@ -16,8 +18,8 @@ CENTRE_SPREAD = 0.18
 
 def importance(images: Tensor, weighting: Weighting) -> Tensor:
     """Images from 0 to 1 [B, 3, H, W] -> how much each place counts [B, H, W]."""
-    if weighting == "foreground":
-        brightest: Tensor = reduce(torch.maximum, images.unbind(1))
+    if weighting.endswith("foreground"):
+        brightest: Tensor = reduce(torch.maximum, [images[:, channel] for channel in range(3)])
         return (brightest > BLACK).float()
     return around_centre(images, CENTRE_SPREAD)
 
@@ -31,40 +33,62 @@ def around_centre(images: Tensor, spread: float) -> Tensor:
     return bell.expand(len(images), -1, -1)
 
 
-def pool(stage: Tensor, counts: Tensor | None, correlations: int) -> tuple[Tensor, Tensor]:
+def averaged(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """Adaptive average pooling of [..., H, W], in a form that ONNX has for any size."""
+    if not torch.onnx.is_in_onnx_export():
+        return functional.adaptive_avg_pool2d(values, (shape[0], shape[1]))
+
+    def windows(few: int, many: int) -> Tensor:
+        cell, place = torch.arange(few)[:, None], torch.arange(many)
+        inside = (((place + 1) * few > cell * many) & (place * few < (cell + 1) * many)).float()
+        return inside / inside.sum(1, keepdim=True)
+
+    return windows(shape[0], values.shape[-2]) @ values @ windows(shape[1], values.shape[-1]).T
+
+
+def pool(
+    stage: Tensor, counts: Tensor | None, correlations: int, *, strict: bool = False
+) -> tuple[Tensor, Tensor]:
     """A map [B, C, h, w] -> each channel's mean and deviation, and correlations between channels.
 
     The first two come as square roots, which evens out their skew. The correlations, among the
     first `correlations` channels, describe texture: which patterns occur in the same places.
+    Under `strict`, a cell without any `counts` is not even read, which saves time.
     """
-    height, width = stage.shape[2:]
+    values = stage.permute(0, 2, 3, 1).flatten(1, 2)
     if counts is None:
-        weights = torch.ones(len(stage), height, width, device=stage.device)
+        weights = torch.ones_like(values[..., :1], dtype=torch.float32)
     else:
-        weights = functional.adaptive_avg_pool2d(counts, (height, width)) + 1e-6
-    weights = weights / weights.sum((1, 2), keepdim=True)
-    mean, covariance, others = _moments(stage.float(), weights, correlations)
-    variance = torch.cat([covariance.diagonal(0, 1, 2), others], dim=1)
+        weights = averaged(counts, stage.shape[2:]).flatten(1)[..., None]
+        # The floor gives an empty image features too.
+        weights = weights + 1e-6 * (weights.amax(1, True) == 0 if strict else 1)
+    if strict and len(stage) == 1 and not torch.onnx.is_in_onnx_export():
+        rows = weights.flatten().nonzero()[:, 0]
+        values, weights = (own[0].index_select(0, rows)[None] for own in (values, weights))
+    weights = weights / weights.sum(1, keepdim=True)
+    mean, covariance, others = _moments(values.float(), weights, correlations)
+    k = int(covariance.shape[1])
+    variance = torch.cat([covariance.flatten(1)[:, :: k + 1], others], dim=1)
     moments = torch.cat([mean, (variance + 1e-8).sqrt()], dim=1)
-    spread = (variance[:, :correlations] + 1e-5).sqrt()
-    rows, columns = torch.triu_indices(spread.shape[1], spread.shape[1], 1, device=stage.device)
-    correlation = covariance[:, rows, columns] / (spread[:, rows] * spread[:, columns])
+    spread = (variance[:, :k] + 1e-5).sqrt()
+    above = torch.from_numpy(np.flatnonzero(~np.tri(k, dtype=bool))).to(stage.device)
+    correlation = (covariance / (spread[:, :, None] * spread[:, None])).flatten(1)[:, above]
     return moments.sign() * (moments.abs() + 1e-8).sqrt(), correlation
 
 
-def _moments(stage: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(values: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The mean [B, C], the covariance of the first k channels, and the variance of the others.
 
-    The map is [B, C, h, w], and stays as it is. Each image's weights [B, h, w] sum to 1.
+    The cells are [B, n, C], and stay as they are. Each image's weights [B, n, 1] sum to 1.
     """
-    values, weights = stage.permute(0, 2, 3, 1).flatten(1, 2), weights.flatten(1)[..., None]
-    mean = weights.mT @ values
+    mean = weights.transpose(1, 2) @ values
     # A variance is least around the mean, so no gradient reaches it through the mean.
     centre = mean.detach()
     if values.requires_grad and not k:
         # This squares and subtracts at once, and its gradient needs no copy of the map.
         squares = functional.mse_loss(values, centre.expand_as(values), reduction="none")
-        return mean[:, 0], mean.new_zeros(len(mean), 0, 0), (weights.mT @ squares)[:, 0]
-    first, others = (values - centre).mul_(weights.sqrt()).tensor_split([k], dim=2)
+        return mean[:, 0], mean.new_zeros(len(mean), 0, 0), (weights.transpose(1, 2) @ squares)[:, 0]
+    scaled = (values - centre).mul_(weights.sqrt())
+    first, others = scaled[..., :k], scaled[..., k:]
     squares = others.square() if others.requires_grad else others.square_()
-    return mean[:, 0], first.mT @ first, squares.sum(1)
+    return mean[:, 0], first.transpose(1, 2) @ first, squares.sum(1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cbmzoo.nn.pooling import pool
+from cbmzoo.nn.pooling import averaged, pool
 
 PENALTY = 0.01
 """The finder's ridge penalty on standardised cells."""
@@ -35,8 +35,8 @@ class Regions(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], inside: Tensor) -> Tensor:
         """Pools `maps` [B, C, h, w] by `inside` [B, H, W], 1 in the lesion, into [B, D]."""
-        coarse = functional.adaptive_avg_pool2d(inside, _grid(maps))
-        ring = functional.max_pool2d(coarse, 3, 1, 1) - coarse
+        coarse = averaged(inside, _grid(maps))
+        ring = functional.max_pool2d(coarse[:, None], 3, 1, 1)[:, 0] - coarse
         # A lesion of a few pixels must not be drowned by the floor that pooling adds.
         zones = (zone / zone.amax((1, 2), True).clamp(min=1e-12) for zone in (inside, ring))
         return torch.cat([pool(one, zone, 0)[0] for zone in zones for one in maps], dim=1)
@@ -53,7 +53,7 @@ class Regions(nn.Module):
 
     def moments(self, maps: Sequence[Tensor], inside: Tensor) -> Tensor:
         """Returns what `fit` needs to know of some `maps` whose lesions are `inside`."""
-        target = functional.adaptive_avg_pool2d(inside, _grid(maps))
+        target = averaged(inside, _grid(maps))
         rows = torch.cat([_cells(maps), target[..., None]], dim=3).flatten(0, 2)
         return rows.T @ rows / len(rows)
 
@@ -75,7 +75,7 @@ def _grid(maps: Sequence[Tensor]) -> tuple[int, int]:
 def _cells(maps: Sequence[Tensor]) -> Tensor:
     """[B, h, w, C]: each cell's channels, its place, and lastly a 1."""
     last, (height, width) = maps[-1], _grid(maps)
-    own = [functional.adaptive_avg_pool2d(one.float(), (height, width)) for one in maps]
+    own = [averaged(one.float(), (height, width)) for one in maps]
     down, across = torch.meshgrid(
         *(torch.linspace(-1, 1, n, device=last.device) for n in (height, width)), indexing="ij"
     )

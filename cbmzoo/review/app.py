@@ -71,6 +71,7 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
             "text": done.table.read_text(encoding="utf-8"),
             "cases": done.cases,
             "unlabelled": done.unlabelled,
+            "disputed": session.review.disputed(),
             "commands": next_commands(session.model, session.review, done),
         }
 

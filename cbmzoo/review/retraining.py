@@ -12,10 +12,10 @@ import numpy as np
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.overlap import find_matches
+from cbmzoo.analysis.overlap import find_matches, rows_showing
 from cbmzoo.analysis.scored_cases import own_data
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.checks import checked, pixel_digest, refusal
+from cbmzoo.data.checks import checked, identity_of, refusal
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.data.source import locate
@@ -97,6 +97,8 @@ def retrain(
     after = revised(before, store, model)
     for note in after.joined.handling[len(before.joined.handling) :]:
         log.info(note)
+    if disputed := store.disputed():
+        log.info("Left out, because the reviewers are tied: %s.", counted(disputed, "answer"))
     settings = config.settings(trunk.module if isinstance(trunk, ModuleBackbone) else None)
     settings = settings.for_more_cases(before.teaching.taught_count, after.teaching.taught_count)
     final, method = config.test.cross_validated, plugins.find("method", config.method.name)
@@ -183,13 +185,11 @@ def _matched(
     cases: Cases, reviewed: Sequence[ReviewedCase], model: Model
 ) -> tuple[list[tuple[int, ReviewedCase]], list[ReviewedCase]]:
     """The reviewed cases that the table has, with their rows, and the others."""
-    rows: dict[str, list[int]] = {}
-    for row, one in enumerate(cases.inputs.identities):
-        for name in {key_of(one), one.file_digest, one.pixel_digest}:
-            rows.setdefault(name, []).append(row)
+    rows = {key_of(one): row for row, one in enumerate(cases.inputs.identities)}
     answered, loose = list[tuple[int, ReviewedCase]](), []
     for case in reviewed:
-        own = rows.get(case.subject.key) or rows.get(pixel_digest(case.image), [])
+        key = case.subject.key
+        own = [rows[key]] if key in rows else rows_showing(cases, identity_of(case.image))
         answered += [(row, case) for row in own]
         loose += [case] * (not own and len(case.views) == model.config.image.per_case)
     return answered, loose

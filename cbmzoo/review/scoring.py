@@ -12,7 +12,7 @@ from sklearn.metrics import cohen_kappa_score
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo.analysis.bootstrap import Bootstrap
 from cbmzoo.analysis.results import Agreement, PairScores, ReviewerScores, ReviewScores
-from cbmzoo.data.checks import pixel_digest
+from cbmzoo.data.checks import identity_of
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
@@ -51,7 +51,7 @@ def score_review(model: ModelLike, review: str | Path | None = None) -> ReviewSc
             or subject.recorded not in model.schema.classes
         ):
             return False
-        names = subject.key, pixel_digest(case.image)
+        names = subject.key, identity_of(case.image).pixel_digest
         return not (records and {name[:DIGEST_LENGTH] for name in names} & records.used.digests)
 
     return ReviewScores(
@@ -98,11 +98,14 @@ def _before_and_after(model: Model, cases: Sequence[ReviewedCase]) -> dict[str, 
     untouched = [ReviewedCase.of(c.subject, {}, model.schema, Path()) for c in cases]
     before, after = is_right(untouched), is_right(cases)
     bootstrap = Bootstrap([case.subject.group or case.subject.key for case in cases])
+    change = bootstrap.difference(bootstrap.mean(after - before))
+    if change["low"] == change["high"]:  # Every resample is alike, which shows no certainty.
+        change["low"] = change["high"] = None
     return {
         "scored": len(cases),
         "before": bootstrap.mean_interval(before),
         "after": bootstrap.mean_interval(after),
-        "change": bootstrap.difference(bootstrap.mean(after - before)),
+        "change": change,
     }
 
 

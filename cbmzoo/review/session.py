@@ -21,7 +21,7 @@ from cbmzoo.model.model import Model
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Entry
 from cbmzoo.review.store import Review
-from cbmzoo.review.worklist import Offered, Worklist, loose_subject
+from cbmzoo.review.worklist import Offered, OwnCases, Worklist, loose_subject
 
 MOST_UPLOAD_BYTES = 100 * 2**20
 Json = dict[str, Any]
@@ -39,6 +39,8 @@ class Action(BaseModel):
     diagnosis: str | None = None
     boxes: dict[int, Box | None] = Field(default_factory=dict)
     undo: bool = False
+    seen: dict[str, str] | None = None
+    """The answers that the tab showed. It may not replace any other."""
 
 
 class ReviewSession:
@@ -49,6 +51,7 @@ class ReviewSession:
     ) -> None:
         self.model, self.worklist, self.review, self.blind = model, worklist, review, blind
         self.offered = {one.subject.key: one for one in worklist.cases}
+        self._own_cases, self._records_shown = OwnCases(model), set[tuple[str, str]]()
         self._encoded: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
 
     def setting(self) -> Json:
@@ -117,9 +120,13 @@ class ReviewSession:
 
     def act(self, key: str, caller: Caller, action: Action) -> Json:
         """Saves an action, and returns the new view."""
-        case = self.case(key, caller)
         self.review.journal.refresh()
-        entry = Entry(case=key, blind=self.blind, tab=caller.tab)
+        case = self.case(key, caller)
+        seen = case.corrections if action.seen is None else action.seen
+        if any(case.corrections.get(name) != seen.get(name) for name in action.concepts):
+            return self.view(key, caller) | {"was_stale": True}
+        is_blind = self.blind and (key, caller.reviewer) not in self._records_shown
+        entry = Entry(case=key, blind=is_blind, tab=caller.tab)
         if action.undo:
             entry.undoes = self.review.undoable(key, *caller)
         else:
@@ -130,12 +137,13 @@ class ReviewSession:
     def record(self, key: str, caller: Caller) -> Json:
         """What the table says. A file's name may give the diagnosis away, so it is here too."""
         subject = self.case(key, caller).subject
+        self._records_shown.add((key, caller.reviewer))
         stored = self.review.journal.subjects.get(key, subject)
         recorded, concepts = subject.recorded or stored.recorded, self.offered[key].concepts
         return {"name": subject.name, "diagnosis": recorded, "concepts": concepts}
 
     def upload(self, path: Path) -> Json:
-        """Offers an image. A copy of a case that is on offer already is that case."""
+        """Offers an image. A copy of a case on offer, or of the model's data, is that case."""
         identity = identified(path)
         if isinstance(identity, LeftOut):
             raise CbmzooError(f"Cannot use {path.name}: {identity.reason}")
@@ -143,6 +151,9 @@ class ReviewSession:
             same = one.identity and one.identity.pixel_digest == identity.pixel_digest
             if same or key == identity.file_digest:
                 return {"key": key, "is_copy": True}
+        if original := self._own_cases.original_of(identity):
+            self.offered.setdefault(original.subject.key, original)
+            return {"key": original.subject.key, "is_copy": True}
         self.model.config.image.check_shape(*identity.shape, path.name)
         subject = loose_subject(self.model, path, identity, "upload")
         self.offered[subject.key] = Offered(subject, identity=identity)

@@ -76,6 +76,14 @@ class Review:
         )
         return [case for case in cases if case.is_answered]
 
+    def disputed(self) -> int:
+        """Counts the answers that `checked` leaves blank, because the reviewers are tied."""
+        return sum(
+            answer is None and any(own.get(about) for own in self.journal.answers(key).values())
+            for key in list(self.journal.subjects)
+            for about, answer in self._agreed(key).items()
+        )
+
     def export(self) -> Export:
         """Writes a new table to train on, with its description. Unchecked concepts stay blank."""
         if not (cases := self.checked()):

@@ -1,7 +1,9 @@
 """The cases that the page offers, in the order in which they are worth a clinician's time."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from cbmzoo._helpers.text import counted, printable
-from cbmzoo.analysis.scored_cases import cases_to_score, training_cases
+from cbmzoo.analysis.overlap import rows_showing
+from cbmzoo.analysis.scored_cases import cases_to_score, source_of, training_cases
 from cbmzoo.analysis.usefulness import most_useful_first
 from cbmzoo.data.cases import Cases, LeftOut, digest
 from cbmzoo.data.checks import identified
@@ -21,6 +24,7 @@ from cbmzoo.data.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.review.journal import Subject
+from cbmzoo.runs.records import Records
 from cbmzoo.schema import UNKNOWN
 
 log = logging.getLogger(__name__)
@@ -42,6 +46,30 @@ class Worklist:
     cases: list[Offered] = field(default_factory=list)
     extremes: Ranges = field(default_factory=dict)
     legend: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class OwnCases:
+    """The model's own data, if it is on this machine, to know its cases again in loose images."""
+
+    model: Model
+
+    def original_of(self, image: Identity) -> Offered | None:
+        if self._cases is None or not (rows := rows_showing(self._cases, image)):
+            return None
+        is_learnt = self._parts.get(self._cases.ids[rows[0]]) in ("train", "val")
+        return _offered(self._cases, rows[0], "training" if is_learnt else "test", None)
+
+    @cached_property
+    def _cases(self) -> Cases | None:
+        with suppress(CbmzooError):
+            return source_of(self.model).usable_cases().in_terms_of(self.model.schema)
+        return None
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        records = Records.read(self.model.folder)
+        return records.parts if records else {}
 
 
 def held_out(model: Model, data: Data) -> Worklist:
@@ -89,8 +117,10 @@ def in_folder(model: Model, folder: Path) -> Worklist:
     rest = [None] * (model.config.image.per_case - 1)
     cases = [[path, *rest] if rest else path for path in usable]
     features = model.encoder.encode(model.read(cases).inputs)
+    own_cases = OwnCases(model)
     offered = [
-        Offered(loose_subject(model, path, identity, "folder"), own, identity)
+        own_cases.original_of(identity)
+        or Offered(loose_subject(model, path, identity, "folder"), own, identity)
         for (path, identity), own in zip(usable.items(), features, strict=True)
     ]
     order = most_useful_first(model, features, np.ones(len(offered)))
@@ -111,7 +141,7 @@ def key_of(identity: Identity) -> str:
 
 
 def _offered(
-    cases: Cases, row: int, source: Literal["test", "training"], features: Tensor
+    cases: Cases, row: int, source: Literal["test", "training"], features: Tensor | None
 ) -> Offered:
     def saved(file: Any) -> Any:
         return file if file is None or isinstance(file, Box) else str(Path(file).absolute())

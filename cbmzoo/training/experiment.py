@@ -141,7 +141,9 @@ class Experiment:
             "regions": any(inputs.marked),
         }
         settings = replace(
-            settings, image=settings.image.model_copy(update=facts).fitted(inputs.extremes)
+            settings,
+            backbone=backbone.on(self.fabric.device),
+            image=settings.image.model_copy(update=facts).fitted(inputs.extremes),
         )
         # Every fold and every method is treated alike, so the first fold decides.
         count = self.split(0).teaching.taught_count

@@ -55,11 +55,18 @@ class Preprocessing(Intensity):
     def turned(self, image: Tensor) -> list[Tensor]:
         """Returns each of the `views` of an `image` [channels, height, width]."""
         mirrors = image, image.flip(2) if self.views > 1 else image
-        return [mirrors[mirror].rot90(turns, (1, 2)) for mirror, turns in _VIEWS[: self.views]]
+        return [_rotated(mirrors[mirror], turns) for mirror, turns in _VIEWS[: self.views]]
 
     def apply(self, pixels: Pixels, rng: np.random.Generator | None = None) -> Tensor:
         """Turns `pixels` into a normalised image [3, height, width], augmented with `rng`."""
-        return self._arranged(torch.from_numpy(pixels).permute(2, 0, 1), self._normalise, rng)
+        return self._arranged(torch.from_numpy(pixels).permute(2, 0, 1), self.normalised, rng)
+
+    def fit_only(self, pixels: Pixels) -> Tensor:
+        """Sizes `pixels` as `apply` does, but leaves their colours from 0 to 1."""
+        mean, std = (
+            torch.tensor(own or (0.5,) * 3)[:, None, None] for own in (self.mean, self.std)
+        )
+        return self.apply(pixels) * std + mean
 
     def place(self, marks: Marks, rng: np.random.Generator | None = None) -> Tensor:
         """Moves `marks` as `apply` moves their image with an equal `rng`, to [1, height, width]."""
@@ -137,13 +144,20 @@ class Preprocessing(Intensity):
         top, left = (n // 2 if rng is None else int(rng.integers(n + 1)) for n in spare)
         return image[:, top : top + self.size, left : left + self.size]
 
-    def _normalise(self, image: Tensor) -> Tensor:
+    def normalised(self, image: Tensor) -> Tensor:
+        """Scales the colours of an `image` [3, height, width], in bytes or from 0 to 1."""
         # With the channels first in memory, all that follows runs along whole rows.
         unit = image.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         unit = unit.div_(255) if image.dtype == torch.uint8 else unit
         mean = torch.tensor(self.mean or (0.5,) * 3)[:, None, None]
         std = torch.tensor(self.std or (0.5,) * 3)[:, None, None]
         return unit.sub_(mean).div_(std)
+
+
+def _rotated(image: Tensor, turns: int) -> Tensor:
+    """`rot90` of the last two axes, from steps that ONNX has."""
+    flipped = image.flip([[], [2], [1, 2], [1]][turns]) if turns else image
+    return flipped.transpose(1, 2) if turns % 2 else flipped
 
 
 def _pad(image: Tensor, side: int) -> Tensor:

@@ -53,6 +53,7 @@ export async function showExport() {
   make("a", { href, download: done.file }).click();
   drawer(`Exported: ${done.file}`,
     make("p", {}, `Cases in it: ${done.cases}. The review's folder has a copy, with a description of it.`),
+    done.disputed && make("p", {}, `Answers left blank, because the reviewers disagree: ${done.disputed}.`),
     done.unlabelled && make("p", {}, `Without a diagnosis, and so of no use in training: ${done.unlabelled}.`),
     !Object.keys(done.commands).some((purpose) => purpose.startsWith("Train")) &&
       make("p", {}, "There is nothing to train on yet. A model never learns from its test cases: start cbmzoo serve with --annotate or --folder to review others."),

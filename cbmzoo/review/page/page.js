@@ -22,7 +22,8 @@ function answer(action, then) {
   const { key } = view;
   inTurn(async () => {
     say(null);
-    render(await ask(`case/${key}`, JSON.stringify(action)));
+    render(await ask(`case/${key}`, JSON.stringify({ ...action, seen: view.corrections })));
+    if (view.was_stale) say("That was not saved, because another tab has answered this since. Its answer is shown now.");
     then?.();
   });
 }
@@ -173,7 +174,7 @@ function upload(file) {
     isCopy = found.is_copy;
     return found.key;
   });
-  inTurn(() => isCopy && say(`That image is on the list already, as case ${place + 1}.`));
+  inTurn(() => isCopy && say(`That image is a copy of one that is known already: case ${place + 1}.`));
 }
 
 const clicks = {

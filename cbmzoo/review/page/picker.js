@@ -2,6 +2,7 @@
 import { $, make, percent } from "./basics.js";
 
 const dialog = $("#picker"), search = $("#search"), list = $("#options");
+const words = (text) => text.match(/[\p{L}\p{N}]+/gu) ?? [text];
 let asked, shown, marked;
 
 export function pick({ title, states, current, chances, typed = "", choose }) {
@@ -18,8 +19,10 @@ export function pick({ title, states, current, chances, typed = "", choose }) {
 function filter() {
   const wanted = search.value.trim().toLowerCase();
   const fit = (state) => {
-    const name = state.toLowerCase(), words = wanted.split(/\s+/);
-    return [name === wanted, name.startsWith(wanted), words.every((w) => name.includes(w))].indexOf(true);
+    // Only the starts of words count: "regular" must not find "irregular".
+    const name = state.toLowerCase(), own = words(name);
+    const hasAll = words(wanted).every((word) => own.some((one) => one.startsWith(word)));
+    return [name === wanted, name.startsWith(wanted), hasAll].indexOf(true);
   };
   shown = asked.states.filter((state) => fit(state) >= 0).sort((a, b) => fit(a) - fit(b));
   const options = shown.map((state, place) =>
@@ -31,7 +34,10 @@ function filter() {
     ),
   );
   list.replaceChildren(...(options.length ? options : ["No state has these words."]));
-  mark(wanted ? 0 : shown.indexOf(asked.current));
+  // Enter alone never chooses among several, and never takes the model's guess.
+  const fits = shown.map(fit);
+  mark(wanted && (fits[0] === 0 || (fits[0] === 1 && fits[1] !== 1)) ? 0 : -1);
+  list.children[shown.indexOf(asked.current)]?.classList.add("current");
 }
 
 function mark(place) {
@@ -50,6 +56,6 @@ search.oninput = filter;
 search.onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (step || event.key === "Enter") event.preventDefault();
-  if (step) mark(Math.max(0, marked + step));
+  if (step) mark(Math.max(0, marked < 0 && !search.value ? shown.indexOf(asked.current) : marked + step));
   else if (event.key === "Enter" && marked >= 0 && !event.isComposing) take(shown[marked]);
 };

@@ -11,10 +11,13 @@ from pydantic import Field, NonNegativeInt, PrivateAttr, field_validator, model_
 from timm.models import get_pretrained_cfg, list_models, list_pretrained
 from torch import nn
 
+from cbmzoo._helpers.devices import has_bfloat16
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE, Preprocessing
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.nn import Backbone, BackboneOptions
 from cbmzoo.nn.pooling import Weighting
+from cbmzoo_plugins.backbones.arithmetic import Arithmetic, Bfloat16, Engine
+from cbmzoo_plugins.backbones.int8 import Int8, is_plain_resnet
 from cbmzoo_plugins.backbones.timm_trunks import TimmBackbone
 from cbmzoo_plugins.backbones.timm_weights import (
     Arguments,
@@ -31,8 +34,8 @@ Stages = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=64
 
 
 class TimmOptions(BackboneOptions):
-    particular = frozenset({"stages", "also", "also_stages"})
-    belongs_to: ClassVar[Mapping[str, str]] = {"also_stages": "also"}
+    particular = frozenset({"stages", "also", "also_stages", "arithmetic"})
+    belongs_to: ClassVar[Mapping[str, str]] = {"also_stages": "also", "arithmetic": "also"}
 
     pretrained: bool = True
     """Start from the published weights, which are downloaded once."""
@@ -50,6 +53,8 @@ class TimmOptions(BackboneOptions):
     """Further timm models, with their default stages, whose features are added."""
     also_stages: tuple[Stages, ...] | None = Field(None, max_length=3)
     """The stages of the `also` models. By default, all but the last that timm offers."""
+    arithmetic: Arithmetic | tuple[Arithmetic, ...] = "float32"
+    """What frozen stages are computed in: one for all models, or one for each."""
 
     architecture: str | None = None
     """The timm architecture of a .safetensors file that has no `config.json` beside it."""
@@ -76,7 +81,20 @@ class TimmOptions(BackboneOptions):
     def _stages_for_each(self) -> Self:
         if self.also_stages is not None and len(self.also_stages) != len(self.also):
             raise ValueError("also_stages needs one list for each model in `also`")
+        if not isinstance(self.arithmetic, str) and len(self.arithmetic) != 1 + len(self.also):
+            raise ValueError("arithmetic needs one word, or one for each model")
         return self
+
+    @property
+    def _arithmetics(self) -> tuple[Arithmetic, ...]:
+        own = self.arithmetic
+        return (own,) * (1 + len(self.also)) if isinstance(own, str) else own
+
+    def on(self, device: torch.device) -> Self:
+        frozen = self.pooling == "stages" and not self.finetune
+        usable = {"int8": device.type == "cpu", "bfloat16": has_bfloat16(device)}
+        each = tuple(one if frozen and usable.get(one) else "float32" for one in self._arithmetics)
+        return self.model_copy(update={"arithmetic": each if len(set(each)) > 1 else each[0]})
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
         if self.loads_from(self.name):
@@ -93,7 +111,11 @@ class TimmOptions(BackboneOptions):
             log.info("%s reads one size only, so it is left out.", fixed[0])
             kept = [place for place, other in enumerate(self.also) if other not in fixed]
             own_stages = self.also_stages and tuple(self.also_stages[place] for place in kept)
-            fewer = {"also": tuple(self.also[place] for place in kept), "also_stages": own_stages}
+            fewer: dict[str, Any] = {
+                "also": tuple(self.also[place] for place in kept),
+                "also_stages": own_stages,
+            }
+            fewer["arithmetic"] = tuple(self._arithmetics[place + 1] for place in [-1, *kept])
             return self.model_copy(update=fewer).resolve(image)
         if fixed and image.fit == "native":
             log.info("%s reads one size only, so images are resized to %d.", fixed[0], image.size)
@@ -140,7 +162,13 @@ class TimmOptions(BackboneOptions):
             trunks.append(_create(name, image.size, pretrained, **arguments))
         # The images arrive in the first trunk's colours.
         colours = [(image.mean or (0.5,) * 3, image.std or (0.5,) * 3), *map(_colours, self.also)]
-        backbone = TimmBackbone(trunks, colours, self.weighting, self.correlations, self.centre)
+        engines = list(map(_engine, names, trunks, self._arithmetics))
+        backbone = TimmBackbone(
+            trunks, engines, colours, self.weighting, self.correlations, self.centre
+        )
+        for engine, trunk, own in zip(engines, trunks, backbone.colours, strict=True):
+            if initialise and isinstance(engine, Int8):
+                engine.calibrate(trunk, *own)
         licences = [_published(name).license for name in names if self.pretrained]
         if self._outside and self.pretrained:
             backbone.origin, backbone.gated = self._outside.origin, self._outside.gated
@@ -172,6 +200,14 @@ class TimmOptions(BackboneOptions):
             return self.also_stages[trunk - 1]
         usual = _stages(self.also[trunk - 1], size)[1]
         return usual[:-1] or usual
+
+
+def _engine(name: str, trunk: nn.Module, arithmetic: Arithmetic) -> Engine:
+    if arithmetic != "int8":
+        return Bfloat16() if arithmetic == "bfloat16" else Engine()
+    if not is_plain_resnet(trunk):
+        raise CbmzooError(f"int8 is for plain ResNets. For {name}, set arithmetic=bfloat16.")
+    return Int8(trunk)
 
 
 @cache

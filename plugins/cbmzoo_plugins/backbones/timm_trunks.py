@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cbmzoo.nn import Backbone
 from cbmzoo.nn.interfaces import pads
 from cbmzoo.nn.pooling import Weighting, around_centre, importance, pool
+from cbmzoo_plugins.backbones.arithmetic import Engine
 
 
 class TimmBackbone(Backbone):
@@ -18,6 +19,7 @@ class TimmBackbone(Backbone):
     def __init__(
         self,
         trunks: Sequence[Any],
+        engines: Sequence[Engine],
         colours: Sequence[Any],
         weighting: Weighting,
         correlations: int,
@@ -25,6 +27,7 @@ class TimmBackbone(Backbone):
     ) -> None:
         super().__init__()
         self.trunks: Any = nn.ModuleList(t.to(memory_format=torch.channels_last) for t in trunks)
+        self.engines: Any = nn.ModuleList(engines)
         self.register_buffer("colours", torch.tensor(colours)[..., None, None], persistent=False)
         self.weighting, self.correlations, self.centre = weighting, correlations, centre
         self.pools_stages = not hasattr(trunks[0], "forward_head")
@@ -43,18 +46,25 @@ class TimmBackbone(Backbone):
     def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
         return torch.cat([part for _, part in self._parts(maps, inputs)], dim=1)
 
+    def before_tracing(self) -> None:
+        for engine, trunk in zip(self.engines, self.trunks, strict=True):
+            engine.before_tracing(trunk)
+
     def measure(self, inputs: Tensor) -> None:
         """Finds the number and the kinds of the features, by running some `inputs`."""
-        parts = self._parts(list(self._outputs(inputs)), inputs)
+        parts = self._parts(list(self._outputs(inputs, plainly=True)), inputs)
         self.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
         self.width = len(self.kinds)
 
-    def _outputs(self, inputs: Tensor) -> Iterator[Tensor]:
+    def _outputs(self, inputs: Tensor, *, plainly: bool = False) -> Iterator[Tensor]:
         """Each trunk's stages, or what its own head would read, with the channels first."""
         for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
             own = (self._unscaled(inputs) - mean) / std if number else inputs
             own = own.contiguous(memory_format=torch.channels_last)
-            for output in trunk(own) if self.pools_stages else [trunk.forward_features(own)]:
+            engine = Engine() if plainly else self.engines[number]
+            for output in (
+                engine(trunk, own) if self.pools_stages else [trunk.forward_features(own)]
+            ):
                 yield output.permute(0, 3, 1, 2) if _has_channels_last(trunk) else output
 
     def _parts(self, maps: Sequence[Tensor], inputs: Tensor) -> list[tuple[int, Tensor]]:
@@ -69,7 +79,11 @@ class TimmBackbone(Backbone):
         centre = around_centre(inputs[:1], self.centre) if self.centre else None
         with torch.autocast(inputs.device.type, enabled=False):
             for stage in maps:
-                parts += enumerate(pool(stage, counts, self.correlations))
+                parts += enumerate(
+                    pool(
+                        stage, counts, self.correlations, strict=self.weighting == "only-foreground"
+                    )
+                )
                 parts += [] if centre is None else [(0, pool(stage, centre, 0)[0])]
         return parts
 

@@ -86,7 +86,7 @@ class AutoregressiveHead(ConceptHead):
         code, conditionals, log_weight = self.sample(features, known, self.noise[None])
         # A state's conditional probability varies less than its 0-or-1 sample. It has the same
         # mean, unless a later correction tells us more about this concept.
-        informed = (known >= 0).flip(1).cumsum(1).flip(1) > 0
+        informed = (known >= 0).long().flip(1).cumsum(1).flip(1) > 0
         weights = log_weight.exp()
         sampled = (weights[:, None] @ code)[:, 0]
         smoothed = torch.cat([(own * weights).sum(2) for own in conditionals]).T
@@ -114,7 +114,7 @@ class AutoregressiveHead(ConceptHead):
             hidden = hidden.view(rows, samples, -1).add_(from_image[g]).relu_().flatten(0, 1)
             logits = torch.addmm(self.output.bias[own, None], self.output.weight[own], hidden.T)
             probs = logits.softmax(0).unflatten(1, (rows, samples))
-            drawn = probs[:-1].detach().cumsum(0).le_(noise[..., g]).sum(0).long()
+            drawn = (probs[:-1].cumsum(0) <= noise[..., g]).sum(0)
             clamped = known[:, g, None] >= 0
             state = torch.where(clamped, known[:, g, None], drawn)
             log_weight += clamped * probs.gather(0, state[None])[0].clamp(min=1e-37).log()

@@ -1,0 +1,65 @@
+"""From a torch module to an ONNX graph, and from that to a running session."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+OPSET = 18
+
+
+def traced(
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    free_axes: Mapping[str, Mapping[int, str]],
+) -> bytes:
+    """The graph of `module` on these `inputs`. It takes any size along the `free_axes`."""
+    # The tracer takes under a second, where torch.export would take longer than most commands do.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        for name, own in [("index_add", _index_add), ("scatter_reduce", _scatter_reduce)]:
+            torch.onnx.register_custom_op_symbolic(f"aten::{name}", own, OPSET)  # type: ignore[attr-defined]
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            content := BytesIO(),  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=free_axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return content.getvalue()
+
+
+def _index_add(graph: Any, totals: Any, axis: Any, index: Any, values: Any, *_: Any) -> Any:
+    """Translates `index_add`. The exporter's own translation is wrong where an index repeats."""
+    axis, shape = int(axis.node().t("value")), graph.op("Shape", values)
+    ones = graph.op("ConstantOfShape", graph.op("Shape", shape), value_t=torch.tensor([1]))
+    place, free = (graph.op("Constant", value_t=torch.tensor([n])) for n in (axis, -1))
+    along = graph.op("Reshape", index, graph.op("ScatterElements", ones, place, free))
+    places = graph.op("Expand", along, shape)
+    return graph.op("ScatterElements", totals, places, values, axis_i=axis, reduction_s="add")
+
+
+def _scatter_reduce(graph: Any, into: Any, axis: Any, index: Any, values: Any, how: Any, _: Any) -> Any:
+    """Translates `scatter_reduce`. The exporter's own translation loses an axis of a constant."""
+    reduction = {"amax": "max", "amin": "min", "sum": "add", "prod": "mul"}[how.node().s("value")]
+    axis = int(axis.node().t("value"))
+    return graph.op("ScatterElements", into, index, values, axis_i=axis, reduction_s=reduction)
+
+
+def session(graph: bytes, threads: int = 1) -> Any:
+    """Opens a graph on the CPU. Any number of threads may run it at once."""
+    # Only now, when `cbmzoo` has switched its telemetry off, and it is sure to be needed.
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    # Plans for one size are of no use to the next image.
+    options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,68 @@
+"""The arithmetics that a frozen trunk can run in. The trunk keeps its float32 weights in all."""
+
+import copy
+import threading
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from cbmzoo._helpers.devices import has_bfloat16
+
+Arithmetic = Literal["float32", "bfloat16", "int8"]
+_PREPARING = threading.Lock()
+
+
+class Engine(nn.Module):
+    """Runs a trunk as it is. A subclass runs what it `prepare`s from the trunk, on first use."""
+
+    _prepared: dict[object, Any]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._prepared = {}
+
+    def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
+        """The trunk's stages, as it would give them."""
+        return list(trunk(inputs))
+
+    def before_tracing(self, trunk: nn.Module) -> None:
+        """Builds what a graph is to be traced from."""
+
+    def prepare(self, trunk: nn.Module) -> Any:
+        raise NotImplementedError
+
+    def prepared(self, trunk: nn.Module) -> Any:
+        with _PREPARING:
+            if (device := next(trunk.parameters()).device) not in self._prepared:
+                self._prepared[device] = self.prepare(trunk)
+            return self._prepared[device]
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._prepared = {}
+        super()._load_from_state_dict(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}}
+
+
+class Bfloat16(Engine):
+    """Multiplies in bfloat16. Where that would be slow, and in an export, float32 stands in."""
+
+    def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
+        if torch.onnx.is_in_onnx_export() or not has_bfloat16(inputs.device):
+            return super().forward(trunk, inputs)
+        with torch.autocast(inputs.device.type, torch.bfloat16):
+            return list(self.prepared(trunk)(inputs))
+
+    def prepare(self, trunk: nn.Module) -> nn.Module:
+        """A copy whose weights need not be rounded anew for each image."""
+        rounded = copy.deepcopy(trunk).eval()
+        for module in rounded.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.to(torch.bfloat16)
+        return rounded
+
+    def extra_repr(self) -> str:
+        # Part of the cache's key, which must not mix the two.
+        return f"native={has_bfloat16(torch.device('cpu'))}"

@@ -1,0 +1,157 @@
+"""A ResNet in 8-bit integers.
+
+A twin of the trunk says where to round, and ONNX Runtime runs its graph on the CPU, also beside a
+GPU. The ranges come from made-up images, so they hold nothing of any patient, and all folds share
+their features.
+"""
+
+import copy
+from collections.abc import Iterator
+from importlib.metadata import version
+from itertools import pairwise
+from typing import Any
+
+import timm.models.resnet
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from cbmzoo._helpers import graphs
+from cbmzoo._helpers.cache import Cache
+from cbmzoo.data.cases import digest
+from cbmzoo.nn.interfaces import weights_digest
+from cbmzoo_plugins.backbones.arithmetic import Engine
+
+LARGEST_WEIGHT = 63
+"""Seven bits: with eight, the sums would overflow on a processor without VNNI."""
+_BLOCKS = timm.models.resnet.BasicBlock, timm.models.resnet.Bottleneck
+_LAYERS = nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity
+
+
+def is_plain_resnet(trunk: nn.Module) -> bool:
+    leaves = [module for module in trunk.modules() if not any(module.children())]
+    has_blocks = any(isinstance(module, _BLOCKS) for module in trunk.modules())
+    return has_blocks and all(type(leaf) in _LAYERS for leaf in leaves)
+
+
+class Int8(Engine):
+    """Runs a plain ResNet in integers."""
+
+    ranges: Tensor
+    """The largest size that each `_Rounding` of the twin holds."""
+
+    def __init__(self, trunk: nn.Module) -> None:
+        super().__init__()
+        self.register_buffer("ranges", torch.ones(len(list(_roundings(_twin(trunk))))))
+
+    @torch.no_grad()
+    def calibrate(self, trunk: nn.Module, mean: Tensor, deviation: Tensor) -> None:
+        """Measures the ranges on blotches of pure colours, which drive a trunk hardest."""
+        lots, twin = torch.Generator().manual_seed(0), _twin(trunk)
+        noise = [
+            torch.rand(1, 3, *[128 // grain] * 2, generator=lots) for grain in (1, 2, 4, 8, 16)
+        ]
+        images = torch.cat([functional.interpolate(one, 128) for one in noise]).round()
+        twin((images - mean) / deviation)
+        self.ranges.copy_(torch.tensor([one.largest for one in _roundings(twin)]))
+
+    def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
+        if torch.onnx.is_in_onnx_export():
+            return list(self.traceable(inputs))
+        pixels = inputs.permute(0, 2, 3, 1).contiguous().numpy(force=True)
+        stages = self.prepared(trunk).run(None, {"pixels": pixels})
+        return [torch.from_numpy(stage).to(inputs.device).permute(0, 3, 1, 2) for stage in stages]
+
+    def before_tracing(self, trunk: nn.Module) -> None:
+        self.traceable = self.twin(trunk)
+
+    def twin(self, trunk: nn.Module) -> nn.Module:
+        twin = _twin(trunk)
+        for rounding, largest in zip(_roundings(twin), self.ranges.tolist(), strict=True):
+            rounding.step = max(largest, 1e-6) / (255 - rounding.zero)
+        return twin.requires_grad_(False)
+
+    def prepare(self, trunk: Any) -> Any:
+        cache = Cache(
+            "graphs",
+            digest([version("cbmzoo"), repr(trunk), self.ranges.tolist(), torch.__version__])[:32],
+        )
+        if (graph := cache.get(key := weights_digest(trunk))) is None:
+            stages = [f"stage {n}" for n in trunk.feature_info.out_indices]
+            example, axes = {"pixels": torch.zeros(1, 32, 32, 3)}, {0: "B", 1: "H", 2: "W"}
+            graph = graphs.traced(
+                _ChannelsLast(self.twin(trunk)), example, stages, {"pixels": axes}
+            )
+            cache.offer(key, graph)
+        return graphs.session(graph)
+
+
+class _Rounding(nn.Module):
+    """Rounds to 256 levels, of which `zero` is 0. Without a `step`, it measures its range."""
+
+    def __init__(self, zero: int) -> None:
+        super().__init__()
+        self.zero, self.step, self.largest = zero, 0.0, 0.0
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.step:
+            return torch.fake_quantize_per_tensor_affine(values, self.step, self.zero, 0, 255)
+        values = values if self.zero else values.relu()
+        self.largest = max(self.largest, float(values.abs().max()))
+        return values
+
+
+class _Convolution(nn.Module):
+    """A convolution whose weights have a step for each output channel."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        super().__init__()
+        self.plain = plain
+        largest = plain.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-4)
+        self.steps = largest / LARGEST_WEIGHT
+        self.zeros = torch.zeros_like(largest, dtype=torch.int32)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        own: Any = self.plain
+        weight = torch.fake_quantize_per_channel_affine(
+            own.weight, self.steps, self.zeros, 0, -128, 127
+        )
+        return functional.conv2d(
+            inputs, weight, own.bias, own.stride, own.padding, own.dilation, own.groups
+        )
+
+
+class _ChannelsLast(nn.Module):
+    """Takes and gives the layout that ONNX Runtime computes in, so that nothing is transposed."""
+
+    def __init__(self, twin: nn.Module) -> None:
+        super().__init__()
+        self.twin = twin
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        return [stage.permute(0, 2, 3, 1) for stage in self.twin(pixels.permute(0, 3, 1, 2))]
+
+
+def _twin(trunk: nn.Module) -> nn.Module:
+    """A copy with its batch norms folded in, and a rounding wherever a value is handed on."""
+    twin = copy.deepcopy(trunk).cpu().eval()
+    for parent in list(twin.modules()):
+        children = list(parent.named_children())
+        for (name, conv), (norm_name, norm) in pairwise(children):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, name, _Convolution(fuse_conv_bn_eval(conv, norm)))
+                # The last convolution of a block, and its shortcut's, come before a sum.
+                norms = [n for n, own in children if isinstance(own, nn.BatchNorm2d)]
+                is_summed = parent is not twin and norm_name == norms[-1]
+                setattr(parent, norm_name, _Rounding(128) if is_summed else nn.Identity())
+        for name, child in children:
+            if isinstance(child, nn.ReLU):
+                setattr(parent, name, _Rounding(0))
+    if hasattr(twin, "maxpool"):
+        twin.maxpool = nn.Sequential(twin.maxpool, twin.act1)  # type: ignore[arg-type]
+    return nn.Sequential(_Rounding(128), twin)
+
+
+def _roundings(twin: nn.Module) -> Iterator[_Rounding]:
+    return (module for module in twin.modules() if isinstance(module, _Rounding))
