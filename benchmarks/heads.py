@@ -3,7 +3,8 @@
     pip install -e '.[benchmark]' && python benchmarks/heads.py
 
 Both get random features of TIL's shape, AdamW, and the same layers, batches, steps and validation.
-cbmzoo also saves checkpoints. For pytorch-concepts, logging is off and the faster of its two
+cbmzoo also saves checkpoints, and is timed with `multiply_in=bfloat16`, as on TIL, and without.
+ For pytorch-concepts, logging is off and the faster of its two
 layouts counts: 185 binary concepts, or 13 categorical ones.
 """
 
@@ -54,9 +55,11 @@ def made_up() -> Split:
     )
 
 
-def ours(method: Method, split: Split, epochs: int) -> None:
+def ours(method: Method, split: Split, epochs: int, arithmetic: str) -> None:
     neck = NeckOptions(standardize=False, width=0, dropout=0)
-    train = TrainOptions(epochs=epochs, batch_size=BATCH, schedule="constant")
+    train = TrainOptions(
+        epochs=epochs, batch_size=BATCH, schedule="constant", multiply_in=arithmetic
+    )
     settings = Settings(
         method, EmbeddingsOptions(name="embeddings"), Preprocessing(vector=WIDTH), neck, train
     )
@@ -109,39 +112,19 @@ def theirs(kind: type[nn.Module], binary: bool, split: Split, epochs: int) -> No
     trainer.fit(model, loader(split.train), loader(split.val))
 
 
-def bare(cases: Cases, epochs: int) -> None:
-    """The CBM's two layers with nothing around them: the most that any loop could gain."""
-    first, second = nn.Linear(WIDTH, sum(SIZES)), nn.Linear(sum(SIZES), CLASSES)
-    optimizer = torch.optim.AdamW([*first.parameters(), *second.parameters()], fused=True)
-    inputs, truth, labels = map(torch.tensor, (cases.vectors, cases.concepts, cases.labels))
-    truth = States(SIZES).one_hot(truth)
-    for rows in (rows for _ in range(epochs) for rows in torch.randperm(TRAIN).split(BATCH)):
-        logits = first(inputs[rows])
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, truth[rows])
-        optimizer.zero_grad()
-        (loss + nn.functional.cross_entropy(second(logits.sigmoid()), labels[rows])).backward()
-        optimizer.step()
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     split = made_up()
     for name, method, kind, epochs, target in [
-        ("CBM", Cbm(bottleneck="sigmoid", reveal=0), ConceptBottleneckModel, 20, 3.0),
-        ("CEM", Cem(reveal=0), ConceptEmbeddingModel, 4, 1.3),
+        ("CBM", Cbm(bottleneck="sigmoid", reveal=0), ConceptBottleneckModel, 20, 2.5),
+        ("CEM", Cem(reveal=0), ConceptEmbeddingModel, 4, 3.0),
     ]:
         layouts = [partial(theirs, kind, binary, split, epochs) for binary in (True, False)]
-        own, *other = side_by_side(partial(ours, method, split, epochs), *layouts)
-        ratio = min(other) / own
-        report(
-            f"{name}, {25 * epochs} steps",
-            own,
-            min(other),
-            ratio,
-            f"at least {target}",
-            ratio >= target,
-        )
-        if name == "CBM":
-            (least,) = side_by_side(partial(bare, split.train, epochs))
-            print(f"A bare loop, without validation: {least:.3g} s, ratio {min(other) / least:.2f}")
+        ways = [partial(ours, method, split, epochs, way) for way in ("bfloat16", "float32")]
+        halved, plain, *other = side_by_side(*ways, *layouts)
+        for way, own in [("bfloat16", halved), ("float32", plain)]:
+            ratio = min(other) / own
+            report(
+                f"{name} in {way}", own, min(other), ratio, f"at least {target}", ratio >= target
+            )

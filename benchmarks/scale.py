@@ -1,6 +1,6 @@
 """Ten times the cases: reading and auditing a table, a whole training run, and predicting.
 
-    python benchmarks/scale.py audit|training|prediction
+    python benchmarks/scale.py audit|training|comparison|prediction
 
 The images are small and made up, and the table has TIL's shape. Training uses the `til` recipe,
 whose features are wide. Every measurement starts with an empty cache.
@@ -9,6 +9,7 @@ whose features are wide. Every measurement starts with an empty cache.
 import argparse
 import os
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -41,9 +42,9 @@ def audit(table: Path) -> None:
     check_data(Data(table, image="file", label="label", concepts=CONCEPTS))
 
 
-def training(table: Path) -> None:
+def training(table: Path, words: Sequence[str] = ("train", "coop")) -> None:
     columns = ["--image", "file", "--label", "label", "--concepts", ",".join(CONCEPTS)]
-    command = [*CBMZOO, "train", "coop", "--dataset", table, *columns, "--recipe", "til"]
+    command = [*CBMZOO, *words, "--dataset", table, *columns, "--recipe", "til"]
     memory = run(
         *command, "--out", table.with_name("run"), CBMZOO_CACHE=str(table.with_name("cache"))
     )
@@ -62,17 +63,20 @@ if __name__ == "__main__":
     works = {
         "audit": (audit, 4_500, 12),
         "training": (training, 4_500, 11),
+        "comparison": (
+            partial(training, words=["compare", "cbm", "coop", "--repeats=2"]),
+            4_500,
+            11,
+        ),
         "prediction": (prediction, 5_000, 11),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
-    work, cases, limit = works[parser.parse_args().work]
+    work, cases, limit = works[name := parser.parse_args().work]
     with tempfile.TemporaryDirectory() as scratch:
         tables = [made_up(Path(scratch, str(count)), count) for count in (cases, 10 * cases)]
         if work is prediction:
             data = Data(tables[0], image="file", label="label", concepts=CONCEPTS)
             train("coop", data, recipe="til", limit=1000, epochs=1, out=Path(scratch, "model"))
         usual, tenfold = (seconds(partial(work, table)) for table in tables)
-    report(
-        work.__name__, tenfold, usual, tenfold / usual, f"at most {limit}", tenfold <= limit * usual
-    )
+    report(name, tenfold, usual, tenfold / usual, f"at most {limit}", tenfold <= limit * usual)

@@ -1,8 +1,9 @@
-"""Work on TIL's image files, against the bare trunk on tensors that are ready in memory.
+"""Work on image files, against the plain timm loop that a user would write instead.
 
-    python benchmarks/throughput.py extraction|finetuning|compare [--out DIR]
+    python benchmarks/throughput.py features|cold|finetuning
 
-`compare` runs `cbmzoo compare --dataset til` with an empty cache, and keeps its report in DIR.
+The plain loop reads each file with Pillow, and runs timm's model to the same stages in float32, on
+all cores. Images of one size go in batches of 16.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 # Before torch, as on the command line. Its memory setting then holds for the bare trunk too.
 from cbmzoo import plugins
@@ -19,8 +21,10 @@ from cbmzoo import plugins
 # isort: split
 import timm
 import torch
+from PIL import Image
 from timing import CBMZOO, report, run, seconds, side_by_side
 from torch import Tensor, nn
+from torchvision import transforms
 
 from cbmzoo._helpers.team import team
 from cbmzoo.data.image.decoding import decode
@@ -58,22 +62,58 @@ def forward(trunk: nn.Module, images: Sequence[Tensor]) -> None:
         trunk(image)
 
 
-def extraction(_: Path) -> None:
-    settings, cases = settings_of("til"), locate("til").cases().take(range(0, 4520, 20))
-    backbone = settings.backbone.build(settings.image, initialise=True)
-    trunk, images = bare_trunk(settings).eval(), ready(settings, cases.images)
-
-    def ours() -> None:
-        with tempfile.TemporaryDirectory() as os.environ["CBMZOO_CACHE"]:
-            Encoder(backbone, settings.backbone, settings.image).encode(cases.inputs)
-
-    own, bare = side_by_side(ours, lambda: forward(trunk, images))
-    report(
-        f"Features of {len(cases)} maps", own, bare, bare / own, "at least 0.9", bare >= 0.9 * own
+@torch.no_grad()
+def plain_pass(settings: Settings, paths: Sequence[Path]) -> float:
+    """The seconds that the plain loop takes, once its models are built."""
+    options, size = settings.backbone.model_dump(), settings.image.size
+    stages = [options["stages"], *(options["also_stages"] or ())]
+    trunks = [
+        timm.create_model(
+            name,
+            True,
+            features_only=True,
+            out_indices=own,
+            **{"img_size": size} if "vit" in name else {},
+        ).eval()
+        for name, own in zip([options["name"], *options["also"]], stages, strict=True)
+    ]
+    native = settings.image.fit == "native"
+    sizing = [] if native else [transforms.Resize((size, size))]
+    prepare = transforms.Compose(
+        [*sizing, transforms.ToTensor(), transforms.Normalize(0.45, 0.225)]
     )
 
+    def loop() -> None:
+        for start in range(0, len(paths), step := 1 if native else 16):
+            images = [
+                prepare(Image.open(path).convert("RGB")) for path in paths[start : start + step]
+            ]
+            for trunk in trunks:
+                torch.cat([stage.mean((2, 3)) for stage in trunk(torch.stack(images))], dim=1)
 
-def finetuning(_: Path) -> None:
+    return seconds(loop)
+
+
+def features() -> None:
+    vit = {"backbone.name": "vit_small_patch14_dinov2", "arithmetic": "bfloat16"}
+    for title, settings, name, step, target in [
+        ("ResNet-18", settings_of("til"), "til", 30, 3),
+        ("The default trunks", settings_of("general"), "wbcatt", 47, 2),
+        ("A ViT", settings_of("general", **vit), "wbcatt", 47, 2),
+    ]:
+        cases = locate(name).cases()
+        cases = cases.take(range(7, len(cases), step))
+        backbone = settings.backbone.on(torch.device("cpu")).build(settings.image, initialise=True)
+        encoder, times = Encoder(backbone, settings.backbone, settings.image), []
+        for _ in range(2):
+            with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, CBMZOO_CACHE=cache):
+                own = seconds(partial(encoder.encode, cases.inputs))
+            times.append((own, plain_pass(settings, cases.images)))
+        own, plain = times[-1]
+        report(title, own, plain, plain / own, f"at least {target}", plain >= target * own)
+
+
+def finetuning() -> None:
     """One epoch of ResNet-18 on images resized to 224 pixels, with its validation."""
     changes = {"backbone.name": "resnet18", "backbone.finetune": True, "centre": 0}
     settings = settings_of("general", **changes, epochs=1, min_batches=1)
@@ -103,27 +143,19 @@ def finetuning(_: Path) -> None:
     report("An epoch of 128 maps", own, theirs, theirs / own, "at least 0.9", theirs >= 0.9 * own)
 
 
-def compare(out: Path) -> None:
-    """Half of the bare pass comes before and half after, in case the machine's pace changes."""
-    settings, source = settings_of("til"), locate("til")
-    trunk, paths = bare_trunk(settings).eval(), source.cases().images
-
-    def bare_pass(part: Sequence[Path]) -> float:
-        chunks = (ready(settings, part[start : start + 100]) for start in range(0, len(part), 100))
-        return sum(seconds(partial(forward, trunk, images)) for images in chunks)
-
-    out.mkdir(parents=True)
-    command = [*CBMZOO, "compare", "--dataset", "til", "--data-dir", source.folder, "--out", out]
-    bare = bare_pass(paths[::2])
-    own = seconds(lambda: run(*command, "--device", "cpu", CBMZOO_CACHE=str(out / "cache")))
-    bare += bare_pass(paths[1::2])
-    report("A cold comparison", own, bare, own / bare, "at most 2", own <= 2 * bare)
+def cold() -> None:
+    """Half of the plain pass comes before and half after, in case the machine's pace changes."""
+    settings, paths = settings_of("til"), locate("til").cases().images
+    plain = plain_pass(settings, paths[::2])
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*CBMZOO, "train", "coop", "--dataset", "til", "--out", Path(scratch, "run")]
+        own = seconds(lambda: run(*command, "--device", "cpu", CBMZOO_CACHE=scratch))
+    plain += plain_pass(settings, paths[1::2])
+    report("A cold `train coop`", own, plain, plain / own, "at least 2", plain >= 2 * own)
 
 
 if __name__ == "__main__":
-    works = {work.__name__: work for work in (extraction, finetuning, compare)}
+    works = {work.__name__: work for work in (features, cold, finetuning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
-    given = parser.parse_args()
-    works[given.work](given.out)
+    works[parser.parse_args().work]()

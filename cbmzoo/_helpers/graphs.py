@@ -18,9 +18,10 @@ def traced(
     free_axes: Mapping[str, Mapping[int, str]],
 ) -> bytes:
     """The graph of `module` on these `inputs`. It takes any size along the `free_axes`."""
+    translations: dict[str, Any] = {"index_add": _index_add, "scatter_reduce": _scatter_reduce}
     # The tracer takes under a second, where torch.export would take longer than most commands do.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        for name, own in [("index_add", _index_add), ("scatter_reduce", _scatter_reduce)]:
+        for name, own in translations.items():
             torch.onnx.register_custom_op_symbolic(f"aten::{name}", own, OPSET)  # type: ignore[attr-defined]
         torch.onnx.export(
             module.eval(),
@@ -45,7 +46,9 @@ def _index_add(graph: Any, totals: Any, axis: Any, index: Any, values: Any, *_: 
     return graph.op("ScatterElements", totals, places, values, axis_i=axis, reduction_s="add")
 
 
-def _scatter_reduce(graph: Any, into: Any, axis: Any, index: Any, values: Any, how: Any, _: Any) -> Any:
+def _scatter_reduce(
+    graph: Any, into: Any, axis: Any, index: Any, values: Any, how: Any, _: Any
+) -> Any:
     """Translates `scatter_reduce`. The exporter's own translation loses an axis of a constant."""
     reduction = {"amax": "max", "amin": "min", "sum": "add", "prod": "mul"}[how.node().s("value")]
     axis = int(axis.node().t("value"))

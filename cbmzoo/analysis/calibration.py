@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import optimize, special
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -19,6 +20,7 @@ from cbmzoo.model.predictions import Predictions
 from cbmzoo.schema import UNKNOWN
 
 TEMPERATURES = (0.2, 20.0)
+_POOLS = ThreadpoolController()
 SHARES = (0.25, 0.5, 0.75, 1.0)
 """The shares of each case's concepts that are corrected to calibrate, besides none."""
 _SAME_CASES = 2 / (1 + len(SHARES))
@@ -103,7 +105,9 @@ def best_terms(logits: Tensor, known: Tensor, labels: Tensor) -> list[float]:
         return total.item(), torch.autograd.grad(total, values)[0].numpy()
 
     bounds = [(-3, 3)] * len(precisions)
-    found = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
+    # Between the steps, the idle threads of SciPy's BLAS would spin on the cores that torch needs.
+    with _POOLS.limit(limits=1, user_api="blas"):
+        found = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
     return [round(term, 4) for term in terms_of(torch.tensor(found)).tolist()]
 
 

@@ -1,6 +1,7 @@
 """Accuracy as a simulated clinician corrects one concept after another."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN, Schema
 
-DEFAULT_POLICY = "random"
+DEFAULT_POLICY, MOST_SINGLE_STEPS = "random", 128
 
 
 class Clinician(Options):
@@ -50,6 +51,14 @@ class Clinician(Options):
         return torch.from_numpy(answers)
 
 
+def measured_steps(concepts: int) -> list[int]:
+    """After how many corrections a curve is measured. With many concepts, the steps grow."""
+    if concepts <= MOST_SINGLE_STEPS:
+        return list(range(concepts + 1))
+    growing, even = np.geomspace(1, concepts, 13), np.linspace(0, concepts, 9)
+    return sorted({round(step) for step in [*growing.tolist(), *even.tolist()]})
+
+
 def correctness(
     model: Model, tested: Assessment, hidden: Tensor, policy: Policy, clinician: Clinician
 ) -> Array:
@@ -62,6 +71,7 @@ def correctness(
     labels, unknown = torch.tensor(cases.labels), torch.full(cases.concepts.shape, UNKNOWN)
     orders = clinician.orders if policy.is_random or clinician.error_rate else 1
     right = np.zeros((len(cases), unknown.shape[1] + 1))
+    steps = measured_steps(unknown.shape[1])
     right[:, 0] = orders * (first.decided == cases.labels)
     for order in progress(range(orders), "Correcting concepts", "order"):
         rng = np.random.default_rng([clinician.seed, order])
@@ -71,17 +81,19 @@ def correctness(
             torch.tensor(first.classes),
             torch.tensor(first.states),
         )
-        for step in progress(range(1, right.shape[1]), "In this order", "step"):
+        for before, step in progress(list(pairwise(steps)), "In this order", "step"):
             remaining = (answers != UNKNOWN) & (known == UNKNOWN)
             rows = remaining.any(1).nonzero()[:, 0]
             if len(rows):
                 truth = Truth(answers[rows], labels[rows]) if policy.sees_truth else None
                 seen = hidden[rows], known[rows], classes[rows], states[rows], lots[rows]
                 ranks = policy.priorities(Situation(model, *seen, truth)).nan_to_num()
-                chosen = ranks.masked_fill(~remaining[rows], -torch.inf).argmax(1)
-                known[rows, chosen] = answers[rows, chosen]
+                ranks = ranks.masked_fill(~remaining[rows], -torch.inf)
+                chosen = ranks.argsort(dim=1, descending=True, stable=True)[:, : step - before]
+                known[rows[:, None], chosen] = answers[rows[:, None], chosen]
                 classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
             right[:, step] += decision.of(classes) == cases.labels
+    right = np.array([np.interp(range(len(own)), steps, own[steps]) for own in right])
     return np.where(cases.annotated[:, None], right / orders, np.nan)
 
 
@@ -162,6 +174,7 @@ def intervene(
         curves={name: curve.accuracy for name, curve in curves.items()},
         bands={name: {"low": curve.low, "high": curve.high} for name, curve in curves.items()},
         areas={name: curve.area for name, curve in curves.items()},
+        measured=measured_steps(len(model.schema.concepts)),
         oracles=[name for name, policy in chosen.items() if policy.sees_truth],
         n=int(cases.annotated.sum()),
         withheld=withheld,

@@ -375,6 +375,7 @@ class Interventions(Record):
         curves: The accuracy after 0, 1, 2, ... corrections.
         bands: The ends of each point's 95% interval.
         areas: Each curve's mean height.
+        measured: The numbers of corrections that were tried. Between them, curves are straight.
         oracles: The policies that see the truth.
         n: How many cases were scored, which are those that have concepts.
         withheld: The concepts that were never corrected.
@@ -386,6 +387,7 @@ class Interventions(Record):
     curves: dict[str, list[float]]
     bands: dict[str, Band]
     areas: dict[str, Interval]
+    measured: list[int]
     oracles: list[str]
     n: int
     withheld: list[str]

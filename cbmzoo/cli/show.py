@@ -258,7 +258,7 @@ def curves(result: "Interventions") -> None:
         ends = {end: bands[name][end][k] for end in ("low", "high")}
         return with_interval("accuracy", {"mean": result.curves[name][k], **ends})
 
-    steps = range(len(result.curves[names[0]]) - len(result.withheld))
+    steps = [k for k in result.measured if k < len(result.curves[names[0]]) - len(result.withheld)]
     rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
     rows.append(["Area", *(with_interval("accuracy", result.areas[name]) for name in names)])
     header = ["Corrected", *(policy_title(name, result) for name in names)]

@@ -52,13 +52,26 @@ class Rounds:
         """Trains each method. Returns the outcomes of those that finish, and why others failed."""
         # A folder that holds other runs is refused whole, before anything in it has changed.
         planned = {one.name: self._plan(one, folder, overwrite) for one in contenders}
-        outcomes, failures = {}, {}
-        for name, jobs in planned.items():
+        tasks = [(name, number) for number in range(self.repeats) for name in planned]
+        failures = dict[str, str]()
+
+        def attempt(name: str, number: int) -> Outcome | str:
             try:
-                outcomes[name] = [self._run(name, n, *job) for n, job in enumerate(jobs)]
+                return failures.get(name) or self._run(name, number, *planned[name][number])
             except Exception as error:  # A plugin may raise anything.
                 failures[name] = str(error) if isinstance(error, CbmzooError) else repr(error)
-                log.warning("%s failed, and the others go on: %s", name, failures[name])
+                return failures[name]
+
+        works = [partial(attempt, *task) for task in tasks]
+        done = self.experiment.do_all(works, [one.settings for one in contenders], self.on_epoch)
+        outcomes: dict[str, list[Outcome]] = {name: [] for name in planned}
+        for (name, _), outcome in zip(tasks, done, strict=True):
+            if name in outcomes and isinstance(outcome, Outcome):
+                outcomes[name].append(outcome)
+            elif name in outcomes:
+                del outcomes[name]
+                failures[name] = str(outcome)
+                log.warning("%s failed, and the others go on: %s", name, outcome)
         return outcomes, failures
 
     def _plan(

@@ -10,9 +10,6 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from sklearn.model_selection import StratifiedGroupKFold
 
 from cbmzoo._helpers.options import Options
 from cbmzoo._helpers.text import counted
@@ -192,6 +189,9 @@ def _folds(
     labels: tuple[int, ...], groups: tuple[int, ...], folds: int
 ) -> list[tuple[Indices, Indices]]:
     """Draws the folds. They are cached, because a comparison asks for each in turn."""
+    # Imported here, and SciPy below, because they would add a second to every prediction.
+    from sklearn.model_selection import StratifiedGroupKFold
+
     # A class with fewer cases than folds is expected: its scores come out as undefined.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
@@ -226,6 +226,9 @@ def unit_in_words(cases: Cases, column: str | None) -> str:
 
 def link(links: Sequence[Sequence[str]]) -> list[str]:
     """Gives rows one name if they agree in any of `links`: their smallest in the first link."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     count, firsts = len(links[0]), list[int]()
     for values in links:
         first: dict[str, int] = {}

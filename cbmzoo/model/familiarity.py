@@ -87,7 +87,7 @@ def distances(spreads: Sequence[Spread | None], images: Tensor) -> Tensor:
 def _nearest(points: Tensor, centres: Tensor) -> Tensor:
     """[N] the squared distance from each of the `points` [N, D] to the nearest of `centres`."""
     beyond_the_points_own = (centres.square().sum(1) - 2 * points @ centres.T).amin(1)
-    return (points.norm(dim=1).square() + beyond_the_points_own).clamp(min=0)
+    return torch.clamp(points.norm(dim=1).square() + beyond_the_points_own, min=0)
 
 
 def strangeness(found: Tensor, usual: Tensor) -> Tensor:

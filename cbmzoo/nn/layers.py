@@ -40,9 +40,18 @@ class NeckOptions(Options):
 
     def layers(self, inputs: int) -> tuple[nn.Module, int]:
         """Builds the trainable part for so many `inputs`, and returns it with its width."""
-        hidden = [nn.Linear(inputs, self.width), nn.ReLU()] if self.width else []
+        hidden = [WideLinear(inputs, self.width), nn.ReLU()] if self.width else []
         first, last = Disturb(self.input_dropout, self.noise), nn.Dropout(self.dropout)
         return nn.Sequential(first, *hidden, last), self.width or inputs
+
+
+class WideLinear(nn.Linear):
+    """Holds most of a head's work. Under `multiply_in=bfloat16`, rounding up front is fastest."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.training and inputs.is_cpu and torch.get_float32_matmul_precision() == "medium":
+            return nn.functional.linear(inputs.bfloat16(), self.weight.bfloat16()) + self.bias
+        return super().forward(inputs)
 
 
 class Disturb(nn.Module):
@@ -84,7 +93,9 @@ class Neck(nn.Module):
     def scaled(self, features: Tensor) -> Tensor:
         """Standardises the features. Those of a missing image, which are NaN, get their mean."""
         usual = self.scale.mean if isinstance(self.scale, Standardize) else 0.0
-        scaled: Tensor = self.scale(torch.where(features.isnan(), usual, features))
+        if not features.is_cpu or torch.onnx.is_in_onnx_export() or features.sum().isnan():
+            features = torch.where(features.isnan(), usual, features)
+        scaled: Tensor = self.scale(features)
         return scaled
 
     def measure(self, features: Tensor) -> None:

@@ -87,7 +87,11 @@ def _moments(values: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor, T
     if values.requires_grad and not k:
         # This squares and subtracts at once, and its gradient needs no copy of the map.
         squares = functional.mse_loss(values, centre.expand_as(values), reduction="none")
-        return mean[:, 0], mean.new_zeros(len(mean), 0, 0), (weights.transpose(1, 2) @ squares)[:, 0]
+        return (
+            mean[:, 0],
+            mean.new_zeros(len(mean), 0, 0),
+            (weights.transpose(1, 2) @ squares)[:, 0],
+        )
     scaled = (values - centre).mul_(weights.sqrt())
     first, others = scaled[..., :k], scaled[..., k:]
     squares = others.square() if others.requires_grad else others.square_()

@@ -77,7 +77,7 @@ class States(nn.Module):
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
         """Returns `probs` [B, K], made certain of each state that `known` [B, G] gives."""
-        kept = (known < 0).to(probs) @ self.member.T
+        kept = (known < 0).to(probs).T.contiguous().index_select(0, self.owner).T
         return torch.addcmul(self.one_hot(known), probs, kept)
 
     def nll(self, log_probs: Tensor, concepts: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ class TrainOptions(Options):
     and `plateau` after each ten epochs without a lower validation loss."""
     patience: int = Field(0, ge=0)
     """Stop after this many epochs without a lower validation loss, and keep the best. 0 is off."""
+    multiply_in: Literal["float32", "bfloat16"] = "float32"
+    """What a CPU multiplies large matrices in, while it trains. The weights stay in float32."""
     workers: int | None = Field(None, ge=0, le=64)
     """Processes that load images in fine-tuning. 0 is off. The default is up to 8 beside a GPU."""
 

@@ -1,7 +1,7 @@
 """Experiment: the data, its splits and its features, prepared once for any number of runs."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,9 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor, nn
 
+from cbmzoo._helpers.devices import has_bfloat16
 from cbmzoo._helpers.team import team
+from cbmzoo._helpers.workers import in_workers
 from cbmzoo.data.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
@@ -145,6 +147,9 @@ class Experiment:
             backbone=backbone.on(self.fabric.device),
             image=settings.image.model_copy(update=facts).fitted(inputs.extremes),
         )
+        if self.fabric.device.type != "cpu" or not has_bfloat16(self.fabric.device):
+            plain = settings.train.model_copy(update={"multiply_in": "float32"})
+            settings = replace(settings, train=plain)
         # Every fold and every method is treated alike, so the first fold decides.
         count = self.split(0).teaching.taught_count
         is_small = count < SMALL and not backbone.finetune
@@ -198,6 +203,23 @@ class Experiment:
         if key not in kept:
             kept[key] = make()
         return kept[key]
+
+    def do_all(
+        self, works: Sequence[Callable[[], T]], settings: Sequence[Settings], on_epoch: object
+    ) -> Iterator[T]:
+        """Does runs with these `settings`: the first alone, and the rest side by side if they can.
+
+        They can if they share the first one's features, on a CPU, and call nobody back.
+        """
+        shared = all(
+            (s.backbone, s.image) == (settings[0].backbone, settings[0].image) for s in settings
+        )
+        alone = self.fabric.world_size > 1 or self.fabric.device.type != "cpu" or on_epoch
+        in_turn = (
+            len(works) if alone or not shared or any(s.backbone.finetune for s in settings) else 1
+        )
+        yield from (work() for work in works[:in_turn])
+        yield from in_workers(works[in_turn:])
 
     def _kept_for(self, encoder: Encoder) -> dict[Hashable, Any]:
         if (key := encoder.key(self.cases.inputs)) != self._kept[0]:

@@ -14,7 +14,7 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor
 
-from cbmzoo._helpers.devices import gather
+from cbmzoo._helpers.devices import gather, multiplying_in
 from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Vectors
@@ -120,7 +120,10 @@ class StageRun:
 
     def run(self) -> None:
         title = f"Training ({self.step.stage.name})"
-        with progress(range(self.total), title, "step") as bar:
+        with (
+            progress(range(self.total), title, "step") as bar,
+            multiplying_in(self.options.multiply_in),
+        ):
             bar.update(self.position.step)
             while self.position.step < self.total and not self._stops_early():
                 for _ in self._epoch():
@@ -154,7 +157,8 @@ class StageRun:
             # DDP averages the processes' gradients, though their shares of a batch may differ.
             weight = count * fabric.world_size / len(batch)
             self.optimizer.zero_grad()
-            fabric.backward(reduce(torch.add, losses.values()) * weight)
+            total = reduce(torch.add, losses.values())
+            fabric.backward(total if weight == 1 else total * weight)
             self.optimizer.step()
             position.step += 1
             if position.step % self.per_epoch == 0:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from scipy import ndimage
 
 from cbmzoo.data.image.decoding import ImageError, ImageSource, explained, open_header, read_bytes
 from cbmzoo.errors import CbmzooError
@@ -116,6 +115,8 @@ def _solid(values: NDArray[np.float32]) -> Marks:
 
 def _filled(marks: Marks) -> Marks:
     """Fills a contour that was drawn around the lesion. A thick ring is a shape of its own."""
+    from scipy import ndimage  # Only a mask needs it, and it is slow to import.
+
     around = ndimage.find_objects(marks.view(np.uint8))[0]
     drawn = marks[around]
     if drawn.mean() < 0.25 and (filled := ndimage.binary_fill_holes(drawn)).sum() > 4 * drawn.sum():

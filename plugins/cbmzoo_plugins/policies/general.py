@@ -7,7 +7,7 @@ Intervention Procedure of Concept Bottleneck Models", ICML 2023, which ranks onc
 import torch
 from torch import Tensor
 
-from cbmzoo.analysis.policy import Policy, Situation
+from cbmzoo.analysis.policy import Policy, Situation, every_state
 from cbmzoo.schema import UNKNOWN
 
 LEAST_LIKELY_STATE = 0.005
@@ -23,8 +23,8 @@ class Random(Policy):
 
 class Uncertainty(Policy):
     def priorities(self, situation: Situation) -> Tensor:
-        terms = torch.special.entr(situation.states).split(situation.model.schema.sizes, dim=1)
-        return torch.stack([own.sum(1) for own in terms], dim=1)
+        owner, terms = every_state(situation.model.schema)[0], torch.special.entr(situation.states)
+        return torch.zeros(situation.known.shape).index_add_(1, owner, terms)
 
 
 class ExpectedChange(Policy):
