@@ -1,7 +1,7 @@
 """What a recipe's faster arithmetic costs: `python benchmarks/arithmetic.py DATASET`.
 
-It pairs `coop` with its float32 twin over five folds and three split seeds. It also counts how often
-a bfloat16 model gives the same diagnosis on a processor that lacks it.
+It pairs `coop` with its float32 twin over five folds and three split seeds. It also counts how
+often a bfloat16 model gives the same diagnosis on a processor that lacks it.
 """
 
 import sys

@@ -22,6 +22,7 @@ from .hub.catalog import available as available
 from .hub.loading import load as load
 from .hub.pull import pull as pull
 from .hub.push import push as push
+from .labelling.label import label_concepts as label_concepts
 from .model.model import Model as Model
 from .model.predictions import Prediction as Prediction
 from .model.predictions import Predictions as Predictions
@@ -38,6 +39,8 @@ from .review.scoring import score_review as score_review
 from .review.server import serve as serve
 from .review.store import Review as Review
 from .scaffold import new_plugin as new_plugin
+from .stressing.stress import stress as stress
 from .training.run import Epoch as Epoch
 from .training.run import Run as Run
 from .training.train import train as train
+from .training.tuning import tune as tune

@@ -16,19 +16,20 @@ log = logging.getLogger(__name__)
 hookspec = pluggy.HookspecMarker("cbmzoo")
 hookimpl = pluggy.HookimplMarker("cbmzoo")
 
-Kind = Literal["method", "dataset", "backbone", "policy", "model"]
+Kind = Literal["method", "dataset", "backbone", "policy", "stress test", "model"]
 HOOKS: dict[Kind, str] = {
     "method": "cbmzoo_methods",
     "dataset": "cbmzoo_datasets",
     "backbone": "cbmzoo_backbones",
     "policy": "cbmzoo_policies",
+    "stress test": "cbmzoo_stress_tests",
     "model": "cbmzoo_models",
 }
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Offers one method, dataset, backbone, policy or published model."""
+    """Offers one method, dataset, backbone, policy, stress test or published model."""
 
     name: str
     summary: str
@@ -72,6 +73,11 @@ class Hooks:
     @hookspec
     def cbmzoo_policies(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.analysis.policy.Policy`."""
+        raise NotImplementedError
+
+    @hookspec
+    def cbmzoo_stress_tests(self) -> list[Entry]:
+        """Entries whose targets are subclasses of `cbmzoo.stressing.interface.StressTest`."""
         raise NotImplementedError
 
     @hookspec

@@ -15,6 +15,8 @@ UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""
 FEWEST_SHARED = 10
 """How many patients a statistic of the training data must rest on, to be saved or reported."""
+LABELLED_BY, TRUE_STATES = "{} (model-labelled by)", "{} (true)"
+"""The titles of the columns beside a model-labelled concept's own."""
 MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
 
 
@@ -27,6 +29,8 @@ class Concept(Options):
     """Where a numeric concept is cut into its states. An edge belongs to the state above it."""
     ordered: bool = False
     """Whether the states are steps on a scale, lowest first. Bins are so in any case."""
+    model_labelled: bool = False
+    """Whether its states in the training data came from an image-text model."""
 
     @property
     def ordinal(self) -> bool:
@@ -105,6 +109,11 @@ class Schema(Options):
     def names(self) -> list[str]:
         """Lists the names of the concepts."""
         return [concept.name for concept in self.concepts]
+
+    @property
+    def model_labelled(self) -> list[str]:
+        """Lists the concepts whose training labels came from an image-text model."""
+        return [concept.name for concept in self.concepts if concept.model_labelled]
 
     @property
     def sizes(self) -> list[int]:

@@ -6,11 +6,15 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
+import cbmzoo.testing
+import vectors
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.dataset import Dataset
 from cbmzoo.nn import Batch, States
 from cbmzoo.plugins import Entry
 from cbmzoo.schema import Concept, Schema
+from cbmzoo_plugins.methods.cbm import Cbm
+from cbmzoo_plugins.methods.mixcem import MixCem, MixingHead
 from cbmzoo_plugins.methods.pcbm import Pcbm, ProbeHead
 from cbmzoo_plugins.methods.scbm import GaussianHead
 
@@ -108,3 +112,28 @@ def test_pcbm_leaves_its_black_box_alone_and_only_the_residual_bypasses_the_conc
     ]
     assert answers[0][0] == answers[0][1]
     assert answers[1][0] != answers[1][1]
+
+
+@pytest.mark.parametrize("options", [{}, {"training": "independent"}])
+def test_a_sparse_head_conforms_and_keeps_the_concepts_that_decide(options):
+    for check in cbmzoo.testing.METHOD_CHECKS:
+        check(Cbm(nec=2, **options))
+    chosen = vectors.data(*vectors.cohort(300, 20, noise=0.3))
+    run = cbmzoo.train("cbm", chosen, options={"nec": 2, **options}, epochs=20)
+    effects = {
+        one.name: one.effect for one in cbmzoo.explain(run.folder, chosen.embeddings[0]).concepts
+    }
+    assert (effects["luck"], run.metrics.test.corrected_accuracy) == (pytest.approx(0, abs=1e-6), 1)
+    assert run.model.network.label_head.kept.tolist() == [[1, 0, 1]] * 2
+
+
+def test_mixcem_reads_the_global_embeddings_alone_where_it_is_unsure():
+    options = MixCem(embedding=3, corrected_residual=1)
+    head, features = MixingHead(4, States([2, 3]), options).eval(), torch.randn(6, 4)
+    known = torch.tensor([[1, -1]] * 6)
+    residuals, log_probs = head.embed_states(features)
+    entropy = torch.distributions.Categorical(logits=log_probs[:, :2]).entropy() / np.log(2)
+    expected = head.globals[1] + 0.5 * (1 - entropy[:, None]) * residuals[:, 1]
+    torch.testing.assert_close(head(features, known).code[:, 0, :3], expected)
+    torch.nn.init.zeros_(head.scorer.weight)
+    torch.testing.assert_close(head(features, known).code[:, 0, :3], head.globals[1].expand(6, 3))

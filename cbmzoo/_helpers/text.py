@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
+from cbmzoo.errors import quoted
+
 RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide anyone's care."
 UNFAMILIAR = "This image is unlike those that the model learnt from. Do not trust its answer."
 OLDER_MODEL = (
@@ -129,6 +131,24 @@ def policy_title(policy: str, results: Mapping[str, Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def model_labelled_caution(concepts: Sequence[str], checked: Sequence[str]) -> list[str]:
+    """A sentence if any `concepts` are model-labelled. The `checked` ones have true labels."""
+    if not concepts:
+        return []
+    unchecked = [name for name in concepts if name not in checked]
+    text = (
+        f"These concepts are model-labelled, from text, and may not mean what they say, however "
+        f"accurate the diagnosis is: {quoted(concepts, 12)}."
+    )
+    text += f" Test scores use the true labels of {quoted(checked, 12)}." * bool(checked)
+    text += (
+        f" No true label exists for {quoted(unchecked, 12) if checked else 'any of them'}, so "
+        "those "
+        "explanations are unchecked, and their scores only show agreement with the labelling model."
+    ) * bool(unchecked)
+    return [text]
 
 
 def collapse_caution(only_answer: str | None, who: str = "The model") -> list[str]:

@@ -79,11 +79,11 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
         drawn_by = (choice.groups.get(*pair) for pair in zip(everything.ids, found, strict=True))
         found = link([list(drawn_by), found])
     rows = sorted(choice.scored.nonzero()[0].tolist(), key=everything.ids.__getitem__)
-    cases = everything.take(rows).in_terms_of(model.schema)
+    cases = everything.with_true_concepts().take(rows).in_terms_of(model.schema)
     as_trained = own and all(choice.groups.get(everything.ids[row]) == found[row] for row in rows)
     caveats = (trained.caveats if as_trained else None) or Caveats(
         unit=unit_in_words(everything, added),
-        cautions=tuple(cautions_about_scoring(cases)),
+        cautions=(*cautions_about_scoring(cases), *model.about_concepts),
         handling=tuple(everything.handling),
     )
     depth = model.config.image.notes(everything.inputs.extremes)

@@ -1,5 +1,8 @@
-"""`data fetch` and `data check`."""
+"""`data fetch`, `data check` and `data label`."""
 
+import shlex
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +12,9 @@ import cbmzoo
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
 
-app = typer.Typer(no_args_is_help=True, help="Get a dataset, or audit one.")
+app = typer.Typer(
+    no_args_is_help=True, help="Get a dataset, audit one, or label its concepts from text."
+)
 
 
 @app.command()
@@ -33,3 +38,32 @@ def check(data: Data, as_json: flags.AsJson = False) -> None:
         show.as_json(report)
     else:
         show.audit(report)
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags)
+def label(
+    data: Data,
+    prompts: Annotated[
+        Path, Option(metavar="FILE", help="Each state's description: TOML, or a table.")
+    ],
+    out: Annotated[Path, Option(metavar="TABLE", help="The .csv or .xlsx to write.")],
+    model: Annotated[
+        str | None, Option(help="An image-text model's Hub id or folder. Default: SigLIP.")
+    ] = None,
+    overwrite: flags.Overwrite = False,
+    device: flags.Device = "auto",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Label concepts from your descriptions of their states, with an image-text model."""
+    done = cbmzoo.label_concepts(
+        data, prompts, out, model=model, device=device, overwrite=overwrite
+    )
+    if as_json:
+        show.as_json(
+            asdict(done) | {"table": str(done.table), "description": str(done.description)}
+        )
+    else:
+        show.labelled(done)
+    command = shlex.join(["cbmzoo", "train", "coop", "--dataset", str(done.description)])
+    show.messages([f"The table is {done.table}. Train on it with:\n  {command}"])

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from cbmzoo.analysis.heat_maps import MapCheck
     from cbmzoo.analysis.results import ConceptScores, ReportedScores
     from cbmzoo.analysis.similar import SimilarCase
+    from cbmzoo.labelling.label import Labelled
 
 MOST_EXAMPLES = 5
 _FOUND = "No mask was given, so the model found the region itself."
@@ -192,7 +193,8 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
     for name, probabilities in result.concepts.items():
         state = _likeliest(probabilities)[0]
         sure = "corrected" if name in result.corrections else percent(probabilities[state])
-        states.append([name + " \N{DAGGER}" * (name in unreliable), state, sure])
+        title = name + " (model-labelled)" * (name in result.model_labelled)
+        states.append([title + " \N{DAGGER}" * (name in unreliable), state, sure])
     states += [[name, value or "not known", "given"] for name, value in result.given.items()]
     if states:
         note = _DOUBTED if unreliable else ""
@@ -268,6 +270,23 @@ def curves(result: "Interventions") -> None:
     )
     tables(TextTable(f"Accuracy on {result.n:,} cases of {result.dataset}", header, rows, note))
     cautions(result.cautions)
+
+
+def labelled(done: "Labelled") -> None:
+    rows = [
+        [
+            name,
+            _states(own.counts, ordinal=False),
+            f"{own.n:,}",
+            *(with_interval(*pair) for pair in [("auroc", own.auroc), ("accuracy", own.accuracy)]),
+            percent(own.majority_accuracy),
+        ]
+        for name, own in done.concepts.items()
+    ]
+    header = ["Concept", "Cases of each state", "True labels", "AUROC", "Accuracy", "Majority"]
+    note = "The scores are against the true labels. An AUROC of 0.5 is guessing."
+    tables(TextTable("Model-labelled concepts", header, rows, note, words=2))
+    cautions(done.notes)
 
 
 def audit(report: "DataReport") -> None:

@@ -1,6 +1,7 @@
-"""`train` and `compare`."""
+"""The commands that train."""
 
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +10,14 @@ from typer import Argument, Option
 
 import cbmzoo
 from cbmzoo._helpers.launch import is_first_process
+from cbmzoo._helpers.options import parse_options
+from cbmzoo._helpers.text import counted, decimal
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
 from cbmzoo.reports import comparison_tables as tables
+from cbmzoo.reports import stress_report
 from cbmzoo.reports.in_brief import in_brief
+from cbmzoo.reports.text_table import TextTable
 
 app = typer.Typer()
 
@@ -111,3 +116,80 @@ def compare(
         raise cbmzoo.CbmzooError(
             "\n".join(f"{m} failed: {why}" for m, why in done.failures.items())
         )
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+def stress(
+    data: Data,
+    shared: dict[str, Any],
+    methods: Annotated[
+        list[str] | None, Argument(help="As in `compare`. Default: standard, cbm and coop.")
+    ] = None,
+    test: Annotated[list[str] | None, Option(help="See `cbmzoo list tests`. Default: all.")] = None,
+    repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
+    out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Compare methods with fewer concepts, worse images and a shortcut. A rerun resumes."""
+    shared = _without(shared, "stress", "devices")
+    done = cbmzoo.stress(
+        methods, data, **shared, tests=flags.listed(test), repeats=repeats, out=out
+    )
+    if as_json:
+        show.as_json(done.results | {"folder": str(done.folder)})
+    else:
+        show.tables(*stress_report.tables(done.results))
+        show.lines([stress_report.protocol(done.results), *stress_report.in_brief(done.results)])
+        show.cautions(done.results.cautions)
+    show.messages([f"The report is {done.folder / 'report.html'}."])
+
+
+@app.command()
+@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+def tune(
+    method: Annotated[str, Argument(help="See `cbmzoo list methods`.")],
+    data: Data,
+    shared: dict[str, Any],
+    out: Annotated[Path, Option(metavar="RECIPE.toml", help="The recipe to write.")],
+    trials: Annotated[int, Option(help="How many to have made in all.")] = 20,
+    score: Annotated[
+        str | None, Option(help="What to maximise. Default: auroc of two classes, else accuracy.")
+    ] = None,
+    search: Annotated[
+        list[str] | None, Option(metavar="KEY=[A,B]", help="Try these, and not the usual options.")
+    ] = None,
+    fold: Annotated[int, Option(help="The fold whose test part is left alone, 0 to 4.")] = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Search a method's options without the test part, and write a recipe. A rerun resumes."""
+    done = cbmzoo.tune(
+        method,
+        data,
+        out,
+        **_without(shared, "tune", "devices", "positive", "sensitivity", "specificity"),
+        trials=trials,
+        score=score,
+        search=parse_options(search or []),
+        fold=fold,
+        overwrite=overwrite,
+    )
+    if as_json:
+        show.as_json(asdict(done) | {"recipe": str(done.recipe)})
+    else:
+        title = f"The best of {counted(done.trials, 'trial')}"
+        note = (
+            f"Its held-out {done.score} is {decimal(done.after)}, against {decimal(done.before)} "
+            "before. The best of many flatters: only the test part can tell whether it is better."
+        )
+        rows = [[key, str(value)] for key, value in done.options.items()]
+        show.tables(TextTable(title, ["Option", "Value"], rows, note))
+    show.messages([f"Train with --recipe {shlex.quote(str(done.recipe))}, on the same fold."])
+
+
+def _without(shared: dict[str, Any], command: str, *names: str) -> dict[str, Any]:
+    for name in names:
+        if shared.pop(name) is not None:
+            raise cbmzoo.CbmzooError(f"`cbmzoo {command}` takes no --{name}. Leave it out.")
+    return shared

@@ -212,7 +212,7 @@ def explain(
             show.as_json(result | {"picture": str(picture)})
         else:
             show.tables(effects_table(result, "What the model has learnt", "--json"))
-        show.messages([f"The picture is {picture}."])
+        show.messages([*loaded.about_concepts, f"The picture is {picture}."])
         return
     if maps:
         check_output(maps, [".npz"], overwrite=overwrite)

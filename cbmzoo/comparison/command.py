@@ -24,14 +24,14 @@ def command_line(function: Callable[..., Any], asked: Mapping[str, Any], source:
         for key, value in asked.items()
         if key not in _NO_EFFECT_ON_RESULTS and value not in (defaults[key], [], {})
     }
-    words = ["cbmzoo", "compare", *(asked["methods"] or ())]
+    words = ["cbmzoo", function.__name__, *(asked["methods"] or ())]
     for key, value in given.items():
         words += _flag(key, value)
     return shlex.join(words)
 
 
 def _flag(key: str, value: Any) -> list[str]:
-    flag = "--policy" if key == "policies" else f"--{key.replace('_', '-')}"
+    flag = "--" + {"policies": "policy", "tests": "test"}.get(key, key.replace("_", "-"))
     if key == "options":
         pairs = (f"{name}={json.dumps(without_paths(v), default=str)}" for name, v in value.items())
         return [word for pair in pairs for word in ("--set", pair)]

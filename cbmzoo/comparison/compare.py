@@ -18,15 +18,13 @@ from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.conclusion import defaults, results_of
 from cbmzoo.comparison.contenders import contenders
-from cbmzoo.comparison.folder import claim_folder, write_outputs
+from cbmzoo.comparison.folder import claim_folder, default_folder, write_outputs
 from cbmzoo.comparison.rounds import Rounds
 from cbmzoo.comparison.summary import Summary
-from cbmzoo.data.cases import digest
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
-from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.reports import comparison_tables as tables
-from cbmzoo.reports.comparison_files import NUMBER_COLUMNS, numbers
+from cbmzoo.reports.comparison_files import NUMBER_COLUMNS, numbers, report_files
 from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
@@ -129,8 +127,7 @@ def compare(
         {"withhold": withhold, "error_rate": error_rate, "orders": orders}, "for the interventions"
     )
     check_seed(seed)
-    if not 1 <= repeats <= 100:
-        raise CbmzooError(f"--repeats must be from 1 to 100, not {repeats}.")
+    experiment.repeats(repeats, seed)
 
     fabric, source, cases = experiment.fabric, experiment.source, experiment.cases
     entrants = [replace(one, settings=experiment.fitted(one.settings)) for one in entrants]
@@ -139,13 +136,13 @@ def compare(
     rounds = Rounds(experiment, repeats, seed, chosen, _clinicians(clinician, experiment), on_epoch)
     if entrants:
         experiment.announce(0, entrants[0].settings, all_folds=rounds.all_folds)
-    folder = _default_folder(experiment, changes, seed) if out is None else Path(out).expanduser()
+    folder = Path(out).expanduser() if out else default_folder("compare", experiment, changes, seed)
 
     def conclude() -> ComparisonResults:
         summary = Summary(rounds.splits, subgroups, rounds.clinicians)
         command = command_line(compare, asked, source)
         results = results_of(rounds, summary, entrants, outcomes, baseline, list(failures), command)
-        write_outputs(folder, results, keep_earlier=not overwrite)
+        write_outputs(folder, report_files(results), keep_earlier=not overwrite)
         return results
 
     with ExitStack() as held:
@@ -157,18 +154,6 @@ def compare(
             kept = [f"The report in {folder} stays as it was."] if reported else []
             raise CbmzooError("\n".join([*reasons, *kept]))
         return Comparison(folder, on_first(fabric, conclude), failures)
-
-
-def _default_folder(experiment: Experiment, changes: Mapping[str, Any], seed: int) -> Path:
-    """A folder named after all that the runs share, so that the same command finds it again."""
-    cases, split = experiment.cases, experiment.split_options(0)
-    shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
-    shared += filter(
-        None, [cases.further_digest, experiment.decision.model_dump(exclude_none=True)]
-    )
-    plain = {k: weights_digest(v) if isinstance(v, nn.Module) else v for k, v in changes.items()}
-    facts = [[*shared, split.model_dump(), seed], repr(plain), experiment.fabric.world_size]
-    return Path("runs", f"compare-{experiment.source.name}-{digest(facts)[:6]}")
 
 
 def _clinicians(asked: Clinician, experiment: Experiment) -> dict[str, Clinician]:

@@ -3,20 +3,39 @@
 import json
 import logging
 import shutil
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
+from torch import nn
 
 from cbmzoo._helpers.folders import write_whole
+from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
-from cbmzoo.reports.comparison_files import FIGURES, report_files
-from cbmzoo.reports.results import ComparisonResults
+from cbmzoo.nn.interfaces import weights_digest
+from cbmzoo.reports.comparison_files import FIGURES
+from cbmzoo.training.experiment import Experiment
 
 log = logging.getLogger(__name__)
 MARKER, EARLIER = ".cbmzoo-comparison", "earlier"
-_OWN_NAMES = {"report", "results", "runs", *FIGURES}
+_OWN_NAMES = {"report", "results", "runs", "stress", "measured", *FIGURES}
+
+
+def default_folder(
+    kind: str, experiment: Experiment, changes: Mapping[str, Any], seed: int
+) -> Path:
+    """A folder named after all that the runs share, so that the same command finds it again."""
+    cases, split = experiment.cases, experiment.split_options(0)
+    shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
+    shared += filter(
+        None, [cases.further_digest, experiment.decision.model_dump(exclude_none=True)]
+    )
+    plain = {k: weights_digest(v) if isinstance(v, nn.Module) else v for k, v in changes.items()}
+    facts = [[*shared, split.model_dump(), seed], repr(plain), experiment.fabric.world_size]
+    return Path("runs", f"{kind}-{experiment.source.name}-{digest(facts)[:6]}")
 
 
 def claim_folder(folder: Path, held: ExitStack) -> set[str]:
@@ -41,9 +60,8 @@ def claim_folder(folder: Path, held: ExitStack) -> set[str]:
     return set()
 
 
-def write_outputs(folder: Path, results: ComparisonResults, *, keep_earlier: bool) -> None:
-    """Writes the report's files. All are made before the first is replaced."""
-    files = report_files(results)
+def write_outputs(folder: Path, files: Mapping[str, bytes], *, keep_earlier: bool) -> None:
+    """Writes a report's files. An empty one is removed."""
     earlier = [folder / name for name in files if (folder / name).is_file()]
     before = folder / "results.json"
     if keep_earlier and before.is_file() and before.read_bytes() != files[before.name]:

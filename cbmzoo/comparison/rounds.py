@@ -34,9 +34,7 @@ class Rounds:
 
     @property
     def folds_and_seeds(self) -> list[tuple[int, int]]:
-        """Each repeat's test fold and seed. When the folds run out, the seed moves on."""
-        folds = 1 if self.experiment.cases.parts else FOLDS
-        return [(number % folds, self.seed + number // folds) for number in range(self.repeats)]
+        return self.experiment.repeats(self.repeats, self.seed)
 
     @property
     def all_folds(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo._helpers.text import counted, printable
+from cbmzoo._helpers.text import counted, model_labelled_caution, printable
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
 from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, units
@@ -63,6 +63,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
     giveaways = find_giveaways(cases, group_folds(units(cases, None)))
     findings = [
         *(Finding("ungrouped ids", True, text) for text in cases.cautions),
+        *(Finding("model-labelled concepts", True, text) for text in _model_labelled(cases)),
         *map(_gives_away, giveaways),
         *_telling_inputs(cases),
         *_copies(cases),
@@ -72,6 +73,11 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
         *_lopsided(cases),
     ]
     return Audit(sorted(findings, key=lambda finding: not finding.serious), giveaways)
+
+
+def _model_labelled(cases: Cases) -> list[str]:
+    names = cases.schema.model_labelled
+    return model_labelled_caution(names, [name for name in names if cases.true_cells(name)])
 
 
 def _gives_away(giveaway: Giveaway) -> Finding:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo._helpers.spellings import number_name
+from cbmzoo._helpers.spellings import number_name, spelling_key
 from cbmzoo.data.inputs import Images, Inputs, Vectors, Views
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.numbers import Floats, digitise, quantile_edges
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
-from cbmzoo.schema import UNKNOWN, Concept, Given, Schema
+from cbmzoo.schema import TRUE_STATES, UNKNOWN, Concept, Given, Schema
 
 Indices = NDArray[np.int64]
 T = TypeVar("T")
@@ -207,11 +207,36 @@ class Cases:
         return digest(sorted(set(self.inputs.pixel_digests)))
 
     @property
+    def key(self) -> tuple[str, ...]:
+        """Tells these cases from any others, and from the same with other images or masks."""
+        return (*self.ids, *self.inputs.whole_digests)
+
+    @property
     def further_digest(self) -> str | None:
         """A digest of masks, further images, given inputs and scales. None if there are none."""
         scales = [concept.name for concept in self.schema.concepts if concept.ordinal]
         facts = [self.inputs.whole_digests if self.views else [], dict(self.given), scales]
         return digest(facts) if any(facts) else None
+
+    def with_true_concepts(self, *, or_none: bool = False) -> Self:
+        """The cases with each model-labelled concept's true states in its place, if it has any.
+
+        Under `or_none`, one that has none becomes unknown.
+        """
+        concepts = self.concepts.copy()
+        for position, concept in enumerate(self.schema.concepts):
+            if cells := self.true_cells(concept.name) if concept.model_labelled else None:
+                concepts[:, position] = _positions(cells, concept.states, spelling_key)
+            elif concept.model_labelled and or_none:
+                concepts[:, position] = UNKNOWN
+        return replace(self, concepts=concepts)
+
+    def true_cells(self, concept: str) -> Sequence[str]:
+        """Returns the column of true states beside a model-labelled `concept`, if it has any."""
+        wanted = header_key(TRUE_STATES.format(concept))
+        return next(
+            (own for n, own in self.columns.items() if header_key(n) == wanted and any(own)), ()
+        )
 
     def without_regions(self) -> Self:
         """The same cases without their masks and boxes."""

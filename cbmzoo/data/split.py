@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,18 @@ class Split:
     """The unit that each case was split by, keyed by the case's id."""
     unit: str
     """What those units are, in words."""
+
+    @classmethod
+    def of(cls, joined: Cases, sizes: Sequence[int], groups: dict[str, str], unit: str) -> Self:
+        """Cuts the `joined` cases into parts of these `sizes`, with their `groups` and `unit`."""
+        first, second, third = (
+            joined.take(range(*span)) for span in pairwise(accumulate(sizes, initial=0))
+        )
+        return cls(joined, first, second, third, groups, unit)
+
+    def with_cases(self, joined: Cases) -> Self:
+        """Returns this split with changed cases, which are `joined` in the same order."""
+        return self.of(joined, list(map(len, self.parts.values())), self.groups, self.unit)
 
     def __repr__(self) -> str:
         return f"<Split: {', '.join(f'{len(part):,} {name}' for name, part in self.parts.items())}>"
@@ -108,10 +121,12 @@ def draw_split(cases: Cases, options: SplitOptions) -> Split:
     if options.limit and (used := sum(map(len, parts))) < len(cases):
         cases = cases.noting(f"Limited to {used:,} of the {len(cases):,} cases, for a trial.")
     joined = cases.take(chain(*parts)).in_terms_of(cases.take(parts[0]).fitted_schema())
-    ends = pairwise(accumulate(map(len, parts), initial=0))
-    first, second, third = (joined.take(range(*span)) for span in ends)
+    if joined.schema.model_labelled:
+        tested = np.arange(len(joined))[:, None] >= len(joined) - len(parts[2])
+        truth = joined.with_true_concepts().concepts
+        joined = replace(joined, concepts=np.where(tested, truth, joined.concepts))
     by_id = dict(zip(cases.ids, groups, strict=True))
-    return Split(joined, first, second, third, by_id, unit_in_words(cases, options.group))
+    return Split.of(joined, list(map(len, parts)), by_id, unit_in_words(cases, options.group))
 
 
 def whole_split(cases: Cases, options: SplitOptions) -> Split:

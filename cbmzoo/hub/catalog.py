@@ -14,6 +14,7 @@ _LISTS: dict[str, Callable[[], list[Entry]]] = {
     "datasets": lambda: plugins.entries("dataset"),
     "backbones": lambda: plugins.entries("backbone"),
     "policies": lambda: plugins.entries("policy"),
+    "tests": lambda: plugins.entries("stress test"),
     "recipes": recipe_entries,
     "models": lambda: plugins.unique("model", published_models()),
 }
@@ -25,6 +26,6 @@ def available(kind: str) -> list[Entry]:
     """Lists what is installed, as entries with a `name` and a `summary`.
 
     Args:
-        kind: "methods", "datasets", "backbones", "policies", "recipes" or "models".
+        kind: "methods", "datasets", "backbones", "policies", "tests", "recipes" or "models".
     """
     return _LISTS[KINDS[find_name("kind", kind, KINDS)]]()

@@ -33,6 +33,7 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         f"on a {mode} {markdown(trunks)} backbone. "
         f"It tells apart: {', '.join(map(markdown, config.classes))}.",
         "",
+        *_arithmetic(config),
         *_inputs(config),
         *_usage(config, location),
         "",
@@ -101,6 +102,12 @@ def _trust(config: Config) -> list[str]:
         learnt = "`cbmzoo explain MODEL` shows what it has learnt, beside its data."
         facts += [learnt] * bool(config.concept_quality)
     return ["", "## When not to trust it", "", *(f"- {fact}" for fact in facts)]
+
+
+def _arithmetic(config: Config) -> list[str]:
+    own = config.backbone.options.get("arithmetic", "float32")
+    named = own if isinstance(own, str) else " and ".join(map(str, own))
+    return [f"Its backbone was run in {markdown(named)}.", ""] * (own != "float32")
 
 
 def _inputs(config: Config) -> list[str]:

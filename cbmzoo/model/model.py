@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cbmzoo._helpers.progress import progress
-from cbmzoo._helpers.text import OLDER_MODEL
+from cbmzoo._helpers.text import OLDER_MODEL, model_labelled_caution
 from cbmzoo.data.case_views import with_masks
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
@@ -80,9 +80,15 @@ class Model:
         return [name for name, own in self.config.concept_quality.items() if not own.reliable]
 
     @property
+    def about_concepts(self) -> list[str]:
+        """Lists a sentence if some of its concepts are model-labelled, and none otherwise."""
+        names, quality = self.schema.model_labelled * self.has_concepts, self.config.concept_quality
+        return model_labelled_caution(names, [n for n in names if n in quality and quality[n].n])
+
+    @property
     def notes(self) -> list[str]:
         """Lists the sentences that go with its predictions: its threshold, and what it lacks."""
-        notes = self.config.decision.in_words(self.schema.classes)
+        notes = [*self.config.decision.in_words(self.schema.classes), *self.about_concepts]
         if self.config.calibration is None:
             return [*notes, OLDER_MODEL]
         return notes if self.familiarity else [*notes, _TOO_FEW_TO_TELL]

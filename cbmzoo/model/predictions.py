@@ -43,6 +43,7 @@ class Prediction:
             be trusted. None if the model cannot tell.
         candidates: The diagnoses that cannot be ruled out, likeliest first. None in format 1.
         threshold: The positive class with the probability from which it is named, if it has one.
+        model_labelled: The concepts whose training labels came from an image-text model.
     """
 
     image: str | None
@@ -56,6 +57,7 @@ class Prediction:
     familiar: bool | None = None
     candidates: list[str] | None = None
     threshold: dict[str, float] = field(default_factory=dict)
+    model_labelled: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ class Predictions:
             None if self.familiar is None else bool(self.familiar[row]),
             self._candidates(row),
             dict(self.threshold),
+            self.schema.model_labelled * bool(self.concepts),
         )
 
     @cached_property
@@ -252,6 +255,8 @@ class Predictions:
             yield f"{concept.name} probability", _numbers(block[rows].max(1))
             if truth is not None:
                 yield f"true {concept.name}", _named(concept.states, truth.concepts[rows, position])
+        if self.concepts and (guessed := "; ".join(self.schema.model_labelled)):
+            yield "model-labelled concepts", [guessed] * len(numbers)
         for name, cells in self.given.items():
             yield f"given {name}", [cell or None for cell in cells[rows]]
         if self.marked:

@@ -146,6 +146,31 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
     return Settings(parse("method"), trunk, image, neck, parse("train"))
 
 
+def as_recipe(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Section:
+    """A recipe's TOML tables, under which `method` trains as it does with these `changes`."""
+    settings, written = resolve(method, recipe, changes), recipe.model_dump(exclude={"datasets"})
+    chosen = {
+        section: {
+            key: value
+            for key, value in options.model_dump(
+                mode="json", exclude_unset=True, exclude_none=True
+            ).items()
+            if f"{section}.{key}" not in NOT_SET_BY_USERS
+        }
+        for section, options in vars(settings).items()
+    }
+    name = changes.get("backbone.name", settings.backbone.name)
+    if not isinstance(name, nn.Module):
+        written["backbone"] = {"name": str(name), **chosen["backbone"]}
+    if settings.backbone.finetune:
+        written["train"] |= {k: v for k, v in written.pop("finetuning").items() if k != "backbone"}
+    # The colours follow the backbone, unless they were asked for.
+    asked = {*recipe.image, *(key.rpartition(".")[2] for key in changes)}
+    written["image"] = {key: value for key, value in chosen["image"].items() if key in asked}
+    written["methods"][method.name] = chosen["method"] | {s: chosen[s] for s in ("neck", "train")}
+    return {key: value for key, value in written.items() if value}
+
+
 def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:
     known = [(section, name) for section, kind in kinds.items() for name in kind.model_fields]
     known = [one for one in known if ".".join(one) not in NOT_SET_BY_USERS]

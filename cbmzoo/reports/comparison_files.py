@@ -29,6 +29,7 @@ FIGURES = {
     "benefit": benefit_figure,
     "confusion": confusion_figure,
 }
+PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
 NUMBER_COLUMNS = ["method", "score", "within", "mean", "low", "high"]
 
 
@@ -44,7 +45,6 @@ def report_files(results: ComparisonResults) -> dict[str, bytes]:
         drawn = render(partial(draw, results), ["png", "pdf"])
         files |= {f"{name}.{kind}": drawn.get(kind, b"") for kind in ("png", "pdf")}
         pictures[name] = base64.b64encode(drawn.get("png", b"")).decode()
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     texts = {
         "results.md": "".join(f"{markdown(text)}\n\n" for text in caveats)
         + "\n".join(table.as_markdown() for table in shown),
@@ -55,7 +55,7 @@ def report_files(results: ComparisonResults) -> dict[str, bytes]:
             NUMBER_COLUMNS,
             [*numbers(results), *(["", "note", text, None, None, None] for text in notes)],
         ),
-        "report.html": pages.get_template("report.html").render(
+        "report.html": PAGES.get_template("report.html").render(
             results=results,
             brief=in_brief(results),
             tables=tables,

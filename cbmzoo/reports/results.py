@@ -119,3 +119,34 @@ class ComparisonResults(Record):
     oracles: list[str]
     command: str
     cbmzoo_version: str
+
+
+class StressPoint(Record):
+    """Holds one method's scores at one `level` of a stress test."""
+
+    level: float
+    accuracy: float
+    corrected_accuracy: float | None
+    unfamiliar: float | None
+    leakage: float | None
+    intervals: dict[str, Interval]
+    versus: dict[str, dict[str, Difference]]
+    """Its two accuracies less those of each other method."""
+
+
+class StressResults(Record):
+    """Holds what a stress report's `results.json` does. It names no case and no path."""
+
+    tests: dict[str, dict[str, list[StressPoint]]]
+    """By the test and then the method, from the mildest level on."""
+    about: dict[str, dict[str, str]]
+    """Each test's `summary`, and the `axis` that says what its levels are."""
+    methods: list[str]
+    reference: str
+    dataset: str
+    n: int
+    repeats: int
+    bootstrap_over: str
+    cautions: list[str]
+    command: str
+    cbmzoo_version: str

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -164,10 +163,10 @@ def revised(split: Split, review: Review, model: Model, *, only_some: bool = Fal
     whole = whole.noting(note, *[_UNKNOWN_PATIENTS] * bool(len(added) and len(split.test)))
     train = len(split.train)
     whole = whole.take([*range(train), *range(len(cases), len(whole)), *range(train, len(cases))])
-    ends = pairwise(accumulate([train + len(added), len(split.val), len(split.test)], initial=0))
-    first, second, third = (whole.take(range(*span)) for span in ends)
     groups = split.groups | dict(zip(added.ids, added.groups, strict=True))
-    return Split(whole, first, second, third, groups, split.unit)
+    return Split.of(
+        whole, [train + len(added), len(split.val), len(split.test)], groups, split.unit
+    )
 
 
 def _data(model: Model, dataset: DataLike | None) -> Data:

@@ -62,7 +62,13 @@ class ReviewSession:
             "title": f"{config.method.name} on {config.data.name}",
             "order": self.worklist.title,
             "concepts": [
-                {"name": c.name, "states": c.states, "ordinal": c.ordinal} for c in concepts
+                {
+                    "name": c.name,
+                    "states": c.states,
+                    "ordinal": c.ordinal,
+                    "guessed": c.model_labelled,
+                }
+                for c in concepts
             ],
             "classes": model.schema.classes,
             "legend": self.worklist.legend or config.data.about.legend,

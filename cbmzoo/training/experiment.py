@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from lightning_fabric import Fabric
@@ -19,7 +20,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import locate
-from cbmzoo.data.split import Split, SplitOptions, draw_split, whole_split
+from cbmzoo.data.split import FOLDS, Split, SplitOptions, draw_split, whole_split
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.model.encoder import Encoder
@@ -67,7 +68,7 @@ class Experiment:
         self.facts: dict[str, Any] = {"data": source.record()}
         """What a run's private records say about where its data came from."""
         self._splits: dict[int, Split] = {}
-        self._kept: tuple[str, dict[Hashable, Any]] = "", {}
+        self._kept: dict[str, dict[Hashable, Any]] = {}
 
     @cached_property
     def fabric(self) -> Fabric:
@@ -120,6 +121,19 @@ class Experiment:
         if fold not in self._splits:
             self._splits[fold] = self.drawn(fold)
         return self._splits[fold]
+
+    def with_split(self, split: Split) -> Self:
+        """An experiment whose every fold is this `split`. It shares what has been computed."""
+        other = copy(self)
+        other._splits = dict.fromkeys(range(FOLDS), split)
+        return other
+
+    def repeats(self, count: int, seed: int) -> list[tuple[int, int]]:
+        """Each repeat's test fold and seed. When the folds run out, the seed moves on."""
+        if not 1 <= count <= 100:
+            raise CbmzooError(f"--repeats must be from 1 to 100, not {count}.")
+        folds = 1 if self.cases.parts else FOLDS
+        return [(number % folds, seed + number // folds) for number in range(count)]
 
     def drawn(self, fold: int | None) -> Split:
         """Draws a fold's split. That of None trains on every case."""
@@ -174,11 +188,11 @@ class Experiment:
         kept, finder = self._kept_for(encoder), encoder.regions and weights_digest(encoder.regions)
         # A case that lacks a region depends on the finder, which each fold fits anew.
         found = [any(v.region is None for v in inputs.views_of(row)) for row in range(len(cases))]
-        regions = [identity.regions for identity in inputs.identities]
+        digests = inputs.whole_digests
         keys = [
-            (case, marked, region, finder if own else None)
-            for case, marked, region, own in zip(
-                cases.ids, inputs.marked, regions, found, strict=True
+            (case, marked, digest, finder if own else None)
+            for case, marked, digest, own in zip(
+                cases.ids, inputs.marked, digests, found, strict=True
             )
         ]
         if new := [row for row, key in enumerate(keys) if key not in kept]:
@@ -195,7 +209,7 @@ class Experiment:
             encoder.fit_finder(cases.inputs)
             return regions.finder.clone()
 
-        regions.finder.copy_(self.once(encoder, ("finder", *cases.ids), fitted))
+        regions.finder.copy_(self.once(encoder, ("finder", *cases.key), fitted))
 
     def once(self, encoder: Encoder, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, which all runs share that have this `key` and this frozen backbone."""
@@ -205,26 +219,34 @@ class Experiment:
         return kept[key]
 
     def do_all(
-        self, works: Sequence[Callable[[], T]], settings: Sequence[Settings], on_epoch: object
+        self,
+        works: Sequence[Callable[[], T]],
+        settings: Sequence[Settings],
+        on_epoch: object = None,
+        *,
+        is_prepared: bool = False,
     ) -> Iterator[T]:
         """Does runs with these `settings`: the first alone, and the rest side by side if they can.
 
-        They can if they share the first one's features, on a CPU, and call nobody back.
+        They can if they share the first one's features, on a CPU, and call nobody back. If those
+        features `is_prepared` already, none need go first.
         """
         shared = all(
             (s.backbone, s.image) == (settings[0].backbone, settings[0].image) for s in settings
         )
         alone = self.fabric.world_size > 1 or self.fabric.device.type != "cpu" or on_epoch
         in_turn = (
-            len(works) if alone or not shared or any(s.backbone.finetune for s in settings) else 1
+            len(works)
+            if alone or not shared or any(s.backbone.finetune for s in settings)
+            else int(not is_prepared)
         )
         yield from (work() for work in works[:in_turn])
         yield from in_workers(works[in_turn:])
 
     def _kept_for(self, encoder: Encoder) -> dict[Hashable, Any]:
-        if (key := encoder.key(self.cases.inputs)) != self._kept[0]:
-            self._kept = key, {}
-        return self._kept[1]
+        if (key := encoder.key(self.cases.inputs)) not in self._kept:
+            self._kept.clear()
+        return self._kept.setdefault(key, {})
 
 
 def recipe_changes(

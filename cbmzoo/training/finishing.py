@@ -20,11 +20,10 @@ def finish(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> None:
     """Completes a model from its training cases, and from the held-out ones of `trials`."""
     calibrate(model, trials)
     decide(model, trials)
-    key = ("familiarity", *fitting.taught.ids)
+    key = ("familiarity", *fitting.taught.key)
     model.familiarity = fitting.experiment.once(
         fitting.encoder, key, lambda: _familiarity(model, fitting, trials)
     )
-    model.effects = _effects(model, fitting, trials) if model.has_concepts else None
 
 
 def _familiarity(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> Familiarity | None:
@@ -46,7 +45,7 @@ def _familiarity(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> Fam
     return with_limit(spreads, measured)
 
 
-def _effects(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> Effects:
+def effects_of(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> Effects:
     others = [trial.model for trial in trials if trial.model is not model]
     if fitting.taught_heads:
         heads, scores = fitting.taught_heads

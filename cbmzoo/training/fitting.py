@@ -12,6 +12,7 @@ from torch import Tensor
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import Split, inner_folds
 from cbmzoo.model.encoder import Encoder
+from cbmzoo.model.storage import detached
 from cbmzoo.nn import Network, Strategy
 from cbmzoo.nn.layers import Neck, Unchanged
 from cbmzoo.recipes.settings import Settings
@@ -38,7 +39,7 @@ class Fitting:
     seed: int
     network: Network
     checkpoint: Checkpoint | None
-    after_epoch: Callable[[list[EpochRow]], None]
+    after_epoch: Callable[[list[EpochRow]], None] | None
     held_out: list[HeldOut] = field(default_factory=list)
     """What the model can be calibrated on, once it is fitted."""
     taught_heads: tuple[Network, Tensor] | None = None
@@ -123,7 +124,6 @@ class Fitting:
     def _left_out_scores(self, features: Tensor, groups: Indices) -> Tensor:
         neck, cases = self.network.neck, self.taught
         assert isinstance(neck, Neck)
-        assert isinstance(neck.probes, torch.nn.Linear)
         features = features.to(self.experiment.fabric.device)
         neck.eval().measure(features)
         schema, truth = cases.schema, np.column_stack([cases.concepts, cases.labels])
@@ -131,7 +131,27 @@ class Fitting:
             schema, truth = schema.model_copy(update={"concepts": ()}), truth[:, -1:]
         scaled = neck.scaled(features).cpu()
         people = np.unique(cases.people, return_inverse=True)[1]
-        return fit_probes(neck.probes, scaled, torch.tensor(truth), groups, people, schema)
+
+        def fitted() -> tuple[Tensor, dict[str, Tensor]]:
+            assert isinstance(neck.probes, torch.nn.Linear)
+            scores = fit_probes(neck.probes, scaled, torch.tensor(truth), groups, people, schema)
+            return scores, detached(neck.probes.state_dict())
+
+        # They are the same for every method with concepts.
+        scaling = self.settings.neck.model_dump_json(
+            include={"standardize", "balance", "region_weight"}
+        )
+        key = (
+            "probes",
+            scaling,
+            schema.model_dump_json(),
+            truth.tobytes(),
+            groups.tobytes(),
+            *cases.key,
+        )
+        scores, weights = self.experiment.once(self.encoder, key, fitted)
+        neck.probes.load_state_dict(weights)
+        return scores
 
     def _new_heads(self, scores: int) -> tuple[Network, Strategy]:
         layers, width = self.settings.neck.layers(scores)

@@ -3,10 +3,11 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -31,13 +32,20 @@ from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.runs.destination import Destination
 from cbmzoo.runs.folder import read_history, read_metrics, write_run
 from cbmzoo.training.experiment import Experiment
-from cbmzoo.training.finishing import finish
+from cbmzoo.training.finishing import effects_of, finish
 from cbmzoo.training.fitting import Fitting
 from cbmzoo.training.loop import DivergedError
 from cbmzoo.training.provenance import caveats_of, config_of
 from cbmzoo.training.run import Epoch, OnEpoch, Run
 
 log = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    model: Model
+    fitting: Fitting
+    trials: list[Trial]
+    history: list[EpochRow]
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class Job:
         """All that must be the same for a run to be resumed, or taken as finished."""
         used = self.split.joined
         states = used.schema.model_dump(
-            exclude={"given": True, "concepts": {"__all__": {"ordered"}}}
+            exclude={"given": True, "concepts": {"__all__": {"ordered", "model_labelled"}}}
         )
         facts = {
             "method": self.method.name,
@@ -98,6 +106,13 @@ class Job:
         """Refuses a destination that holds another run, before anything is trained."""
         self._with_defaults(destination).check(self.identity)
 
+    def check_concepts(self) -> None:
+        if self.settings.method.needs_concepts and not self.split.teaching.annotated.any():
+            raise CbmzooError(
+                f"No concept is known for any training case, and {self.method.name} needs some. "
+                "Name concepts that are filled in with --concepts, or train `standard`."
+            )
+
     def check_aim(self) -> None:
         """Refuses a sensitivity or specificity that too few cases are held out for."""
         split = self.split
@@ -106,11 +121,7 @@ class Job:
 
     def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
         """Trains and saves. Every process calls this, and only the first touches the folder."""
-        if self.settings.method.needs_concepts and not self.split.teaching.annotated.any():
-            raise CbmzooError(
-                f"No concept is known for any training case, and {self.method.name} needs some. "
-                "Name concepts that are filled in with --concepts, or train `standard`."
-            )
+        self.check_concepts()
         destination, fabric = self._with_defaults(destination), self.experiment.fabric
         with ExitStack() as held:
             place = on_first(fabric, lambda: destination.claim(self.identity, held))
@@ -152,6 +163,40 @@ class Job:
     def _after(self, place: Destination) -> None:
         """Tidies up after `_before`, once the run is saved."""
 
+    def fit(
+        self,
+        checkpoint: Checkpoint | None = None,
+        state: State | None = None,
+        after_epoch: Callable[[list[EpochRow]], None] | None = None,
+    ) -> Fitted:
+        """Trains and calibrates a model. It saves nothing, and leaves the test part alone."""
+        self.check_concepts()
+        device, split, settings = self.experiment.fabric.device, self.split, self.settings
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(self.seed)
+            network, strategy = build_network(
+                settings, split.train.schema, initialise=True, backbone=self.backbone
+            )
+            fitting = Fitting(
+                self.experiment, settings, split, self.seed, network, checkpoint, after_epoch
+            )
+            history = fitting.run(strategy, state or State())
+        made = self.experiment, self.method, settings, split, network.backbone
+        model = Model(config_of(*made, seed=self.seed, fold=self.fold), settings, network)
+        # While it is scored, a fine-tuned backbone fills no cache with its training cases.
+        model.encoder = fitting.encoder
+        trials = self._trials(model, fitting)
+        finish(model, fitting, trials)
+        return Fitted(model, fitting, trials, history)
+
+    def held_out(self, fitted: Fitted) -> Assessment:
+        """The predictions of the cases that a model was calibrated on, beside their true states."""
+        each = [
+            Assessment.of(m, c.with_true_concepts(or_none=True), f) for m, c, f in fitted.trials
+        ]
+        # All trials share one calibration, so their cases can be ranked together.
+        return replace(Assessment.joined(each, self.split.joined), folds=None)
+
     def _train(
         self, place: Destination, checkpoint: Checkpoint, state: State, on_epoch: OnEpoch | None
     ) -> Run:
@@ -165,26 +210,10 @@ class Job:
                 losses = {name: float(value) for name, value in row.items()}
                 on_epoch(Epoch(place.folder.name, stage, epoch, len(history), losses))
 
-        with torch.random.fork_rng([fabric.device] if fabric.device.type == "cuda" else []):
-            torch.manual_seed(self.seed)
-            network, strategy = build_network(
-                self.settings, split.train.schema, initialise=True, backbone=self.backbone
-            )
-            own = checkpoint if fabric.is_global_zero else None
-            fitting = Fitting(
-                self.experiment, self.settings, split, self.seed, network, own, after_epoch
-            )
-            history = fitting.run(strategy, state)
-
-        made = self.experiment, self.method, self.settings, split, network.backbone
-        model = Model(config_of(*made, seed=self.seed, fold=self.fold), self.settings, network)
-        # While it is scored, a fine-tuned backbone fills no cache with its training cases.
-        model.encoder = fitting.encoder
-        trials = self._trials(model, fitting)
-        finish(model, fitting, trials)
-        held_out = Assessment.joined([Assessment.of(*trial) for trial in trials], split.joined)
-        # All trials share one calibration, so their cases can be ranked together.
-        held_out = replace(held_out, folds=None)
+        fitted = self.fit(checkpoint if fabric.is_global_zero else None, state, after_epoch)
+        model, fitting, trials, history = fitted
+        model.effects = effects_of(model, fitting, trials) if model.has_concepts else None
+        held_out = self.held_out(fitted)
         tested = Assessment.joined(self._tested(model), split.joined)
         model.encoder = replace(fitting.encoder, caches=True)
         validated = held_out

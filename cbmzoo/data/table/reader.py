@@ -31,7 +31,7 @@ from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER, ids_in_paths
 from cbmzoo.data.table.rows import Rows, labels_of
 from cbmzoo.errors import CbmzooError, fold
-from cbmzoo.schema import Schema
+from cbmzoo.schema import LABELLED_BY, Concept, Schema
 
 MAX_CLASSES = 1000
 
@@ -98,7 +98,11 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
     given, given_cells = read_given(description, table, patients)
     read = [concept for column in columns for concept in column.concepts]
     cases = Cases(
-        schema=Schema(concepts=tuple(one.concept for one in read), classes=classes, given=given),
+        schema=Schema(
+            concepts=tuple(_marked(one.concept, table) for one in read),
+            classes=classes,
+            given=given,
+        ),
         ids=ids,
         **rows.inputs.case_fields(rows.found),
         labels=labels,
@@ -138,6 +142,12 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
         table, others, [*description.concepts, *description.given], names, labels
     )
     return replace(cases, question=question)
+
+
+def _marked(concept: Concept, table: Table) -> Concept:
+    return concept.model_copy(
+        update={"model_labelled": table.has(LABELLED_BY.format(concept.name))}
+    )
 
 
 def _check_roles(description: Description, table: Table) -> None:

@@ -152,8 +152,9 @@ function wired(name, states, ordered, action) {
   return row;
 }
 
-const rows = setting.concepts.map(({ name, states, ordinal }, n) => {
+const rows = setting.concepts.map(({ name, states, ordinal, guessed }, n) => {
   const row = wired(name, states, ordinal, (state) => ({ concepts: { [name]: state } }));
+  if (guessed) $(".name", row).append(make("div", { className: "quiet" }, "model-labelled"));
   $(".map", row).onclick = () => toggleMap(n);
   return row;
 });

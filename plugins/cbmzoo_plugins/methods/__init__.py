@@ -9,6 +9,7 @@ _METHODS = {
     "Ar": "Predicts the concepts in turn, so a correction moves the rest (Havasi 2022)",
     "Coop": "Diagnoses from concepts alone; the diagnosis also guides what it sees (Sheth 2023)",
     "IntCem": "Concepts as sets of numbers; learns what to ask about (Espinosa Zarlenga 2023)",
+    "MixCem": "A cem that falls back on fixed numbers, for shifted images (Espinosa Zarlenga 2025)",
     "Scbm": "Learns which concepts go together, so a correction moves those (Vandenhirtz 2024)",
     "Pcbm": "Adds concepts to a model that was trained without them (Yuksekgonul 2023)",
 }

@@ -26,6 +26,7 @@ from cbmzoo.nn import (
     ConceptHead,
     Joint,
     JointMethod,
+    LabelHead,
     Losses,
     Network,
     Parts,
@@ -35,6 +36,7 @@ from cbmzoo.nn import (
     Strategy,
 )
 from cbmzoo.schema import UNKNOWN, Schema
+from cbmzoo_plugins.methods.sparse import Pruning, SparseLabelHead
 
 
 class LinearBottleneck(JointMethod):
@@ -44,6 +46,8 @@ class LinearBottleneck(JointMethod):
     """What the label head reads: a softmax per concept, or a sigmoid or raw logit per state."""
     label_hidden: int = Field(0, ge=0, le=16384)
     """Hidden units of the label head. 0 makes it linear."""
+    nec: int = Field(0, ge=0, le=1000)
+    """The most concepts that each class may read. 0 is all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -56,12 +60,22 @@ class LinearBottleneck(JointMethod):
             raise ValueError(
                 "bottleneck=logit needs reveal=0: percentiles exist only after training"
             )
+        if self.nec and self.label_hidden:
+            raise ValueError("nec needs a linear label head, with label_hidden=0")
         return self
 
-    def heads(self, schema: Schema, features: int) -> tuple["LinearHead", PerceptronLabelHead]:
+    def pruning(self, strategy: Strategy) -> Strategy:
+        return Pruning(strategy) if self.nec else strategy
+
+    def heads(self, schema: Schema, features: int) -> tuple["LinearHead", LabelHead]:
         kind = {"softmax": LinearHead, "sigmoid": SigmoidHead, "logit": LogitHead}[self.bottleneck]
-        label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
-        return kind(features, States(schema.sizes, schema.ordinal)), label_head
+        states, classes = States(schema.sizes, schema.ordinal), len(schema.classes)
+        label_head = (
+            SparseLabelHead(states, classes, min(self.nec, states.concepts))
+            if self.nec
+            else PerceptronLabelHead(states.total, classes, self.label_hidden)
+        )
+        return kind(features, states), label_head
 
 
 class Cbm(LinearBottleneck):
@@ -79,9 +93,9 @@ class Cbm(LinearBottleneck):
     def build(self, schema: Schema, features: int) -> Parts:
         concept_head, label_head = self.heads(schema, features)
         if self.training == "joint":
-            return Parts(concept_head, label_head, Joint(self, concept_head.after))
+            return Parts(concept_head, label_head, self.pruning(Joint(self, concept_head.after)))
         strategy = TwoStages(self.training == "independent", concept_head.after)
-        return Parts(concept_head, label_head, strategy)
+        return Parts(concept_head, label_head, self.pruning(strategy))
 
 
 class LinearHead(ConceptHead):

@@ -35,7 +35,8 @@ class Coop(LinearBottleneck):
     def build(self, schema: Schema, features: int) -> Parts:
         concept_head, label_head = self.heads(schema, features)
         auxiliary = nn.Linear(features, len(schema.classes))
-        return Parts(concept_head, label_head, Cooperative(self, auxiliary, concept_head.after))
+        strategy = self.pruning(Cooperative(self, auxiliary, concept_head.after))
+        return Parts(concept_head, label_head, strategy)
 
 
 class Cooperative(Joint):

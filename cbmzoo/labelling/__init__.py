@@ -1,0 +1,1 @@
+"""Concepts from text: an image-text model labels cases that nobody has annotated."""

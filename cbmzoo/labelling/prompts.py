@@ -1,0 +1,53 @@
+"""A user's descriptions of each concept's states."""
+
+from pathlib import Path
+from typing import Any
+
+from cbmzoo._helpers.options import read_toml
+from cbmzoo.data.table.files import SUFFIXES, read_table
+from cbmzoo.errors import CbmzooError
+from cbmzoo.schema import Concept, Schema
+
+Prompts = dict[str, dict[str, list[str]]]
+"""Each concept's states, each with one or more descriptions."""
+_EXAMPLE = 'as in\n  [shape]\n  oval = "an oval mass"\n  irregular = "a mass of irregular shape"'
+
+
+def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
+    """Reads TOML with a table for each concept, or a table of concept, state and prompt."""
+    where = "`prompts`" if isinstance(given, dict) else Path(given).expanduser()
+    if isinstance(where, Path) and where.suffix.lower() in SUFFIXES:
+        titles, found = ["concept", "state", "prompt"], dict[str, Any]()
+        table = read_table(where, titles, None)
+        for row, cells in enumerate(
+            zip(*(table.column(title).cells for title in titles), strict=True)
+        ):
+            if not all(cells):
+                raise CbmzooError(
+                    f"{table.column(titles[cells.index('')]).at(row)} is blank. Fill it in."
+                )
+            found.setdefault(cells[0], {}).setdefault(cells[1], []).append(cells[2])
+    else:
+        found = given if isinstance(given, dict) else read_toml(Path(where))
+    if list(found) == ["concepts"] and isinstance(found["concepts"], dict):
+        found = found["concepts"]
+    prompts = Prompts()
+    for name, states in found.items():
+        if not isinstance(states, dict) or len(states) < 2:
+            raise CbmzooError(f"In {where}, '{name}' needs two or more states, {_EXAMPLE}")
+        prompts[name] = {
+            state: own if isinstance(own, list) else [own] for state, own in states.items()
+        }
+        for state, texts in prompts[name].items():
+            if not (texts and all(isinstance(text, str) and text.strip() for text in texts)):
+                raise CbmzooError(
+                    f"In {where}, '{state}' of '{name}' needs a description, {_EXAMPLE}"
+                )
+    if not prompts:
+        raise CbmzooError(f"{where} describes no concept. Describe some, {_EXAMPLE}")
+    return prompts
+
+
+def schema_of(prompts: Prompts, like: Schema) -> Schema:
+    concepts = tuple(Concept(name=name, states=tuple(states)) for name, states in prompts.items())
+    return Schema(concepts=concepts, classes=like.classes)

@@ -1,0 +1,1 @@
+"""Compares methods under strain: with fewer concepts, worse images, or a shortcut."""
