@@ -20,6 +20,11 @@ METHODS = ["standard", "cbm", "cem", "ar", "coop"]
 TIL_TABLE = "data/TCGA-TIL-Data-Harmonized.csv"
 
 
+def pytest_xdist_setupnodes():
+    """The workers fill the cores, so each gets one thread."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -30,15 +30,11 @@ def done(small, tmp_path_factory):
     )
 
 
-def test_every_test_starts_from_the_scores_of_an_ordinary_run(done, quick):
-    plain = quick("cbm", options={"probes": False}).metrics.test
+def test_every_test_starts_from_the_same_scores_and_pairs_the_methods(done):
     tests = json.loads((done.folder / "results.json").read_text())["tests"]
     assert list(tests) == [entry.name for entry in cbmzoo.available("tests")]
     for name in set(tests) - {"random-concepts"}:
-        first = tests[name]["cbm"][0]
-        assert (first["accuracy"], first["corrected_accuracy"]) == pytest.approx(
-            (plain.accuracy, plain.corrected_accuracy)
-        )
+        assert tests[name]["cbm"][0]["intervals"] == tests["noise"]["cbm"][0]["intervals"]
         assert tests[name]["standard"][0]["corrected_accuracy"] is None
     assert [point["level"] for point in tests["concepts"]["cbm"]] == [5, 2, 1]
     assert (list(tests["random-concepts"]), tests["noise"]["cbm"][-1]["unfamiliar"]) == (["cbm"], 1)
@@ -145,12 +141,13 @@ def test_each_level_changes_an_image_more_than_the_last(kind, pictures):
     assert (gaps == sorted(set(gaps)), gaps[0] > 0) == (True, True)
 
 
-def test_embeddings_get_the_tests_that_need_no_image():
+def test_embeddings_get_the_tests_that_need_no_image_and_start_from_an_ordinary_run():
     chosen = data(*cohort(80, 20))
-    assert list(cbmzoo.stress("cbm", chosen, epochs=1, repeats=1).results.tests) == [
-        "concepts",
-        "random-concepts",
-        "labels",
-    ]
-    with pytest.raises(CbmzooError, match="'noise' does not apply"):
+    tests = cbmzoo.stress("cbm", chosen, epochs=1, repeats=1).results.tests
+    assert list(tests) == ["concepts", "random-concepts", "labels"]
+    first, plain = tests["labels"]["cbm"][0], cbmzoo.train("cbm", chosen, epochs=1).metrics.test
+    assert (first.accuracy, first.corrected_accuracy) == pytest.approx(
+        (plain.accuracy, plain.corrected_accuracy)
+    )
+    with pytest.raises(CbmzooError, match="these tests change: noise"):
         cbmzoo.stress("cbm", chosen, tests="noise")
