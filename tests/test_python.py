@@ -89,7 +89,7 @@ def test_a_comparison_reads_each_cached_feature_once(rows, no_figures, monkeypat
     monkeypatch.setattr(Cache, "get", lambda own, key: reads.append(own.folder) or get(own, key))
     cbmzoo.compare(["cbm", "cem"], data, repeats=3, epochs=1, on_epoch=epochs.append, **QUICK)
     assert sum(folder.parent.name == "features" for folder in reads) == len(rows)
-    assert [e.run for e in epochs] == [f"{m}-{n}" for m in ("cbm", "cem") for n in range(3)]
+    assert [e.run for e in epochs] == [f"{m}-{n}" for n in range(3) for m in ("cbm", "cem")]
 
 
 WRONG = [

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
+from cbmzoo._helpers.text import model_labelled_caution
 from cbmzoo.labelling import label
 from cbmzoo.labelling.prompts import read_prompts
 from conftest import read_rows
@@ -116,8 +117,8 @@ def test_every_output_says_that_they_are_model_labelled(done, command, pictures)
 
 def test_prompts_as_a_table_and_their_faults():
     Path("p.csv").write_text(
-        "Our prompts\n\nConcept;State;Prompt\nshape;oval;an oval\nshape;oval;an "
-        "egg\nshape;round;a ball\n"
+        "Our prompts\n\nConcept;State;Prompt\nshape;oval;an oval\nShape ;Oval;an egg\n"
+        "SHAPE;round;a ball\n"
     )
     assert read_prompts("p.csv") == {"shape": {"oval": ["an oval", "an egg"], "round": ["a ball"]}}
     for prompts, message in [
@@ -127,6 +128,20 @@ def test_prompts_as_a_table_and_their_faults():
     ]:
         with pytest.raises(CbmzooError, match=message):
             read_prompts(prompts)
+
+
+def test_a_users_own_column_is_never_replaced_unasked(done):
+    data = cbmzoo.Data(done.table, image="image", label="diagnosis")
+    with pytest.raises(CbmzooError, match="has a column 'Size' already"):
+        cbmzoo.label_concepts(data, PROMPTS, "again.csv")
+    assert "text.toml leaves out 'colour'" in done.notes[0]
+
+
+def test_a_few_true_labels_check_nothing():
+    (text,) = model_labelled_caution({"many": 20, "one": 1})
+    assert text.endswith(
+        "true labels of 'many'. With so few true labels, the explanations by 'one' are unchecked."
+    )
 
 
 def test_the_prompts_are_never_replaced_by_the_description(small):

@@ -45,6 +45,7 @@ SCORE_TITLES = MAIN_SCORES | {
     "set_size": "Candidates per case",
     "unfamiliar": "Images flagged as unfamiliar",
 }
+_FEWEST_TRUE_LABELS = 20
 _SHARES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "coverage", "unfamiliar")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -133,28 +134,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def model_labelled_caution(concepts: Sequence[str], checked: Sequence[str]) -> list[str]:
-    """A sentence if any `concepts` are model-labelled. The `checked` ones have true labels."""
-    if not concepts:
-        return []
-    unchecked = [name for name in concepts if name not in checked]
+def model_labelled_caution(true_labels: Mapping[str, int]) -> list[str]:
+    """A sentence if there are model-labelled concepts, each given with its count of true labels."""
     text = (
-        f"These concepts are model-labelled, from text, and may not mean what they say, however "
-        f"accurate the diagnosis is: {quoted(concepts, 12)}."
+        "These concepts are model-labelled, from text, and may not mean what they say, however "
+        f"accurate the diagnosis is: {quoted(list(true_labels), 12)}."
     )
-    text += f" Test scores use the true labels of {quoted(checked, 12)}." * bool(checked)
-    text += (
-        f" No true label exists for {quoted(unchecked, 12) if checked else 'any of them'}, so "
-        "those "
-        "explanations are unchecked, and their scores only show agreement with the labelling model."
-    ) * bool(unchecked)
-    return [text]
+    if scored := [name for name, count in true_labels.items() if count >= _FEWEST_TRUE_LABELS]:
+        text += f" Test scores use the true labels of {quoted(scored, 12)}."
+    if few := [name for name, count in true_labels.items() if 0 < count < _FEWEST_TRUE_LABELS]:
+        text += f" With so few true labels, the explanations by {quoted(few, 12)} are unchecked."
+    if none := [name for name, count in true_labels.items() if not count]:
+        text += (
+            f" No true label exists for {quoted(none, 12)}, so those explanations are unchecked, "
+            "and their scores only show agreement with the labelling model."
+        )
+    return [text] if true_labels else []
 
 
 def collapse_caution(only_answer: str | None, who: str = "The model") -> list[str]:
     """A sentence if a model named one class for every case, and none otherwise."""
     text = (
-        f"{who} always names one class, '{only_answer}', whatever the image. Its accuracy is only "
+        f"{who} always names one class, '{only_answer}', in this test. Its accuracy is only "
         "that class's share of the cases."
     )
     return [] if only_answer is None else [text]

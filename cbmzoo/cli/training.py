@@ -183,6 +183,8 @@ def tune(
             f"Its held-out {done.score} is {decimal(done.after)}, against {decimal(done.before)} "
             "before. The best of many flatters: only the test part can tell whether it is better."
         )
+        if done.after == done.before:
+            note = f"No trial beat the recipe's own held-out {done.score}, {decimal(done.after)}."
         rows = [[key, str(value)] for key, value in done.options.items()]
         show.tables(TextTable(title, ["Option", "Value"], rows, note))
     show.messages([f"Train with --recipe {shlex.quote(str(done.recipe))}, on the same fold."])

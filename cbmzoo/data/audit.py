@@ -77,7 +77,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
 
 def _model_labelled(cases: Cases) -> list[str]:
     names = cases.schema.model_labelled
-    return model_labelled_caution(names, [name for name in names if cases.true_cells(name)])
+    return model_labelled_caution({name: sum(map(bool, cases.true_cells(name))) for name in names})
 
 
 def _gives_away(giveaway: Giveaway) -> Finding:
@@ -187,7 +187,8 @@ def _too_small(classes: list[str]) -> Finding:
         True,
         f"Too small to score: {', '.join(classes[:20])}{' and more' if classes[20:] else ''}. A "
         f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
-        "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes.",
+        "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes, or "
+        "use `compare`, which tests every case.",
     )
 
 

@@ -76,11 +76,11 @@ def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
             "least_candidate": decision.least_candidate,
             "rule": _RULE,
         },
-        "notes": notes,
+        "notes": list(dict.fromkeys(notes)),
     }
 
 
-_FIRST = "Take RGB from 0 to 1, and cut `trim` pixels off each edge."
+_FIRST = "Take RGB from 0 to 1, with transparency on black, and cut `trim` pixels off each edge."
 _STEPS = {
     "native": f"{_FIRST} Any size will do.",
     "resize": f"{_FIRST} Scale the longer side to `size`, bilinear and antialiased. Centre the "

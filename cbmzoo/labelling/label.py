@@ -1,5 +1,6 @@
 """`label_concepts`: from descriptions of the states to a table that every method trains on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from cbmzoo.data.inputs import Images
 from cbmzoo.data.source import DataSource, locate
 from cbmzoo.data.split import units
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.labelling.prompts import read_prompts, schema_of
 from cbmzoo.labelling.scorer import Scorer
 from cbmzoo.schema import LABELLED_BY, TRUE_STATES, UNKNOWN, Schema
@@ -88,10 +89,7 @@ def label_concepts(
         raise CbmzooError("Concepts from text need images. Leave --embeddings out.")
     schema, own = schema_of(asked, cases.schema), source.description
     roles = [*own.inputs, own.label, own.id or "", own.group or "", *own.given] if own else []
-    if clash := next((n for n in schema.names if header_key(n) in map(header_key, roles)), None):
-        raise CbmzooError(
-            f"'{clash}' is a column with another role. Give the concept another name."
-        )
+    _check_names(schema.names, cases, roles)
 
     scorer = Scorer(model := model or DEFAULT_MODEL, device)
     texts = [scorer.of_texts(each) for states in asked.values() for each in states.values()]
@@ -120,11 +118,35 @@ def label_concepts(
     columns, keys = _table(source, cases, schema, guessed, known.concepts, maker)
     write_table(table, list(columns), zip(*columns.values(), strict=True), overwrite=overwrite)
     write_whole(description, tomli_w.dumps({"table": table.name} | keys).encode())
-    lost = [note for note in known.notes[len(cases.notes) :] if "no state" in note]
-    checked = [name for name, own in concepts.items() if own.n]
-    return Labelled(
-        table, description, concepts, [*lost, *model_labelled_caution(schema.names, checked)]
-    )
+    notes = [
+        note.replace("The model has", "The prompts have")
+        for note in known.notes[len(cases.notes) :]
+        if "no state" in note
+    ]
+    prompted = set(map(header_key, schema.names))
+    if others := [name for name in cases.schema.names if header_key(name) not in prompted]:
+        notes.append(
+            f"{description.name} leaves out {quoted(others, 12)}, for want of prompts. To train "
+            "on your own labels of those too, add them to its `concepts`."
+        )
+    notes += model_labelled_caution({name: own.n for name, own in concepts.items()})
+    return Labelled(table, description, concepts, notes)
+
+
+def _check_names(names: Sequence[str], cases: Cases, roles: Sequence[str]) -> None:
+    """Refuses a concept whose labels would replace a column of the user's."""
+    filled = [title for title, cells in cases.columns.items() if any(cells)]
+    for name in names:
+        key = header_key(name)
+        if key in map(header_key, roles):
+            raise CbmzooError(
+                f"'{name}' is a column with another role. Give the concept another name."
+            )
+        if key in map(header_key, filled) and key not in map(header_key, cases.schema.names):
+            raise CbmzooError(
+                f"The data has a column '{name}' already. Name it in --concepts, to keep it as the "
+                "truth, or give the described concept another name."
+            )
 
 
 def _table(

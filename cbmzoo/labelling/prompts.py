@@ -1,9 +1,12 @@
 """A user's descriptions of each concept's states."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from cbmzoo._helpers.options import read_toml
+from cbmzoo._helpers.spellings import spelling_key
+from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.files import SUFFIXES, read_table
 from cbmzoo.errors import CbmzooError
 from cbmzoo.schema import Concept, Schema
@@ -26,19 +29,21 @@ def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
                 raise CbmzooError(
                     f"{table.column(titles[cells.index('')]).at(row)} is blank. Fill it in."
                 )
-            found.setdefault(cells[0], {}).setdefault(cells[1], []).append(cells[2])
+            states = found.setdefault(_first_spelling(cells[0], found, header_key), {})
+            states.setdefault(cells[1], []).append(cells[2])
     else:
         found = given if isinstance(given, dict) else read_toml(Path(where))
     if list(found) == ["concepts"] and isinstance(found["concepts"], dict):
         found = found["concepts"]
     prompts = Prompts()
     for name, states in found.items():
-        if not isinstance(states, dict) or len(states) < 2:
+        merged = prompts.setdefault(_first_spelling(name, prompts, header_key), {})
+        for state, own in states.items() if isinstance(states, dict) else ():
+            texts = merged.setdefault(_first_spelling(state, merged, spelling_key), [])
+            texts += own if isinstance(own, list) else [own]
+        if len(merged) < 2:
             raise CbmzooError(f"In {where}, '{name}' needs two or more states, {_EXAMPLE}")
-        prompts[name] = {
-            state: own if isinstance(own, list) else [own] for state, own in states.items()
-        }
-        for state, texts in prompts[name].items():
+        for state, texts in merged.items():
             if not (texts and all(isinstance(text, str) and text.strip() for text in texts)):
                 raise CbmzooError(
                     f"In {where}, '{state}' of '{name}' needs a description, {_EXAMPLE}"
@@ -46,6 +51,10 @@ def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
     if not prompts:
         raise CbmzooError(f"{where} describes no concept. Describe some, {_EXAMPLE}")
     return prompts
+
+
+def _first_spelling(name: str, earlier: Iterable[str], key: Callable[[str], str]) -> str:
+    return next((one for one in earlier if key(one) == key(name)), name)
 
 
 def schema_of(prompts: Prompts, like: Schema) -> Schema:

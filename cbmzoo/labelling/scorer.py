@@ -24,8 +24,9 @@ class Scorer:
     def __init__(self, name: str, device: str) -> None:
         if find_spec("transformers") is None:
             raise missing_extra("cbmzoo data label", "text")
-        from transformers import AutoModel, AutoProcessor
+        from transformers import AutoModel, AutoProcessor, logging
 
+        logging.set_verbosity(logging.ERROR)
         self.device = choose_device(device)
         try:
             # Neither pickles nor a repository's own code are ever run.
@@ -36,8 +37,7 @@ class Scorer:
         except Exception as error:  # transformers raises too many kinds to list.
             raise CbmzooError(
                 f"Cannot load the image-text model {name}: {str(error).strip().splitlines()[0]} "
-                "Give "
-                "a Hub id or a folder with safetensors weights as --model."
+                "Give a Hub id or a folder with safetensors weights as --model."
             ) from None
         if not all(hasattr(self.model, f"get_{side}_features") for side in ("image", "text")):
             raise CbmzooError(

@@ -83,7 +83,7 @@ class Model:
     def about_concepts(self) -> list[str]:
         """Lists a sentence if some of its concepts are model-labelled, and none otherwise."""
         names, quality = self.schema.model_labelled * self.has_concepts, self.config.concept_quality
-        return model_labelled_caution(names, [n for n in names if n in quality and quality[n].n])
+        return model_labelled_caution({n: quality[n].n if n in quality else 0 for n in names})
 
     @property
     def notes(self) -> list[str]:

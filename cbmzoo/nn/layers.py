@@ -93,7 +93,7 @@ class Neck(nn.Module):
     def scaled(self, features: Tensor) -> Tensor:
         """Standardises the features. Those of a missing image, which are NaN, get their mean."""
         usual = self.scale.mean if isinstance(self.scale, Standardize) else 0.0
-        if not features.is_cpu or torch.onnx.is_in_onnx_export() or features.sum().isnan():
+        if not features.is_cpu or _is_traced() or features.sum().isnan():
             features = torch.where(features.isnan(), usual, features)
         scaled: Tensor = self.scale(features)
         return scaled
@@ -166,3 +166,7 @@ class PerceptronLabelHead(LabelHead):
     def forward(self, code: Tensor) -> Tensor:
         logits: Tensor = self.layers(code)
         return logits
+
+
+def _is_traced() -> bool:
+    return torch.onnx.is_in_onnx_export() or torch.compiler.is_compiling()

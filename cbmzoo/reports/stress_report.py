@@ -23,16 +23,16 @@ _TERMS = (
     "Corrected is the accuracy with every concept that the model has set to its recorded state. "
     "Unfamiliar is the share of images flagged as unlike the training data. Leakage is how much of "
     "the diagnosis passes through the concepts' probabilities beyond what the concepts mean, from "
-    "0 to 1: accuracy that comes with it is not explained by them."
+    "0 to 1: accuracy that comes with it is not explained by them. It is blank where too few test "
+    "cases have concepts."
 )
 
 
 def protocol(results: StressResults) -> str:
     return (
         f"{counted(results.n, 'test case')}, in {counted(results.repeats, 'repeat')}. Brackets "
-        "hold "
-        f"95% intervals, from a bootstrap over {results.bootstrap_over}. Differences are paired. "
-        "One in twenty will look real by chance, and they do not cover the luck of training."
+        f"hold 95% intervals, from a bootstrap over {results.bootstrap_over}. Differences are "
+        "paired. One in twenty will look real by chance, and none covers the luck of training."
     )
 
 
