@@ -134,7 +134,7 @@ def test_a_users_own_column_is_never_replaced_unasked(done):
     data = cbmzoo.Data(done.table, image="image", label="diagnosis")
     with pytest.raises(CbmzooError, match="has a column 'Size' already"):
         cbmzoo.label_concepts(data, PROMPTS, "again.csv")
-    assert "text.toml leaves out 'colour'" in done.notes[0]
+    assert "text.toml leaves out 'shape', 'border', 'colour', 'dots'" in done.notes[0]
 
 
 def test_a_few_true_labels_check_nothing():

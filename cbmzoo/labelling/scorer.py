@@ -26,7 +26,7 @@ class Scorer:
             raise missing_extra("cbmzoo data label", "text")
         from transformers import AutoModel, AutoProcessor, logging
 
-        logging.set_verbosity(logging.ERROR)
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         self.device = choose_device(device)
         try:
             # Neither pickles nor a repository's own code are ever run.
