@@ -30,7 +30,7 @@ def measure(page: Page, model: str, screenshot: str | None) -> None:
     times = [button.evaluate(CLICK) for button in buttons]
     print(f"{model}: {median(times):.0f} ms, and at most {max(times):.0f} (the aim: under 200)")
     if screenshot:
-        page.locator(".map").first.click()
+        page.locator(".map:visible").last.click()
         page.get_by_text("Hiding it").wait_for()
         page.screenshot(path=screenshot)
 

@@ -77,7 +77,7 @@ class Explanation:
         given: Each input that the model is told, with its effect.
         region: "given" or "found", in a model that was trained with masks.
         familiar: False if the image is unlike the training data. None if the model cannot tell.
-        candidates: The diagnoses that cannot be ruled out, likeliest first. None in format 1.
+        candidates: A short list of diagnoses, likeliest first. None in format 1.
         threshold: The positive class with the probability from which it is named, if it has one.
         notes: Sentences about that threshold, and about what the model cannot do.
     """

@@ -50,7 +50,7 @@ class Decision(Options):
         return np.asarray(ranks.argmax(1))
 
     def candidates(self, probabilities: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """Marks the classes [N, C] that cannot be ruled out. The diagnosis is always one."""
+        """Marks the classes [N, C] that are candidates. The diagnosis is always one."""
         if self.least_candidate is None:
             return None
         least = np.minimum(self.least_candidate, probabilities.max(1, keepdims=True))

@@ -41,7 +41,7 @@ class Prediction:
         missing_images: How many of the case's images the model had to go without.
         familiar: False if the image is unlike the training data, so that nothing else here is to
             be trusted. None if the model cannot tell.
-        candidates: The diagnoses that cannot be ruled out, likeliest first. None in format 1.
+        candidates: A short list of diagnoses, likeliest first. None in format 1.
         threshold: The positive class with the probability from which it is named, if it has one.
         model_labelled: The concepts whose training labels came from an image-text model.
     """
@@ -92,7 +92,7 @@ class Predictions:
         marked: Whether each case had a mask or a box. Empty if the model uses none.
         missing: How many images each case lacked. Empty if a case is one image.
         familiar: Whether each case [N] is like the training data. None if the model cannot tell.
-        candidates: Marks the classes [N, C] that cannot be ruled out. None in format 1.
+        candidates: Marks the classes [N, C] that are candidates. None in format 1.
         threshold: As in a `Prediction`.
     """
 

@@ -42,7 +42,7 @@ def calibration(methods: ByMethod) -> TextTable:
 
 def candidates(methods: ByMethod) -> TextTable:
     note = (
-        "A case's candidates are the diagnoses that cannot be ruled out. Coverage is how often the "
+        "A case's candidates are a short list of likely diagnoses. Coverage is how often the "
         "true one is among them. The aim is at least 90%, over all cases like the training data "
         "and without corrections; it is no promise for one patient, class, subgroup or other "
         "hospital. Unfamiliar is the share of images flagged as unlike the training data. About 5% "

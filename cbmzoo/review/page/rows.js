@@ -71,7 +71,7 @@ export function fillDiagnosis(view, setting) {
       e.label !== e.before.label && quiet(` (was ${e.before.label})`),
       quiet(rule.join(""))),
     table(ranked.slice(0, 3)),
-    !strange && e.candidates && line(`Cannot be ruled out: ${e.candidates.join(", ")}.`, "candidates"),
+    !strange && e.candidates && line(`Candidates, which miss up to 1 case in 10: ${e.candidates.join(", ")}.`, "candidates"),
     ...e.given.map((one) => line(`Given ${one.name}: ${one.value ? `${one.value} (effect ${points(one.effect)})` : "not known"}`)),
     ranked.length > 3 && make("details", {}, make("summary", { className: "quiet" }, "The other diagnoses"), table(ranked.slice(3))),
     ...e.notes.slice(rule.length).map((note) => line(note)),
