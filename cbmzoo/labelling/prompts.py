@@ -30,7 +30,7 @@ def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
                     f"{table.column(titles[cells.index('')]).at(row)} is blank. Fill it in."
                 )
             states = found.setdefault(_first_spelling(cells[0], found, header_key), {})
-            states.setdefault(cells[1], []).append(cells[2])
+            states.setdefault(cells[1], []).append(" ".join(cells[2].split()))
     else:
         found = given if isinstance(given, dict) else read_toml(Path(where))
     if list(found) == ["concepts"] and isinstance(found["concepts"], dict):
