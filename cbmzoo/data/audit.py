@@ -187,8 +187,8 @@ def _too_small(classes: list[str]) -> Finding:
         True,
         f"Too small to score: {', '.join(classes[:20])}{' and more' if classes[20:] else ''}. A "
         f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
-        "balanced accuracy and AUROC swing on single cases. Merge or exclude such classes, or "
-        "use `compare`, which tests every case.",
+        "balanced accuracy and AUROC swing on single cases. Add cases, or merge or exclude such "
+        "classes.",
     )
 
 
