@@ -63,6 +63,14 @@ def test_a_model_says_what_it_was_trained_with_and_opens_alike(quick, pictures, 
         built("int8", "test_convnext")
 
 
+def test_the_rounding_of_bfloat16_never_stops_an_export(quick, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    options = {"pretrained": False, "arithmetic": "bfloat16", "size": 32}
+    run = quick(recipe="wbcatt", options=options, limit=40)
+    monkeypatch.setattr("cbmzoo.exporting.export.TOLERANCE", 2e-5)
+    assert cbmzoo.export(run.model, "model.onnx").largest_difference > 2e-5
+
+
 def test_onnx_runtime_is_never_imported_with_its_telemetry_on():
     source = "import os, sys, cbmzoo._helpers.graphs\n"
     source += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"

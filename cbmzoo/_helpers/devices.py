@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ CHOICES = ("auto", "cpu", "cuda", "mps")
 MOST_IMAGES_AT_ONCE = 8
 """The most images to encode side by side. Each takes its own memory."""
 T = TypeVar("T")
+_BFLOAT16_IS_OFF = Event()
 
 
 def choose_device(name: str) -> torch.device:
@@ -43,9 +45,21 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether a device has instructions for it. Without them it is slower than float32."""
+    if _BFLOAT16_IS_OFF.is_set():
+        return False
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@contextmanager
+def without_bfloat16() -> Iterator[None]:
+    """Makes every device count as lacking it, in all threads."""
+    _BFLOAT16_IS_OFF.set()
+    try:
+        yield
+    finally:
+        _BFLOAT16_IS_OFF.clear()
 
 
 @contextmanager

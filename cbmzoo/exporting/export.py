@@ -1,7 +1,7 @@
 """`export`: traces a model, checks the graph against it, and only then writes the file."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from cbmzoo._helpers import graphs
 from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.devices import without_bfloat16
 from cbmzoo._helpers.folders import check_output, write_whole
 from cbmzoo._helpers.text import RESEARCH_ONLY
 from cbmzoo.analysis.scored_cases import source_of
@@ -25,6 +26,7 @@ from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
 
 TOLERANCE, CASES = 0.02, 6
+Trial = tuple[dict[str, Tensor], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ def export(
     path, model = check_output(out, [".onnx"], overwrite=overwrite), as_model(model)
     if familiar and not model.familiarity:
         raise CbmzooError("This model cannot tell an unfamiliar image. Leave --familiar out.")
-    trials = list(_trials(model))
+    # The graph has no bfloat16, so it must be the model as that runs on a device without it.
+    with without_bfloat16():
+        trials = list(_trials(model))
     outputs = ["diagnosis", "concepts", *["familiar"] * familiar]
     free = {"pixels": {2: "height", 3: "width"}} if model.config.image.fit == "native" else {}
     refusal = f"This {model.config.method.name} model cannot be exported, so nothing was written"
@@ -63,19 +67,23 @@ def export(
     except Exception as error:  # The exporter and the runtime raise too many kinds to list.
         reason = str(error).strip().splitlines()[0].partition(". ")[0]
         raise CbmzooError(f"{refusal}: ONNX cannot express one of its steps. {reason}.") from error
-    gaps = [
-        np.abs(ours.astype(float) - theirs).max(initial=0)
-        for own, (_, expected) in zip(found, trials, strict=True)
-        for ours, theirs in zip(own[:2], expected, strict=True)
-    ]
-    if not (largest := float(np.max(gaps))) <= TOLERANCE:
+    if not (largest := _largest_gap(found, trials)) <= TOLERANCE:
         raise CbmzooError(
             f"{refusal}: its graph differs from it by {largest:.3f} in a probability, and "
             f"{TOLERANCE} is allowed. Its code may branch on the image or on the corrections."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
-    return Exported(path, largest)
+    return Exported(path, _largest_gap(found, _trials(model)))
+
+
+def _largest_gap(found: Iterable[Sequence[np.ndarray]], trials: Iterable[Trial]) -> float:
+    gaps = [
+        np.abs(ours.astype(float) - theirs).max(initial=0)
+        for own, (_, expected) in zip(found, trials, strict=True)
+        for ours, theirs in zip(own[:2], expected, strict=True)
+    ]
+    return float(np.max(gaps))
 
 
 def _complete(graph: onnx.ModelProto, model: Model) -> None:
@@ -91,7 +99,7 @@ def _complete(graph: onnx.ModelProto, model: Model) -> None:
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
 
 
-def _trials(model: Model) -> Iterator[tuple[dict[str, Tensor], tuple[np.ndarray, np.ndarray]]]:
+def _trials(model: Model) -> Iterator[Trial]:
     """Inputs of the graph with the model's answers: with no, some and all concepts corrected."""
     inputs, lots, sizes = _examples(model), np.random.default_rng(0), model.schema.sizes
     features = torch.cat([block.values for block in model.encoder.blocks(inputs)])
