@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from cohorts import lidc
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
-from small_data import lidc
 
 import cbmzoo
 from cbmzoo.data.source import locate
