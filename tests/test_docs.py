@@ -64,10 +64,8 @@ def test_every_link_leads_somewhere():
             assert linked.exists(), (path, target)
             if anchor:
                 titles = re.findall("^#+ (.*)", PAGES[linked], re.M)
-                assert anchor in [title.lower().replace(" ", "-") for title in titles], (
-                    path,
-                    anchor,
-                )
+                anchors = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in anchors, (path, anchor)
 
 
 def test_the_toml_examples_are_valid():
