@@ -22,29 +22,41 @@ from conftest import bare, read_rows, same_weights
 from vectors import cohort, data
 
 
-@pytest.mark.parametrize("width", [5, 80])
-def test_leaving_groups_out_equals_refitting_without_them(width):
+@pytest.mark.parametrize(("width", "count"), [(5, 25), (80, 25), (5, 3), (12, 4), (80, 3)])
+def test_leaving_groups_out_equals_refitting_without_them(width, count):
     rng = np.random.default_rng(width)
-    features, groups = rng.normal(2, 1, (60, width)).astype("f4"), rng.integers(25, size=60)
+    features, variant = rng.normal(2, 1, (2, 60, width)).astype("f4")
     targets = (features[:, :2] + rng.normal(size=(60, 2))).astype("f4")
-    rows = np.arange(45)
-    fit = Ridge(torch.tensor(features), groups, rows).fit(torch.tensor(targets[rows]))
+    rows, groups, weights = np.arange(45), rng.integers(count, size=60), rng.uniform(0.2, 1, 60)
+    weights /= weights[rows].sum()
+    ridge = Ridge(
+        torch.tensor(features), groups, rows, torch.tensor(weights), [torch.tensor(variant)]
+    )
+    fit = ridge.fit(torch.tensor(targets[rows]))
 
     def refitted(penalty):
-        scores, errors = np.empty((60, 2)), np.empty((60, 2))
+        scores, errors = np.empty((2, 60, 2)), np.empty((60, 2))
         for group in set(groups):
-            others, own = rows[groups[rows] != group], groups == group
-            guess = (
-                PlainRidge(penalty).fit(features[others], targets[others]).predict(features[own])
-            )
-            scores[own], errors[own] = guess - targets[others].mean(0), guess - targets[own]
-        return scores, (errors[rows] ** 2).sum()
+            others, held = rows[groups[rows] != group], groups == group
+            plain = PlainRidge(penalty).fit(features[others], targets[others], weights[others])
+            guesses = np.stack([plain.predict(inputs[held]) for inputs in (features, variant)])
+            scores[:, held] = guesses - np.average(targets[others], 0, weights[others])
+            errors[held] = guesses[0] - targets[held]
+        return scores, (weights[rows] @ errors[rows] ** 2).sum()
 
     np.testing.assert_allclose(fit.left_out, refitted(fit.penalty)[0], atol=2e-3)
-    whole = PlainRidge(fit.penalty).fit(features[rows], targets[rows])
+    whole = PlainRidge(fit.penalty).fit(features[rows], targets[rows], weights[rows])
     np.testing.assert_allclose(fit.weight.T, whole.coef_, atol=1e-3)
     step = float(PENALTIES[1] / PENALTIES[0])
     assert refitted(fit.penalty)[1] <= min(refitted(fit.penalty * f)[1] for f in (step, 1 / step))
+
+
+def test_a_group_of_many_cases_needs_no_system_larger_than_the_features(monkeypatch):
+    solve, sizes = torch.linalg.solve, set()
+    monkeypatch.setattr(torch.linalg, "solve", lambda a, b: sizes.add(a.shape[-1]) or solve(a, b))
+    features, cases = torch.randn(2000, 8), np.arange(2000)
+    Ridge(features, cases % 5, cases, torch.ones(2000)).fit(features[:, :1])
+    assert sizes == {8 + 1}
 
 
 def test_a_state_of_one_patient_gets_no_probe_that_would_hold_its_features():
@@ -52,7 +64,7 @@ def test_a_state_of_one_patient_gets_no_probe_that_would_hold_its_features():
     truth = torch.tensor([[n % 2, n // 2 % 2] for n in range(40)])
     truth[:4, 0], groups = 2, np.maximum(np.arange(40), 3)
     probes = torch.nn.Linear(50, 5)
-    scores = fit_probes(probes, torch.randn(40, 50), truth, groups, groups, schema)
+    (scores,) = fit_probes(probes, torch.randn(40, 50), truth, groups, groups, schema)
     assert (
         probes.weight.any(1).tolist() == scores.any(0).tolist() == [True, True, False, True, True]
     )
@@ -67,7 +79,7 @@ def test_concepts_with_different_blanks_are_each_fitted_on_their_own_cases():
     hidden = truth.clone()
     groups = np.arange(200) // 40  # Each concept was annotated at one hospital alone.
     hidden[40:, 0], hidden[:160, 1] = -1, -1
-    scores = fit_probes(torch.nn.Linear(10, 6), features, hidden, groups, np.arange(200), schema)
+    (scores,) = fit_probes(torch.nn.Linear(10, 6), features, hidden, groups, np.arange(200), schema)
     assert min(roc_auc_score(truth[:, n], scores[:, 2 * n + 1]) for n in range(3)) > 0.9
 
 

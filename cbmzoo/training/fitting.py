@@ -135,7 +135,7 @@ class Fitting:
         def fitted() -> tuple[Tensor, dict[str, Tensor]]:
             assert isinstance(neck.probes, torch.nn.Linear)
             scores = fit_probes(neck.probes, scaled, torch.tensor(truth), groups, people, schema)
-            return scores, detached(neck.probes.state_dict())
+            return scores[0], detached(neck.probes.state_dict())
 
         # They are the same for every method with concepts.
         scaling = self.settings.neck.model_dump_json(

@@ -5,7 +5,7 @@ heads then learn from the scores that each case gets when its own patient is lef
 meet concepts as wrong as a new case's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -31,8 +31,11 @@ def fit_probes(
     groups: Indices,
     people: Indices,
     schema: Schema,
+    variants: Sequence[Tensor] = (),
 ) -> Tensor:
-    """Fits `probes`, and returns each case's left-out scores [N, P].
+    """Fits `probes`, and returns each case's left-out scores [1 + V, N, P].
+
+    The first are those of `features`, and the others those of the `variants`.
 
     Args:
         probes: Gives a score for each state, and then for each class, of `schema`.
@@ -41,6 +44,8 @@ def fit_probes(
         groups: [N] each case's group, which is left out as a whole.
         people: [N] its patient, who is left out instead where all cases are of a group or two.
         schema: Its concepts are left out for a method that has none.
+        variants: Other standardised features [N, D] of the same cases, such as those without
+            masks. They are scored, but not fitted.
     """
     targets = _targets(truth, schema)
     known = ~targets.isnan()
@@ -51,13 +56,14 @@ def fit_probes(
     targets[:, -len(schema.classes) :] *= CLASS_WEIGHT
 
     weight, bias = torch.zeros(probes.weight.shape), torch.zeros(probes.out_features)
-    scores, ridge = torch.zeros(len(features), probes.out_features), None
+    scores, ridge = torch.zeros(1 + len(variants), *targets.shape), None
     for rows, columns in _blocks(known.numpy(), usable.numpy(), len(schema.classes)):
         if ridge is None or not np.array_equal(rows, ridge.rows):
-            ridge = Ridge(features, groups if len(set(groups[rows])) > 2 else people, rows)
+            units = groups if len(set(groups[rows])) > 2 else people
+            ridge = Ridge(features, units, rows, torch.ones(len(features)), variants)
         fit = ridge.fit(targets[rows][:, columns])
-        weight[columns], bias[columns], scores[:, columns] = fit.weight.T, fit.bias, fit.left_out
-    scale = SPREAD / scores.square().mean().sqrt().clamp(min=1e-6)
+        weight[columns], bias[columns], scores[..., columns] = fit.weight.T, fit.bias, fit.left_out
+    scale = SPREAD / scores[0].square().mean().sqrt().clamp(min=1e-6)
     with torch.no_grad():
         probes.weight.copy_(scale * weight)
         probes.bias.copy_(scale * bias)
