@@ -1,4 +1,4 @@
-"""What 0.1.0 saved, and the plugin that its tutorial wrote, keep working."""
+"""What 0.1.0 and 0.2.0 saved, and the plugin that the first tutorial wrote, keep working."""
 
 import importlib
 import json
@@ -12,8 +12,10 @@ import cbmzoo.testing
 from cbmzoo import plugins
 from cohort import make_cohort, table, train
 from conftest import read_rows
+from lesions import lesion_data, make_lesions
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
+FORMAT_2 = RELEASED.with_name("0.2.0")
 
 
 def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
@@ -62,3 +64,78 @@ def test_the_tutorials_plugin_conforms_and_trains(monkeypatch):
         assert cbmzoo.evaluate(run.folder).test == run.metrics.test
     finally:
         plugins.manager().unregister(name="cbmzoo-deep:deep")
+
+
+def assert_predicted_as_in_format_2(name, predictions, tolerance=1e-4):
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())[name]
+    for prediction, saved in zip(predictions, expected, strict=True):
+        assert prediction.probabilities == pytest.approx(saved["probabilities"], abs=tolerance)
+        assert prediction.concepts["echo"] == pytest.approx(
+            saved["concepts"]["echo"], abs=tolerance
+        )
+        for key in ("label", "candidates", "familiar", "threshold"):
+            assert getattr(prediction, key) == saved[key]
+
+
+def test_a_model_of_format_2_predicts_as_it_did_in_every_condition():
+    rows, model = make_lesions(6), cbmzoo.load(FORMAT_2 / "run")
+    masks, ages = [row["outline"] for row in rows], [{"age": row["age"]} for row in rows]
+    for name, arguments in {
+        "whole": {"mask": masks, "given": ages},
+        "without the mask": {"given": ages},
+        "without the age": {"mask": masks},
+        "corrected": {"mask": masks, "given": ages, "correct": {"echo": "bright"}},
+        "at 130 years": {"mask": masks, "given": {"age": 130}},
+    }.items():
+        predictions = model.predict([row["file"] for row in rows], **arguments)
+        assert_predicted_as_in_format_2(name, predictions)
+
+
+def test_an_int8_model_of_format_2_predicts_as_it_did():
+    predictions = cbmzoo.load(FORMAT_2 / "int8").predict([row["file"] for row in make_lesions(6)])
+    # Processors round the products of 8-bit numbers differently.
+    assert_predicted_as_in_format_2("int8", predictions, tolerance=0.01)
+
+
+def test_a_run_of_format_2_evaluates_and_counts_as_finished():
+    make_lesions()
+    folder = shutil.copytree(FORMAT_2 / "run", Path("run"))
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    again = cbmzoo.train(
+        "coop",
+        lesion_data(mask="outline", given=["age"]),
+        recipe="demo",
+        finetune=False,
+        options={"size": 32, "channels": 2, "width": 8},
+        epochs=20,
+        positive="malignant",
+        sensitivity=0.9,
+        out=folder,
+        resume=True,
+    )
+    saved = json.loads(before["metrics.json"])
+    keys = ["n", "accuracy", "auroc", "sensitivity", "coverage", "maskless_auroc", "concept_auroc"]
+    for scores in (cbmzoo.evaluate(folder).test, again.metrics.test):
+        assert [scores[key] for key in keys] == pytest.approx([saved["test"][key] for key in keys])
+        assert scores.keys() >= saved["test"].keys()
+    assert again.metrics.val.auroc == saved["val"]["auroc"]
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_journal_of_format_2_opens_whole_and_takes_more():
+    rows = make_lesions()
+    folder = shutil.copytree(FORMAT_2 / "review", Path("review"))
+    journal = folder / "answers.jsonl"
+    saved = journal.read_text().replace("/clinic", Path.cwd().as_posix())
+    journal.write_text(saved)
+    review = cbmzoo.Review(folder, cbmzoo.load(FORMAT_2 / "run").schema, "A")
+    assert [(case.corrections, case.diagnosis, case.boxes) for case in review.checked()] == [
+        ({"echo": "bright"}, "malignant", {}),
+        ({"echo": "dark"}, None, {0: (2, 4, 16, 20)}),
+        ({"echo": "dark"}, None, {}),
+    ]
+    scores = cbmzoo.score_review(FORMAT_2 / "run", folder)
+    assert {name: own.cases for name, own in scores.reviewers.items()} == {"A": 2, "B": 2}
+    review.save(review.open(rows[0]["file"]), {"echo": "bright"})
+    assert journal.read_text().startswith(saved)
+    assert len(review.checked()) == 4
