@@ -23,7 +23,7 @@ from cbmzoo.nn.module import MODULE, MODULE_ENTRY
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.schema import Concept, Given, Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CONFIG_BYTES = 2**22
 
 
@@ -101,7 +101,9 @@ class TrainedOn(Options):
 
 
 class Config(Options):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
+    saved_in_format: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    """The format that the model was trained and first saved in. An older one lacks later checks."""
     cbmzoo_version: str
     method: Component
     backbone: Component
@@ -156,7 +158,7 @@ class Config(Options):
                 f"{path} has format {found}, and this cbmzoo reads up to {FORMAT_VERSION}. "
                 "Upgrade cbmzoo."
             )
-        return cls.parse(_from_format_1(values) if found == 1 else values, f"in {path}")
+        return cls.parse(_upgraded(values) if found in (1, 2) else values, f"in {path}")
 
     @property
     def cautions(self) -> list[str]:
@@ -203,8 +205,9 @@ class Config(Options):
         )
 
 
-def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
-    """Upgrades a config. What it lacks stays unknown, and images are read as they were."""
-    image = values.get("image")
-    changes = {"image": image | {"decoder": 1}} if isinstance(image, dict) else {}
-    return values | changes | {"format_version": 2}
+def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
+    """Upgrades an older config. What it lacks stays unknown, and images are read as they were."""
+    saved_in, image = values["format_version"], values.get("image")
+    if saved_in == 1 and isinstance(image, dict):
+        values = values | {"image": image | {"decoder": 1}}
+    return values | {"format_version": FORMAT_VERSION, "saved_in_format": saved_in}

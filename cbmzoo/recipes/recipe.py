@@ -13,10 +13,25 @@ from cbmzoo.plugins import Entry
 Section = dict[str, Any]
 
 
+class Tuning(Options):
+    """Records the search that `tune` chose a recipe by, so that later scores can say so."""
+
+    method: str
+    trials: int = Field(ge=1)
+    fold: int
+    split_seed: int
+    fingerprint: str
+    """The digest of the cases that the search had."""
+    test_digest: str | None = None
+    """The digest of the test part that it left alone."""
+
+
 class Recipe(Options):
     """Settings by section. They are validated once the method and the backbone are known."""
 
     summary: str = ""
+    tuned: Tuning | None = Field(None, exclude=True)
+    """It is no setting, so it is left out where recipes are compared or copied."""
     backbone: Section = Field(default_factory=dict)
     image: Section = Field(default_factory=dict)
     neck: Section = Field(default_factory=dict)
@@ -30,7 +45,8 @@ class Recipe(Options):
 
     def for_dataset(self, name: str | None) -> "Recipe":
         changes = self.datasets.get(name or "", {})
-        return Recipe.parse(_overlaid(self.model_dump(), changes), f"under [datasets.{name}]")
+        values = _overlaid(self.model_dump(), changes) | {"tuned": self.tuned}
+        return Recipe.parse(values, f"under [datasets.{name}]")
 
 
 def _overlaid(values: Section, changes: Section) -> Section:
