@@ -160,6 +160,11 @@ class Columns(Rules):
         single = [self.label, self.id, self.group, self.split]
         return [*self.inputs, *filter(None, single), *self.concepts, *self.given, *self.subgroups]
 
+    def with_shared(self, rules: ConceptColumn) -> ConceptColumn:
+        """One column's rules, with the `unknown` and `keep` that hold for the whole table."""
+        shared = {"unknown": rules.unknown + self.unknown, "keep": rules.keep + self.keep}
+        return rules.model_copy(update=shared)
+
     @property
     def image_columns(self) -> list[str]:
         return [*filter(None, [self.image]), *self.further_images]

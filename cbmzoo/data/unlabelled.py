@@ -15,13 +15,14 @@ from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame, index_of
 from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.text import counted
-from cbmzoo.data.case_views import as_array, several_images
+from cbmzoo.data.case_views import as_array, several_images, with_masks
 from cbmzoo.data.choice import Data
 from cbmzoo.data.description import BoxColumns, Columns, region_columns
 from cbmzoo.data.image.decoding import looks_like_an_image
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.source import locate
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import read_embeddings
@@ -46,6 +47,16 @@ class Unlabelled:
     """A table's columns of ids."""
     index: Any = None
     """The row labels of the DataFrame or Series that the inputs came in."""
+
+
+def read_inputs(images: Any, mask: Any, model: ModelFacts) -> Unlabelled:
+    """Reads the `images` and the `mask` that `predict` takes."""
+    cases = unlabelled(images, model.columns, model.image)
+    if mask is None:
+        return cases
+    if not model.image.regions:
+        raise CbmzooError(USES_NO_MASKS)
+    return replace(cases, inputs=with_masks(cases.inputs, mask))
 
 
 def unlabelled(given: Any, columns: Columns | None, image: Preprocessing) -> Unlabelled:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def read_given(
-    description: Columns, table: Table, patients: Sequence[str]
+    description: Columns, table: Table, patients: Sequence[str], known: Sequence[Given] = ()
 ) -> tuple[tuple[Given, ...], dict[str, list[str]]]:
     """Reads them by the rules for concepts. Returns each case's number or state, or a blank."""
     inputs, cells = [], {}
