@@ -9,6 +9,17 @@ class CbmzooError(Exception):
     """Reports a problem that the user can fix. The message names the cause and the remedy."""
 
 
+class WriteError(CbmzooError, OSError):
+    """Reports that a file could not be written, with the system's error number and reason."""
+
+    def __init__(self, number: int | None, reason: str | None, message: str = "") -> None:
+        super().__init__(number, reason)
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class NoMapsError(CbmzooError):
     """Reports that a model cannot have heat maps."""
 

@@ -1,5 +1,6 @@
 """Where cbmzoo keeps things, and how a folder appears whole or not at all."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -11,11 +12,13 @@ from pathlib import Path
 
 import platformdirs
 
-from cbmzoo.errors import CbmzooError
+from cbmzoo._helpers.scratch import scratch_folder
+from cbmzoo.errors import CbmzooError, WriteError
 
 CONFIG, WEIGHTS, CARD = "config.json", "model.safetensors", "README.md"
 """The files of a saved model. Whatever else a run folder holds is private."""
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
@@ -37,10 +40,23 @@ def writing_cache() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise CbmzooError(
+        message = (
             f"Cannot write to the cache in {cache_folder()}: {error.strerror}. Set the environment "
             "variable CBMZOO_CACHE to a folder that you can write to, and that has room."
-        ) from None
+        )
+        raise WriteError(error.errno, error.strerror, message) from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names `path` if the disk fills up, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, WriteError):
+            raise
+        message = f"Cannot write {path}: {error.strerror}. Make room on that disk, and try again."
+        raise WriteError(error.errno, error.strerror, message) from None
 
 
 def registry_folder(kind: str) -> Path:
@@ -56,9 +72,10 @@ def temporary_name(path: Path) -> Path:
 def staging(folder: Path) -> Iterator[Path]:
     """An empty folder to fill and then rename to `folder`. What is not renamed is removed."""
     staged = temporary_name(folder)
-    staged.mkdir(parents=True)
     try:
-        yield staged
+        with writing(folder):
+            staged.mkdir(parents=True)
+            yield staged
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
@@ -72,22 +89,28 @@ def move_folder(source: Path, target: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a file to fill, which replaces `path` only if the block ends without an error."""
-    partial = temporary_name(path)
-    try:
-        yield partial
+    """Yields a file to fill, which replaces `path` only if the block ends without an error.
+
+    The file is in a scratch folder beside `path`, so a kill during a long write leaves nothing.
+    """
+    with writing(path), scratch_folder("output", path.parent) as scratch:
+        yield (partial := scratch / "partial")
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Replaces a file with all of `content` or not at all. `durable` outlasts a power cut."""
-    with replacing(path) as partial, partial.open("wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+    partial = temporary_name(path)
+    try:
+        with writing(path):
+            with partial.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def check_output(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) -> Path:

@@ -1,13 +1,18 @@
 """Writes a table as .csv or .xlsx, a row at a time, with users' text kept as text."""
 
 from collections.abc import Iterable, Sequence
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from cbmzoo._helpers.folders import check_output, replacing
 from cbmzoo._helpers.text import write_csv
 from cbmzoo.errors import CbmzooError
 
 TABLE_SUFFIXES = (".csv", ".xlsx")
+_OUT_OF_BOUNDS, _TEXT_TOO_LONG = -1, -2
+"""What XlsxWriter returns when it gives up on the rest of a row."""
 
 
 def write_table(
@@ -24,21 +29,38 @@ def write_table(
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    import xlsxwriter
+    """Writes a workbook. XlsxWriter's temporary files, which hold the rows, go beside `path`."""
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
+    options = {"constant_memory": True, "tmpdir": path.parent}
     plain = {"strings_to_formulas": False, "strings_to_urls": False}
-    with xlsxwriter.Workbook(path, {"constant_memory": True, **plain}) as book:
-        sheet = book.add_worksheet()
-        # Even with those options, `write` would take "{=A1}" for a formula.
-        sheet.add_write_handler(
-            str, lambda own, *cell: own.write_string(*cell) if cell[2] else own.write_blank(*cell)
-        )
-        sheet.freeze_panes(1, 1)
-        sheet.set_column(0, len(header) - 1, 16)
-        sheet.write_row(0, 0, header, book.add_format({"bold": True}))
-        for number, row in enumerate(rows, 1):
-            if sheet.write_row(number, 0, [*map(_encodable, row)]) == -1:
-                raise CbmzooError("The table is too large for a workbook. Write it as .csv.")
+    try:
+        # Zipped in memory: after a failure, XlsxWriter leaves its archive open.
+        with Workbook(content := BytesIO(), options | plain) as book:
+            sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
+            # Even with those options, `write` would take "{=A1}" for a formula.
+            sheet.add_write_handler(str, _write_text)
+            sheet.freeze_panes(1, 1)
+            sheet.set_column(0, len(header) - 1, 16)
+            for number, row in enumerate(chain([header], rows)):
+                cells = [*map(_encodable, row)]
+                status = sheet.write_row(number, 0, cells, None if number else bold)
+                if status == _OUT_OF_BOUNDS:
+                    raise CbmzooError("The table is too large for a workbook. Write it as .csv.")
+                if status == _TEXT_TOO_LONG:
+                    longest = max(range(len(cells)), key=lambda column: len(str(cells[column])))
+                    raise CbmzooError(
+                        f"Row {number + 1}, column '{header[longest][:80]}', has more than the "
+                        "32,767 characters that fit a workbook's cell. Write the table as .csv."
+                    )
+    except FileCreateError as error:
+        raise error.args[0] from None
+    path.write_bytes(content.getbuffer())
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
+    return (sheet.write_string if text else sheet.write_blank)(row, column, text, *style)
 
 
 def _encodable(cell: object) -> object:

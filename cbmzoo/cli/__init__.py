@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from cbmzoo._helpers.launch import is_first_process
+from cbmzoo._helpers.scratch import remove_abandoned_scratch
 from cbmzoo._helpers.text import printable
 from cbmzoo.cli import data, reviewing, sharing, training, using
 from cbmzoo.errors import CbmzooError
@@ -60,6 +61,7 @@ def main(arguments: list[str] | None = None) -> None:
     log, handler = logging.getLogger("cbmzoo"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.addHandler(handler)
+    remove_abandoned_scratch()
     try:
         app(arguments, prog_name="cbmzoo")
     except (CbmzooError, OSError) as error:

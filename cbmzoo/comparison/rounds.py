@@ -12,7 +12,7 @@ from cbmzoo.analysis.policy import Policy
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.comparison.outcome import Outcome, outcome_of
 from cbmzoo.data.split import FOLDS, Split
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, WriteError
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.job import Job
@@ -56,6 +56,8 @@ class Rounds:
         def attempt(name: str, number: int) -> Outcome | str:
             try:
                 return failures.get(name) or self._run(name, number, *planned[name][number])
+            except WriteError:  # No fault of the method's, so the report must not go on without it.
+                raise
             except Exception as error:  # A plugin may raise anything.
                 failures[name] = str(error) if isinstance(error, CbmzooError) else repr(error)
                 return failures[name]

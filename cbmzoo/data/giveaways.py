@@ -117,7 +117,8 @@ def _fitted(train: Cases) -> Iterator[Any]:
         yield tree
     else:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            linear = LogisticRegression(C=10).fit(inputs, train.labels)
+            # Equal to C=10, which scikit-learn 1.10 renames: its versions share no name for it.
+            linear = LogisticRegression().fit(inputs, train.labels, np.full(len(train), 10.0))
         yield linear
     yield tree
 

@@ -1,5 +1,6 @@
 """An image-text model, such as SigLIP or CLIP, from the transformers library."""
 
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -27,6 +28,8 @@ class Scorer:
         from transformers import AutoModel, AutoProcessor, logging
 
         logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        # For a model without safetensors, transformers would send its id to a conversion service.
+        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
         self.device = choose_device(device)
         try:
             # Neither pickles nor a repository's own code are ever run.

@@ -94,7 +94,8 @@ def _take_checks(model: Model, weights: dict[str, Tensor]) -> None:
 
     def part(prefix: str) -> dict[str, Tensor]:
         names = [name for name in weights if name.startswith(prefix)]
-        return {name.removeprefix(prefix): weights.pop(name) for name in names}
+        # Loaded tensors keep their file mapped, and Windows cannot replace a mapped file.
+        return detached({name.removeprefix(prefix): weights.pop(name) for name in names})
 
     if saved := part("familiarity."):
         model.familiarity = Familiarity.from_tensors(saved)

@@ -1,6 +1,7 @@
 """The web application: its routes, and the fence around them."""
 
 import logging
+import mimetypes
 import secrets
 import shutil
 import tempfile
@@ -34,6 +35,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _FOR_STRANGERS = (
     '<!doctype html><html lang="en"><title>cbmzoo</title><h1>cbmzoo</h1><p>To open the review, use '
     "the whole address that <code>cbmzoo serve</code> printed in its terminal. That address holds "
@@ -43,6 +45,9 @@ _FOR_STRANGERS = (
 
 def application(session: ReviewSession, sights: Sights, secret: str, uploads: Path) -> Starlette:
     """Everything lies under /SECRET/. A cookie would also be sent to others' servers here."""
+    # Windows' registry may call a script plain text, and a browser then refuses to run it.
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
 
     def caller(request: Request) -> Caller:
         query, review = request.query_params, session.review
@@ -89,7 +94,7 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
                         raise CbmzooError(f"Cannot use {name}: an upload may have 100 MiB.")
                     file.write(chunk)
             return JSONResponse(await run_in_threadpool(session.upload, path))
-        except CbmzooError:
+        except Exception:
             shutil.rmtree(path.parent)
             raise
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 
 import tomli_w
 from PIL import Image
 
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.folders import replacing, write_whole
 from cbmzoo._helpers.text import write_csv
 from cbmzoo.data.cases import digest
 from cbmzoo.data.image.decoding import decode
@@ -55,7 +56,6 @@ def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) ->
 
     # An earlier export may have been filled in by hand since.
     table = next(path for n in count(1) if not (path := folder / f"export-{n}.csv").exists())
-    write_csv(table, list(columns), zip(*columns.values(), strict=True))
     keys = {
         "table": table.name,
         **{role: titles if titles[1:] else titles[0] for role, titles in roles.items() if titles},
@@ -67,6 +67,8 @@ def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) ->
         "given": [name for name in given if any(columns[name])],
         "concepts": {one.name: _rules(one, states[one.name]) for one in schema.concepts},
     }
+    with replacing(table) as partial:
+        write_csv(partial, list(columns), zip(*columns.values(), strict=True))
     write_whole(table.with_suffix(".toml"), tomli_w.dumps(keys).encode())
     return Export(table, table.with_suffix(".toml"), len(cases), labels.count(""))
 
@@ -89,5 +91,7 @@ def _mask_file(view: View, folder: Path) -> object:
     if not path.is_file():
         path.parent.mkdir(exist_ok=True)
         height, width = decode(view.image).shape[:2]
-        Image.fromarray(region_marks(view.region, (height, width))).save(path)
+        mask = Image.fromarray(region_marks(view.region, (height, width)))
+        mask.save(content := BytesIO(), "PNG")
+        write_whole(path, content.getvalue())
     return path

@@ -5,11 +5,14 @@ import secrets
 import signal
 import socket
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.scratch import scratch_folder
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.errors import CbmzooError, missing_extra
 from cbmzoo.hub.loading import ModelLike, load
@@ -19,7 +22,9 @@ from cbmzoo.review.location import review_folder
 from cbmzoo.review.session import ReviewSession
 from cbmzoo.review.sights import Sights
 from cbmzoo.review.store import Review
-from cbmzoo.review.uploads import upload_folder
+
+if TYPE_CHECKING:
+    from uvicorn import Server
 
 log = logging.getLogger(__name__)
 _PORTS = range(7860, 7960)
@@ -66,7 +71,7 @@ def serve(
     if not model.reads_images:
         raise CbmzooError("This model reads vectors, not images. Use `cbmzoo explain` for it.")
     store, data = Review(review_folder(model, review), model.schema, reviewer), as_data(dataset)
-    with _listening(HOST, port) as listener, upload_folder() as uploads:
+    with _listening(HOST, port) as listener, scratch_folder("uploads") as uploads:
         if folder is not None:
             cases = worklist.in_folder(model, Path(folder).expanduser())
         else:
@@ -81,10 +86,24 @@ def serve(
         log.info("The answers of %s are saved in %s.", store.reviewer, store.folder)
         if not log.isEnabledFor(logging.INFO):
             print(address, flush=True)  # Nobody could guess it.
+        _run_until_stopped(uvicorn.Server(options), listener)
+
+
+def _run_until_stopped(server: "Server", listener: socket.socket) -> None:
+    """Serves from another thread, because in a notebook this one already runs an event loop."""
+    with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(options).run([listener])
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        with suppress(KeyboardInterrupt), server.capture_signals(), ThreadPoolExecutor(1) as thread:
+            running = thread.submit(server.run, [listener])
+            try:
+                # On Windows, Ctrl-C does not interrupt a wait that has no timeout.
+                while wait([running], timeout=0.2).not_done:
+                    pass
+            finally:
+                server.should_exit = True
+            running.result()
 
 
 def _listening(host: str, port: int | None) -> socket.socket:

@@ -1,12 +1,14 @@
 """`plugin new`: writes a package that works as it is, for its author to change."""
 
 import re
+from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import write_whole
 from cbmzoo.errors import CbmzooError
 
 _FILES = {
@@ -38,8 +40,12 @@ def new_plugin(name: str, out: str | Path | None = None) -> Path:
     targets = {source: folder / Template(path).substitute(words) for source, path in _FILES.items()}
     if present := [path for path in targets.values() if path.exists()]:
         raise CbmzooError(f"{present[0]} exists already. Choose another --out.")
-    for source, path in targets.items():
-        text = (files(__package__) / "template" / f"{source}.in").read_text(encoding="utf-8")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(Template(text).substitute(words), encoding="utf-8")
+    # After a failure, half a package would make the next attempt refuse the folder.
+    with ExitStack() as undo:
+        for source, path in targets.items():
+            text = (files(__package__) / "template" / f"{source}.in").read_text(encoding="utf-8")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, Template(text).substitute(words).encode())
+            undo.callback(path.unlink)
+        undo.pop_all()
     return folder

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from cbmzoo._helpers.devices import side_by_side
-from cbmzoo._helpers.folders import replacing, write_whole
+from cbmzoo._helpers.folders import write_whole
 from cbmzoo.analysis.leakage import leakage
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.data.cases import Cases, Indices, digest
@@ -220,8 +221,8 @@ class Trials:
             path = self.scratch / f"{digest([test, str(view.image), number])[:32]}.png"
             if not path.exists():
                 painted = Image.fromarray(paint(as_bytes(decode(view.image, rule)), number))
-                with replacing(path) as partial_file:
-                    painted.save(partial_file, "PNG", compress_level=1)
+                painted.save(content := BytesIO(), "PNG", compress_level=1)
+                write_whole(path, content.getvalue(), durable=False)
             return view._replace(image=path)
 
         def case(row: int) -> Views:

@@ -1,7 +1,7 @@
 """What a stage is fed: ready features, or the backbone's inputs when it learns too."""
 
 import math
-import multiprocessing
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -122,6 +122,8 @@ class ImageFeed(Dataset[Tensor]):
             batch_sampler=[rows.tolist() for rows in batches],
             collate_fn=list if self.image.fit == "native" else _stack,
             num_workers=self.workers,
+            # Since Python 3.14, forking is not the default on Linux.
+            multiprocessing_context="fork" if self.workers and sys.platform == "linux" else None,
             pin_memory=on_gpu,
             generator=torch.Generator(),
         )
@@ -138,8 +140,7 @@ class ImageFeed(Dataset[Tensor]):
 
 def default_workers(device: torch.device) -> int:
     """No workers on a CPU, whose cores they take, or where they would rerun the user's script."""
-    start = multiprocessing.get_start_method(allow_none=True)
-    forked = (start or multiprocessing.get_all_start_methods()[0]) == "fork"
+    forked = sys.platform == "linux"
     return min(8, torch.get_num_threads()) if device.type == "cuda" and forked else 0
 
 
