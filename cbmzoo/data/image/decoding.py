@@ -17,6 +17,7 @@ from cbmzoo.data.image import dicom, format_1_pixels, rasters
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.image.paths import EXTENSIONS
 from cbmzoo.data.image.picture import Picture, Pixels
+from cbmzoo.data.image.volumes import CLIPS, SLIDE_SUFFIXES, unsupported_reason
 from cbmzoo.errors import CbmzooError
 
 DEFAULT_RULE = Intensity()
@@ -26,7 +27,6 @@ MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 """The formats that are opened. For some others, Pillow would start another program."""
 _READ_UNSEEN = 2**24
-_SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".isyntax"}
 _OTHER_IMAGES = {".jp2", ".j2k", ".ppm", ".pgm", ".jfif", ".heic", ".heif", ".avif", ".nii"}
 
 # `MAX_PIXELS` is stricter than Pillow's own limit, and is an error.
@@ -62,7 +62,7 @@ def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
 def looks_like_an_image(path: Path) -> bool:
     """Judges a file by its suffix, or by its first bytes, since DICOM files often have none."""
     suffix = path.suffix.lower()
-    if suffix[1:] in EXTENSIONS or suffix in _SLIDES | _OTHER_IMAGES:
+    if suffix[1:] in EXTENSIONS or suffix in _OTHER_IMAGES or suffix in SLIDE_SUFFIXES:
         return True
     with suppress(OSError), path.open("rb") as file:
         start = file.read(132)
@@ -122,7 +122,7 @@ def open_header(file: IO[bytes]) -> Any:
         size = image.size
         image.seek(1)
         if image.size == size:
-            raise ValueError("it has several frames. Export the one to use.")
+            raise ValueError(f"it has several frames. {CLIPS}")
         image.seek(0)
     return image
 
@@ -132,17 +132,20 @@ def explained(path: Path) -> Iterator[None]:
     """Turns any failure to decode into an `ImageError` that names the file."""
     try:
         yield
-    except Image.DecompressionBombError:
-        raise ImageError(path, _TOO_LARGE) from None
-    except UnidentifiedImageError:
-        reason = "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
-        raise ImageError(path, _TOO_LARGE if path.suffix.lower() in _SLIDES else reason) from None
-    except ValueError as error:
-        raise ImageError(path, str(error)) from None
     except CbmzooError:
         raise
     except Exception as error:  # The decoders raise whatever their parsers meet.
-        raise ImageError(path, f"it is damaged ({error}). Copy or export it again.") from None
+        raise ImageError(path, unsupported_reason(path) or _reason(error)) from None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return _TOO_LARGE
+    if isinstance(error, UnidentifiedImageError):
+        return "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"it is damaged ({error}). Copy or export it again."
 
 
 _TOO_LARGE = (

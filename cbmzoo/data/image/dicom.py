@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cbmzoo.data.image.intensity import Intensity, window_curve
 from cbmzoo.data.image.picture import Curve, Picture, ValueType, as_bytes, ramp, whole_range
+from cbmzoo.data.image.volumes import CLIPS, VOLUMES
 from cbmzoo.errors import missing_extra
 
 HOUNSFIELD_RANGE = (-1024, 3071)
@@ -32,10 +33,12 @@ def read_header(file: IO[bytes]) -> Any:
         frames = int(header.get("NumberOfFrames") or 1)
     except Exception as error:  # pydicom raises whatever its parsers meet.
         raise OSError(error) from None
+    if header.get("Modality") == "RTSTRUCT":
+        raise ValueError(f"it is a DICOM structure set, which outlines a volume. {VOLUMES}")
     if "Rows" not in header or "Columns" not in header:
         raise ValueError("this DICOM file holds no image.")
     if frames > 1:
-        raise ValueError(f"it has {frames} frames. Export the one to use.")
+        raise ValueError(f"it has {frames} frames. {CLIPS}")
     if "TransferSyntaxUID" not in header.file_meta:
         implicit, uid = header.original_encoding[0], pydicom.uid
         syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

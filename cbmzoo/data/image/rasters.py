@@ -65,7 +65,8 @@ def with_channels(values: NDArray[Any]) -> NDArray[Any]:
     if values.ndim != 3 or values.shape[2] not in (1, 3, 4) or not values.size:
         raise ValueError(
             f"its shape is {values.shape}. An array must be (height, width), or "
-            "(height, width, channels) with 1, 3 or 4 channels."
+            "(height, width, channels) with 1, 3 or 4 channels. Volumes are not supported: give "
+            "one slice."
         )
     return values
 
