@@ -35,7 +35,9 @@ def test_the_counts(command):
     assert (report["n"], report["classes"]) == (80, {"bénin": 40, "malin": 40})
     assert report["concepts"]["shape"] == {"None": 16, "round": 16, "œil, étoilé": 16}
     assert report["unknown"] == {"shape": 32, "grade": 0, "size": 0}
-    assert report["findings"] == report["warnings"] == []
+    (finding,) = report["findings"]
+    assert report["warnings"] == [finding["text"]]
+    assert "Too small to score: 'bénin' (40 cases of 20 patients)" in finding["text"]
 
 
 def test_giveaways_are_found_alone_and_in_pairs():
@@ -88,10 +90,10 @@ def test_what_crosses_an_official_split_is_found_and_train_prints_it(command):
     path = describe('split = "set"\ngroup = "study"')
     found = findings(path)
     assert found["leaks across parts"]["examples"] == ["img000.png", "img001.png", "img024.png"]
-    assert "Too small to score: 'rare' (1 case)." in found["small classes"]["text"]
+    assert "'rare' (1 case). A class needs" in found["small classes"]["text"]
     printed = command("train", "cbm", "--dataset", path, "--recipe", "demo", "--epochs", 1).err
     # That case is left out of the run, whose audit counts only those that it uses.
-    assert "Too small to score: 'rare' (0 cases)." in printed
+    assert "'rare' (0 cases). A class needs" in printed
     assert found["leaks across parts"]["text"] not in printed
     assert "img0" not in str([finding["text"] for finding in found.values()])
 

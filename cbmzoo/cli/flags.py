@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cbmzoo._helpers.options import parse_options
-from cbmzoo.data.choice import Data
+from cbmzoo.data.choice import Data, single_label
 from cbmzoo.errors import CbmzooError, fold
 
 Command = Callable[..., None]
@@ -106,7 +106,10 @@ def data_flags(
     mask: Annotated[
         str | None, _data("The column of the lesions' masks, or none.", metavar="COLUMN[,...]")
     ] = None,
-    label: Annotated[str | None, _data("A table's column of diagnoses.", metavar="COLUMN")] = None,
+    # A list, so that a second --label is refused rather than replacing the first.
+    label: Annotated[
+        list[str] | None, _data("A table's column of diagnoses.", metavar="COLUMN")
+    ] = None,
     concepts: Annotated[
         list[str] | None, _data("A table's columns of concepts.", metavar="A,B,C")
     ] = None,
@@ -125,6 +128,13 @@ def data_flags(
     blank: Annotated[
         str | None, _data("What a blank means in a column of ticks.", metavar="absent|unknown")
     ] = None,
+    unknown: Annotated[
+        list[str] | None, _data("Cells that mean 'not known', as in 999,-9.", metavar="A,B")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        _data("A real value or class that looks like a code or a list.", metavar="CELL"),
+    ] = None,
     sheet: SheetName = None,
     embeddings: Embeddings = None,
     skip_unusable: Annotated[
@@ -137,7 +147,7 @@ def data_flags(
         data_dir,
         group,
         image,
-        label,
+        single_label(label or None),
         columns,
         sheet,
         skip_unusable,
@@ -147,6 +157,8 @@ def data_flags(
         embeddings,
         mask,
         listed(given) or None,
+        listed(unknown) or None,
+        keep or None,
     )
 
 

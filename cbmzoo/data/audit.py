@@ -1,7 +1,7 @@
 """Finds what would make scores on a dataset misleading."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cbmzoo._helpers.text import counted, model_labelled_caution, printable
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
-from cbmzoo.data.split import FOLDS, MOST_LEAKS, leaks, units
+from cbmzoo.data.split import FOLDS, count_patients, leaks, leaks_too_much, units
 from cbmzoo.data.table.concepts import list_hint
 from cbmzoo.data.table.numbers import digitise, quantile_edges
 from cbmzoo.errors import quoted
@@ -19,8 +19,8 @@ from cbmzoo.schema import Concept, Schema
 
 log = logging.getLogger(__name__)
 RARE_STATE = 10
-"""A state with fewer cases can hardly be learned."""
-FEWEST_TEST_CASES = 5
+"""A state with fewer patients can hardly be learned."""
+FEWEST_TEST_PATIENTS = 5
 _SMALL_CLASSES = "small classes"
 
 
@@ -135,13 +135,14 @@ def _copies(cases: Cases) -> Iterator[Finding]:
 def _leaks(cases: Cases, column: str | None) -> Iterator[Finding]:
     if not cases.parts:
         return
-    leaking = leaks(cases.parts, units(cases, column))[0]
+    groups = units(cases, column)
+    leaking = leaks(cases.parts, groups)[0]
     if leaking.any():
-        stops = leaking.sum() > MOST_LEAKS * (len(cases) - cases.parts.count("test"))
+        stops = leaks_too_much(cases, groups)
         outcome = "too many to leave out. Add --split none" if stops else "left out of training"
         yield Finding(
             "leaks across parts",
-            bool(stops),
+            stops,
             "Training and validation cases that share an image or a group with the official "
             f"split's test part: {leaking.sum():,}. They are {outcome}.",
             [cases.ids[row] for row in leaking.nonzero()[0].tolist()],
@@ -150,54 +151,64 @@ def _leaks(cases: Cases, column: str | None) -> Iterator[Finding]:
 
 def cautions_about_scoring(cases: Cases) -> list[str]:
     """The serious findings about cases that all get scored, with none trained on."""
-    tested = np.bincount(cases.labels)
-    small = [
-        f"'{name}' ({counted(int(count), 'case')})"
-        for name, count in zip(cases.schema.classes, tested, strict=False)
-        if 0 < count < FEWEST_TEST_CASES
-    ]
+    tested = count_patients(cases, cases.labels)
+    small = [position for position, count in enumerate(tested) if 0 < count < FEWEST_TEST_PATIENTS]
     findings = [
         *map(_gives_away, find_giveaways(cases, group_folds(units(cases, None)))),
         *_copies(cases),
-        *([_too_small(small)] if small else []),
+        *([_too_small(cases, small)] if small else []),
     ]
     return [*cases.cautions, *(finding.text for finding in findings if finding.serious)]
 
 
 def _small_classes(cases: Cases, column: str | None, tested_share: float) -> Iterator[Finding]:
     groups, small = np.array(units(cases, column)), []
-    parts = np.array(cases.parts or ["any"] * len(cases))
-    for position, name in enumerate(cases.schema.classes):
-        own = cases.labels == position
+    parts, patients = np.array(cases.parts or ["any"] * len(cases)), np.array(cases.people)
+    for position in range(len(cases.schema.classes)):
+        in_class = cases.labels == position
         if cases.parts:
-            tested = np.sum(own & (parts == "test"))
-            scorable = tested >= FEWEST_TEST_CASES and np.any(own & (parts == "train"))
+            tested: float = len(set(patients[in_class & (parts == "test")]))
+            trainable = bool(np.any(in_class & (parts == "train")))
         else:
-            tested = own.sum() * tested_share
-            scorable = tested >= FEWEST_TEST_CASES and len(set(groups[own])) >= FOLDS
-        if not scorable:
-            small.append(f"'{name}' ({counted(int(own.sum()), 'case')})")
+            tested = len(set(patients[in_class])) * tested_share
+            trainable = len(set(groups[in_class])) >= FOLDS
+        if tested < FEWEST_TEST_PATIENTS or not trainable:
+            small.append(position)
     if small:
-        yield _too_small(small)
+        yield _too_small(cases, small)
 
 
-def _too_small(classes: list[str]) -> Finding:
+def _too_small(cases: Cases, positions: list[int]) -> Finding:
+    names, classes = cases.schema.classes, []
+    patients = count_patients(cases, cases.labels, len(names)).tolist()
+    for position in positions:
+        count = int(np.sum(cases.labels == position))
+        whose = (
+            f" of {counted(patients[position], 'patient')}" if patients[position] < count else ""
+        )
+        classes.append(f"'{names[position]}' ({counted(count, 'case')}{whose})")
     return Finding(
         _SMALL_CLASSES,
         True,
         f"Too small to score: {', '.join(classes[:20])}{' and more' if classes[20:] else ''}. A "
-        f"class needs {FEWEST_TEST_CASES} test cases, and others to train on. With fewer, "
-        "balanced accuracy and AUROC swing on single cases. Add cases, or merge or exclude such "
-        "classes.",
+        f"class needs {FEWEST_TEST_PATIENTS} test patients, and others to train on. With fewer, "
+        "balanced accuracy and AUROC swing on single patients. Add patients, or merge or exclude "
+        "such classes.",
     )
 
 
 def _lopsided(cases: Cases) -> Iterator[Finding]:
     """Finds classes that lack concepts, masks or images which the other classes have."""
-    classes = cases.schema.classes
+    classes, pairs = (
+        cases.schema.classes,
+        list(zip(cases.labels.tolist(), cases.people, strict=True)),
+    )
+    counts, patients = Counter(pairs), count_patients(cases, cases.labels).clip(min=1)
+    # Each patient weighs the same in a class, however many images they have.
+    weights = 1 / np.array([counts[pair] for pair in pairs])
 
     def shares(has: Sequence[bool]) -> NDArray[np.float64]:
-        return np.asarray(np.bincount(cases.labels, has) / np.bincount(cases.labels).clip(min=1))
+        return np.asarray(np.bincount(cases.labels, weights * np.array(has)) / patients)
 
     annotated, present = shares(cases.annotated.tolist()), np.unique(cases.labels)
     if annotated.any() and (bare := [classes[c] for c in present if not annotated[c]]):
@@ -228,8 +239,11 @@ def state_counts(cases: Cases) -> list[list[int]]:
 
 
 def rare_states(cases: Cases) -> dict[str, int]:
-    counts = zip(cases.schema.names, state_counts(cases), strict=True)
-    return {name: sum(0 < count < RARE_STATE for count in own) for name, own in counts}
+    """How many states of each concept occur, but in too few patients."""
+    return {
+        name: sum(0 < count < RARE_STATE for count in count_patients(cases, column).tolist())
+        for name, column in zip(cases.schema.names, cases.concepts.T, strict=True)
+    }
 
 
 def _weak_concepts(cases: Cases) -> Iterator[Finding]:
@@ -239,10 +253,16 @@ def _weak_concepts(cases: Cases) -> Iterator[Finding]:
         yield Finding("constant concepts", False, f"{text}: {quoted(constant, 8)}.")
     rare = rare_states(cases)
     if any(rare.values()):
-        text = f"{counted(sum(rare.values()), 'state')} with under {RARE_STATE} cases, in"
+        text = f"{counted(sum(rare.values()), 'state')} with under {RARE_STATE} patients, in"
         yield Finding("rare states", False, f"{text} {quoted([n for n in rare if rare[n]], 8)}.")
     for concept in cases.schema.concepts:
         if len(concept.states) > 8 and (hint := list_hint(concept.name, concept.states)):
             yield Finding("lists", False, f"'{concept.name}' has many states. {hint}")
-    if sparse := [name for name, own in counts.items() if 2 * sum(own) < len(cases)]:
-        yield Finding("sparse concepts", False, f"Unknown in most cases: {quoted(sparse, 8)}.")
+    patients = np.unique(cases.people, return_inverse=True)[1]
+    sparse = [
+        name
+        for name, column in zip(cases.schema.names, cases.concepts.T, strict=True)
+        if 2 * len(np.unique(patients[column >= 0])) < patients.max() + 1
+    ]
+    if sparse:
+        yield Finding("sparse concepts", False, f"Unknown in most patients: {quoted(sparse, 8)}.")

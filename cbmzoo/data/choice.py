@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from cbmzoo._helpers.arguments import as_type
 from cbmzoo._helpers.frames import Frame
-from cbmzoo.errors import fold
+from cbmzoo.errors import CbmzooError, fold, quoted
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +34,8 @@ class Data:
             each row of the table, or a table or DataFrame that shares a column of ids with it.
         mask: The table's column of mask files, one for each of `image`; or "none" to use none.
         given: Columns that the model is told rather than predicts, such as the age.
+        unknown: Cells that mean "not known" in every column, such as 999.
+        keep: Cells that are real values or classes, though they look like a code or a list.
     """
 
     dataset: str | Path | Frame | None = None
@@ -50,14 +52,18 @@ class Data:
     embeddings: Any = None
     mask: str | Sequence[str] | None = None
     given: str | Sequence[str] | None = None
+    unknown: str | int | float | Sequence[str | int | float] | None = None
+    keep: str | int | float | Sequence[str | int | float] | None = None
 
     # Where arguments are checked, a dictionary must not pass as a `Data`.
     __pydantic_config__ = ConfigDict(strict=True, arbitrary_types_allowed=True)
 
     def __post_init__(self) -> None:
         # A pandas index, such as `frame.columns[2:]`, is not a sequence to Python.
-        if hasattr(self.concepts, "tolist"):
-            object.__setattr__(self, "concepts", self.concepts.tolist())  # type: ignore[union-attr]
+        for name in ("label", "concepts", "unknown", "keep"):
+            if hasattr(value := getattr(self, name), "tolist"):
+                object.__setattr__(self, name, value.tolist())
+        object.__setattr__(self, "label", single_label(self.label))
         for field in fields(self):
             if (value := getattr(self, field.name)) is not field.default:
                 checked = as_type(value, field.type, f"`{field.name}` of `Data`")
@@ -83,11 +89,31 @@ class Data:
             return [name.strip() for name in value.split(",")]
         return None if value is None else list(value)
 
+    def cells(self, argument: str) -> list[str]:
+        """Lists the cells that the `argument` "unknown" or "keep" names."""
+        value = getattr(self, argument)
+        cells = [value] if isinstance(value, str | int | float) else value or ()
+        return [str(cell).strip() for cell in cells]
+
     @property
     def masks(self) -> list[str] | None:
         """Lists the columns of masks, if `mask` was given. For "none" the list is empty."""
         names = self.columns("mask")
         return [] if names and fold(names[0]) == "none" else names
+
+
+def single_label(label: Any) -> Any:
+    """Unwraps a list of one label column, and refuses a list of several."""
+    if not isinstance(label, list | tuple) or not label:
+        return label
+    if len(label) > 1:
+        raise CbmzooError(
+            f"Several label columns are not supported: {quoted(label, 8)}. A model predicts one "
+            "class for each case, so it cannot give several diagnoses at once, or a survival time "
+            "with its event. Train one model for each column, or make one column that holds each "
+            "case's class, such as its main diagnosis or 'died within five years'."
+        )
+    return label[0]
 
 
 DataLike = str | Path | Data | Frame

@@ -35,7 +35,7 @@ class DataReport(Record):
         annotated: How many cases have any concept.
         with_regions: How many cases have a mask or a box.
         given: In how many cases each given input is known.
-        rare: How many states of each concept have under ten cases.
+        rare: How many states of each concept have under ten patients.
         unknown: In how many cases each concept is unknown.
         majority_accuracy: The accuracy of always naming the commonest class.
         accuracy_from_concepts: The accuracy that the true concepts reach without any image, on

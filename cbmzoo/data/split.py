@@ -21,9 +21,15 @@ from cbmzoo.errors import CbmzooError, fold, quoted
 FOLDS = 5
 VALIDATION_FOLDS = 8
 MOST_LEAKS = 0.2
-"""The share of an official split's training and validation cases that may be left out."""
+"""The share of an official split's training and validation data that may be left out."""
 PARTS = ("train", "val", "test")
-_TOO_FEW_GROUPS = "The groups are too few or too uneven to split. Use a finer group."
+_FINER_GROUPS = (
+    "If the groups are hospitals or the like, group by patient instead. To test on another "
+    "hospital as well, add a column that says test for its cases and train for all others, and "
+    "name that column with --split. Or train without that hospital's rows, and give them to "
+    "`cbmzoo evaluate` as a second table."
+)
+_TOO_FEW_GROUPS = f"The groups are too few or too uneven to split. {_FINER_GROUPS}"
 
 
 class SplitOptions(Options):
@@ -79,11 +85,12 @@ class Split:
         return self.joined.take(range(count))
 
 
-def draw_split(cases: Cases, options: SplitOptions) -> Split:
+def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> Split:
     """Splits the cases. The result depends on the options and the cases, not on their order.
 
     An official split is kept, less the cases that would leak across it. Numeric concepts are
-    binned on the training part.
+    binned on the training part. With `again`, the split is one that a saved model was trained on,
+    so it may have fewer patients than a new one needs.
     """
     groups = units(cases, options.group)
     # The seed enters through a hash that orders the groups. The rest is free of randomness, so a
@@ -92,18 +99,10 @@ def draw_split(cases: Cases, options: SplitOptions) -> Split:
     if cases.parts:
         train, val, test = _official(cases, options, groups)
         cases = _with_leaks_noted(cases, groups)
-    elif len(set(groups)) < FOLDS or np.bincount(cases.labels).max() < FOLDS:
-        raise CbmzooError(
-            f"Too little data to split: {len(cases)} cases in {len(set(groups))} groups. "
-            f"It takes at least {FOLDS} groups, and a class with at least {FOLDS} cases."
-            + (
-                f" The groups come from {quoted(cases.grouped_by)}. If the cases are independent, "
-                "add --group none."
-                if cases.grouped_by
-                else ""
-            )
-        )
     else:
+        class_sizes = np.bincount(cases.labels) if again else count_patients(cases, cases.labels)
+        if len(set(groups)) < FOLDS or class_sizes.max() < FOLDS:
+            raise CbmzooError(_too_few_to_split(cases, options.group))
         train, test = _hold_out(np.arange(len(cases)), cases.labels, order, FOLDS, options.fold)
         val = train[:0]
     if not len(val):
@@ -160,7 +159,7 @@ def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> lis
                 "--split none to have a split drawn."
             )
     parts, (of_test, of_training) = np.array(cases.parts), leaks(cases.parts, groups)
-    if of_test.sum() > MOST_LEAKS * np.sum(parts != "test"):
+    if leaks_too_much(cases, groups):
         raise CbmzooError(
             f"The official split does not hold its test cases out: {of_test.sum():,} of the "
             f"{np.sum(parts != 'test'):,} training and validation cases share an image or a group "
@@ -168,6 +167,35 @@ def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> lis
             "have a split drawn that keeps them together."
         )
     return [np.flatnonzero((parts == name) & ~of_test & ~of_training) for name in PARTS]
+
+
+def count_patients(cases: Cases, values: Indices, size: int = 0) -> Indices:
+    """Like `np.bincount` of the cases' `values`, but of patients. Negative values are skipped."""
+    pairs = set(zip(values.tolist(), cases.people, strict=True))
+    counted_values = np.array([value for value, _ in pairs if value >= 0], dtype=np.int64)
+    return np.bincount(counted_values, minlength=size)
+
+
+def _too_few_to_split(cases: Cases, column: str | None) -> str:
+    """Says whether it is the patients or their groups that are too few, and what to do."""
+    groups, patients = len(set(units(cases, column))), len(set(cases.people))
+    start = f"Too little data to split: {len(cases):,} cases in {counted(groups, 'group')}."
+    if titles := _group_columns(cases, column):
+        start += f" The groups come from {quoted(titles)}."
+    if groups < FOLDS <= patients:
+        return f"{start} Drawing a split takes at least {FOLDS} groups. {_FINER_GROUPS}"
+    return (
+        f"{start} It takes a class with at least {FOLDS} patients, however many images each has. "
+        "Add patients."
+    )
+
+
+def leaks_too_much(cases: Cases, groups: Sequence[str]) -> bool:
+    """Whether an official split would lose too many patients, and too many cases, to its leaks."""
+    patients, leaking = np.array(cases.people), leaks(cases.parts, groups)[0]
+    outside_test = patients[np.array(cases.parts) != "test"]
+    many_patients = len(set(patients[leaking])) > MOST_LEAKS * len(set(outside_test))
+    return many_patients and bool(leaking.sum() > MOST_LEAKS * len(outside_test))
 
 
 def leaks(parts: Sequence[str], groups: Sequence[str]) -> tuple[NDArray[np.bool_], ...]:
@@ -232,11 +260,15 @@ def sharing_an_image(cases: Cases) -> list[str]:
 
 def unit_in_words(cases: Cases, column: str | None) -> str:
     """What `units` are, to follow "a bootstrap over"."""
-    titles = {header_key(title): title for title in [*filter(None, [column]), *cases.grouped_by]}
-    if titles:
-        return f"groups of cases with the same {' or '.join(map(repr, titles.values()))}"
+    if titles := _group_columns(cases, column):
+        return f"groups of cases with the same {' or '.join(map(repr, titles))}"
     own_groups = len(set(cases.groups)) < len(cases)
     return "the dataset's own groups" if own_groups else "single cases, taken as independent"
+
+
+def _group_columns(cases: Cases, column: str | None) -> list[str]:
+    titles = [*filter(None, [column]), *cases.grouped_by]
+    return list({header_key(title): title for title in titles}.values())
 
 
 def link(links: Sequence[Sequence[str]]) -> list[str]:

@@ -146,7 +146,8 @@ def hidden_relation(
 def _question(cause: str, flag: str) -> str:
     return (
         f"{cause}. Related cases on both sides of a split would flatter the scores. Add "
-        f"--group {flag} to keep them together, or --group none if the cases are independent."
+        f"--group {flag} to keep them together. Add --group none only if no patient has more "
+        "than one case."
     )
 
 

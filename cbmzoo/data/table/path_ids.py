@@ -24,7 +24,8 @@ def ids_in_paths(word: str, paths: Sequence[str], labels: Indices) -> list[str]:
     if not fitting:
         raise CbmzooError(
             f"--group {word} finds no part of paths such as {paths[0]} that several images share. "
-            "Group by a column instead, or add --group none if the cases are independent."
+            "Group by the patients' column instead. If each image is of another patient, leave "
+            "--group out."
         )
     return max(fitting, key=lambda c: (round(label_agreement(c, labels) * 3), -len(set(c))))
 

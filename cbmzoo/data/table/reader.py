@@ -72,7 +72,7 @@ def read_cases(description: Description, table: Table, inputs: InputColumn[Any])
 
     rows = Rows(description, table, inputs)
     rows.drop_unwanted()
-    rows.drop_unusable(grouping_of(rows.table).required)
+    rows.drop_unusable(grouping_of(rows.table))
     rows.merge_repeats(grouping_of(rows.table).columns)
     cases = _cases(rows, taken)
     rare = remarks.rare_spellings(description, table, grouping_of(table))

@@ -10,6 +10,7 @@ from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import Columns, Description
 from cbmzoo.data.table.columns import Column, Table
+from cbmzoo.data.table.grouping import Grouping
 from cbmzoo.data.table.input_columns import InputColumn
 from cbmzoo.data.table.unknowns import meanings
 from cbmzoo.errors import CbmzooError
@@ -19,10 +20,7 @@ UNKNOWN_LABEL = (
     "the cell says that the label is unknown. If it is a real class, list it under `keep` in a "
     "TOML description."
 )
-BLANK_GROUP = (
-    "the cell is blank or unknown, so the case may belong with any other. Fill it in, or add "
-    "--group none if the cases are independent."
-)
+BLANK_GROUP = "the cell is blank or unknown, so the case may belong with any other. Fill it in."
 
 
 def labels_of(description: Columns, table: Table) -> list[str]:
@@ -76,13 +74,16 @@ class Rows:
             ]
             self.table = self.table.take([row for row in range(len(cells)) if row not in unwanted])
 
-    def drop_unusable(self, groups: Sequence[Column]) -> None:
-        """Finds the inputs. A row needs one, a label, and a cell in each of `groups`."""
+    def drop_unusable(self, grouping: Grouping) -> None:
+        """Finds the inputs. A row needs one, a label, and the cells that `grouping` requires."""
         description, table = self.description, self.table
         named = [description.label, description.id, description.split]
         checks = [(table.column(name), BLANK) for name in named if name]
         labels = replace(table.column(description.label), cells=labels_of(description, table))
-        checks += [(labels, UNKNOWN_LABEL), *((column, BLANK_GROUP) for column in groups)]
+        no_group = BLANK_GROUP
+        if not grouping.recurring:
+            no_group += " Or, if no patient has more than one case, add --group none."
+        checks += [(labels, UNKNOWN_LABEL), *((column, no_group) for column in grouping.required)]
         rows = []
         for row, found in enumerate(self.inputs.find(table)):
             if blank := next(((c.at(row), why) for c, why in checks if not c.cells[row]), None):
