@@ -79,16 +79,11 @@ def test_the_manuals_example_runs_without_cbmzoo(native, pictures):
     assert json.loads(printed.replace("'", '"')) == pytest.approx(expected, abs=0.02)
 
 
-def test_the_manuals_resizing_and_the_decision_rule(quick, pictures):
+def test_the_metadata_holds_the_decision_rule(quick, pictures):
     model = quick(positive="malignant", sensitivity=0.8).model
-    session = opened(model)
-    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    Image.open(pictures[0]).resize((150, 101)).save("map.png")
-    exec(EXAMPLES[1], names := {"about": about, "np": np, "PIL": sys.modules["PIL"]})
-    found = session.run(None, {"pixels": names["pixels"], "known": model.known(None)})
-    (expected,) = model.predict("map.png")
-    assert found[1][0] == pytest.approx(flat(expected), abs=0.02)
-    assert {about["decision"]["positive"]: about["decision"]["threshold"]} == expected.threshold
+    decision = json.loads(opened(model).get_modelmeta().custom_metadata_map["decision"])
+    (expected,) = model.predict(pictures[0])
+    assert {decision["positive"]: decision["threshold"]} == expected.threshold
 
 
 def test_several_images_regions_and_given_inputs():

@@ -17,6 +17,9 @@ from cbmzoo.reports.text_table import TextTable
 app = typer.Typer()
 plugin_app = typer.Typer(no_args_is_help=True, help="Start a plugin, or test one.")
 app.add_typer(plugin_app, name="plugin")
+AllowRare = Annotated[
+    bool, Option("--allow-rare", help="Agree to share words that hardly any patients have.")
+]
 
 
 @app.command("list")
@@ -44,15 +47,13 @@ def push(
     repository: Annotated[str, Argument(metavar="REPO", help="As owner/name.")],
     public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
-    allow_rare: Annotated[
-        bool, Option("--allow-rare", help="Agree to send states that hardly any patients have.")
-    ] = False,
+    allow_rare: AllowRare = False,
     allow_gated: Annotated[
         bool, Option("--allow-gated", help="Its backbone's terms let you pass the weights on.")
     ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Upload a model to the Hugging Face Hub, without any record of its cases."""
+    """Upload a model to the Hugging Face Hub, without its cases' ids, rows or images."""
     pushed = cbmzoo.push(
         model,
         repository,
@@ -87,12 +88,17 @@ def export(
     familiar: Annotated[
         bool, Option("--familiar", help="Add an output that flags unfamiliar images.")
     ] = False,
+    allow_rare: AllowRare = False,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Write a model as one ONNX file, which runs without cbmzoo."""
     done = cbmzoo.export(
-        cbmzoo.load(model, device="cpu"), out, familiar=familiar, overwrite=overwrite
+        cbmzoo.load(model, device="cpu"),
+        out,
+        familiar=familiar,
+        allow_rare=allow_rare,
+        overwrite=overwrite,
     )
     if as_json:
         show.as_json(asdict(done) | {"file": str(done.file)})

@@ -1,6 +1,7 @@
 """`export`: traces a model, checks the graph against it, and only then writes the file."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,10 +22,13 @@ from cbmzoo.analysis.scored_cases import source_of
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
-from cbmzoo.exporting.graph import WholeModel, metadata
+from cbmzoo.exporting.graph import WholeModel
+from cbmzoo.exporting.metadata import metadata
+from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
 
+log = logging.getLogger(__name__)
 TOLERANCE, CASES = 0.02, 6
 Trial = tuple[dict[str, Tensor], tuple[np.ndarray, np.ndarray]]
 
@@ -35,21 +39,33 @@ class Exported:
 
     file: Path
     largest_difference: float
+    warning: str = MEMBERSHIP_WARNING
+    """What the weights can still tell about a patient."""
 
 
 @checks_types
 def export(
-    model: ModelLike, out: str | Path, *, familiar: bool = False, overwrite: bool = False
+    model: ModelLike,
+    out: str | Path,
+    *,
+    familiar: bool = False,
+    allow_rare: bool = False,
+    overwrite: bool = False,
 ) -> Exported:
     """Writes a model as one ONNX file, with its names, preprocessing and decision rule.
+
+    Someone who holds a patient's image can often tell from the file that it was trained on.
 
     Args:
         model: A `Model`, or whatever `load` takes.
         out: The .onnx file.
         familiar: Add a third output, which tells whether the image is like the training data.
+        allow_rare: As in `push`.
         overwrite: Replace that file if it exists.
     """
     path, model = check_output(out, [".onnx"], overwrite=overwrite), as_model(model)
+    if not allow_rare and (reasons := reasons_to_stop(model.config)):
+        raise CbmzooError("Nothing was written. " + "\n".join(reasons))
     if familiar and not model.familiarity:
         raise CbmzooError("This model cannot tell an unfamiliar image. Leave --familiar out.")
     # The graph has no bfloat16, so it must be the model as that runs on a device without it.
@@ -74,6 +90,7 @@ def export(
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
+    log.warning(MEMBERSHIP_WARNING)
     return Exported(path, _largest_gap(found, _trials(model)))
 
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE
-from cbmzoo.model.config import Config
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictor import Predictor
 
@@ -48,48 +47,3 @@ class WholeModel(nn.Module):
                 torch.cat([features, regions(maps, regions.find(maps))], 1) if regions else features
             )
         return torch.cat(each).mean(0, keepdim=True) + 0 * pixels[0, 0, 0]
-
-
-def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
-    """All that a program needs beside the graph. None of it is about a case."""
-    rule, decision = config.image, config.decision
-    fitting = rule.model_dump(include={"fit", "size", "pad", "trim", "per_case", "vector"})
-    depth = rule.model_dump(include={"bits", "window", "ranges", "decoder"})
-    return {
-        "cbmzoo": {
-            "version": config.cbmzoo_version,
-            "method": config.method.name,
-            "backbone": config.backbone.name,
-            "backbone_licence": config.backbone_licence,
-            "data": config.data.name,
-            "citation": config.data.about.citation,
-        },
-        "classes": config.classes,
-        "concepts": [one.model_dump(exclude_defaults=True) for one in config.concepts],
-        "given": [one.model_dump() for one in config.given],
-        "preprocessing": fitting
-        | {"fill": rule.mean or (0.5,) * 3, "steps": _STEPS[rule.fit]}
-        | depth,
-        "decision": {
-            "positive": None if decision.positive is None else config.classes[decision.positive],
-            "threshold": decision.threshold,
-            "least_candidate": decision.least_candidate,
-            "rule": _RULE,
-        },
-        "notes": list(dict.fromkeys(notes)),
-    }
-
-
-_FIRST = "Take RGB from 0 to 1, with transparency on black, and cut `trim` pixels off each edge."
-_STEPS = {
-    "native": f"{_FIRST} Any size will do.",
-    "resize": f"{_FIRST} Scale the longer side to `size`, bilinear and antialiased. Centre the "
-    "image on a square of that side and the colour `fill`. Round offsets down.",
-    "crop": f"{_FIRST} Centre it on the colour `fill` if a side is under `size` or `pad`. Cut out "
-    "the central square of the side `size`. Round offsets down.",
-}
-_RULE = (
-    "With a threshold, name `positive` from that probability on, and otherwise the likeliest other "
-    "class. Without one, name the likeliest. The candidates are that class, the likeliest, and "
-    "every class from `least_candidate` on."
-)

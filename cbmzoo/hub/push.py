@@ -11,8 +11,8 @@ from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS
 from cbmzoo._helpers.text import printable, without_paths
-from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
 from cbmzoo.errors import CbmzooError
+from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
 from cbmzoo.hub.failures import LOG_IN, explained
 from cbmzoo.hub.index import REPOSITORY, Published, checksum
 from cbmzoo.hub.loading import ModelLike, as_model
@@ -38,6 +38,8 @@ class Pushed:
     url: str | None = None
     entry: str | None = None
     """The TOML that lists the model in the registry's index. None after a dry run."""
+    warning: str = MEMBERSHIP_WARNING
+    """What the weights can still tell about a patient."""
 
 
 @checks_types
@@ -52,13 +54,16 @@ def push(
 ) -> Pushed:
     """Uploads a model's config, weights and card to the Hugging Face Hub, in one commit.
 
+    Someone who holds a patient's image can often tell from the weights that it was trained on.
+
     Args:
         model: A `Model`, or whatever `load` takes.
         repository: Where to, as owner/name.
         public: Let everyone see it. Otherwise a new repository is private, and a public one is
             refused.
         dry_run: Only say what would go. It uses no network.
-        allow_rare: Agree to send words of your own data that hardly any patients have.
+        allow_rare: Agree to send words of your own data that hardly any patients have, or the
+            probes of a model of format 2.
         allow_gated: Say that the terms of a gated backbone let you pass its weights on.
     """
     if not re.fullmatch(REPOSITORY, repository):
@@ -66,7 +71,7 @@ def push(
     model = as_model(model)
     _refuse_what_cannot_go(model.config)
     words, rare = words_from_data(model.config), words_needing_consent(model.config)
-    questions = [_consent_request(model.config)] if rare and not allow_rare else []
+    questions = [] if allow_rare else reasons_to_stop(model.config)
     if model.config.backbone_gated and not allow_gated:
         questions.append(
             f"The model holds the weights of {model.config.backbone_origin}, which are not open to "
@@ -74,8 +79,8 @@ def push(
         )
     if questions and not dry_run:
         raise CbmzooError("Nothing was uploaded. " + "\n".join(questions))
-    for question in questions:
-        log.warning(printable(question))
+    for warning in [*questions, MEMBERSHIP_WARNING]:
+        log.warning(printable(warning))
     if not dry_run and not get_token():
         raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -101,19 +106,6 @@ def push(
     summary = " ".join([f"{summary}.", *config.cautions]) if config.cautions else summary
     entry = published.as_toml(repository.partition("/")[2], summary)
     return Pushed(repository, files, private, words, rare, commit.oid, commit.commit_url, entry)
-
-
-def _consent_request(config: Config) -> str:
-    cause = (
-        "This model is too old to know how many patients have each of these words"
-        if config.data.rare_words is None
-        else f"Fewer than {FEWEST_PATIENTS} patients have each of these words"
-    )
-    listed = "".join(f"\n  {word}" for word in words_needing_consent(config))
-    return (
-        f"{cause}, so they could tell who someone is:{listed}\nMerge or blank them in the table "
-        "and train again. If they may be shared, push with --allow-rare."
-    )
 
 
 def _prepare(api: HfApi, repository: str, public: bool) -> bool:
