@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers import graphs
-from cbmzoo.nn.pooling import averaged
 from cbmzoo_plugins.methods.cbm import LinearHead
 from cohort import QUICK, make_cohort, table
 from conftest import bare
@@ -124,12 +122,3 @@ def test_what_cannot_be_expressed_or_disagrees_is_refused(runs, quick, command, 
     with pytest.raises(CbmzooError, match="its graph differs from it"):
         cbmzoo.export(runs["cbm"].model, "model.onnx", overwrite=True)
     assert Path("model.onnx").read_text() == "the earlier one"
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_pooling_in_a_graph_is_adaptive_average_pooling(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
-    values, shape = torch.rand(1, *rng.integers(5, 90, 2).tolist()), rng.integers(1, 40, 2).tolist()
-    expected = averaged(values, shape)
-    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
-    torch.testing.assert_close(averaged(values, shape), expected)

@@ -2,14 +2,13 @@
 
 import logging
 import re
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS
+from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS, writing
+from cbmzoo._helpers.scratch import scratch_folder
 from cbmzoo._helpers.text import printable, without_paths
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
@@ -83,10 +82,10 @@ def push(
         log.warning(printable(warning))
     if not dry_run and not get_token():
         raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        save_folder(model, folder)
-        (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
+    with scratch_folder("push") as folder:
+        with writing(folder):
+            save_folder(model, folder)
+            (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
         files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
         if dry_run:
             return Pushed(repository, files, not public, words, rare)

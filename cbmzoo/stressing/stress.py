@@ -1,6 +1,5 @@
 """`stress`: every method at every level of every test, with paired intervals and a report."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from torch import nn
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame
+from cbmzoo._helpers.scratch import scratch_folder
 from cbmzoo.analysis.bootstrap import Bootstrap
 from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.comparison.command import command_line
@@ -106,9 +106,9 @@ def stress(
     experiment.announce(0, experiment.fitted(entrants[0].settings), all_folds=False)
     splits = [experiment.split(fold) for fold, _ in rounds]
     folder = Path(out).expanduser() if out else default_folder("stress", experiment, changes, seed)
-    with ExitStack() as held, tempfile.TemporaryDirectory(prefix="cbmzoo-") as scratch:
+    with ExitStack() as held, scratch_folder("stress") as scratch:
         claim_folder(folder, held)
-        trials = Trials(experiment, entrants, chosen, folder / "measured", Path(scratch))
+        trials = Trials(experiment, entrants, chosen, folder / "measured", scratch)
         trials.check(rounds)
         found = trials.run(rounds)
         bootstrap = Bootstrap([split.groups[case] for split in splits for case in split.test.ids])
