@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,8 +77,11 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
 
 
 def _model_labelled(cases: Cases) -> list[str]:
-    names = cases.schema.model_labelled
-    return model_labelled_caution({name: sum(map(bool, cases.true_cells(name))) for name in names})
+    patients = {
+        name: len(set(compress(cases.people, cases.true_cells(name))))
+        for name in cases.schema.model_labelled
+    }
+    return model_labelled_caution(patients)
 
 
 def _gives_away(giveaway: Giveaway) -> Finding:

@@ -63,8 +63,7 @@ def read_concepts(
     """Reads the columns in `rules`, to which `description` adds what holds for all."""
     columns = []
     for name, own in rules.items():
-        shared = {key: getattr(own, key) + getattr(description, key) for key in ("unknown", "keep")}
-        joined, answers = own.model_copy(update=shared), (description.blank, description.decimal)
+        joined, answers = description.with_shared(own), (description.blank, description.decimal)
         columns.append(read_column(name, table.column(name), joined, patients, *answers))
     return columns
 

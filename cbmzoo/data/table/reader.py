@@ -31,7 +31,7 @@ from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER, ids_in_paths
 from cbmzoo.data.table.rows import Rows, labels_of
 from cbmzoo.errors import CbmzooError, fold
-from cbmzoo.schema import LABELLED_BY, Concept, Schema
+from cbmzoo.schema import LABELLED_BY, Concept, Given, Schema
 
 MAX_CLASSES = 1000
 
@@ -60,8 +60,16 @@ def _join_key(cell: str) -> str:
     return spelling_key(without_extension(cell))
 
 
-def read_cases(description: Description, table: Table, inputs: InputColumn[Any]) -> Cases:
-    """Makes the cases. Each fact comes from its own row, so the rows' order cannot matter."""
+def read_cases(
+    description: Description,
+    table: Table,
+    inputs: InputColumn[Any],
+    known_given: Sequence[Given] = (),
+) -> Cases:
+    """Makes the cases. Each fact comes from its own row, so the rows' order cannot matter.
+
+    `known_given` are the given inputs of the saved model that the cases are read for, if any.
+    """
     taken = [*description.inputs, description.label, *description.concepts, *description.given]
     split = find_split(table, description.split, taken)
     description = description.model_copy(update={"split": split})
@@ -74,13 +82,13 @@ def read_cases(description: Description, table: Table, inputs: InputColumn[Any])
     rows.drop_unwanted()
     rows.drop_unusable(grouping_of(rows.table))
     rows.merge_repeats(grouping_of(rows.table).columns)
-    cases = _cases(rows, taken)
+    cases = _cases(rows, taken, known_given)
     rare = remarks.rare_spellings(description, table, grouping_of(table))
     cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
     return cases.noting(*rows.handling, set_aside=rows.set_aside, excluded=rows.excluded).sorted()
 
 
-def _cases(rows: Rows, taken: list[str]) -> Cases:
+def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
     """Makes a case of each row that is left. `taken` are the columns that cannot be ids."""
     description, table = rows.description, rows.table
     label_cells, names = labels_of(description, table), rows.inputs.names(table, rows.found)
@@ -95,7 +103,7 @@ def _cases(rows: Rows, taken: list[str]) -> Cases:
     refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
     refuse_free_text(label, len(classes), MAX_CLASSES, "classes", remedy)
     columns = read_concepts(description, description.concepts, table, patients)
-    given, given_cells = read_given(description, table, patients)
+    given, given_cells = read_given(description, table, patients, known_given)
     read = [concept for column in columns for concept in column.concepts]
     cases = Cases(
         schema=Schema(
