@@ -1,5 +1,6 @@
 """A saved model is never scored on a case that it is known to have learnt from."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -147,3 +148,29 @@ def test_a_truncated_record_is_named(name):
         with pytest.raises(CbmzooError, match=f"{name} is damaged"):
             train(data, out="run", resume=True)
     train(data, out="run", overwrite=True)
+
+
+def lookalikes(seed, count=140):
+    """Different patients whose pictures differ in little but their noise."""
+    rng, (down, across), rows = np.random.default_rng(seed), np.mgrid[:64, :96], []
+    for n in range(count):
+        x, y = rng.integers(14, 30), rng.integers(14, 24)
+        disc = (across - x) ** 2 + (down - y) ** 2 <= 121
+        pixels = rng.normal(120, 6, disc.shape) + disc * [-70, 70][n % 2]
+        Image.fromarray(pixels.astype("u1")).save(name := f"{seed}-{n:03}.png")
+        rows.append({"file": name, "dx": n % 2, "shape": n % 3})
+    return rows
+
+
+def test_pictures_that_are_merely_alike_are_not_copies():
+    rows = lookalikes(0)
+    run = train(table(rows))
+    assert scored(run.folder, lookalikes(1, 60)) == (60, 0, False)
+    assert scored(run.folder, list(resaved(rows, saved_as("_b.jpg", quality=90))))[0] <= 32
+    # A run that recorded no textures still knows its own test cases.
+    facts = json.loads((run.folder / "run.json").read_text())
+    del facts["textures"]
+    (run.folder / "run.json").write_text(json.dumps(facts))
+    assert scored(run.folder, rows) == (28, 112, True)
+    assert cbmzoo.intervene(run.folder, "other.csv")["n"] == 28
+    assert len(worklist.held_out(run.model, Data("other.csv")).cases) == 28

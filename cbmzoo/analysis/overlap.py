@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.image.likeness import directions, textures_differ
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.inputs import Identity
 from cbmzoo.data.split import link, sharing_an_image
@@ -101,15 +102,18 @@ def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int
 def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
     """Rows whose pictures were met before they were compressed, resized or given another depth.
 
-    Unrelated pictures can be alike by chance, so this counts only if a whole set of them is.
+    Unrelated pictures can be alike by chance, so this counts only if a whole set of them is, and
+    not for a picture whose texture is another. The very pixels of a test case are never a copy
+    of a training case.
     """
-    rows = np.flatnonzero(~met)
+    known = [
+        digest[:DIGEST_LENGTH] in traces.in_other_parts for digest in cases.inputs.pixel_digests
+    ]
+    rows = np.flatnonzero(~met & ~np.array(known, bool))
     if not (len(rows) and cases.inputs.thumbnails and len(traces.thumbnails) > 1):
         return []
-    theirs, ours = (
-        _directions(list(traces.thumbnails.values())),
-        _directions(list(cases.inputs.thumbnails)),
-    )
+    theirs, ours = directions(list(traces.thumbnails.values())), directions(cases.inputs.thumbnails)
+    textures = [traces.textures.get(name, "") for name in traces.thumbnails]
     places = {name: place for place, name in enumerate(traces.thumbnails)}
     namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])
 
@@ -125,10 +129,16 @@ def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
     found = []
     if len(named := rows[namesakes[rows] >= 0]):
         place, close, _ = nearest(sample(named))
-        found += named.tolist() * bool((close & (place == namesakes[sample(named)])).mean() > 0.5)
+        if (close & (place == namesakes[sample(named)])).mean() > 0.5:
+            found += named.tolist()
     if nearest(sample(rows))[2].mean() > 0.1 and len(rows) >= 10:
         for some in np.array_split(rows, math.ceil(len(rows) / _PICTURES_AT_ONCE)):
-            found += some[nearest(some)[2]].tolist()
+            place, _, stands_out = nearest(some)
+            found += [
+                row
+                for row, original in zip(some[stands_out].tolist(), place[stands_out], strict=True)
+                if not textures_differ(cases.inputs.identities[row].texture, textures[original])
+            ]
     return found
 
 
@@ -136,18 +146,12 @@ def rows_showing(cases: Cases, image: Identity) -> list[int]:
     """The rows that show an `image`: its very pixels, or the same picture saved another way."""
     digests = cases.inputs.pixel_digests
     if image.pixel_digest not in digests:
-        likeness = _directions(list(cases.inputs.thumbnails)) @ _directions([image.thumbnail])[0]
+        likeness = directions(cases.inputs.thumbnails) @ directions([image.thumbnail])[0]
         nearest = int(likeness.argmax())
         # A patient's own pictures may all be alike, so the runner-up is another patient's.
         others = likeness[np.array(cases.groups) != cases.groups[nearest]].max(initial=0)
-        if likeness[nearest] > 0.98 and 16 * (1 - likeness[nearest]) < 1 - others:
+        stands_out = likeness[nearest] > 0.98 and 16 * (1 - likeness[nearest]) < 1 - others
+        texture = cases.inputs.identities[nearest].texture
+        if stands_out and not textures_differ(image.texture, texture):
             image = image._replace(pixel_digest=digests[nearest])
     return [row for row, own in enumerate(digests) if own == image.pixel_digest]
-
-
-def _directions(thumbnails: list[str]) -> NDArray[np.float64]:
-    """Rows whose dot products are the pictures' correlations."""
-    values = np.frombuffer(bytes.fromhex("".join(thumbnails)), np.uint8)
-    centred = values.reshape(len(thumbnails), -1).astype(float)
-    centred -= centred.mean(1, keepdims=True)
-    return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1))

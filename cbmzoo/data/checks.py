@@ -13,27 +13,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from cbmzoo._helpers.cache import Cache
 from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, LeftOut, digest
 from cbmzoo.data.image.decoding import (
     DECODER_VERSION,
-    DEFAULT_RULE,
     ImageError,
     explained,
     read_bytes,
     read_picture,
 )
 from cbmzoo.data.image.intensity import joint_extremes
-from cbmzoo.data.image.picture import Picture, Ranges, as_bytes
+from cbmzoo.data.image.likeness import thumbnail_and_texture
+from cbmzoo.data.image.picture import Picture, Ranges
 from cbmzoo.data.image.regions import Region, region_key, region_marks
 from cbmzoo.data.inputs import Identity, Images, Vectors
 from cbmzoo.errors import CbmzooError
 
 _CHUNK, _PILLOW = 256, version("pillow")
-THUMBNAIL_SIDE = 8
+_FACTS_VERSION = 2
+"""Part of the cache's key. Raise it whenever other facts are kept about a file."""
 
 
 class _Inspected(NamedTuple):
@@ -80,7 +80,7 @@ def identity_of(path: Path) -> Identity:
 
 
 def _cache() -> Cache:
-    return Cache("pixels", digest([DECODER_VERSION, _PILLOW])[:32])
+    return Cache("pixels", digest([DECODER_VERSION, _FACTS_VERSION, _PILLOW])[:32])
 
 
 def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
@@ -135,25 +135,17 @@ def _inspect(cache: Cache, path: Path) -> _Inspected | LeftOut:
             cache.put(key, entry)
     except ImageError as error:
         return LeftOut(str(path), error.reason)
-    pixel_digest, (height, width), thumbnail, extremes = json.loads(entry)
-    return _Inspected(Identity(key, pixel_digest, (height, width), thumbnail), extremes)
+    pixel_digest, (height, width), (thumbnail, texture), extremes = json.loads(entry)
+    return _Inspected(Identity(key, pixel_digest, (height, width), thumbnail, texture), extremes)
 
 
-def _facts(picture: Picture) -> tuple[str, tuple[int, ...], str, Ranges]:
+def _facts(picture: Picture) -> tuple[str, tuple[int, ...], tuple[str, str], Ranges]:
     values = picture.values
     values = np.ascontiguousarray(values, None if values.dtype == np.uint8 else np.float32)
     hashed = hashlib.sha256(f"{values.shape}{picture.inverted}".encode())
     hashed.update(values.data)
     hashed.update(b"" if picture.opacity is None else picture.opacity.tobytes())
-    return hashed.hexdigest(), values.shape[:2], _thumbnail(picture), picture.extremes
-
-
-def _thumbnail(picture: Picture) -> str:
-    step = 1 + min(picture.values.shape[:2]) // 256
-    sample = replace(picture, values=picture.values[::step, ::step], opacity=None, profile=None)
-    grey = Image.fromarray(DEFAULT_RULE.shown(sample)[..., 1].astype(np.float32))
-    small = np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
-    return as_bytes((small - small.min()) / (np.ptp(small) or 1)).tobytes().hex()
+    return hashed.hexdigest(), values.shape[:2], thumbnail_and_texture(picture), picture.extremes
 
 
 def _without_empty_classes(cases: Cases) -> Cases:

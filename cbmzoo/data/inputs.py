@@ -25,6 +25,8 @@ class Identity(NamedTuple):
     """The height and the width."""
     thumbnail: str = ""
     """A tiny grey copy, in hexadecimal, which stays alike when an image is saved another way."""
+    texture: str = ""
+    """Its fine detail, which tells a copy from another picture with the same layout."""
     regions: str = ""
     """A digest of the case's masks or boxes, which tells two lesions of one image apart."""
     others: tuple["Identity", ...] = ()

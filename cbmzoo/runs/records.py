@@ -33,6 +33,10 @@ class Traces:
     """Each id's `person_key`, and the kinds of thing that it stands for, as `id_kind` has them."""
     thumbnails: dict[str, str] = field(default_factory=dict)
     """Their thumbnails, keyed by `picture_name`."""
+    textures: dict[str, str] = field(default_factory=dict)
+    """Their textures, likewise. Runs of formats 1 and 2 have none."""
+    in_other_parts: set[str] = field(default_factory=set)
+    """The pixel digests of the split's other cases, which training took for other pictures."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,11 @@ def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
         "thumbnails": dict(
             zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)
         ),
+        "textures": {
+            picture_name(case): identity.texture
+            for case, identity in zip(cases.ids, cases.inputs.identities, strict=False)
+            if identity.texture
+        },
     }
 
 
@@ -125,10 +134,14 @@ def _traces(
     facts: Mapping[str, Any], rows: Sequence[tuple[str, str, str]], parts: Sequence[str]
 ) -> Traces:
     traces = Traces()
+    for part, digests in facts.get("pixels", {}).items():
+        if part not in parts:
+            traces.in_other_parts.update(digests)
     for part in parts:
         for key in ("images", "pixels"):
             traces.digests.update(facts.get(key, {}).get(part, ()))
         traces.thumbnails |= facts.get("thumbnails", {}).get(part, {})
+        traces.textures |= facts.get("textures", {}).get(part, {})
         for kind, keys in facts.get("ids", {}).get(part, {}).items():
             for key in keys:
                 traces.ids[key].add(int(kind))
