@@ -80,6 +80,8 @@ class Cases:
     """The names of the `columns` by which a patient is known again in other data."""
     question: str | None = None
     """Why the cases may be related although nothing groups them. It stops a run."""
+    unclear_cells: str | None = None
+    """Which cells may be codes for "not known", and how to say so. It stops a run."""
     cautions: Sequence[str] = ()
     """What the reader found that flatters the scores. Reports may hold it."""
     handling: Sequence[str] = ()
