@@ -4,13 +4,17 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.subgroups import POOLED, subgroups_of
+from cbmzoo.hub.words import rare_words
 from cohort import cases_of, make_cohort, table, train, with_cells
 from conftest import write_rows
+from vectors import cohort
 
 NOTE = "seen with her sister, record 4471"
 IDENTIFIERS = {
@@ -85,3 +89,73 @@ def test_a_model_of_format_1_cannot_tell_which_states_are_rare_and_so_asks():
     assert json.loads((folder / "config.json").read_text())["format_version"] == 1
     with pytest.raises(CbmzooError, match=r"(?s)too old.*shape = oval.*--allow-rare"):
         cbmzoo.push(folder, "lab/model")
+
+
+def stray_words():
+    """A table with a stray class, state and list item, and a rare class called "low"."""
+    frame, vectors = cohort(60, width=8)
+    frame["signs"] = ["crust;scale", "crust", "scale", "none"] * 15
+    frame.loc[7, ["diagnosis", "luck", "signs"]] = "ask Mr Roe", NOTE, "crust;see Jane Doe"
+    frame.loc[[8, 9], "diagnosis"] = "low"
+    frame.to_csv("t.csv", index=False)
+    np.save("x.npy", vectors)
+    Path("t.toml").write_text(
+        'table = "t.csv"\nembeddings = "x.npy"\nlabel = "diagnosis"\ngroup = "patient"\n'
+        'concepts = { dots = {}, luck = {}, signs = { separator = ";" } }'
+    )
+    return {"Mr Roe", "Jane Doe", "record 4471"}
+
+
+def words_in(folder, words):
+    files = [path.read_bytes() for path in Path(folder).iterdir() if path.is_file()]
+    return {word for word in words if any(word.encode() in content for content in files)}
+
+
+def test_an_export_stops_for_rare_words_until_agreed_and_warns_like_push(command):
+    words = stray_words()
+    folder = cbmzoo.train("cbm", "t.toml", epochs=1).folder
+    refused = command("export", folder, "--out", "sent/model.onnx")
+    assert (refused.code, Path("sent").exists()) == (1, False)
+    assert all(word in refused.err for word in [*words, "--allow-rare"])
+    done = command("export", folder, "--out", "sent/model.onnx", "--allow-rare")
+    assert words_in("sent", words) == words
+    for printed in (done, command("push", folder, "lab/model", "--dry-run")):
+        assert "holds a patient's image can often tell" in printed.err
+
+
+def test_a_comparison_has_neutral_names_until_agreed_and_then_trains_nothing(caplog):
+    words, epochs = stray_words(), []
+    shared = {"epochs": 1, "repeats": 1, "out": "report", "withhold": ["signs: see Jane Doe"]}
+    withheld = cbmzoo.compare("cbm", "t.toml", **shared).results
+    assert words_in("report", words) == set()
+    assert withheld.classes == ["rare class 1", "ill", "rare class 2", "well"]
+    assert "rare class 1: ask Mr Roe" in caplog.text
+    named = cbmzoo.compare("cbm", "t.toml", **shared, allow_rare=True, on_epoch=epochs.append)
+    assert (words_in("report", words), epochs) == ({"Mr Roe", "Jane Doe"}, [])
+    scores = [results.methods["cbm"].classes for results in (withheld, named.results)]
+    assert scores[0]["rare class 2"] == scores[1]["low"]
+    assert withheld.methods["cbm"].accuracy == named.results.methods["cbm"].accuracy
+
+
+def test_a_stress_report_has_neutral_names():
+    words = stray_words()
+    done = cbmzoo.stress("standard", "t.toml", epochs=1, repeats=1, positive="ask Mr Roe")
+    assert words_in(done.folder, words) == set()
+    assert "'rare class 1'" in done.results.command
+
+
+def test_an_image_a_mask_or_a_number_of_hardly_any_patients_needs_consent_too():
+    rows = make_cohort(each=1, patient=code, age=lambda p: "" if p > 3 else 30.5 + p)
+    Image.fromarray(np.pad(np.ones((8, 8), bool), 4)).save("mask.png")
+    rows = [row | {"second": "", "m1": "", "m2": ""} for row in rows]
+    rows[0] |= {"second": make_cohort(1, 1, 1, lambda *_: "other.png")[0]["file"], "m1": "mask.png"}
+    cases = cases_of(rows, image="file,second", mask="m1,m2", given="age")
+    assert rare_words(cases) == ["a value of age", "a mask or a box", "image 2 of a case"]
+
+
+def test_the_probes_of_format_2_are_shared_only_if_agreed():
+    folder = Path(__file__).parent / "released" / "0.2.0" / "run"
+    with pytest.raises(CbmzooError, match=r"(?s)Nothing was uploaded.*probes.*Train it again"):
+        cbmzoo.push(folder, "lab/model")
+    with pytest.raises(CbmzooError, match=r"(?s)Nothing was written.*probes.*--allow-rare"):
+        cbmzoo.export(cbmzoo.load(folder), "model.onnx")

@@ -13,6 +13,7 @@ from cbmzoo._helpers.launch import is_first_process
 from cbmzoo._helpers.options import parse_options
 from cbmzoo._helpers.text import counted, decimal
 from cbmzoo.cli import flags, show
+from cbmzoo.cli.sharing import AllowRare
 from cbmzoo.data.choice import Data
 from cbmzoo.reports import comparison_tables as tables
 from cbmzoo.reports import stress_report
@@ -83,6 +84,7 @@ def compare(
     orders: flags.Orders = 2,
     out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
+    allow_rare: AllowRare = False,
     _resume: Annotated[
         bool, Option("--resume", help="Does nothing: compare always resumes.")
     ] = False,
@@ -102,6 +104,7 @@ def compare(
         orders=orders,
         out=out,
         overwrite=overwrite,
+        allow_rare=allow_rare,
     )
     if not is_first_process():
         return
@@ -129,12 +132,19 @@ def stress(
     test: Annotated[list[str] | None, Option(help="See `cbmzoo list tests`. Default: all.")] = None,
     repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
     out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
+    allow_rare: AllowRare = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Compare methods with fewer concepts, worse images and a shortcut. A rerun resumes."""
     shared = _without(shared, "stress", "devices")
     done = cbmzoo.stress(
-        methods, data, **shared, tests=flags.listed(test), repeats=repeats, out=out
+        methods,
+        data,
+        **shared,
+        tests=flags.listed(test),
+        repeats=repeats,
+        out=out,
+        allow_rare=allow_rare,
     )
     if as_json:
         show.as_json(done.results | {"folder": str(done.folder)})

@@ -18,7 +18,7 @@ from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.conclusion import defaults, results_of
 from cbmzoo.comparison.contenders import contenders
-from cbmzoo.comparison.folder import claim_folder, default_folder, write_outputs
+from cbmzoo.comparison.folder import claim_folder, default_folder, shareable, write_outputs
 from cbmzoo.comparison.rounds import Rounds
 from cbmzoo.comparison.summary import Summary
 from cbmzoo.data.choice import DataLike
@@ -90,6 +90,7 @@ def compare(
     devices: int | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    allow_rare: bool = False,
     on_epoch: OnEpoch | None = None,
 ) -> Comparison:
     """Trains several methods on the same splits, and writes a report. A second call resumes.
@@ -106,6 +107,7 @@ def compare(
         policies: Policies whose curves are drawn besides the random ones.
         out: The folder of the report. The default is one in `runs/`.
         overwrite: Train finished runs again.
+        allow_rare: Let the results name classes and states that hardly any patients have.
     """
     methods = [methods] if isinstance(methods, str) else methods
     asked = dict(locals())
@@ -142,6 +144,7 @@ def compare(
         summary = Summary(rounds.splits, subgroups, rounds.clinicians)
         command = command_line(compare, asked, source)
         results = results_of(rounds, summary, entrants, outcomes, baseline, list(failures), command)
+        results = shareable(results, experiment, allow_rare=allow_rare)
         write_outputs(folder, report_files(results), keep_earlier=not overwrite)
         return results
 

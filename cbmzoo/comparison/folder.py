@@ -15,8 +15,10 @@ from torch import nn
 from cbmzoo._helpers.folders import write_whole
 from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
+from cbmzoo.hub.words import neutral_names, rare_words
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.reports.comparison_files import FIGURES
+from cbmzoo.reports.withholding import Results, without_rare_words
 from cbmzoo.training.experiment import Experiment
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,14 @@ def claim_folder(folder: Path, held: ExitStack) -> set[str]:
     with suppress(OSError, ValueError, KeyError):
         return set(json.loads((folder / "results.json").read_bytes())["methods"])
     return set()
+
+
+def shareable(results: Results, experiment: Experiment, *, allow_rare: bool) -> Results:
+    """A report's results, without the words of a user's own data that hardly any patients have."""
+    if allow_rare or experiment.source.is_listed:
+        return results
+    cases = experiment.cases
+    return without_rare_words(results, neutral_names(cases.schema, rare_words(cases)))
 
 
 def write_outputs(folder: Path, files: Mapping[str, bytes], *, keep_earlier: bool) -> None:

@@ -23,12 +23,12 @@ def reasons_to_stop(config: Config) -> list[str]:
         cause = (
             "This model is too old to know how many patients have each of these words"
             if config.data.rare_words is None
-            else f"Fewer than {FEWEST_PATIENTS} patients have each of these words"
+            else f"Fewer than {FEWEST_PATIENTS} patients have each of these"
         )
         listed = "".join(f"\n  {word}" for word in words)
         reasons.append(
-            f"{cause}, so they could tell who someone is:{listed}\nMerge or blank them in the "
-            "table and train again. If they may be shared, add --allow-rare."
+            f"{cause}, so they could tell who someone is:{listed}\nMerge, blank or remove them "
+            "in the table and train again. If they may be shared, add --allow-rare."
         )
     if config.neck.probes and config.saved_in_format < 3 and not config.data.listed:
         reasons.append(_OLD_PROBES)

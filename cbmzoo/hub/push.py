@@ -32,7 +32,7 @@ class Pushed:
     words: dict[str, list[str]]
     """Every word from the data that the files hold, under headings."""
     rare: list[str]
-    """The words of hardly any patients, which are uploaded only with `allow_rare`."""
+    """The words and inputs of hardly any patients, which are uploaded only with `allow_rare`."""
     commit: str | None = None
     url: str | None = None
     entry: str | None = None

@@ -1,17 +1,20 @@
 """The words of a model that came from its data, and those of them that could name a patient."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.inputs import Images
 from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
 from cbmzoo.model.config import Config
+from cbmzoo.schema import Schema
 
 
 def rare_words(cases: Cases) -> list[str]:
-    """The classes, states and spellings that some patients have, but hardly any."""
+    """The classes, states, spellings and inputs that some patients have, but hardly any."""
 
     def rare(names: Sequence[str], positions: Indices) -> list[str]:
         holders = Counter(i for i, _ in set(zip(positions.tolist(), cases.people, strict=True)))
@@ -27,7 +30,49 @@ def rare_words(cases: Cases) -> list[str]:
         places = {state: place for place, state in enumerate(one.states or ())}
         column = np.array([places.get(cell, -1) for cell in cases.given[one.name]])
         states += [f"{one.name} = {state}" for state in rare(one.states or (), column)]
-    return [*rare(cases.schema.classes, cases.labels), *states, *cases.rare_spellings]
+    inputs = [
+        name
+        for name, present in _optional_inputs(cases)
+        if 0 < len(set(compress(cases.people, present))) < FEWEST_PATIENTS
+    ]
+    return [*rare(cases.schema.classes, cases.labels), *states, *cases.rare_spellings, *inputs]
+
+
+def _optional_inputs(cases: Cases) -> Iterator[tuple[str, list[bool]]]:
+    """Which cases have each input that may be missing. A model saves the average of those."""
+    for given in cases.schema.given:
+        if not given.states:
+            yield f"a value of {given.name}", list(map(bool, cases.given[given.name]))
+    if isinstance(cases.inputs, Images):
+        yield "a mask or a box", cases.inputs.marked
+        for number, views in enumerate(zip(*cases.inputs.views, strict=True), start=1):
+            yield f"image {number} of a case", [view.image is not None for view in views]
+
+
+def neutral_names(schema: Schema, rare: Sequence[str]) -> dict[str, str]:
+    """Gives a name such as "rare class 1" to each word of `schema` that is among the `rare`.
+
+    A word that is also a common class or state names nobody, and gets none.
+    """
+    words = [("class", name, name in rare) for name in schema.classes]
+    words += [
+        ("state", state, f"{column.name} = {state}" in rare)
+        for column in (*schema.concepts, *schema.given)
+        for state in column.states or ()
+    ]
+    # A concept that was made from an item of a list is named after that cell.
+    words += [
+        ("concept", concept.name, f"{concept.name} = present" in rare)
+        for concept in schema.concepts
+        if ": " in concept.name
+    ]
+    common = {word for _, word, is_rare in words if not is_rare}
+    names, counts = dict[str, str](), Counter[str]()
+    for kind, word, _ in words:
+        if word not in common and word not in names:
+            counts[kind] += 1
+            names[word] = f"rare {kind} {counts[kind]}"
+    return names
 
 
 def words_needing_consent(config: Config) -> list[str]:

@@ -20,7 +20,7 @@ from cbmzoo.analysis.thresholds import asked_aim
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.conclusion import defaults
 from cbmzoo.comparison.contenders import contenders
-from cbmzoo.comparison.folder import claim_folder, default_folder, write_outputs
+from cbmzoo.comparison.folder import claim_folder, default_folder, shareable, write_outputs
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
 from cbmzoo.reports import stress_report
@@ -70,6 +70,7 @@ def stress(
     limit: int | None = None,
     device: str = "auto",
     out: str | Path | None = None,
+    allow_rare: bool = False,
 ) -> Stressed:
     """Compares methods with fewer concepts, worse images and a shortcut. A second call resumes.
 
@@ -81,6 +82,7 @@ def stress(
         tests: The names of the tests. The default is all that apply to the data.
         repeats: As in `compare`.
         out: The folder of the report. The default is one in `runs/`.
+        allow_rare: As in `compare`.
     """
     methods = [methods] if isinstance(methods, str) else methods
     tests = [tests] if isinstance(tests, str) else tests
@@ -134,6 +136,7 @@ def stress(
             command=command_line(stress, asked, source),
             cbmzoo_version=version("cbmzoo"),
         )
+        results = shareable(results, experiment, allow_rare=allow_rare)
         write_outputs(folder, stress_report.report_files(results), keep_earlier=True)
     return Stressed(folder, results)
 
