@@ -167,6 +167,9 @@ def _scored(
     points = {}
     for name, own in values.items():
         known = {score: cases for score, cases in own.items() if not np.isnan(cases).all()}
+        without_concepts = np.isnan(own["corrected_accuracy"])
+        if without_concepts.any() and not without_concepts.all():
+            known["annotated_accuracy"] = np.where(without_concepts, np.nan, own["accuracy"])
         intervals = {score: bootstrap.mean_interval(cases) for score, cases in known.items()}
         means: dict[str, Any] = {s: intervals[s]["mean"] if s in known else None for s in _SHARES}
         leaks = [one["leakage"] for one in methods[name] if one["leakage"] is not None]
@@ -177,7 +180,9 @@ def _scored(
             intervals=intervals,
             versus={
                 other: {
-                    score: bootstrap.difference(bootstrap.mean(own[score] - theirs[score]))
+                    score: bootstrap.difference(
+                        bootstrap.mean(own[score]) - bootstrap.mean(theirs[score])
+                    )
                     for score in _SHARES[:2]
                     if not np.isnan(own[score] - theirs[score]).all()
                 }
