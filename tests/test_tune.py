@@ -11,6 +11,7 @@ from cbmzoo import CbmzooError, plugins
 from cbmzoo.recipes.recipe import Recipe, read_recipe
 from cbmzoo.recipes.settings import as_recipe, resolve
 from cbmzoo.training.job import Job
+from limits import room_for
 from vectors import cohort, data
 
 FRAME, VECTORS = cohort(120, 20)
@@ -60,6 +61,60 @@ def test_it_resumes_and_refuses_another_search_or_anyones_file(monkeypatch):
     Path("mine.toml").write_text("")
     with pytest.raises(CbmzooError, match="exists already"):
         cbmzoo.tune("cbm", chosen, "mine.toml", **FAST)
+
+
+@pytest.mark.parametrize("room", [5, 5000])
+def test_it_resumes_after_a_full_disk_whatever_lock_was_left(room, monkeypatch):
+    chosen = data(FRAME, VECTORS)
+    with pytest.raises(CbmzooError, match=r"Cannot write a\.trials"), room_for(room):
+        cbmzoo.tune("cbm", chosen, "a.toml", trials=4, **FAST)
+    torn = Path("a.trials").read_bytes()
+    assert not torn.endswith(b"\n")
+    Path("a.trials.lock").touch()
+    monkeypatch.delattr("os.symlink")  # As for most accounts on Windows.
+    assert [cbmzoo.tune("cbm", chosen, "a.toml", trials=n, **FAST).trials for n in (3, 4)] == [3, 4]
+    assert Path("a.trials").read_bytes().startswith(torn[: torn.rfind(b"\n") + 1])
+
+
+def test_another_programs_file_is_not_taken_for_a_torn_journal():
+    Path("a.trials").write_text("my notes")
+    with pytest.raises(CbmzooError, match="does not hold a search's trials"):
+        cbmzoo.tune("cbm", data(FRAME, VECTORS), "a.toml", **FAST)
+    assert Path("a.trials").read_text() == "my notes"
+
+
+def test_an_edited_recipe_is_refused_before_any_work_or_after_it(monkeypatch):
+    chosen, recipe, fit = data(FRAME, VECTORS), Path("a.toml"), Job.fit
+    cbmzoo.tune("cbm", chosen, recipe, trials=1, **FAST)
+    edited = recipe.read_text() + "# My edit.\n"
+
+    def fit_while_it_is_edited(job):
+        recipe.write_text(edited)
+        return fit(job)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "fit", fit_while_it_is_edited)
+        for dataset in (chosen, "never read.csv"):
+            with pytest.raises(CbmzooError, match="may hold your edits"):
+                cbmzoo.tune("cbm", dataset, recipe, trials=2, **FAST)
+        assert recipe.rename("mine.toml").read_text() == edited
+        assert cbmzoo.tune("cbm", chosen, recipe, trials=2, **FAST).trials == 2
+    assert "My edit" not in recipe.read_text()
+    recipe.write_text(edited)
+    assert cbmzoo.tune("cbm", chosen, recipe, trials=1, overwrite=True, **FAST).trials == 1
+
+
+def test_the_recipe_counts_the_trials_of_the_one_that_it_started_from():
+    chosen, split = data(FRAME, VECTORS), {"fold": 1, "split_seed": 3}
+    cbmzoo.tune("cbm", chosen, "a.toml", trials=2, **split, **FAST)
+    cbmzoo.tune("cbm", chosen, "b.toml", trials=1, recipe="a.toml", **split)
+    run = cbmzoo.train("cbm", chosen, recipe="b.toml", **split)
+    assert read_recipe("b.toml")[1].tuned.model_dump() == split | {
+        "method": "cbm",
+        "trials": 3,
+        "fingerprint": run.model.config.data.fingerprint,
+        "test_digest": run.split.test_digest,
+    }
 
 
 def test_the_command_checks_the_search_before_it_starts(command, small):

@@ -1,31 +1,28 @@
 """`tune`: searches a method's options on held-out training cases, and writes them as a recipe."""
 
-import logging
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from filelock import FileLock, Timeout
 from torch import nn
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import check_output, lock_file, registry_folder, write_whole
+from cbmzoo._helpers.folders import check_output, registry_folder
 from cbmzoo._helpers.options import read_toml
 from cbmzoo.data.cases import digest
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError, find_name, missing_extra
 from cbmzoo.nn import Backbone
+from cbmzoo.recipes.recipe import Tuning
 from cbmzoo.recipes.settings import Settings, as_recipe, resolve
 from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
 from cbmzoo.training.job import Job
-from cbmzoo.training.loop import DivergedError
+from cbmzoo.training.search import Search
 
-log = logging.getLogger(__name__)
 SCORES = (
     "accuracy",
     "balanced_accuracy",
@@ -88,7 +85,7 @@ def tune(
         trials: How many to have made in all.
         score: What to maximise. The default is "auroc" for two classes, and else "accuracy".
         search: Options with the values to try, in place of the usual ones.
-        overwrite: Start afresh, and replace that file.
+        overwrite: Start afresh, and replace that file even if you have edited it.
     """
     if find_spec("optuna") is None:
         raise missing_extra("cbmzoo tune", "tune")
@@ -96,8 +93,10 @@ def tune(
         plugins.find("method", method),
         recipe_changes(options, backbone, finetune, epochs),
     )
-    journal = Path(out).expanduser().with_suffix(".trials")
-    path = check_output(out, [".toml"], overwrite=overwrite or journal.is_file())
+    path = check_output(out, [".toml"], overwrite=overwrite or Search.has_begun(out))
+    if path.exists() and not overwrite:
+        with Search.opened(path) as earlier:
+            earlier.check_recipe()
     check_seed(seed)
     if trials < 1:
         raise CbmzooError(f"--trials must be at least 1, not {trials}.")
@@ -135,29 +134,41 @@ def tune(
     for key, values in space.items():
         for value in values if search else ():
             job({key: value})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(lock_file(path), timeout=0):
-            if overwrite:
-                journal.unlink(missing_ok=True)
-            identity = digest([job({}).identity, space, name])
-            done = _search(journal, identity, space, objective, trials, seed)
-    except Timeout:
-        raise CbmzooError(f"Another search is writing {path}. Choose another --out.") from None
-    best, after = max(
-        ((tried, value) for tried, value in done if value is not None),
-        key=lambda pair: pair[1],
-        default=(None, 0.0),
-    )
-    if best is None:
-        raise CbmzooError("Every trial failed. Lower the learning rate, or give another --search.")
-    written = as_recipe(entry, experiment.recipe, changes | best)
-    written["summary"] = (
-        f"Tuned for {entry.name} in {len(done)} trials, without the test part of fold {fold} under "
-        f"split seed {split_seed}. Scores on other folds are cross-validated after selection."
-    )
-    write_whole(path, tomli_w.dumps(written).encode())
+    with Search.opened(path, afresh=overwrite) as study:
+        done = study.run(digest([job({}).identity, space, name]), space, objective, trials, seed)
+        best, after = max(
+            ((tried, value) for tried, value in done if value is not None),
+            key=lambda pair: pair[1],
+            default=(None, 0.0),
+        )
+        if best is None:
+            raise CbmzooError(
+                "Every trial failed. Lower the learning rate, or give another --search."
+            )
+        start = experiment.recipe.tuned
+        tuning = Tuning(
+            method=entry.name,
+            trials=len(done) + (start.trials if start else 0),
+            fold=fold,
+            split_seed=split_seed,
+            fingerprint=experiment.cases.fingerprint,
+            test_digest=experiment.split(fold).test_digest,
+        )
+        study.write_recipe(
+            _recipe_text(as_recipe(entry, experiment.recipe, changes | best), tuning)
+        )
     return Tuned(path, name, done[0][1], after, best, len(done))
+
+
+def _recipe_text(tables: Mapping[str, Any], tuning: Tuning) -> str:
+    summary = (
+        f"Tuned for {tuning.method} in {tuning.trials} trials, without the test part of fold "
+        f"{tuning.fold} under split seed {tuning.split_seed}. Scores on other folds are "
+        "cross-validated after selection."
+    )
+    return tomli_w.dumps(
+        {**tables, "summary": summary, "tuned": tuning.model_dump(exclude_none=True)}
+    )
 
 
 def _space(
@@ -177,57 +188,3 @@ def _space(
         start = own.get(key.replace("-", "_"), values[0])
         space[key] = [start, *(value for value in values if value != start)]
     return space
-
-
-def _search(
-    journal: Path,
-    identity: str,
-    space: Mapping[str, Sequence[Any]],
-    objective: Callable[[Mapping[str, Any]], float],
-    trials: int,
-    seed: int,
-) -> list[tuple[dict[str, Any], float | None]]:
-    """Each trial's options and score. The first has the recipe's own, and a failed one no score."""
-    import optuna
-    from optuna.storages.journal import JournalFileBackend, JournalStorage
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = JournalStorage(JournalFileBackend(str(journal)))
-    study = optuna.create_study(
-        storage=storage, study_name="tune", direction="maximize", load_if_exists=True
-    )
-    if study.user_attrs.get("identity", identity) != identity:
-        raise CbmzooError(
-            f"{journal} holds a search with other data or options. Choose another --out, or add "
-            "--overwrite."
-        )
-    study.set_user_attr("identity", identity)
-    ended = optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED
-
-    def options(places: Mapping[str, int]) -> dict[str, Any]:
-        return {key: space[key][place] for key, place in places.items()}
-
-    repeats = False
-    while len(done := study.get_trials(states=ended)) < min(
-        trials, math.prod(map(len, space.values()))
-    ):
-        # Seeded anew for each trial, so that resuming repeats none. After a repeat, chance chooses.
-        lots = (seed + len(study.trials)) % 2**32
-        study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=10**6 if repeats else 6, seed=lots
-        )
-        if not done:
-            study.enqueue_trial(dict.fromkeys(space, 0))
-        trial = study.ask()
-        places = {
-            key: trial.suggest_categorical(key, range(len(own))) for key, own in space.items()
-        }
-        if repeats := any(one.params == places for one in done):
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            continue
-        try:
-            study.tell(trial, value := objective(options(places)))
-            log.info("Trial %d of %d: %.3f with %s.", len(done) + 1, trials, value, options(places))
-        except DivergedError:
-            study.tell(trial, state=ended[1])
-    return [(options(one.params), one.value) for one in done]
