@@ -18,6 +18,7 @@ from cbmzoo.model import encoder
 from cbmzoo.nn import Preprocessing
 from cbmzoo.nn.pooling import pool
 from cbmzoo_plugins.backbones import arithmetic, timm_models
+from limits import two_threads
 from vectors import cohort, data
 
 IMAGE = Preprocessing(size=64, mean=(0.5,) * 3, std=(0.25,) * 3)
@@ -27,14 +28,6 @@ def built(way, name="resnet18"):
     options = timm_models.TimmOptions(name=name, pretrained=False, stages=(0, 1, 2), arithmetic=way)
     torch.manual_seed(0)
     return encoder.Encoder(options.build(IMAGE, initialise=True).eval(), options, IMAGE)
-
-
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(("way", "tolerance"), [("int8", 0.05), ("bfloat16", 0.01)])
@@ -106,7 +99,10 @@ def test_batches_give_each_image_its_own_features_and_a_broken_one_its_reason(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks")
-def test_runs_side_by_side_are_those_in_turn(two_threads):
+@two_threads()
+def test_runs_side_by_side_are_those_in_turn():
+    if torch.accelerator.is_available():
+        pytest.skip("Beside a GPU, forks cannot train")
     assert os.getpid() not in in_workers([os.getpid] * 3)
     with pytest.raises(CbmzooError, match="A worker was killed"):
         list(in_workers([lambda: os._exit(9)] * 2))
@@ -115,6 +111,22 @@ def test_runs_side_by_side_are_those_in_turn(two_threads):
     in_turn = cbmzoo.compare(["cbm", "ar"], chosen, out="b", on_epoch=id, **fast).results
     for name, own in together.methods.items():
         assert own.auroc == pytest.approx(in_turn.methods[name].auroc, abs=1e-3)
+
+
+BESIDE_AN_ACCELERATOR = """
+import cbmzoo, torch, vectors
+torch.set_num_threads(2)
+torch.utils.backend_registration._setup_privateuseone_for_python_backend()
+chosen = vectors.data(*vectors.cohort(60, 20))
+fast = {"repeats": 1, "epochs": 1, "options": {"probes": False}}
+done = cbmzoo.compare(["standard", "cbm", "cem"], chosen, device="cpu", **fast)
+print(*done.results.methods, done.failures)
+"""
+
+
+def test_a_comparison_on_two_threads_works_beside_an_accelerator(apart):
+    done = apart(source=BESIDE_AN_ACCELERATOR)
+    assert done.out.split() == ["standard", "cbm", "cem", "{}"], done.err
 
 
 def test_a_curve_of_many_concepts_is_exact_where_it_is_measured(monkeypatch, runs):

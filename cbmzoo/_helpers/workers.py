@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -28,10 +29,14 @@ def in_workers(works: Sequence[Callable[[], T]]) -> Iterator[T]:
     if count < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
         yield from (work() for work in works)
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (works,))
+    # Made before forking, so that the workers share what an optimiser imports.
+    optimiser = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+    tasks = [partial(_can_train, optimiser), *works]
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (tasks,))
     others = set(multiprocessing.active_children())
     try:
-        yield from map(pickle.loads, pool.map(_do, range(len(works))))
+        if can_train := pickle.loads(pool.submit(_do, 0).result()):
+            yield from map(pickle.loads, pool.map(_do, range(1, len(tasks))))
     except BrokenProcessPool:
         raise CbmzooError(
             "A worker was killed, most likely for want of memory. Give the command again, with "
@@ -41,6 +46,19 @@ def in_workers(works: Sequence[Callable[[], T]]) -> Iterator[T]:
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
         pool.shutdown(cancel_futures=True)
+    if not can_train:
+        yield from (work() for work in works)
+
+
+def _can_train(optimiser: torch.optim.Optimizer) -> bool:
+    """Tries a step. Beside a GPU, torch forbids it in a fork of a process that has trained."""
+    try:
+        with torch.enable_grad():
+            optimiser.param_groups[0]["params"][0].sum().backward()
+        optimiser.step()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _start(works: Sequence[Callable[[], Any]]) -> None:
