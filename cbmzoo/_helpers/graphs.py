@@ -1,7 +1,9 @@
 """From a torch module to an ONNX graph, and from that to a running session."""
 
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
 
@@ -9,6 +11,22 @@ import torch
 from torch import Tensor, nn
 
 OPSET = 18
+_ONE_TRACE_AT_A_TIME, _THIS_THREAD = threading.Lock(), threading.local()
+
+
+def is_tracing() -> bool:
+    """Whether this thread is in `traced`. `is_in_onnx_export` is true in all other threads too."""
+    return getattr(_THIS_THREAD, "is_tracing", False)
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    with _ONE_TRACE_AT_A_TIME, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        _THIS_THREAD.is_tracing = True
+        try:
+            yield
+        finally:
+            _THIS_THREAD.is_tracing = False
 
 
 def traced(
@@ -20,7 +38,7 @@ def traced(
     """The graph of `module` on these `inputs`. It takes any size along the `free_axes`."""
     translations: dict[str, Any] = {"index_add": _index_add, "scatter_reduce": _scatter_reduce}
     # The tracer takes under a second, where torch.export would take longer than most commands do.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with _tracing():
         for name, own in translations.items():
             torch.onnx.register_custom_op_symbolic(f"aten::{name}", own, OPSET)  # type: ignore[attr-defined]
         torch.onnx.export(

@@ -4,6 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from cbmzoo._helpers.graphs import is_tracing
 from cbmzoo._helpers.options import Options
 from cbmzoo.nn.interfaces import Backbone, LabelHead
 from cbmzoo.nn.regions import Regions
@@ -142,7 +143,7 @@ class Standardize(nn.Module):
         follow = self.drifting and self.training and len(features) > 1
         # A plain average of the first ten batches, so that the initial values leave no trace.
         momentum = max(0.1, 1 / int(self.get_buffer("batches").add_(1))) if follow else 0.0
-        if torch.onnx.is_in_onnx_export():  # Its batch norm would have to be told the width.
+        if is_tracing():  # Its batch norm would have to be told the width.
             return (features - self.mean) * self.deviation * (self.variance + 1e-5).rsqrt()
         return nn.functional.batch_norm(
             features, self.mean, self.variance, self.deviation, training=follow, momentum=momentum
@@ -169,4 +170,4 @@ class PerceptronLabelHead(LabelHead):
 
 
 def _is_traced() -> bool:
-    return torch.onnx.is_in_onnx_export() or torch.compiler.is_compiling()
+    return is_tracing() or torch.compiler.is_compiling()

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cbmzoo._helpers.graphs import is_tracing
+
 Weighting = Literal["even", "foreground", "only-foreground", "centre"]
 BLACK = 0.05
 """A pixel whose brightest channel is under this is background."""
@@ -27,19 +29,25 @@ def importance(images: Tensor, weighting: Weighting) -> Tensor:
 def around_centre(images: Tensor, spread: float) -> Tensor:
     """[B, H, W] a Gaussian at the centre, whose deviation is `spread` times the side."""
     rows, columns = (
-        (torch.arange(n, device=images.device) + 0.5) / n - 0.5 for n in images.shape[2:]
+        # Integers would be traced to float64, in which ONNX Runtime 1.22 to 1.24 cannot pool.
+        (torch.arange(n, device=images.device).float() + 0.5) / n - 0.5
+        for n in images.shape[2:]
     )
     bell = torch.exp(-(rows[:, None] ** 2 + columns**2) / (2 * spread**2))
     return bell.expand(len(images), -1, -1)
 
 
 def averaged(values: Tensor, shape: Sequence[int]) -> Tensor:
-    """Adaptive average pooling of [..., H, W], in a form that ONNX has for any size."""
-    if not torch.onnx.is_in_onnx_export():
+    """Adaptive average pooling of [..., H, W], also where the sizes do not divide.
+
+    ONNX and an Apple GPU have no such pooling, so there it is a product of matrices.
+    """
+    if not (is_tracing() or values.is_mps):
         return functional.adaptive_avg_pool2d(values, (shape[0], shape[1]))
 
     def windows(few: int, many: int) -> Tensor:
-        cell, place = torch.arange(few)[:, None], torch.arange(many)
+        cell = torch.arange(few, device=values.device)[:, None]
+        place = torch.arange(many, device=values.device)
         inside = (((place + 1) * few > cell * many) & (place * few < (cell + 1) * many)).float()
         return inside / inside.sum(1, keepdim=True)
 
@@ -62,7 +70,7 @@ def pool(
         weights = averaged(counts, stage.shape[2:]).flatten(1)[..., None]
         # The floor gives an empty image features too.
         weights = weights + 1e-6 * (weights.amax(1, True) == 0 if strict else 1)
-    if strict and len(stage) == 1 and not torch.onnx.is_in_onnx_export():
+    if strict and len(stage) == 1 and not is_tracing():
         rows = weights.flatten().nonzero()[:, 0]
         values, weights = (own[0].index_select(0, rows)[None] for own in (values, weights))
     weights = weights / weights.sum(1, keepdim=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cbmzoo._helpers.devices import has_bfloat16
+from cbmzoo._helpers.graphs import is_tracing
 
 Arithmetic = Literal["float32", "bfloat16", "int8"]
 _PREPARING = threading.Lock()
@@ -29,13 +30,13 @@ class Engine(nn.Module):
     def before_tracing(self, trunk: nn.Module) -> None:
         """Builds what a graph is to be traced from."""
 
-    def prepare(self, trunk: nn.Module) -> Any:
+    def prepare(self, trunk: nn.Module, device: torch.device) -> Any:
         raise NotImplementedError
 
     def prepared(self, trunk: nn.Module) -> Any:
         with _PREPARING:
             if (device := next(trunk.parameters()).device) not in self._prepared:
-                self._prepared[device] = self.prepare(trunk)
+                self._prepared[device] = self.prepare(trunk, device)
             return self._prepared[device]
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
@@ -50,12 +51,12 @@ class Bfloat16(Engine):
     """Multiplies in bfloat16. Where that would be slow, and in an export, float32 stands in."""
 
     def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
-        if torch.onnx.is_in_onnx_export() or not has_bfloat16(inputs.device):
+        if is_tracing() or not has_bfloat16(inputs.device):
             return super().forward(trunk, inputs)
         with torch.autocast(inputs.device.type, torch.bfloat16):
             return list(self.prepared(trunk)(inputs))
 
-    def prepare(self, trunk: nn.Module) -> nn.Module:
+    def prepare(self, trunk: nn.Module, device: torch.device) -> nn.Module:
         """A copy whose weights need not be rounded anew for each image."""
         rounded = copy.deepcopy(trunk).eval()
         for module in rounded.modules():

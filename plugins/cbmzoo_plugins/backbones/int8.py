@@ -22,9 +22,8 @@ from cbmzoo._helpers.cache import Cache
 from cbmzoo.data.cases import digest
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo_plugins.backbones.arithmetic import Engine
+from cbmzoo_plugins.backbones.int8_graph import Convolution, Rounding, int8_graph
 
-LARGEST_WEIGHT = 63
-"""Seven bits: with eight, the sums would overflow on a processor without VNNI."""
 _BLOCKS = timm.models.resnet.BasicBlock, timm.models.resnet.Bottleneck
 _LAYERS = nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity
 
@@ -39,7 +38,7 @@ class Int8(Engine):
     """Runs a plain ResNet in integers."""
 
     ranges: Tensor
-    """The largest size that each `_Rounding` of the twin holds."""
+    """The largest size that each `Rounding` of the twin holds."""
 
     def __init__(self, trunk: nn.Module) -> None:
         super().__init__()
@@ -57,7 +56,7 @@ class Int8(Engine):
         self.ranges.copy_(torch.tensor([one.largest for one in _roundings(twin)]))
 
     def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
-        if torch.onnx.is_in_onnx_export():
+        if graphs.is_tracing():
             return list(self.traceable(inputs))
         pixels = inputs.permute(0, 2, 3, 1).contiguous().numpy(force=True)
         stages = self.prepared(trunk).run(None, {"pixels": pixels})
@@ -72,65 +71,15 @@ class Int8(Engine):
             rounding.step = max(largest, 1e-6) / (255 - rounding.zero)
         return twin.requires_grad_(False)
 
-    def prepare(self, trunk: Any) -> Any:
+    def prepare(self, trunk: nn.Module, device: torch.device) -> Any:
         cache = Cache(
             "graphs",
             digest([version("cbmzoo"), repr(trunk), self.ranges.tolist(), torch.__version__])[:32],
         )
         if (graph := cache.get(key := weights_digest(trunk))) is None:
-            stages = [f"stage {n}" for n in trunk.feature_info.out_indices]
-            example, axes = {"pixels": torch.zeros(1, 32, 32, 3)}, {0: "B", 1: "H", 2: "W"}
-            graph = graphs.traced(
-                _ChannelsLast(self.twin(trunk)), example, stages, {"pixels": axes}
-            )
-            cache.offer(key, graph)
-        return graphs.session(graph)
-
-
-class _Rounding(nn.Module):
-    """Rounds to 256 levels, of which `zero` is 0. Without a `step`, it measures its range."""
-
-    def __init__(self, zero: int) -> None:
-        super().__init__()
-        self.zero, self.step, self.largest = zero, 0.0, 0.0
-
-    def forward(self, values: Tensor) -> Tensor:
-        if self.step:
-            return torch.fake_quantize_per_tensor_affine(values, self.step, self.zero, 0, 255)
-        values = values if self.zero else values.relu()
-        self.largest = max(self.largest, float(values.abs().max()))
-        return values
-
-
-class _Convolution(nn.Module):
-    """A convolution whose weights have a step for each output channel."""
-
-    def __init__(self, plain: nn.Conv2d) -> None:
-        super().__init__()
-        self.plain = plain
-        largest = plain.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-4)
-        self.steps = largest / LARGEST_WEIGHT
-        self.zeros = torch.zeros_like(largest, dtype=torch.int32)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        own: Any = self.plain
-        weight = torch.fake_quantize_per_channel_affine(
-            own.weight, self.steps, self.zeros, 0, -128, 127
-        )
-        return functional.conv2d(
-            inputs, weight, own.bias, own.stride, own.padding, own.dilation, own.groups
-        )
-
-
-class _ChannelsLast(nn.Module):
-    """Takes and gives the layout that ONNX Runtime computes in, so that nothing is transposed."""
-
-    def __init__(self, twin: nn.Module) -> None:
-        super().__init__()
-        self.twin = twin
-
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [stage.permute(0, 2, 3, 1) for stage in self.twin(pixels.permute(0, 3, 1, 2))]
+            cache.offer(key, graph := int8_graph(self.twin(trunk)))
+        # On a CPU each core has an image of its own. Beside a GPU, one batch comes at a time.
+        return graphs.session(graph, 1 if device.type == "cpu" else torch.get_num_threads())
 
 
 def _twin(trunk: nn.Module) -> nn.Module:
@@ -140,18 +89,18 @@ def _twin(trunk: nn.Module) -> nn.Module:
         children = list(parent.named_children())
         for (name, conv), (norm_name, norm) in pairwise(children):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, name, _Convolution(fuse_conv_bn_eval(conv, norm)))
+                setattr(parent, name, Convolution(fuse_conv_bn_eval(conv, norm)))
                 # The last convolution of a block, and its shortcut's, come before a sum.
                 norms = [n for n, own in children if isinstance(own, nn.BatchNorm2d)]
                 is_summed = parent is not twin and norm_name == norms[-1]
-                setattr(parent, norm_name, _Rounding(128) if is_summed else nn.Identity())
+                setattr(parent, norm_name, Rounding(128) if is_summed else nn.Identity())
         for name, child in children:
             if isinstance(child, nn.ReLU):
-                setattr(parent, name, _Rounding(0))
+                setattr(parent, name, Rounding(0))
     if hasattr(twin, "maxpool"):
         twin.maxpool = nn.Sequential(twin.maxpool, twin.act1)  # type: ignore[arg-type]
-    return nn.Sequential(_Rounding(128), twin)
+    return nn.Sequential(Rounding(128), twin)
 
 
-def _roundings(twin: nn.Module) -> Iterator[_Rounding]:
-    return (module for module in twin.modules() if isinstance(module, _Rounding))
+def _roundings(twin: nn.Module) -> Iterator[Rounding]:
+    return (module for module in twin.modules() if isinstance(module, Rounding))
