@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -99,19 +100,17 @@ def label_concepts(
     blocks = [block.softmax(1).numpy() for block in scores.split(schema.sizes, dim=1)]
     guessed = np.column_stack([block.argmax(1) for block in blocks])
     known = cases.with_true_concepts(or_none=True).in_terms_of(schema)
-    bootstrap, concepts = Bootstrap(cases.groups), {}
+    bootstrap, concepts, patients = Bootstrap(cases.groups), {}, {}
     for concept, block, guess, truth in zip(
         schema.concepts, blocks, guessed.T, known.concepts.T, strict=True
     ):
-        draws, some = (
-            bootstrap.classification(block, guess, truth),
-            bootstrap.among(truth != UNKNOWN),
-        )
+        draws = bootstrap.classification(block, guess, truth)
+        patients[concept.name] = len(set(compress(cases.people, truth != UNKNOWN)))
         concepts[concept.name] = TextConcept(
             {state: int((guess == number).sum()) for number, state in enumerate(concept.states)},
             int((truth != UNKNOWN).sum()),
-            some.interval(draws["auroc"]),
-            some.interval(draws["accuracy"]),
+            bootstrap.interval(draws["auroc"]),
+            bootstrap.interval(draws["accuracy"]),
             commonest_share(truth),
         )
     maker = Path(model).name if Path(model).is_dir() else model
@@ -129,7 +128,7 @@ def label_concepts(
             f"{description.name} leaves out {quoted(others, 12)}, for want of prompts. To train "
             "on your own labels of those too, add them to its `concepts`."
         )
-    notes += model_labelled_caution({name: own.n for name, own in concepts.items()})
+    notes += model_labelled_caution(patients)
     return Labelled(table, description, concepts, notes)
 
 
