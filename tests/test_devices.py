@@ -1,16 +1,19 @@
 """What is asked of a GPU and of SLURM, checked without either."""
 
 import multiprocessing
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers import devices
 from cbmzoo._helpers.launch import is_first_process, launched_layout
 from cbmzoo._helpers.team import team
 from cbmzoo.training.batches import default_workers
-from conftest import same_weights
+from conftest import bare, same_weights
 
 SRUN = {
     "SLURM_NTASKS": "2",
@@ -55,9 +58,9 @@ def test_convolutions_on_a_gpu_keep_all_32_bits(one_gpu):
     assert not torch.backends.cudnn.allow_tf32
 
 
-@pytest.mark.parametrize(("start", "used"), [("fork", True), ("spawn", False)])
-def test_workers_are_the_default_only_where_they_cannot_rerun_a_script(monkeypatch, start, used):
-    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: start)
+@pytest.mark.parametrize(("system", "used"), [("linux", True), ("darwin", False), ("win32", False)])
+def test_workers_are_the_default_only_where_they_cannot_rerun_a_script(monkeypatch, system, used):
+    monkeypatch.setattr(sys, "platform", system)
     assert bool(default_workers(torch.device("cuda"))) == used
     assert default_workers(torch.device("cpu")) == 0
 
@@ -65,6 +68,27 @@ def test_workers_are_the_default_only_where_they_cannot_rerun_a_script(monkeypat
 def test_the_number_of_workers_changes_no_weight(quick):
     runs = [quick(finetune=True, epochs=1, limit=30, options={"workers": n}) for n in (0, 1)]
     assert same_weights(*runs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks")
+def test_workers_are_forked_where_that_is_not_pythons_default(quick, monkeypatch):
+    forkserver, started = multiprocessing.get_context("forkserver"), []
+    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", forkserver)
+    start = multiprocessing.process.BaseProcess.start
+    monkeypatch.setattr(
+        multiprocessing.process.BaseProcess,
+        "start",
+        lambda process: (started.append(type(process).__name__), start(process)),
+    )
+    quick(finetune=True, epochs=1, limit=30, options={"workers": 1})
+    assert set(started) == {"ForkProcess"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lists its mapped files")
+def test_a_loaded_model_lets_go_of_its_file_as_windows_needs(runs):
+    model = cbmzoo.load(bare(runs["coop"]))
+    assert model.familiarity
+    assert str(Path.cwd()) not in Path("/proc/self/maps").read_text()
 
 
 def test_an_apple_gpu_is_used_only_if_asked_for_and_present(monkeypatch):

@@ -226,6 +226,29 @@ def test_without_the_extra_it_says_what_to_install(command, monkeypatch):
     assert "pip install '.[serve]'" in command("serve", "anything").err
 
 
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_it_serves_in_a_notebook_on_windows_until_it_is_stopped(apart, runs, ending):
+    source = f"""
+import asyncio, logging, mimetypes, signal, cbmzoo
+logging.basicConfig(level="INFO")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for suffix in (".js", ".css", ".html"):
+    mimetypes.add_type("text/plain", suffix)  # As some registries have it.
+async def cell():
+    cbmzoo.serve({str(runs["standard"].folder)!r}, review="review")
+asyncio.new_event_loop().run_until_complete(cell())
+print("stopped", signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+"""
+    process = apart(source=source, wait=False)
+    found = address_of(process)
+    for name, kind in {"page.js": "javascript", "page.css": "css", "": "html"}.items():
+        connection = http.client.HTTPConnection(found[1], int(found[2]))
+        connection.request("GET", found[3] + name)
+        assert connection.getresponse().headers.get_content_type() == f"text/{kind}"
+    os.kill(process.pid, ending)
+    assert process.outcome().out.split() == ["stopped", "True"]
+
+
 @pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
 def test_uploads_go_however_it_ends(apart, runs, ending):
     temporary = Path("temporary").absolute()

@@ -16,6 +16,7 @@ from cbmzoo._helpers.text import model_labelled_caution
 from cbmzoo.labelling import label
 from cbmzoo.labelling.prompts import read_prompts
 from conftest import read_rows
+from fake_hub import Repo
 
 PROMPTS = {
     "Size": {"small": "dark:-1", "large": ["dark:1", "dark:1"]},
@@ -205,3 +206,13 @@ def test_a_real_architecture_gives_what_transformers_itself_does(small):
     )
     with pytest.raises(CbmzooError, match="Cannot load the image-text model"):
         cbmzoo.label_concepts(small, PROMPTS, "u.csv", model=str(small.data_dir))
+
+
+def test_a_model_without_safetensors_is_not_sent_for_conversion(apart, hub):
+    hub.repos["lab/pickled"] = Repo(private=False)
+    hub.repos["lab/pickled"].commit({"config.json": b'{"model_type": "clip"}'})
+    source = "from transformers import modeling_utils\n"
+    source += "modeling_utils.auto_conversion = lambda *_, **__: print('converting')\n"
+    source += "from cbmzoo.labelling.scorer import Scorer\nScorer('lab/pickled', 'cpu')"
+    done = apart(source=source)
+    assert (done.out, "does not appear to have a file named" in done.err) == ("", True), done.err

@@ -36,8 +36,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
     options = {"constant_memory": True, "tmpdir": path.parent}
     plain = {"strings_to_formulas": False, "strings_to_urls": False}
     try:
-        # Zipped in memory: after a failure, XlsxWriter leaves its archive open.
-        with Workbook(content := BytesIO(), options | plain) as book:
+        with Workbook(content := _Archive(), options | plain) as book:
             sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
             # Even with those options, `write` would take "{=A1}" for a formula.
             sheet.add_write_handler(str, _write_text)
@@ -57,6 +56,13 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
     except FileCreateError as error:
         raise error.args[0] from None
     path.write_bytes(content.getbuffer())
+
+
+class _Archive(BytesIO):
+    """Never closes. After a failure XlsxWriter leaves its zip open, which later writes to this."""
+
+    def close(self) -> None:
+        pass
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
