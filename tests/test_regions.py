@@ -62,7 +62,6 @@ def test_a_contour_is_filled_and_an_inverted_mask_may_touch_the_rim():
 @pytest.mark.parametrize(
     ("region", "message"),
     [
-        (np.tile(np.arange(60) < 40, (40, 1)), "which side"),
         (np.zeros((40, 60)), "is empty"),
         (np.zeros((40, 60, 4), "u1"), "is empty"),
         (MARKS.T, "has 40x60 pixels, and the image 60x40"),

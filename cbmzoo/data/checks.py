@@ -4,11 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +27,10 @@ from cbmzoo.data.image.likeness import thumbnail_and_texture
 from cbmzoo.data.image.picture import Picture, Ranges
 from cbmzoo.data.image.regions import Region, region_key, region_marks
 from cbmzoo.data.inputs import Identity, Images, Vectors
+from cbmzoo.data.survey import in_threads, with_table_convention
 from cbmzoo.errors import CbmzooError
 
-_CHUNK, _PILLOW = 256, version("pillow")
+_PILLOW = version("pillow")
 _FACTS_VERSION = 2
 """Part of the cache's key. Raise it whenever other facts are kept about a file."""
 
@@ -45,11 +44,11 @@ def checked(cases: Cases) -> Cases:
     """The cases whose images decode, with their digests. The others join `unusable`."""
     if isinstance(cases.inputs, Vectors):
         return replace(cases, checked_inputs=cases.inputs.identified())
+    views, notes = with_table_convention(cases.views)
+    cases = replace(cases, views=views, notes=[*cases.notes, *notes])
     inspect = partial(_inspect_case, _cache(), Images(cases.images, cases.views), cases.places)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        chunks = (range(len(cases))[at : at + _CHUNK] for at in range(0, len(cases), _CHUNK))
-        results = chain.from_iterable(pool.map(inspect, chunk) for chunk in chunks)
-        found = list(progress(results, "Checking images", total=len(cases)))
+    results = in_threads(inspect, range(len(cases)))
+    found = list(progress(results, "Checking images", total=len(cases)))
     unusable = [*cases.unusable, *(result for result in found if isinstance(result, LeftOut))]
     good = {row: result for row, result in enumerate(found) if isinstance(result, _Inspected)}
     if not good:

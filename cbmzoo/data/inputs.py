@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo.data.image.decoding import ImageSource
+from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.picture import Ranges
-from cbmzoo.data.image.regions import Region
+from cbmzoo.data.image.regions import Mask, Region
 
 
 class Identity(NamedTuple):
@@ -96,6 +97,11 @@ class Inputs(ABC):
         return [False] * len(self)
 
     @property
+    def mask_convention(self) -> MaskConvention | None:
+        """How the masks are read. None without masks, and before they have been checked."""
+        return None
+
+    @property
     def missing(self) -> list[int]:
         """How many images each case lacks. Empty unless a case has several."""
         return []
@@ -161,6 +167,11 @@ class Images(Inputs):
     @property
     def marked(self) -> list[bool]:
         return [any(v.region is not None for v in self.views_of(r)) for r in range(len(self))]
+
+    @property
+    def mask_convention(self) -> MaskConvention | None:
+        regions = (view.region for views in self.views for view in views)
+        return next((region.convention for region in regions if isinstance(region, Mask)), None)
 
     @property
     def missing(self) -> list[int]:

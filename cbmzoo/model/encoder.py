@@ -159,7 +159,8 @@ class Encoder:
             repr(self.backbone),
             [version(package) for package in ("cbmzoo", "pillow", "timm", "torch")],
         ]
-        image = self.image.fitted(inputs.extremes).model_dump(exclude={"augment", "per_case"})
+        unused = {"augment", "per_case", "mask_convention"}
+        image = self.image.fitted(inputs.extremes).model_dump(exclude=unused)
         options, device = (self.options.model_dump(), image), device_of(self.backbone).type
         return digest([weights_digest(self.backbone), options, code, device])[:32]
 

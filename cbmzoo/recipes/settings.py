@@ -23,6 +23,7 @@ NOT_SET_BY_USERS = {
     "image.vector",
     "image.per_case",
     "image.regions",
+    "image.mask_convention",
     "image.ranges",
     "image.decoder",
 }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from cbmzoo.data.image.regions import Box
+from cbmzoo.data.image.regions import Box, MaskFile, Region
 from cbmzoo.data.inputs import View, Views, first_image
 from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Subject
 from cbmzoo.schema import Schema
@@ -35,10 +35,7 @@ class ReviewedCase:
         drawn = {n: answers.get(f"{BOX}{n}") for n in range(len(subject.views))}
         boxes = {number: box for number, box in drawn.items() if isinstance(box, Box)}
         views = tuple(
-            View(
-                image and folder / image,
-                boxes.get(number, folder / region if isinstance(region, str) else region),
-            )
+            View(image and folder / image, boxes.get(number, _region(region, subject, folder)))
             for number, (image, region) in enumerate(subject.views)
         )
         diagnosis = answers.get(DIAGNOSIS)
@@ -62,3 +59,10 @@ class ReviewedCase:
     @property
     def is_answered(self) -> bool:
         return bool(self.corrections or self.diagnosis or self.boxes)
+
+
+def _region(saved: str | Box | None, subject: Subject, folder: Path) -> Region | None:
+    if not isinstance(saved, str):
+        return saved
+    convention = subject.mask_convention
+    return MaskFile(folder / saved, convention) if convention else folder / saved

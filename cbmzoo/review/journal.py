@@ -16,6 +16,7 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
+from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.regions import Box
 from cbmzoo.errors import CbmzooError
 
@@ -40,6 +41,8 @@ class Subject(BaseModel):
     """The diagnosis in its table."""
     group: str | None = None
     given: dict[str, str] = Field(default_factory=dict)
+    mask_convention: MaskConvention | None = None
+    """How its table's masks are read."""
 
 
 class Entry(BaseModel):

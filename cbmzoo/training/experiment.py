@@ -155,6 +155,7 @@ class Experiment:
             "vector": inputs.length,
             "per_case": inputs.per_case,
             "regions": any(inputs.marked),
+            "mask_convention": inputs.mask_convention,
         }
         settings = replace(
             settings,

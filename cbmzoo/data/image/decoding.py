@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cbmzoo.data.image import dicom, format_1_pixels, rasters
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.image.paths import EXTENSIONS
-from cbmzoo.data.image.picture import Picture, Pixels
+from cbmzoo.data.image.picture import Picture, Pixels, Ranges
 from cbmzoo.data.image.volumes import CLIPS, SLIDE_SUFFIXES, unsupported_reason
 from cbmzoo.errors import CbmzooError
 
@@ -27,7 +27,19 @@ MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 """The formats that are opened. For some others, Pillow would start another program."""
 _READ_UNSEEN = 2**24
+_PNG_TAGS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 _OTHER_IMAGES = {".jp2", ".j2k", ".ppm", ".pgm", ".jfif", ".heic", ".heif", ".avif", ".nii"}
+ROTATIONS = {
+    1: "none",
+    2: "mirrored",
+    3: "by 180 degrees",
+    4: "by 180 degrees, and mirrored",
+    5: "by 90 degrees, and mirrored",
+    6: "by 90 degrees clockwise",
+    7: "by 270 degrees, and mirrored",
+    8: "by 90 degrees anticlockwise",
+}
+"""What each EXIF orientation does to the stored pixels."""
 
 # `MAX_PIXELS` is stricter than Pillow's own limit, and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
@@ -44,6 +56,18 @@ class ImageError(CbmzooError):
         return f"Cannot use the image {self.path}: {self.reason}"
 
 
+class Frame(NamedTuple):
+    """An image's size once it is upright, and the EXIF orientation that makes it so."""
+
+    height: int
+    width: int
+    orientation: int = 1
+
+    @property
+    def swaps_sides(self) -> bool:
+        return self.orientation > 4
+
+
 def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
     """The pixels of a file, a PIL image or an array, under a model's intensity rule."""
     if isinstance(source, str | PathLike):
@@ -57,6 +81,43 @@ def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
         return _pixels(values, None, rule)
     except (OSError, ValueError) as error:
         raise CbmzooError(f"Cannot use the image: {error}") from None
+
+
+def upright_frame(source: ImageSource) -> Frame | None:
+    """Finds an image's frame without decoding it. None if it cannot be read."""
+    if isinstance(source, Image.Image):
+        frame = Frame(source.height, source.width, exif_orientation(source))
+        # Pillow gives the upright size of a TIFF file, and the stored size of any other.
+        is_swapped = frame.swaps_sides and source.format != "TIFF"
+        return Frame(source.width, source.height, frame.orientation) if is_swapped else frame
+    if not isinstance(source, str | PathLike):
+        return Frame(*np.shape(source)[:2]) if np.ndim(source) > 1 else None
+    with suppress(CbmzooError), explained(path := Path(source)):
+        header = open_header(BytesIO(content := read_bytes(path)))
+        if not isinstance(header, Image.Image):
+            return Frame(header.Rows, header.Columns)
+        # Pillow decodes a whole PNG to look for its tags.
+        if header.format == "PNG" and not any(tag in content for tag in _PNG_TAGS):
+            return Frame(header.height, header.width)
+        return upright_frame(header)
+    return None
+
+
+def exif_orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in ROTATIONS else 1
+
+
+def extremes_of(source: ImageSource) -> Ranges:
+    """An image's `Picture.extremes`. Empty if it cannot be read, which `decode` then reports."""
+    with suppress(CbmzooError), explained(Path()):
+        if not isinstance(source, str | PathLike):
+            opened = source if isinstance(source, Image.Image) else np.asarray(source)
+            return _picture(opened, None).extremes
+        header = open_header(BytesIO(content := read_bytes(Path(source))))
+        depth = rasters if isinstance(header, Image.Image) else dicom
+        return _picture(header, content).extremes if depth.may_lack_depth(header) else {}
+    return {}
 
 
 def looks_like_an_image(path: Path) -> bool:

@@ -46,6 +46,14 @@ def read_header(file: IO[bytes]) -> Any:
     return header
 
 
+def may_lack_depth(header: Any) -> bool:
+    """False if the header alone shows that black and white do not depend on the values."""
+    if (header.get("BitsStored") or 32) <= 8 or header.get("Modality") == "CT":
+        return False
+    is_grey = header.PhotometricInterpretation.startswith("MONOCHROME")
+    return not (is_grey and _viewing_curve(_holder(header, "FrameVOILUTSequence")))
+
+
 def stored_values(header: Any) -> NDArray[Any]:
     try:
         return np.asarray(header.pixel_array)

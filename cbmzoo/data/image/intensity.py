@@ -56,6 +56,17 @@ class Intensity(Options):
         }
         return self.model_copy(update={"ranges": self.ranges | changes}) if changes else self
 
+    def guessed_depths(self, extremes: Ranges) -> dict[ValueType, int]:
+        """The bits that whole numbers with these extremes are taken to have, if it is a guess."""
+        if self.bits or self.window:
+            return {}
+        ranges = self.fitted(extremes).ranges
+        return {
+            kind: int(ranges[kind][1] - ranges[kind][0]).bit_length()
+            for kind in extremes
+            if kind in ("unsigned", "signed")
+        }
+
     def notes(self, extremes: Ranges) -> list[str]:
         """How this rule reads images with `extremes`, where it was not told their depth."""
         if self.bits or self.window or self.decoder == 1:

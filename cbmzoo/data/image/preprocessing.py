@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.picture import Pixels
 from cbmzoo.data.image.regions import Marks
 from cbmzoo.errors import CbmzooError
@@ -47,6 +48,8 @@ class Preprocessing(Intensity):
     """How many images a case has. The data sets this."""
     regions: bool = False
     """Whether a lesion and its surroundings are read besides the whole. The data sets this."""
+    mask_convention: MaskConvention | None = None
+    """How the training masks were read. It explains a mask that comes without a table."""
 
     def all_views(self, pixels: Pixels) -> list[Tensor]:
         """Prepares `pixels` as `apply` does, once for each flip and turn in `views`."""

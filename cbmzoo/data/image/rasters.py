@@ -42,6 +42,13 @@ def from_pillow(image: Image.Image, content: bytes | None = None) -> Picture:
     return replace(picture, inverted=tags.get(PHOTOMETRIC_INTERPRETATION) == 0, profile=profile)
 
 
+def may_lack_depth(image: Image.Image) -> bool:
+    """False if the header alone shows that a file has no more than 8 bits."""
+    if image.format == "TIFF":
+        return bool(np.max(getattr(image, "tag_v2", {}).get(BITSPERSAMPLE, 1)) > 8)
+    return image.format == "PNG" or image.mode.startswith(("I", "F"))
+
+
 def from_array(values: NDArray[Any]) -> Picture:
     values = with_channels(values)
     if values.dtype.kind in "iu" and values.itemsize != 2:

@@ -1,6 +1,7 @@
 """Where the lesion is in an image: a mask as people save it, or a box."""
 
 import hashlib
+from dataclasses import dataclass
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -8,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from cbmzoo.data.image.decoding import ImageError, ImageSource, explained, open_header, read_bytes
+from cbmzoo.data.image.decoding import ROTATIONS, Frame, ImageError, ImageSource, read_bytes
+from cbmzoo.data.image.mask_convention import MaskConvention
+from cbmzoo.data.image.mask_values import read_mask
 from cbmzoo.errors import CbmzooError
 
 Marks = NDArray[np.bool_]
 """[height, width] True inside the region."""
-_MOST_LABELS = 16
-"""A mask with more values than this has soft or compressed edges."""
-_MOST_BLURRED = 0.2
+MASK_READER_VERSION = 2
+"""Part of the keys of caches. Raise it whenever a mask would mark other pixels."""
+_ORIENTATION = ExifTags.Base.Orientation
 
 
 class Box(NamedTuple):
@@ -29,13 +32,36 @@ class Box(NamedTuple):
     bottom: float
 
 
-Region = ImageSource | Box
+@dataclass(frozen=True)
+class Mask:
+    """A mask with all that decides how it is read, so that it is read alike wherever it goes."""
+
+    source: ImageSource
+    convention: MaskConvention | None = None
+    """Its table's, or the model's. Without one, the mask is read as a table of one."""
+    in_table: bool = True
+    image_orientation: int | None = None
+    """The EXIF orientation of its image, if that is still to be checked."""
+
+
+class MaskFile(Mask):
+    """A `Mask` that also stands for its file's path."""
+
+    def __fspath__(self) -> str:
+        return str(self.source)
+
+    __str__ = __fspath__
+
+
+Region = ImageSource | Mask | Box
 
 
 def region_marks(region: Region, shape: tuple[int, int]) -> Marks:
     """The pixels that `region` marks in an image of `shape`, its height and width."""
     try:
-        marks = _box_marks(region, shape) if isinstance(region, Box) else _mask_marks(region, shape)
+        if isinstance(region, Box):
+            return _box_marks(region, shape)
+        return _mask_marks(region if isinstance(region, Mask) else Mask(region), shape)
     except ImageError as error:
         raise CbmzooError(f"its mask {error.path} cannot be used: {error.reason}") from None
     except ValueError as error:
@@ -43,15 +69,27 @@ def region_marks(region: Region, shape: tuple[int, int]) -> Marks:
         raise CbmzooError(
             f"its {'box' if isinstance(region, Box) else 'mask'}{name} {error}"
         ) from None
-    return marks
+
+
+def plain_mask(region: Region, image: Frame) -> bytes:
+    """A region as a PNG file, white on black, with the EXIF rotation that its image has."""
+    mask = Image.fromarray(region_marks(region, (image.height, image.width)))
+    # Every orientation but the two quarter turns undoes itself.
+    mask.getexif()[_ORIENTATION] = {6: 8, 8: 6}.get(image.orientation, image.orientation)
+    tags = Image.Exif()
+    tags[_ORIENTATION] = image.orientation
+    ImageOps.exif_transpose(mask).save(content := BytesIO(), "PNG", exif=tags)
+    return content.getvalue()
 
 
 def region_key(region: Region, context: object) -> str | None:
     """A cache's key for what is made of a mask file in some `context`. None for anything else."""
     if not isinstance(region, str | PathLike):
         return None
+    mask = region if isinstance(region, Mask) else Mask(region)
+    reading = MASK_READER_VERSION, mask.convention, mask.in_table, mask.image_orientation, context
     try:
-        return hashlib.sha256(read_bytes(Path(region)) + repr(context).encode()).hexdigest()
+        return hashlib.sha256(read_bytes(Path(region)) + repr(reading).encode()).hexdigest()
     except ImageError:
         return None
 
@@ -79,38 +117,38 @@ def _box_marks(box: Box, shape: tuple[int, int]) -> Marks:
     return marks
 
 
-def _mask_marks(mask: ImageSource, shape: tuple[int, int]) -> Marks:
-    values = _mask_values(mask)
-    if values.shape != shape:
-        size = "x".join(map(str, values.shape[::-1]))
+def _mask_marks(mask: Mask, shape: tuple[int, int]) -> Marks:
+    read = read_mask(mask.source)
+    if mask.image_orientation is not None:
+        height, width = read.values.shape
+        _check_rotation(
+            Frame(height, width, read.orientation), Frame(*shape, mask.image_orientation)
+        )
+    if read.values.shape != shape:
+        size = "x".join(map(str, read.values.shape[::-1]))
         raise ValueError(
             f"has {size} pixels, and the image {shape[1]}x{shape[0]}. "
             "Export it at the image's size."
         )
-    low, high = float(values.min()), float(values.max())
-    if low == high:
-        how = "is empty" if high == 0 else "has one colour throughout"
-        raise ValueError(f"{how}. Mark the lesion in it, or leave the mask out for this case.")
-    # White paper with a drawing on it, or a mask that was saved inverted.
-    rim = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-    bright = np.mean(rim > (low + high) / 2)
-    marks = _solid(high - values if bright > 0.75 else values - low)
-    if 0.5 < bright <= 0.75:
-        raise ValueError("does not show which side is the lesion. Give a box, or leave it out.")
-    return _filled(marks)
+    facts = read.facts()
+    if mask.convention is None:
+        lesion = MaskConvention.settled([facts]).lesion_levels(facts)
+    else:
+        lesion = mask.convention.lesion_levels(facts, in_table=mask.in_table)
+    return _filled(read.marks(facts.levels, lesion))
 
 
-def _solid(values: NDArray[np.float32]) -> Marks:
-    """What is drawn on a background of 0, without its soft edge."""
-    if values.max() <= _MOST_LABELS and len(np.unique(values)) <= _MOST_LABELS:
-        return np.asarray(values > 0)
-    share = values / values.max()
-    levels, counts = np.unique(values[share > 0.1], return_counts=True)
-    # Every level that fills a good part of the drawing is a label.
-    solid = levels[counts > 0.1 * counts.sum()]
-    if np.mean((share > 0.1) & (share < 0.9) & ~np.isin(values, solid)) > _MOST_BLURRED:
-        raise ValueError("is a picture with many shades. Give one that marks the lesion alone.")
-    return np.asarray(values > (solid.min() if len(solid) else values.max()) / 2)
+def _check_rotation(mask: Frame, image: Frame) -> None:
+    """Refuses a mask that may have been drawn on its image before that was turned."""
+    if mask.orientation == image.orientation or sorted(mask[:2]) != sorted(image[:2]):
+        return
+    fits_only_upright = mask.swaps_sides != image.swaps_sides and image.height != image.width
+    if not (fits_only_upright and mask[:2] == image[:2]):
+        raise ValueError(
+            f"has another EXIF rotation ({ROTATIONS[mask.orientation]}) than its image "
+            f"({ROTATIONS[image.orientation]}), so they may not line up. Save both without an EXIF "
+            "rotation, and check that the mask lies on the lesion."
+        )
 
 
 def _filled(marks: Marks) -> Marks:
@@ -122,33 +160,3 @@ def _filled(marks: Marks) -> Marks:
     if drawn.mean() < 0.25 and (filled := ndimage.binary_fill_holes(drawn)).sum() > 4 * drawn.sum():
         marks[around] = filled
     return marks
-
-
-def _mask_values(mask: ImageSource) -> NDArray[np.float32]:
-    """[height, width] numbers that tell the marked pixels from the others."""
-    if isinstance(mask, str | PathLike):
-        content = read_bytes(path := Path(mask))
-        with explained(path):
-            opened = open_header(BytesIO(content))
-            if not isinstance(opened, Image.Image):
-                raise ValueError("it is a DICOM file. Export it as PNG.")
-            return _mask_values(opened)
-    if isinstance(mask, Image.Image):
-        image = ImageOps.exif_transpose(mask)
-        coloured = image.convert("RGBA") if image.mode in ("P", "PA", "CMYK", "YCbCr") else image
-        # A palette may draw all its labels in one colour.
-        mask = np.asarray(image if image.mode == "P" and coloured.getcolors(1) else coloured)
-    values = np.asarray(mask)
-    if values.ndim != 3:
-        return values.astype(np.float32)
-    colours, alpha = np.split(values, [3 if values.shape[2] > 2 else 1], axis=2)
-    if alpha.size and alpha.min() < alpha.max():
-        return alpha[..., 0].astype(np.float32)
-    if alpha.size and not alpha.any():
-        return np.zeros(values.shape[:2], np.float32)
-    # The distance from the background's colour, which is the commonest along the rim.
-    rim = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])
-    dark = rim.max(1) <= colours.max() / 10
-    background = 0 if dark.mean() > 0.1 else np.median(rim, axis=0).astype(np.float32)
-    distances = np.moveaxis(np.abs(colours.astype(np.float32) - background), 2, 0)
-    return np.asarray(np.maximum.reduce(distances.copy()), dtype=np.float32)
