@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics
-from torchmetrics.functional.classification import multiclass_calibration_error
+from torchmetrics.functional.classification import (
+    binary_calibration_error,
+    multiclass_calibration_error,
+)
 
 from cbmzoo.analysis.scores import Assessment
 from cbmzoo.data.cases import Cases
@@ -41,6 +44,8 @@ def test_scores_agree_with_scikit_learn_and_torchmetrics(seed):
         "auroc": np.mean([metrics.roc_auc_score(truth == c, probs[:, c]) for c in set(truth)]),
         "calibration_error": float(
             multiclass_calibration_error(torch.tensor(probs), torch.tensor(truth), width, 10)
+            if width > 2
+            else binary_calibration_error(torch.tensor(probs[:, 1]), torch.tensor(truth), 10)
         ),
     }
     assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-6)

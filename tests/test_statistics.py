@@ -70,7 +70,7 @@ def test_rare_classes_do_not_shift_the_interval_of_a_mean_over_classes():
     truth = np.array([0] * 100 + list(range(1, 21)))
     bootstrap = Bootstrap(range(120))
     draws = bootstrap.classification(np.eye(21)[truth * 0], truth * 0, truth)["balanced_accuracy"]
-    assert draws == pytest.approx(1 / 21)
+    assert draws.values == pytest.approx(1 / 21)
 
 
 def test_a_faultless_sample_does_not_claim_certainty():

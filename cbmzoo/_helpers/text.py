@@ -16,11 +16,19 @@ OLDER_MODEL = (
     "This model is from an older cbmzoo. It cannot tell an unfamiliar image, list candidates or "
     "check its effects, and only its uncorrected diagnosis is calibrated. Train it again for those."
 )
+UNRELIABLE_CONCEPT = (
+    "\N{DAGGER} On held-out patients, the concept's accuracy was not clearly above its base rate, "
+    "nor its AUROC clearly above 0.6."
+)
+WAYS_WITH_CONCEPTS = ("annotated_", "half_corrected_", "corrected_")
+"""The prefixes of the diagnosis's scores that rest only on the cases that have concepts."""
 MAIN_SCORES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "auroc": "AUROC",
+    "annotated_accuracy": "Accuracy without corrections",
     "corrected_accuracy": "Accuracy with every concept corrected",
+    "annotated_auroc": "AUROC without corrections",
     "corrected_auroc": "AUROC with every concept corrected",
     "maskless_accuracy": "Accuracy without the masks",
     "maskless_auroc": "AUROC without the masks",
@@ -34,12 +42,17 @@ SCORE_TITLES = MAIN_SCORES | {
     "specificity": "Specificity",
     "ppv": "PPV",
     "npv": "NPV",
+    "annotated_sensitivity": "Sensitivity without corrections",
     "corrected_sensitivity": "Sensitivity with every concept corrected",
+    "annotated_specificity": "Specificity without corrections",
     "corrected_specificity": "Specificity with every concept corrected",
     "maskless_sensitivity": "Sensitivity without the masks",
     "maskless_specificity": "Specificity without the masks",
     "calibration_error": "Calibration error",
     "calibration_error_by_chance": "Calibration error by chance alone",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "annotated_calibration_error": "Calibration error without corrections",
     "corrected_calibration_error": "Calibration error with every concept corrected",
     "coverage": "True diagnosis among the candidates",
     "set_size": "Candidates per case",
@@ -47,6 +60,7 @@ SCORE_TITLES = MAIN_SCORES | {
 }
 _FEWEST_TRUE_LABELS = 20
 _SHARES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "coverage", "unfamiliar")
+_NO_INTERVAL = "too few patients for an interval"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -95,16 +109,43 @@ def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
     if interval is None or interval["mean"] is None:
         return "n/a"
     show = percent if score.endswith(_SHARES) else decimal
-    show = "{:.2f}".format if score.endswith("set_size") else show
+    show = "{:.2f}".format if score.endswith(("set_size", "slope", "intercept")) else show
     ends = [show(interval[end] or 0).rstrip("%") for end in ("low", "high")]
-    return show(interval["mean"]) + ("" if interval["low"] is None else f" ({' to '.join(ends)})")
+    brackets = _NO_INTERVAL if interval["low"] is None else " to ".join(ends)
+    return f"{show(interval['mean'])} ({brackets})"
 
 
 def difference(score: str, interval: Mapping[str, Any]) -> str:
     """Writes the difference of two scores as "+1.2 points (-0.3 to +2.6)"."""
     scale, digits, unit = (100, 1, " points") if score.endswith(_SHARES) else (1, 3, "")
     mean, low, high = (f"{scale * (interval[k] or 0):+.{digits}f}" for k in ("mean", "low", "high"))
-    return f"{mean}{unit}" + ("" if interval["low"] is None else f" ({low} to {high})")
+    brackets = _NO_INTERVAL if interval["low"] is None else f"{low} to {high}"
+    return f"{mean}{unit} ({brackets})"
+
+
+def with_concepts_only(cases: int, with_concepts: int | None) -> str:
+    """The end of a title over the cases that have concepts. Empty if all or none of them do."""
+    if not with_concepts or with_concepts == cases:
+        return ""
+    return f", in the {counted(with_concepts, 'case')} with concepts"
+
+
+def by_cases(names: Iterable[str], cases: int, with_concepts: int | None) -> dict[str, list[str]]:
+    """Groups the `names` of scores by the cases that they rest on, so that each can get a table.
+
+    A group's key is the end of its title, and that of all cases is empty.
+    """
+    groups: dict[str, list[str]] = {"": []}
+    for name in names:
+        needs_concepts = name.startswith(WAYS_WITH_CONCEPTS) or "concept_" in name
+        ending = with_concepts_only(cases, with_concepts) if needs_concepts else ""
+        groups.setdefault(ending, []).append(name)
+    # Scores without corrections are repeated for those cases only to be compared with others.
+    return {
+        ending: group
+        for ending, group in groups.items()
+        if not ending or not all(name.startswith("annotated_") for name in group)
+    }
 
 
 def without_paths(value: Any) -> Any:

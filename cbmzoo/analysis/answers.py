@@ -7,7 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, error_by_chance
+from cbmzoo._helpers.text import WAYS_WITH_CONCEPTS
+from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws, claims, error_by_chance
+from cbmzoo.analysis.calibration_line import calibration_line
 from cbmzoo.analysis.results import DIAGNOSIS_SCORES, ClassScores, Interval
 from cbmzoo.data.cases import Indices
 from cbmzoo.model.predictions import Predictions
@@ -20,6 +22,8 @@ class Answers:
 
     cases: Indices
     """A number for each row's case."""
+    patients: Indices
+    """A number for each row's patient."""
     labels: Indices
     annotated: Array
     folds: Indices
@@ -27,23 +31,34 @@ class Answers:
     ways: Mapping[str, Predictions]
     """The predictions, by the prefix of their scores' names, such as "" and "corrected_"."""
     positive: int | None
+    risk_of: int | None
+    """The class whose probability the calibration is scored on. None for each case's likeliest."""
 
     def take(self, rows: Sequence[int]) -> Self:
         chosen = list(rows)
         return replace(
             self,
             cases=np.unique(self.cases[chosen], return_inverse=True)[1],
+            patients=np.unique(self.patients[chosen], return_inverse=True)[1],
             labels=self.labels[chosen],
             annotated=self.annotated[chosen],
             folds=self.folds[chosen],
             ways={way: own.take(chosen) for way, own in self.ways.items()},
         )
 
+    def as_predicted(self) -> Self:
+        """The same answers, without the other ways of predicting."""
+        return replace(self, ways={"": self.ways[""]})
+
     @cached_property
     def truths(self) -> dict[str, Indices]:
-        """The labels that each way is scored by. A case without concepts has no corrected score."""
-        corrected = np.where(self.annotated, self.labels, UNKNOWN)
-        each = {way: corrected if "corrected" in way else self.labels for way in self.ways}
+        """The labels that each way is scored by, with -1 in the rows that it leaves out.
+
+        A case without concepts has no corrected score. The way "annotated_" scores the plain
+        predictions on the same cases as the corrected ones.
+        """
+        annotated = np.where(self.annotated, self.labels, UNKNOWN)
+        each = {way: annotated if way in WAYS_WITH_CONCEPTS else self.labels for way in self.ways}
         return {way: truth for way, truth in each.items() if (truth != UNKNOWN).any()}
 
     @cached_property
@@ -61,37 +76,34 @@ class Answers:
             found |= {way + name: np.where(scored, one, np.nan) for name, one in values.items()}
         return {name: values for name, values in found.items() if name in DIAGNOSIS_SCORES}
 
-    @cached_property
-    def by_chance(self) -> dict[str, Interval]:
-        """The calibration errors that a perfectly calibrated model would show."""
-        return {
-            f"{way}calibration_error_by_chance": error_by_chance(
-                self.ways[way].classes.max(1)[truth != UNKNOWN], self.cases[truth != UNKNOWN]
-            )
-            for way, truth in self.truths.items()
-        }
+    def risk_scores(self, groups: Indices) -> dict[str, Interval]:
+        """The calibration scores that need no resamples. `groups` [N] are the independent units."""
+        scores: dict[str, Interval] = {}
+        for way, truth in self.truths.items():
+            rows = truth != UNKNOWN
+            claimed, is_true = claims(self.ways[way].classes[rows], truth[rows], self.risk_of)
+            each = {"calibration_error_by_chance": error_by_chance(claimed, self.patients[rows])}
+            if self.risk_of is not None:
+                each |= calibration_line(claimed, is_true, groups[rows])
+            scores |= {way + name: interval for name, interval in each.items()}
+        return scores
 
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
         found = {name: bootstrap.mean(values) for name, values in self.rates.items()}
         for way, truth in self.truths.items():
             own = self.ways[way]
+            error = bootstrap.calibration_error(own.classes, truth, self.risk_of)
+            scores = {"calibration_error": error}
             if f"{way}auroc" in DIAGNOSIS_SCORES:
-                scores = bootstrap.classification(own.classes, own.decided, truth, self.folds)
-            else:
-                scores = {"calibration_error": bootstrap.calibration_error(own.classes, truth)}
+                scores |= bootstrap.classification(own.classes, own.decided, truth, self.folds)
             found |= {way + name: one for name, one in scores.items()}
         if self.folds.any():
             found["pooled_auroc"] = bootstrap.auroc(self.ways[""].classes, self.labels)
         return {name: found[name] for name in DIAGNOSIS_SCORES if name in found}
 
-    def intervals(self, bootstrap: Bootstrap, draws: Mapping[str, Draws]) -> dict[str, Interval]:
-        """The intervals of `draws`, each from the rows that its score rests on, and `by_chance`."""
-        found, annotated = {}, bootstrap.among(self.annotated)
-        for name, own in draws.items():
-            some = annotated if "corrected" in name else bootstrap
-            some = bootstrap.among(~np.isnan(self.rates[name])) if name in self.rates else some
-            found[name] = some.interval(own, share=not name.endswith("set_size"))
-        return found | self.by_chance
+    def intervals(self, bootstrap: Bootstrap, draws: dict[str, Draws]) -> dict[str, Interval]:
+        """The intervals of `draws`, and of the `risk_scores`."""
+        return bootstrap.intervals(draws) | self.risk_scores(bootstrap.group)
 
     def by_class(self) -> dict[str, ClassScores]:
         plain = self.ways[""]

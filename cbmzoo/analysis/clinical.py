@@ -1,34 +1,31 @@
 """The curves that a medical journal asks for, and that of handing cases to a clinician."""
 
 import numpy as np
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
 from cbmzoo.analysis.answers import Answers
-from cbmzoo.analysis.bootstrap import Array
+from cbmzoo.analysis.bootstrap import Array, claims
 from cbmzoo.analysis.results import ClinicalCurves, Line
 from cbmzoo.schema import UNKNOWN
 
 GRID = np.linspace(0, 1, 101)
-FEWEST_CASES = 20
+FEWEST_PATIENTS = 20
 """The least that a point of the calibration or deferral curve rests on, if there are so many."""
 
 
 def clinical_curves(answers: Answers) -> dict[str, ClinicalCurves]:
-    """The curves with no correction and with all. Of two classes, the rarer is the default."""
-    positive, counts = answers.positive, np.bincount(answers.labels, minlength=2)
-    if positive is None and len(answers.ways[""].schema.classes) == 2:
-        positive = int(counts[1] <= counts[0])
+    """The curves with no correction and with all. They are about the risk, if there is one."""
+    ways = {"uncorrected": "", "annotated": "annotated_", "corrected": "corrected_"}
     return {
-        title: _curves(answers.take(np.flatnonzero(truth != UNKNOWN).tolist()), way, positive)
-        for title, way in [("uncorrected", ""), ("corrected", "corrected_")]
+        title: _curves(answers.take(np.flatnonzero(truth != UNKNOWN).tolist()), way)
+        for title, way in ways.items()
         if (truth := answers.truths.get(way)) is not None
     }
 
 
-def _curves(answers: Answers, way: str, positive: int | None) -> ClinicalCurves:
-    own, labels = answers.ways[way], answers.labels
-    probs, cases = own.classes.astype(float), int(answers.cases.max()) + 1
+def _curves(answers: Answers, way: str) -> ClinicalCurves:
+    own, labels, positive = answers.ways[way], answers.labels, answers.risk_of
+    probs = own.classes.astype(float)
     each_fold = []
     for fold in np.unique(answers.folds):
         rows = answers.folds == fold
@@ -39,23 +36,18 @@ def _curves(answers: Answers, way: str, positive: int | None) -> ClinicalCurves:
                 np.mean([_ranked(probs[rows, c], labels[rows] == c) for c in classes], 0)
             )
     ranked = np.mean(each_fold, axis=0) if each_fold else None
-    claimed, true = probs.max(1), probs.argmax(1) == labels
-    if positive is not None:
-        claimed, true = probs[:, positive], labels == positive
-    bins = int(np.clip(cases // FEWEST_CASES, 1, 10))
-    observed, expected = calibration_curve(
-        true, claimed.clip(0, 1), pos_label=True, n_bins=bins, strategy="quantile"
-    )
+    claimed, true = claims(probs, labels, positive)
     return ClinicalCurves(
+        n=int(answers.cases.max()) + 1,
         about=None if positive is None else own.schema.classes[positive],
         roc=_line([], []) if ranked is None else _line([0, *GRID], [0, *ranked[: len(GRID)]]),
         precision_recall=_line([], []) if ranked is None else _line(GRID, ranked[len(GRID) : -1]),
         average_precision=None if ranked is None else float(ranked[-1]),
-        calibration=_line(expected, observed),
+        calibration=_calibration(claimed, true, answers.patients),
         net_benefit=None if positive is None else _net_benefit(claimed, true),
         prevalence=None if positive is None else float(true.mean()),
         deferral=_deferral(
-            probs[np.arange(len(labels)), own.decided], own.decided == labels, cases
+            probs[np.arange(len(labels)), own.decided], own.decided == labels, answers.patients
         ),
     )
 
@@ -76,10 +68,21 @@ def _net_benefit(probability: Array, positive: Array) -> Line:
     return _line(cuts, [one.mean() for one in gains])
 
 
-def _deferral(certainty: Array, right: Array, cases: int) -> Line:
-    ordered = right[np.argsort(certainty, kind="stable")]
-    shares = [share for share in GRID[:-1:5] if not share or (1 - share) * cases >= FEWEST_CASES]
-    return _line(shares, [ordered[round(share * len(right)) :].mean() for share in shares])
+def _calibration(claimed: Array, true: Array, patients: Array) -> Line:
+    """How often a claim is true against its mean probability, in bins of equally many patients."""
+    sizes = np.bincount(patients)
+    count = int(np.clip(len(sizes) // FEWEST_PATIENTS, 1, 10))
+    levels = np.arange(1, count) / count
+    edges = np.quantile(claimed, levels, weights=1 / sizes[patients], method="inverted_cdf")
+    bins = np.unique(np.searchsorted(edges, claimed), return_inverse=True)[1]
+    return _line(*(np.bincount(bins, values) / np.bincount(bins) for values in (claimed, true)))
+
+
+def _deferral(certainty: Array, right: Array, patients: Array) -> Line:
+    order = np.argsort(certainty, kind="stable")
+    kept = {share: order[round(share * len(order)) :] for share in GRID[:-1:5]}
+    shares = [s for s in kept if not s or len(np.unique(patients[kept[s]])) >= FEWEST_PATIENTS]
+    return _line(shares, [right[kept[share]].mean() for share in shares])
 
 
 def _line(x: object, y: object) -> Line:

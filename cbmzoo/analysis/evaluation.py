@@ -9,6 +9,7 @@ from cbmzoo._helpers.table_output import check_table_output
 from cbmzoo.analysis.clinical import clinical_curves
 from cbmzoo.analysis.map_scores import check_maps
 from cbmzoo.analysis.reader import Reader
+from cbmzoo.analysis.reader_scores import reader_scores
 from cbmzoo.analysis.results import Evaluation
 from cbmzoo.analysis.scored_cases import cases_to_score
 from cbmzoo.analysis.scores import Assessment, answers_of
@@ -60,7 +61,7 @@ def evaluate(
         test=done.reported(scored.groups, scored.caveats),
         subgroups={c: subgroup_scores(each, [done], scored.groups) for c, each in members.items()},
         clinical=clinical_curves(answers),
-        reader=baseline.scores(scored.cases.ids, scored.groups, {method: answers})
+        reader=reader_scores(baseline, scored.cases.ids, scored.groups, {method: answers})
         if baseline
         else None,
         maps=checked,

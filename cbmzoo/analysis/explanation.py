@@ -47,7 +47,7 @@ class ConceptExplanation:
     expected_change: float
     """How far checking it is expected to move the diagnosis, in nats. 0 once it is corrected."""
     reliable: bool
-    """False if, on held-out cases, the model did no better than the concept's base rates."""
+    """False if neither the concept's accuracy nor its AUROC was clearly good in validation."""
     supported: bool | None
     """False if the training data does not clearly show the state to go with the diagnosis the way
     that its `effect` does, unless that is under one point. None in a model of format 1."""

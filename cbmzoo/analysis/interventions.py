@@ -99,17 +99,18 @@ def correctness(
 
 def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
     """Makes a curve of what `correctness` gives. `withheld` concepts were never corrected."""
-    correctable, bootstrap = right.shape[1] - 1 - withheld, bootstrap.among(~np.isnan(right[:, 0]))
-    draws = np.array([bootstrap.mean(column) for column in right.T])
-    area = np.trapezoid(draws[: correctable + 1], axis=0) / correctable if correctable else draws[0]
-    points = [bootstrap.interval(row) for row in draws]
+    correctable, draws = right.shape[1] - 1 - withheld, [bootstrap.mean(step) for step in right.T]
+    area = draws[0]
+    if correctable:
+        area = bootstrap.mean(np.trapezoid(right[:, : correctable + 1], axis=1) / correctable)
+    points = [bootstrap.interval(step) for step in draws]
     return Curve(
-        accuracy=draws[:, 0].tolist(),
+        accuracy=[step[0] for step in draws],
         low=[point["low"] for point in points],
         high=[point["high"] for point in points],
         correctable=correctable,
         area=bootstrap.interval(area),
-        benefit=bootstrap.interval(area - draws[0], share=False),
+        benefit=bootstrap.interval(area - draws[0]),
     )
 
 

@@ -19,12 +19,17 @@ from cbmzoo.schema import UNKNOWN
 
 NEIGHBOURS = 3
 MOST_CASES = 2000
-FEWEST_CASES = 20
+FEWEST_PATIENTS = 20
 
 
 def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
-    """Measures leakage from the neck's output. None without concepts, or with too few cases."""
-    rows = np.random.default_rng(0).permutation(len(cases))[:MOST_CASES]
+    """Measures leakage from the neck's output. None without concepts, or with too few patients."""
+    # One case of each patient, with concepts if any has them. The nearest neighbours of a case
+    # would otherwise be its own patient's, which share its label and so pass for leakage.
+    rows = np.random.default_rng(0).permutation(len(cases))
+    rows = rows[np.argsort(~cases.annotated[rows], kind="stable")]
+    firsts = np.unique(np.array(cases.people)[rows], return_index=True)[1]
+    rows = rows[np.sort(firsts)][:MOST_CASES]
     unknown = torch.full((len(rows), len(cases.schema.concepts)), UNKNOWN)
     generator, codes = torch.Generator().manual_seed(0), []
     for bottleneck in model.predictor.bottlenecks(hidden[rows], unknown):
@@ -35,7 +40,7 @@ def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
     for g, own in enumerate(model.network.concept_head.slices):
         known = cases.concepts[rows, g] != UNKNOWN
         truth, labels = cases.concepts[rows, g][known], cases.labels[rows][known]
-        if len(labels) >= FEWEST_CASES and len(set(labels)) > 1:
+        if len(labels) >= FEWEST_PATIENTS and len(set(labels)) > 1:
             values, which = np.unique(code[known, own], axis=0, return_inverse=True)
             if len(values) <= cases.schema.sizes[g]:
                 carried = discrete_information(which.ravel(), labels)

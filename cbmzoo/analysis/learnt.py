@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.text import OLDER_MODEL
-from cbmzoo.analysis.bootstrap import Array
+from cbmzoo.analysis.bootstrap import Array, effective_patients
 from cbmzoo.analysis.policy import every_state
 from cbmzoo.analysis.results import Learnt, StateEffect
 from cbmzoo.data.cases import Cases
@@ -65,13 +65,13 @@ def associations(cases: Cases) -> Array:
     for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
         for state in range(size):
             sides = truth == state, (truth != state) & (truth != UNKNOWN)
-            counts = np.array([[len(np.unique(people[rows]))] for rows in sides])
-            if counts.min() < FEWEST_SHARED:
+            if min(len(np.unique(people[rows])) for rows in sides) < FEWEST_SHARED:
                 found.append(np.full((3, width), np.nan))
                 continue
             shares = np.array(
                 [np.bincount(cases.labels[r], minlength=width) / r.sum() for r in sides]
             )
+            counts = np.array([[effective_patients(people[rows])] for rows in sides])
             padded = (shares * counts + 1) / (counts + 2)
             reach = 1.96 * np.sqrt((padded * (1 - padded) / (counts + 2)).sum(0))
             middle = padded[0] - padded[1]

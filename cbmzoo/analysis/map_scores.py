@@ -67,9 +67,9 @@ def check_maps(model: Model, cases: Cases, groups: Sequence[str]) -> MapsChecked
             passes=_is_clearly_more(bootstrap, moved, at_random, ~np.isnan(moved)),
         )
 
-    # The place that most of the other cases' lesions cover.
-    inside = lesions == 0
-    usual = lesions[np.arange(len(rows)), (inside.sum(0) - inside).argmax(1)]
+    # The place that most of the other patients' lesions cover.
+    is_other = bootstrap.group[:, None] != bootstrap.group
+    usual = lesions[np.arange(len(rows)), (is_other.astype(float) @ (lesions == 0)).argmax(1)]
     return MapsChecked(
         n=len(rows),
         maps={name: scores(*found[:, number].T) for number, name in enumerate(first.names)},
@@ -79,4 +79,7 @@ def check_maps(model: Model, cases: Cases, groups: Sequence[str]) -> MapsChecked
 
 def _is_clearly_more(bootstrap: Bootstrap, own: Array, other: Array, known: Array) -> bool:
     gain = np.where(known, own.astype(float) - other, np.nan)
-    return bootstrap.difference(bootstrap.mean(gain))["verdict"] == "better"
+    # An unseen patient may lose as much as the largest gain or loss that was seen.
+    gain /= np.abs(gain[known]).max(initial=0) or 1
+    wins, losses = bootstrap.mean(gain.clip(min=0)), bootstrap.mean((-gain).clip(min=0))
+    return bootstrap.difference(wins - losses)["verdict"] == "better"

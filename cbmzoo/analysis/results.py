@@ -5,12 +5,12 @@ An undefined score is None. Nothing here imports torch, for the command line's s
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar
 
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.record import Record
-from cbmzoo._helpers.text import SCORE_TITLES, counted
+from cbmzoo._helpers.text import SCORE_TITLES, by_cases, counted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Interval(TypedDict):
-    """A score with its 95% interval."""
+    """A score with its 95% interval. The ends are None if too few patients support them."""
 
     mean: float | None
     low: float | None
@@ -38,7 +38,8 @@ class DiagnosisScores(Record, Generic[Value]):
     """Holds the scores of the diagnosis, as plain numbers or with their intervals.
 
     Those that begin with `corrected_` have every known concept set to its truth, in the cases that
-    have any. Under `maskless_`, a model that was trained with masks finds each region itself.
+    have any. If other cases have none, `annotated_` scores those same cases without corrections.
+    Under `maskless_`, a model that was trained with masks finds each region itself.
     """
 
     accuracy: Value
@@ -54,16 +55,35 @@ class DiagnosisScores(Record, Generic[Value]):
     ppv: Value | None
     npv: Value | None
     calibration_error: Value
+    """That of the risk, with a positive class or two classes. Otherwise the likeliest class's."""
     calibration_error_by_chance: Value
-    """What a perfectly calibrated model would show, on as many cases and as sure of them."""
+    """What a perfectly calibrated model would show, with the same patients and probabilities."""
+    calibration_slope: Value | None
+    """Of the risk. It is 1 if that is true, and less if its values are too extreme."""
+    calibration_intercept: Value | None
+    """Of the risk. It is 0 if that is true, and more if it is too low on the whole."""
     coverage: Value | None
     """The share of cases whose true diagnosis is among their candidates."""
     set_size: Value | None
     """How many candidates a case has, on average."""
     unfamiliar: Value | None
     """The share of cases that are flagged as unlike the training data."""
+    annotated_accuracy: Value | None
+    annotated_auroc: Value | None
+    annotated_sensitivity: Value | None
+    annotated_specificity: Value | None
+    annotated_ppv: Value | None
+    annotated_npv: Value | None
+    annotated_calibration_error: Value | None
+    annotated_calibration_error_by_chance: Value | None
+    annotated_calibration_slope: Value | None
+    annotated_calibration_intercept: Value | None
+    annotated_coverage: Value | None
+    annotated_set_size: Value | None
     half_corrected_calibration_error: Value | None
     half_corrected_calibration_error_by_chance: Value | None
+    half_corrected_calibration_slope: Value | None
+    half_corrected_calibration_intercept: Value | None
     corrected_accuracy: Value | None
     corrected_auroc: Value | None
     corrected_sensitivity: Value | None
@@ -72,6 +92,8 @@ class DiagnosisScores(Record, Generic[Value]):
     corrected_npv: Value | None
     corrected_calibration_error: Value | None
     corrected_calibration_error_by_chance: Value | None
+    corrected_calibration_slope: Value | None
+    corrected_calibration_intercept: Value | None
     corrected_coverage: Value | None
     corrected_set_size: Value | None
     maskless_accuracy: Value | None
@@ -82,6 +104,8 @@ class DiagnosisScores(Record, Generic[Value]):
     maskless_npv: Value | None
     maskless_calibration_error: Value | None
     maskless_calibration_error_by_chance: Value | None
+    maskless_calibration_slope: Value | None
+    maskless_calibration_intercept: Value | None
     maskless_coverage: Value | None
     maskless_set_size: Value | None
 
@@ -126,6 +150,8 @@ class Scores(DiagnosisScores[float | None]):
     n: int
     positive: str | None
     """The class that sensitivity and specificity are about."""
+    risk_of: str | None
+    """The class whose probability the calibration scores are about. None for the likeliest."""
     only_answer: str | None
     """The class that the model named for every case, if it did."""
     majority_class: str
@@ -138,6 +164,16 @@ class Scores(DiagnosisScores[float | None]):
     concept_f1: float | None
     concept_calibration_error: float | None
     concepts: dict[str, ConceptScores]
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """Reads saved scores, without a calibration error that was not yet measured on the risk."""
+        has_risk = values.get("positive") is not None or len(values.get("classes", ())) == 2
+        if has_risk and "risk_of" not in values:
+            outdated = {name for name in DIAGNOSIS_SCORES if "calibration_error" in name}
+            intervals = {k: v for k, v in values.get("intervals", {}).items() if k not in outdated}
+            values = {**values, **dict.fromkeys(outdated), "intervals": intervals}
+        return super().from_json(values)
 
 
 class ReportedScores(Scores):
@@ -152,13 +188,17 @@ class ReportedScores(Scores):
 
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each score, and the ends of its 95% interval."""
-        return frame(["score", "value", "low", "high"], self._rows())
+        return self._frame(self._taken())
 
-    def _rows(self) -> Iterator[list[Any]]:
-        for name in [*SCORE_TITLES, "majority_accuracy"]:
+    def _taken(self) -> list[str]:
+        return [name for name in [*SCORE_TITLES, "majority_accuracy"] if self[name] is not None]
+
+    def _frame(self, names: Iterable[str], header: str = "score") -> DataFrame:
+        def row(name: str) -> list[Any]:
             ends: Mapping[str, Any] = self.intervals.get(name, {})
-            if self[name] is not None:
-                yield [name, self[name], ends.get("low"), ends.get("high")]
+            return [name, self[name], ends.get("low"), ends.get("high")]
+
+        return frame([header, "value", "low", "high"], map(row, names))
 
     def as_html(self, title: str) -> str:
         """Returns what a notebook shows under `title`."""
@@ -167,11 +207,14 @@ class ReportedScores(Scores):
         keys += ["mean_error", "within_one"] * ordinal
         rows = ([name, *(own[key] for key in keys)] for name, own in self.concepts.items())
         notes = [
-            f"The intervals are from a bootstrap over {self.bootstrap_over}.",
+            f"The intervals are from a bootstrap over {self.bootstrap_over}. A score has none if "
+            "it rests on too few patients.",
             *(f"Caution: {text}" for text in self.cautions),
             *self.handling,
         ]
-        return notebook_html(title, self.to_frame(), frame(["concept", *keys], rows), notes=notes)
+        groups = by_cases(self._taken(), self.n, self.n_with_concepts)
+        scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())
+        return notebook_html(title, *scores, frame(["concept", *keys], rows), notes=notes)
 
 
 class Metrics(Record):
@@ -189,6 +232,7 @@ class SubgroupScores(DiagnosisScores[Interval]):
     """Holds the scores of the `n` cases, in so many `groups`, with one value of a column."""
 
     n: int
+    n_with_concepts: int
     groups: int
 
 
@@ -198,8 +242,10 @@ class Line(TypedDict):
 
 
 class ClinicalCurves(Record):
-    """Holds the curves of one model. Each point rests on many cases, and none on a single one."""
+    """Holds a model's curves. Each point rests on many patients, and none on one."""
 
+    n: int
+    """How many cases they were drawn from."""
     about: str | None
     """The class that counts as positive. None for a mean over the classes."""
     roc: Line
@@ -222,6 +268,8 @@ class ReaderCut(Record):
     at_least: str
     sensitivity: Interval
     specificity: Interval
+    versus: dict[str, dict[str, Difference]]
+    """Each method's sensitivity and specificity less the reader's, on the same cases."""
 
 
 class ReaderScores(Record):
@@ -236,6 +284,10 @@ class ReaderScores(Record):
     cuts: list[ReaderCut]
     versus: dict[str, dict[str, Difference]]
     """Each method's scores less the reader's, on those cases."""
+    methods: dict[str, dict[str, Interval]]
+    """Each method's own scores on those cases."""
+    clinical: dict[str, ClinicalCurves]
+    """Each method's curves on those cases."""
 
 
 class PeakScores(Record):
@@ -307,7 +359,8 @@ class Evaluation(Record):
     Attributes:
         test: The scores. They are test scores in the strict sense only if `held_out`.
         subgroups: For each column that was asked for, the scores of each of its values.
-        clinical: The ROC curve and the others, "uncorrected" and "corrected".
+        clinical: The ROC curve and the others, "uncorrected" and "corrected". If only some cases
+            have concepts, "annotated" has those cases' curves without corrections.
         reader: The scores of a reader's own answers, if a column has them.
         maps: The checks of the heat maps, if they were asked for.
         dataset: The data's name.

@@ -22,6 +22,7 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.config import Caveats
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
+from cbmzoo.model.risk import risk_class
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
 _OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc", "calibration_error")
@@ -119,7 +120,7 @@ class Assessment:
         each = concept_draws(once, [self])
         draws = answers.draws(once) | mean_concept_draws(once, [self], each)
         values = {name: value_of(own) for name, own in draws.items()}
-        values |= {name: own["mean"] for name, own in answers.by_chance.items()}
+        values |= {name: own["mean"] for name, own in answers.risk_scores(answers.patients).items()}
         counts = np.bincount(cases.labels, minlength=len(classes)).tolist()
         concepts = {
             concept.name: ConceptScores(
@@ -136,6 +137,7 @@ class Assessment:
             n=len(cases),
             **{name: values.get(name) for name in DIAGNOSIS_SCORES},
             positive=None if self.positive is None else classes[self.positive],
+            risk_of=None if answers.risk_of is None else classes[answers.risk_of],
             only_answer=self.only_answer,
             majority_class=self.majority_class,
             majority_accuracy=counts[classes.index(self.majority_class)] / len(cases),
@@ -154,7 +156,7 @@ class Assessment:
         return ReportedScores(
             **self.scores(),
             folds=len(np.unique(answers.folds)),
-            intervals=intervals | bootstrap.among(self.cases.annotated).intervals(blind),
+            intervals=intervals | bootstrap.intervals(blind),
             bootstrap_over=caveats.unit,
             cautions=[*collapse_caution(self.only_answer), *caveats.cautions],
             handling=list(caveats.handling),
@@ -175,13 +177,19 @@ def answers_of(parts: Sequence[Assessment]) -> Answers:
     schema = common_schema([one.cases.schema for one in parts])
     ways = {"": Predictions.joined([one.predictions for one in parts], schema)}
     ids = [case for one in parts for case in one.cases.ids]
+    people = [person for one in parts for person in one.cases.people]
+    annotated = np.concatenate([one.cases.annotated for one in parts])
+    if not annotated.all():
+        ways["annotated_"] = ways[""]
     return Answers(
         np.unique(ids, return_inverse=True)[1],
+        np.unique(people, return_inverse=True)[1],
         np.concatenate([one.cases.labels for one in parts]),
-        np.concatenate([one.cases.annotated for one in parts]),
+        annotated,
         _folds(parts),
         ways | _other_ways(parts, schema),
         parts[0].positive,
+        risk_class(schema.classes, parts[0].positive, parts[0].majority_class),
     )
 
 
@@ -222,6 +230,7 @@ def concept_draws(
     truths = np.concatenate([one.cases.concepts for one in assessments]).T
     for (concept, probs), truth in zip(predictions.concepts, truths, strict=False):
         each[concept.name] = bootstrap.classification(probs, probs.argmax(1), truth)
+        each[concept.name]["calibration_error"] = bootstrap.calibration_error(probs, truth)
         if concept.ordinal:
             steps = np.where(truth == UNKNOWN, np.nan, np.abs(probs.argmax(1) - truth))
             near = np.where(truth == UNKNOWN, np.nan, steps <= 1)
@@ -245,8 +254,11 @@ def common_schema(schemas: Sequence[Schema]) -> Schema:
 def _concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
     """Averages over the concepts, except those with one true state, which are always right."""
     varied = [draws for draws in each if not np.isnan(draws["auroc"][0])]
+    # The AUROC and the F1 hang on each concept's rare states, which different patients have.
     return {
-        name: mean_of(np.array([own[name] for own in varied])) for name in CONCEPT_MEANS if varied
+        name: mean_of([own[name] for own in varied], same_patients=name not in ("auroc", "f1"))
+        for name in CONCEPT_MEANS
+        if varied
     }
 
 

@@ -80,16 +80,13 @@ def subgroup_scores(
     scores = {}
     for name in sorted(members, key=subgroup_order):
         rows = members[name]
-        # Within one hospital of a split by hospital, there are only its cases to resample.
-        units = groups if len({groups[row] for row in rows}) > 1 else ids
-        bootstrap, own = Bootstrap([units[row] for row in rows]), answers.take(rows)
+        # Within one hospital of a split by hospital, there are only its patients to resample.
+        own, units = answers.take(rows), [groups[row] for row in rows]
+        bootstrap = Bootstrap(units if len(set(units)) > 1 else own.patients)
         intervals = own.intervals(bootstrap, own.draws(bootstrap))
-        for one in intervals.values():
-            # So few cases may give every resample the same score, which shows no certainty.
-            if one and one["low"] == one["high"]:
-                one["low"] = one["high"] = None
         scores[name] = SubgroupScores(
             n=len({ids[row] for row in rows}),
+            n_with_concepts=len(np.unique(own.cases[own.annotated])),
             groups=bootstrap.groups,
             **picked(intervals, DIAGNOSIS_SCORES),
         )

@@ -16,11 +16,14 @@ import cbmzoo
 from cbmzoo._helpers.text import (
     MAIN_SCORES,
     UNFAMILIAR,
+    UNRELIABLE_CONCEPT,
+    by_cases,
     counted,
     decimal,
     percent,
     policy_title,
     printable,
+    with_concepts_only,
     with_interval,
 )
 from cbmzoo.reports import score_tables
@@ -36,7 +39,6 @@ if TYPE_CHECKING:
 
 MOST_EXAMPLES = 5
 _FOUND = "No mask was given, so the model found the region itself."
-_DOUBTED = "\N{DAGGER} On held-out cases, the model was not clearly better than the base rate."
 
 
 def as_json(value: Any) -> None:
@@ -105,23 +107,26 @@ def run(done: "Run", *, in_json: bool) -> None:
 
 def scores(title: str, test: "ReportedScores") -> None:
     intervals = test.intervals
-    rows = [
-        [text, with_interval(name, intervals[name]) if name in intervals else decimal(test[name])]
-        for name, text in MAIN_SCORES.items()
-        if test[name] is not None or name == "auroc"
-    ]
+    taken = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
+    rows_of = {
+        ending: [
+            [MAIN_SCORES[s], with_interval(s, intervals[s]) if s in intervals else decimal(test[s])]
+            for s in names
+        ]
+        for ending, names in by_cases(taken, test.n, test.n_with_concepts).items()
+    }
+    rows, header = rows_of.pop(""), ["Score", "Value (95% interval)"]
     majority = f"Majority baseline (always {test.majority_class})"
     rows.insert(1, [majority, percent(test.majority_accuracy)])
     note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
-    if test.corrected_accuracy is not None and (test.n_with_concepts or test.n) < test.n:
-        note += f" Corrected scores are those of the {test.n_with_concepts:,} cases with concepts."
     note += " The diagnosis's AUROC is the mean of the folds' own." * ((test.folds or 1) > 1)
-    tables(TextTable(title, ["Score", "Value (95% interval)"], rows, note))
+    tables(TextTable(title, header, rows, note))
     alone = {"": intervals}
     further = [
-        score_tables.calls(alone, test.positive),
-        score_tables.calibration(alone),
-        score_tables.candidates(alone),
+        *(TextTable(f"Scores{ending}", header, cells) for ending, cells in rows_of.items()),
+        *score_tables.calls(alone, test, test.positive),
+        *score_tables.calibration(alone, test, test.risk_of),
+        *score_tables.candidates(alone, test),
         score_tables.candidates_by_class(test.classes),
     ]
     tables(*(table for table in further if table.rows))
@@ -197,7 +202,7 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
         states.append([title + " \N{DAGGER}" * (name in unreliable), state, sure])
     states += [[name, value or "not known", "given"] for name, value in result.given.items()]
     if states:
-        note = _DOUBTED if unreliable else ""
+        note = UNRELIABLE_CONCEPT if unreliable else ""
         tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
 
 
@@ -245,7 +250,9 @@ def _effects(result: "Explanation") -> None:
         [g.name, g.value or "not known", "given", f"{100 * g.effect:+.1f}"] for g in result.given
     ]
     note = f"The effect is what the state adds to {result.label}, in points, over the other states."
-    note += "" if all(concept.reliable for concept in result.concepts) else f"\n{_DOUBTED}"
+    note += (
+        "" if all(concept.reliable for concept in result.concepts) else f"\n{UNRELIABLE_CONCEPT}"
+    )
     if any(concept.supported is False for concept in result.concepts):
         note += f"\n{MARK} The training data does not clearly show this effect."
     title = "Concepts" if result.concepts else "Given inputs"
@@ -292,9 +299,11 @@ def labelled(done: "Labelled") -> None:
 def audit(report: "DataReport") -> None:
     title = report.title
     classes = [[name, f"{n:,}", percent(n / report.n)] for name, n in report.classes.items()]
+    which = with_concepts_only(report.n, report.annotated)
     note = (
-        f"Accuracy from the true concepts alone: {percent(report.accuracy_from_concepts)}. "
-        f"From always naming the commonest class: {percent(report.majority_accuracy)}."
+        f"Accuracy from the true concepts alone{which}: {percent(report.accuracy_from_concepts)}. "
+        f"From always naming the commonest class{', in all cases' if which else ''}: "
+        f"{percent(report.majority_accuracy)}."
     )
     concepts = [
         [

@@ -42,13 +42,17 @@ def results_of(
     featured = next(n for n in [usual["featured"], *with_concepts, reference] if n in outcomes)
     positive = None if decision.positive is None else cases.schema.classes[decision.positive]
     older = any(one.config.calibration is None for own in outcomes.values() for one in own)
+    methods = summary.methods(outcomes, reference)
+    tested = [outcome.tested for outcome in outcomes[featured]]
+    masked = {i for one in tested for i in compress(one.cases.ids, one.predictions.marked)}
     return ComparisonResults(
-        methods=summary.methods(outcomes, reference),
+        methods=methods,
         summaries={one.name: one.method.summary for one in entrants if one.name in outcomes},
         reference=reference,
         featured=featured,
         learnt=learnt_over(outcomes[featured], positive),
         positive=positive,
+        risk_of=methods[featured].clinical["uncorrected"].about,
         aim=decision.aim.model_dump() if decision.aim else None,
         reader=summary.against(reader, outcomes) if reader else None,
         failed=failed,
@@ -64,6 +68,8 @@ def results_of(
         n_with_concepts=len(
             {i for s in rounds.splits for i in compress(s.test.ids, s.test.annotated)}
         ),
+        n_with_masks=len(masked),
+        given=[one.name for one in cases.schema.given],
         groups=summary.bootstrap.groups,
         repeats=rounds.repeats,
         official_split=bool(cases.parts),

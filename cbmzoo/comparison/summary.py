@@ -13,6 +13,7 @@ from cbmzoo.analysis.clinical import clinical_curves
 from cbmzoo.analysis.interventions import Clinician, curve_of
 from cbmzoo.analysis.learnt import over_folds, state_effects
 from cbmzoo.analysis.reader import Reader
+from cbmzoo.analysis.reader_scores import reader_scores
 from cbmzoo.analysis.results import (
     DIAGNOSIS_SCORES,
     Curve,
@@ -70,6 +71,8 @@ class Summary:
         guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
         joined = {name: np.concatenate(own) for name, own in guesses.items()}
         right = {k: np.where(v == UNKNOWN, np.nan, v == self.labels) for k, v in joined.items()}
+        if self.annotated.any() and not self.annotated.all():
+            right["annotated_majority"] = np.where(self.annotated, right["majority"], np.nan)
         return {name: self.bootstrap.mean_interval(own) for name, own in right.items()}
 
     def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
@@ -81,7 +84,7 @@ class Summary:
         }
 
     def against(self, reader: Reader, outcomes: Outcomes) -> ReaderScores | None:
-        return reader.scores(self.ids, self.groups, _answers(outcomes))
+        return reader_scores(reader, self.ids, self.groups, _answers(outcomes))
 
     def collapses(self, outcomes: Outcomes) -> list[str]:
         """A sentence for each method that, in any repeat, named one class for every case."""
@@ -103,12 +106,9 @@ class Summary:
     ) -> MethodResults:
         tested = [one.tested for one in outcomes]
         differences = {other: self._differences(draws[name], draws[other]) for other in draws}
-        each, annotated = (
-            concept_draws(self.bootstrap, tested),
-            self.bootstrap.among(self.annotated),
-        )
+        each = concept_draws(self.bootstrap, tested)
         scores = answers.intervals(self.bootstrap, draws[name])
-        scores |= annotated.intervals(mean_concept_draws(self.bootstrap, tested, each))
+        scores |= self.bootstrap.intervals(mean_concept_draws(self.bootstrap, tested, each))
         of_concepts = [*(f"concept_{score}" for score in CONCEPT_MEANS), "maskless_concept_auroc"]
         return MethodResults(
             **picked(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
@@ -118,7 +118,7 @@ class Summary:
             ],
             repeats=[outcome.accuracy for outcome in outcomes],
             concepts={c: self._concept(c, own, outcomes) for c, own in each.items()},
-            gains=self._gains(answers, draws[name]),
+            gains=self._gains(draws[name]),
             threshold=_spread(outcome.config.decision.threshold for outcome in outcomes),
             classes=answers.by_class(),
             clinical=clinical_curves(answers),
@@ -143,13 +143,12 @@ class Summary:
             for score in COMPARED
         }
 
-    def _gains(self, answers: Answers, draws: Mapping[str, Draws]) -> dict[str, Difference]:
-        if (truth := answers.truths.get("corrected_")) is None:
-            return {}
-        plain, some = answers.ways[""], self.bootstrap.among(self.annotated)
-        before = self.bootstrap.classification(plain.classes, plain.decided, truth, answers.folds)
+    def _gains(self, draws: Mapping[str, Draws]) -> dict[str, Difference]:
+        before = "" if self.annotated.all() else "annotated_"
         return {
-            s: some.difference(draws[f"corrected_{s}"] - before[s]) for s in ("accuracy", "auroc")
+            score: self.bootstrap.difference(draws[f"corrected_{score}"] - draws[before + score])
+            for score in ("accuracy", "auroc")
+            if f"corrected_{score}" in draws
         }
 
     def _confusion(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
@@ -161,12 +160,11 @@ class Summary:
         return list(matrix.round(3).tolist())
 
     def _concept(
-        self, name: str, draws: Mapping[str, Draws], outcomes: Sequence[Outcome]
+        self, name: str, draws: dict[str, Draws], outcomes: Sequence[Outcome]
     ) -> ConceptResults:
         truth = self.concepts[:, self.schema.names.index(name)]
         reliable = sum(outcome.config.concept_quality[name].reliable for outcome in outcomes)
-        bootstrap = self.bootstrap.among(truth != UNKNOWN)
-        scores = {s: bootstrap.interval(own, share=s != "mean_error") for s, own in draws.items()}
+        scores = self.bootstrap.intervals(draws)
         return ConceptResults(
             n=len({self.ids[row] for row in np.flatnonzero(truth != UNKNOWN).tolist()}),
             majority_accuracy=commonest_share(truth),

@@ -6,7 +6,7 @@ from cbmzoo._helpers.text import (
     OLDER_MODEL,
     RESEARCH_ONLY,
     SCORE_TITLES,
-    counted,
+    by_cases,
     decimal,
     markdown,
     percent,
@@ -14,6 +14,7 @@ from cbmzoo._helpers.text import (
 )
 from cbmzoo.model.config import Config
 from cbmzoo.model.decision import COVERAGE
+from cbmzoo.model.risk import risk_class, saved_scores
 
 
 def model_card(config: Config, location: str = "path/to/this/folder") -> str:
@@ -43,15 +44,7 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         *(f"**Caution.** {markdown(caution)}\n" for caution in config.cautions),
         _protocol(config),
         "",
-        "| Score | Value (95% interval) |",
-        "|---|---|",
-        *(
-            f"| {title} | {with_interval(name, test.scores[name].model_dump())} |"
-            for name, title in SCORE_TITLES.items()
-            if name in test.scores and "concept" not in name
-        ),
-        f"| Always answering {markdown(data.majority_class)} | {percent(test.majority_accuracy)} |",
-        *_corrected_cases(config),
+        *_scores(config),
         *_trust(config),
         *_concepts(config),
         "",
@@ -72,11 +65,29 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
     return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])
 
 
-def _corrected_cases(config: Config) -> list[str]:
-    count = config.test.n_with_concepts
-    if not count or count == config.test.n or not config.concept_quality:
-        return []
-    return ["", f"The corrected scores are those of the {counted(count, 'case')} with concepts."]
+def _scores(config: Config) -> list[str]:
+    test, scores, lines = config.test, saved_scores(config), list[str]()
+    taken = [name for name in SCORE_TITLES if name in scores and "concept" not in name]
+    for ending, names in by_cases(taken, test.n, test.n_with_concepts).items():
+        lines += [f"| Score{ending} | Value (95% interval) |", "|---|---|"]
+        lines += [
+            f"| {SCORE_TITLES[s]} | {with_interval(s, scores[s].model_dump())} |" for s in names
+        ]
+        if not ending:
+            majority = markdown(config.data.majority_class)
+            lines.append(f"| Always answering {majority} | {percent(test.majority_accuracy)} |")
+        lines.append("")
+    return [*lines, _about_calibration(config)]
+
+
+def _about_calibration(config: Config) -> str:
+    risk = risk_class(config.classes, config.decision.positive, config.data.majority_class)
+    if risk is None:
+        return "The calibration error is that of the likeliest diagnosis's probability."
+    subject = f"the probability of '{markdown(config.classes[risk])}'"
+    if "calibration_slope" not in config.test.scores:
+        return f"The calibration of {subject} was not measured. `cbmzoo evaluate` measures it."
+    return f"Calibration is that of {subject}. Its slope should be 1, and its intercept 0."
 
 
 def _trust(config: Config) -> list[str]:
@@ -151,7 +162,7 @@ def _metadata(config: Config) -> ModelCardData:
             metric_type=name,
             metric_value=round(score.mean, 4),
         )
-        for name, score in config.test.scores.items()
+        for name, score in saved_scores(config).items()
         # The Hub shows the metadata's scores without the card's cautions.
         if score.mean is not None and config.test.only_answer is None and "chance" not in name
     ]
@@ -195,7 +206,7 @@ def _concepts(config: Config) -> list[str]:
         "",
         "## Concepts, as predicted on held-out training or validation cases",
         "",
-        "| Concept | States | Cases | Accuracy | Base rate | AUROC | Better than its base rate |",
+        "| Concept | States | Cases | Accuracy | Base rate | AUROC | Reliable |",
         "|---" * 7 + "|",
         *(
             f"| {markdown(name)} | {sizes[name]} | {own.n:,} | {percent(own.accuracy)} "
@@ -203,4 +214,7 @@ def _concepts(config: Config) -> list[str]:
             f"| {'yes' if own.reliable else '**no**'} |"
             for name, own in config.concept_quality.items()
         ),
+        "",
+        "A concept is reliable if its accuracy is clearly above its base rate, or its AUROC "
+        "clearly above 0.6. Predictions mark the others with \N{DAGGER}.",
     ]

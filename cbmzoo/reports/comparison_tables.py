@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from cbmzoo._helpers.text import (
     SCORE_TITLES,
+    UNRELIABLE_CONCEPT,
     counted,
     decimal,
     difference,
     percent,
     policy_title,
+    with_concepts_only,
     with_interval,
 )
 from cbmzoo.errors import quoted
@@ -47,17 +49,18 @@ def main_tables(results: ComparisonResults) -> list[TextTable]:
     shown = [
         diagnosis(results),
         maskless(results),
-        references(results),
+        *references(results),
         differences(results),
-        calls(results),
+        *calls(results),
         *score_tables.reader(results.reader),
         *trust(results),
+        corrections(results),
         concepts(results),
     ]
     return [s for s in [*shown, interventions(results), *subgroups(results)] if s.rows]
 
 
-def calls(results: ComparisonResults) -> TextTable:
+def calls(results: ComparisonResults) -> list[TextTable]:
     rule = [f"'{results.positive}' is named where it is the likeliest diagnosis."]
     if (aim := results.aim) and (own := results.methods[results.featured].threshold):
         rule = [
@@ -66,13 +69,17 @@ def calls(results: ComparisonResults) -> TextTable:
             f"thresholds lie between {percent(own['min'])} and {percent(own['max'])}. Every "
             "accuracy in this report is at those thresholds too."
         ]
-    return score_tables.calls(results.methods, results.positive, rule)
+    return score_tables.calls(results.methods, results, results.positive, rule)
 
 
 def trust(results: ComparisonResults) -> list[TextTable]:
     methods, featured = results.methods, results.featured
     by_class = score_tables.candidates_by_class(methods[featured].classes, featured)
-    return [score_tables.calibration(methods), score_tables.candidates(methods), by_class]
+    return [
+        *score_tables.calibration(methods, results, results.risk_of),
+        *score_tables.candidates(methods, results),
+        by_class,
+    ]
 
 
 def learnt(results: ComparisonResults) -> list[TextTable]:
@@ -102,20 +109,33 @@ def maskless(results: ComparisonResults) -> TextTable:
         if scores.maskless_accuracy
     ]
     note = "The same models and cases, but each model finds the region itself."
+    if results.n_with_masks < results.n:
+        note += (
+            f" Only {results.n_with_masks:,} of the {results.n:,} cases had a mask to take away."
+        )
     return TextTable(
         "Without the masks", ["Method", "Accuracy", "AUROC", "Concept AUROC"], rows, note
     )
 
 
-def references(results: ComparisonResults) -> TextTable:
+def references(results: ComparisonResults) -> list[TextTable]:
     baselines, published = results.baselines, results.published
-    rows = [
-        ["Always the commonest class", with_interval("accuracy", baselines["majority"])],
-        [
-            f"True concepts alone, without the image ({counted(results.n_with_concepts, 'case')})",
-            with_interval("accuracy", baselines["true_concepts"]),
-        ],
+    commonest, header = "Always the commonest class", ["What", "Accuracy"]
+    rows = [[commonest, with_interval("accuracy", baselines["majority"])]]
+    from_concepts = [
+        ["True concepts alone, without the image", with_interval("accuracy", accuracy)]
+        for accuracy in [baselines["true_concepts"]]
+        if accuracy["mean"] is not None
     ]
+    further = []
+    if ending := with_concepts_only(results.n, results.n_with_concepts):
+        accuracies = {commonest: baselines["annotated_majority"]} | {
+            name: scores.annotated_accuracy for name, scores in results.methods.items()
+        }
+        others = [[name, with_interval("accuracy", score)] for name, score in accuracies.items()]
+        further = [TextTable(f"For reference{ending}", header, [*from_concepts, *others])]
+    else:
+        rows += from_concepts
     note = ""
     if published:
         rows += [
@@ -124,9 +144,7 @@ def references(results: ComparisonResults) -> TextTable:
             if name in results.methods
         ]
         note = f"The published figures are not on one scale with ours. {published['source']}."
-    return TextTable(
-        "For reference", ["What", "Accuracy"], [r for r in rows if r[1] != "n/a"], note
-    )
+    return [TextTable("For reference", header, rows, note), *further]
 
 
 def differences(results: ComparisonResults) -> TextTable:
@@ -144,30 +162,37 @@ def differences(results: ComparisonResults) -> TextTable:
     return TextTable(f"Against {results.reference}", header, rows, note, words=3)
 
 
+def corrections(results: ComparisonResults) -> TextTable:
+    ending = with_concepts_only(results.n, results.n_with_concepts)
+    before = "annotated_" if ending else ""
+    rows = [
+        [
+            name,
+            SCORE_TITLES[score],
+            *(with_interval(score, scores[way + score]) for way in (before, "corrected_")),
+            difference(score, gain),
+        ]
+        for name, scores in results.methods.items()
+        for score, gain in scores.gains.items()
+        if gain["mean"] is not None
+    ]
+    header = ["Method", "Score", "As predicted", "All corrected", "Change"]
+    note = "Corrected scores have every known concept set to its truth. Each change is paired."
+    return TextTable(f"Before and after corrections{ending}", header, rows, note, words=2)
+
+
 def concepts(results: ComparisonResults) -> TextTable:
     rows = [
         [
             name,
-            *(
-                with_interval(s, scores[s])
-                for s in ("concept_auroc", "concept_f1", "corrected_accuracy", "corrected_auroc")
-            ),
+            *(with_interval(s, scores[s]) for s in ("concept_auroc", "concept_f1")),
             _leakage(scores),
         ]
         for name, scores in results.methods.items()
         if scores.concepts
     ]
-    header = [
-        "Method",
-        "Concept AUROC",
-        "Concept macro-F1",
-        "Accuracy, corrected",
-        "AUROC, corrected",
-        "Leakage",
-    ]
+    header = ["Method", "Concept AUROC", "Concept macro-F1", "Leakage"]
     note = (
-        "Corrected scores have every known concept set to its truth, in the "
-        f"{results.n_with_concepts:,} cases that have any. "
         "Leakage is how much the model's numbers for a concept tell of the diagnosis beyond what "
         "the true concept does, from 0 to 1, with its range over the repeats."
     )
@@ -180,7 +205,7 @@ def interventions(results: ComparisonResults) -> TextTable:
             name,
             policy_title(policy, results),
             "all" if title == "all" else "no giveaways",
-            *(percent(curve["accuracy"][min(k, curve["correctable"])]) for k in (1, 3)),
+            *(percent(curve["accuracy"][min(k, curve["correctable"])]) for k in (0, 1, 3)),
             percent(curve["accuracy"][-1]),
             with_interval("accuracy", curve["area"]),
         ]
@@ -188,12 +213,13 @@ def interventions(results: ComparisonResults) -> TextTable:
         for name, scores in results.methods.items()
         for policy, curve in scores.curves.get(title, {}).items()
     ]
-    header = ["Method", "Order", "Concepts", "After 1", "After 3", "At the end", "Area"]
+    header = ["Method", "Order", "Concepts", "Before", "After 1", "After 3", "At the end", "Area"]
     notes = [clinician_note(title, results) for title in results.clinicians]
     note = " ".join(
         ["The area is the mean accuracy over every number of corrections.", *filter(None, notes)]
     )
-    return TextTable("Accuracy after corrections", header, rows, note, words=3)
+    ending = with_concepts_only(results.n, results.n_with_concepts)
+    return TextTable(f"Accuracy after corrections{ending}", header, rows, note, words=3)
 
 
 def clinician_note(title: str, results: ComparisonResults) -> str:
@@ -230,8 +256,8 @@ def each_concept(results: ComparisonResults) -> list[TextTable]:
         for name, own in concepts.items()
     ]
     note = (
-        "The base rate is the accuracy of always naming the commonest state. \N{DAGGER} Not "
-        "clearly better than base rates on held-out cases, in most repeats: do not rely on it."
+        "The base rate is the accuracy of always naming the commonest state. "
+        f"{UNRELIABLE_CONCEPT} That was so in at least half of the repeats: do not rely on it."
     )
     auroc = [[name, *cells(name, "auroc")] for name in concepts]
     errors = [[name, *cells(name, "calibration_error")] for name in concepts]

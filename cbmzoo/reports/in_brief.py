@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from cbmzoo._helpers.text import counted, difference, with_interval
+from cbmzoo._helpers.text import counted, difference, with_concepts_only, with_interval
 from cbmzoo.errors import quoted
 from cbmzoo.reports.results import ComparisonResults, MethodResults
 
@@ -13,7 +13,20 @@ BRACKETS = (
 
 
 def in_brief(results: ComparisonResults) -> list[str]:
-    return [*_main_scores(results), *_reader(results), *conclusions(results), BRACKETS]
+    return [
+        *_main_scores(results),
+        *_inputs(results),
+        *_corrections(results),
+        *_reader(results),
+        *conclusions(results),
+        BRACKETS,
+    ]
+
+
+def _main_score(results: ComparisonResults) -> str:
+    """The AUROC if there are two classes, and the accuracy if more."""
+    defined = all(own.auroc["mean"] is not None for own in results.methods.values())
+    return "auroc" if len(results.classes) == 2 and defined else "accuracy"
 
 
 def _main_scores(results: ComparisonResults) -> Iterator[str]:
@@ -22,7 +35,7 @@ def _main_scores(results: ComparisonResults) -> Iterator[str]:
     def shown(score: str) -> str:
         return with_interval(score, own[score])
 
-    ranks = len(results.classes) == 2 and own.auroc["mean"] is not None
+    ranks = _main_score(results) == "auroc"
     main = f"On {counted(results.n, 'case')} that it had not learnt from, {name}"
     if ranks:
         folds = ", as the mean of the folds" if own.pooled_auroc else ""
@@ -42,14 +55,40 @@ def _main_scores(results: ComparisonResults) -> Iterator[str]:
             f"{start} finds {shown('sensitivity')} of the '{results.positive}' cases "
             f"(sensitivity), and clears {shown('specificity')} of the others (specificity)."
         )
-    if own.corrected_accuracy:
-        scores = {"auroc": "the AUROC"} if ranks else {}
-        changes = [
-            f"{words} becomes {shown(f'corrected_{score}')}, a change of {difference(score, gain)}"
-            for score, words in (scores | {"accuracy": "the accuracy"}).items()
-            if (gain := own.gains[score])["mean"] is not None
-        ]
-        yield f"When every concept is corrected to its recorded state, {', and '.join(changes)}."
+
+
+def _inputs(results: ComparisonResults) -> Iterator[str]:
+    """What the model was given besides the image, and what it does without that."""
+    score, own = _main_score(results), results.methods[results.featured]
+    if results.n_with_masks:
+        which = "every case"
+        if results.n_with_masks < results.n:
+            which = f"{results.n_with_masks:,} of the {results.n:,} cases"
+        yield (
+            f"These scores needed the masks: the model was shown where the lesion is in {which}. "
+            f"Without the masks, its {_NAMES[score]} is "
+            f"{with_interval(score, own[f'maskless_{score}'])}."
+        )
+    if results.given:
+        yield (
+            f"These scores also rest on given inputs: the model was told {quoted(results.given)} "
+            "wherever the data records them."
+        )
+
+
+def _corrections(results: ComparisonResults) -> Iterator[str]:
+    own = results.methods[results.featured]
+    which = with_concepts_only(results.n, results.n_with_concepts)
+    before = "annotated_" if which else ""
+    changes = [
+        f"the {_NAMES[score]} goes from {with_interval(score, own[before + score])} to "
+        f"{with_interval(score, own[f'corrected_{score}'])}, a change of {difference(score, gain)}"
+        for score in dict.fromkeys([_main_score(results), "accuracy"])
+        if (gain := own.gains.get(score)) and gain["mean"] is not None
+    ]
+    if changes:
+        start = f"When every concept is corrected to its recorded state{which}"
+        yield f"{start}, {', and '.join(changes)}."
 
 
 def _reader(results: ComparisonResults) -> Iterator[str]:
@@ -57,18 +96,23 @@ def _reader(results: ComparisonResults) -> Iterator[str]:
         return
     name, versus = results.featured, reader.versus[results.featured]
     for score in [s for s in _VERDICTS if s in versus][:1] or ["sensitivity", "specificity"]:
-        if (own := versus[score])["mean"] is not None:
-            theirs = f"{_NAMES.get(score, score)} is {with_interval(score, reader.scores[score])}"
-            said = _VERDICTS.get(score, _PLAIN_VERDICTS)[own["verdict"]]
+        if (gap := versus[score])["mean"] is not None:
+            said = _VERDICTS.get(score, _PLAIN_VERDICTS)[gap["verdict"]]
             yield (
-                f"The reader's own {theirs} ({reader.column}). {name} {said} the reader: "
-                f"{difference(score, own)}."
+                f"On the {counted(reader.n, 'case')} that the reader answered ({reader.column}), "
+                f"the reader's {_NAMES.get(score, score)} is "
+                f"{with_interval(score, reader.scores[score])}, and {name}'s is "
+                f"{with_interval(score, reader.methods[name][score])}. {name} {said} the reader: "
+                f"{difference(score, gap)}."
             )
-    ours = {s: (results.methods[name][s] or {}).get("mean") for s in ("sensitivity", "specificity")}
     for cut in reader.cuts:
-        if all(mean is not None and (cut[s]["mean"] or 0) > mean for s, mean in ours.items()):
-            shown = " and ".join(f"{s} {with_interval(s, cut[s])}" for s in ours)
-            yield f"From {cut.at_least} on, the reader is ahead of {name} in both {shown}."
+        gaps = cut.versus[name]
+        if all(gap["verdict"] == "worse" for gap in gaps.values()):
+            shown = " and ".join(f"{score} by {difference(score, gaps[score])}" for score in gaps)
+            yield (
+                f"If {cut.at_least} or higher counts as positive, the reader is detectably ahead "
+                f"of {name} in both scores. {name} differs in {shown}."
+            )
             break
 
 
@@ -92,9 +136,8 @@ _VERDICTS = {
 
 
 def conclusions(results: ComparisonResults) -> list[str]:
-    """How the methods compare: by AUROC if there are two classes, and by accuracy if more."""
-    defined = all(own.auroc["mean"] is not None for own in results.methods.values())
-    score = "auroc" if len(results.classes) == 2 and defined else "accuracy"
+    """How the methods compare."""
+    score = _main_score(results)
     lines = [_winner(results.methods)] if len(results.methods) > 2 and not results.aim else []
     for name, scores in results.methods.items():
         if own := scores.versus.get(score):

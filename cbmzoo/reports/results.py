@@ -31,7 +31,7 @@ class ConceptResults(Record):
     n: int
     majority_accuracy: float | None
     reliable: bool
-    """Whether the concept beat its base rate on the validation cases of most repeats."""
+    """Whether its accuracy or its AUROC showed it to be learnt, in most repeats' held-out cases."""
     accuracy: Interval
     auroc: Interval
     f1: Interval
@@ -61,7 +61,7 @@ class MethodResults(DiagnosisScores[Interval]):
     """The probability from which the positive class is named, if one was chosen."""
     classes: dict[str, ClassScores]
     clinical: dict[str, ClinicalCurves]
-    """Its ROC curve and the others, "uncorrected" and "corrected"."""
+    """Its ROC curve and the others, as in an `Evaluation`."""
     maskless_concept_auroc: Interval | None
     curves: dict[str, dict[str, Curve]]
     """Its intervention curves, keyed by the simulated clinician and then by the policy."""
@@ -87,6 +87,8 @@ class ComparisonResults(Record):
     learnt: Learnt | None
     """Its effects over the repeats, without the states of few patients."""
     positive: str | None
+    risk_of: str | None
+    """The class whose probability the calibration scores are about. None for the likeliest."""
     aim: dict[str, Any] | None
     """The `score` and the `value` that the thresholds were chosen for."""
     reader: ReaderScores | None
@@ -105,6 +107,10 @@ class ComparisonResults(Record):
     """How many cases were tested."""
     n_with_concepts: int
     """How many of those have concepts. The curves and the corrected scores are theirs."""
+    n_with_masks: int
+    """In how many of the tested cases the featured method was given a mask or a box."""
+    given: list[str]
+    """The inputs that the models were told, rather than predicted."""
     groups: int
     repeats: int
     official_split: bool

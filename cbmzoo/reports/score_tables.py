@@ -1,16 +1,28 @@
 """Tables of the diagnosis's scores, which a single run and a comparison share."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from cbmzoo._helpers.text import SCORE_TITLES, counted, decimal, difference, percent, with_interval
+from cbmzoo._helpers.text import (
+    SCORE_TITLES,
+    by_cases,
+    counted,
+    decimal,
+    difference,
+    percent,
+    with_interval,
+)
 from cbmzoo.analysis.results import ClassScores, MapsChecked, PeakScores, ReaderScores, ReviewScores
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]
 """Each method's intervals, by the name of the score."""
+Counts = Mapping[str, Any]
+"""Scores or results, for their `n` and `n_with_concepts`."""
 WAYS = {
     "": "as predicted",
+    "annotated_": "as predicted",
     "half_corrected_": "half corrected",
     "corrected_": "all corrected",
     "maskless_": "no masks",
@@ -19,7 +31,9 @@ _CALLS = ("sensitivity", "specificity", "ppv", "npv")
 _SETS = {"coverage": "Coverage", "set_size": "Candidates per case"}
 
 
-def calls(methods: ByMethod, positive: str | None, rule: Sequence[str] = ()) -> TextTable:
+def calls(
+    methods: ByMethod, counts: Counts, positive: str | None, rule: Sequence[str] = ()
+) -> list[TextTable]:
     note = (
         f"Sensitivity is the share of the '{positive}' cases that are found, and specificity the "
         f"share of the others that are cleared. PPV is how often '{positive}' is right when it is "
@@ -27,20 +41,32 @@ def calls(methods: ByMethod, positive: str | None, rule: Sequence[str] = ()) -> 
         "common as in these cases."
     )
     columns = {score: SCORE_TITLES[score] for score in _CALLS}
-    return _by_way(f"Finding '{positive}'", methods, columns, " ".join([*rule, note]))
+    return _by_way(f"Finding '{positive}'", methods, counts, columns, " ".join([*rule, note]))
 
 
-def calibration(methods: ByMethod) -> TextTable:
+def calibration(methods: ByMethod, counts: Counts, risk_of: str | None) -> list[TextTable]:
+    """`risk_of` is the class whose probability was scored, or None for each case's likeliest."""
+    subject = "the likeliest diagnosis" if risk_of is None else f"'{risk_of}'"
     note = (
-        "The calibration error is the average gap between how sure a model is and how often it is "
-        "right: 0.05 is five points. Even a perfectly calibrated model shows some by chance, and "
-        "the last column says how much, on as many cases."
+        f"The calibration error is the average gap between the probability of {subject} and how "
+        "often that is the truth: 0.05 is five points. Even true probabilities show some by "
+        "chance, and the next column says how much, with these patients."
     )
     columns = {"calibration_error": "Calibration error", "calibration_error_by_chance": "By chance"}
-    return _by_way("Are the probabilities true?", methods, columns, note)
+    if risk_of is not None:
+        columns |= {"calibration_slope": "Slope", "calibration_intercept": "Intercept"}
+        note += (
+            " The slope should be 1; under 1, the probabilities are too extreme. The intercept "
+            f"should be 0; above 0, the probability of {subject} is too low on the whole."
+        )
+    tables = _by_way("Are the probabilities true?", methods, counts, columns, note)
+    if any("n/a" in row for table in tables for row in table.rows):
+        note += " There is no slope (n/a) where a threshold separates the cases without an error."
+        tables[0] = replace(tables[0], note=note)
+    return tables
 
 
-def candidates(methods: ByMethod) -> TextTable:
+def candidates(methods: ByMethod, counts: Counts) -> list[TextTable]:
     note = (
         "A case's candidates are a short list of likely diagnoses. Coverage is how often the "
         "true one is among them. The aim is at least 90%, over all cases like the training data "
@@ -49,7 +75,7 @@ def candidates(methods: ByMethod) -> TextTable:
         "of ordinary ones are."
     )
     columns = _SETS | {"unfamiliar": "Unfamiliar"}
-    return _by_way("Candidates and unfamiliar images", methods, columns, note)
+    return _by_way("Candidates and unfamiliar images", methods, counts, columns, note)
 
 
 def candidates_by_class(classes: Mapping[str, ClassScores], method: str = "") -> TextTable:
@@ -62,16 +88,26 @@ def candidates_by_class(classes: Mapping[str, ClassScores], method: str = "") ->
     return TextTable(title, ["True class", "Cases", "Diagnosed rightly", *_SETS.values()], rows)
 
 
-def _by_way(title: str, methods: ByMethod, columns: Mapping[str, str], note: str) -> TextTable:
-    rows = [
-        [name, words, *(_cell(score, own.get(way + score)) for score in columns)]
-        for way, words in WAYS.items()
-        for name, own in methods.items()
-        if own.get(way + next(iter(columns)))
-    ]
-    first = int(len(methods) == 1)
-    header = ["Method", "Tested", *columns.values()]
-    return TextTable(title, header[first:], [row[first:] for row in rows], note, words=2 - first)
+def _by_way(
+    title: str, methods: ByMethod, counts: Counts, columns: Mapping[str, str], note: str
+) -> list[TextTable]:
+    """A row for each way and method, in one table for each set of cases. The first has the note."""
+    main, first = next(iter(columns)), int(len(methods) == 1)
+    taken = [way for way in WAYS if any(own.get(way + main) for own in methods.values())]
+    header, tables = ["Method", "Tested", *columns.values()][first:], list[TextTable]()
+    for ending, ways in by_cases(taken, counts["n"], counts["n_with_concepts"]).items():
+        rows = [
+            [name, WAYS[way], *(_cell(score, own.get(way + score)) for score in columns)][first:]
+            for way in ways
+            for name, own in methods.items()
+            if own.get(way + main)
+        ]
+        if rows:
+            full_title = (
+                title.removesuffix("?") + ending + "?" if title.endswith("?") else title + ending
+            )
+            tables.append(TextTable(full_title, header, rows, "" if ending else note, 2 - first))
+    return tables
 
 
 def _cell(score: str, interval: Mapping[str, Any] | None) -> str:
@@ -85,22 +121,31 @@ def subgroups(column: str, methods: Mapping[str, ByMethod]) -> list[TextTable]:
         "These AUROCs rank all of a subgroup's cases together."
     )
     scores = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
-    kinds = [
-        ("", "", scores),
-        (": finding the positive class", "", {score: SCORE_TITLES[score] for score in _CALLS}),
-        (": the same, all corrected", "corrected_", {s: SCORE_TITLES[s] for s in _CALLS}),
-        (": candidates and unfamiliar images", "", _SETS | {"unfamiliar": "Unfamiliar"}),
-    ]
+    calls = {score: SCORE_TITLES[score] for score in _CALLS}
+    every = [subgroup for values in methods.values() for subgroup in values.values()]
+    kinds = [("", "", scores), (": finding the positive class", "", calls)]
+    if any(own["corrected_sensitivity"] for own in every):
+        if any(own["n_with_concepts"] < own["n"] for own in every):
+            kinds.append((": the same, in the cases with concepts", "annotated_", calls))
+        kinds.append((": the same, all corrected", "corrected_", calls))
+    kinds.append((": candidates and unfamiliar images", "", _SETS | {"unfamiliar": "Unfamiliar"}))
     tables = []
     for words, way, titles in kinds:
+        count = "n_with_concepts" if way else "n"
         rows = [
-            [value, name, f"{own[value]['n']:,}", *(_cell(s, own[value][way + s]) for s in titles)]
+            [
+                value,
+                name,
+                f"{own[value][count]:,}",
+                *(_cell(s, own[value][way + s]) for s in titles),
+            ]
             for value in next(iter(methods.values()))
             for name, own in methods.items()
             if own[value][way + next(iter(titles))]
         ]
         header, note = [column, "Method", "Cases", *titles.values()], "" if words else mixed
-        tables += [TextTable(f"By {column}{words}", header, rows, note, words=2)] * bool(rows)
+        if rows:
+            tables.append(TextTable(f"By {column}{words}", header, rows, note, words=2))
     return tables
 
 
@@ -112,6 +157,7 @@ def reader(found: ReaderScores | None) -> list[TextTable]:
             name,
             SCORE_TITLES[score],
             one["verdict"],
+            with_interval(score, found.methods[name][score]),
             with_interval(score, found.scores[score]),
             difference(score, one),
         ]
@@ -125,16 +171,17 @@ def reader(found: ReaderScores | None) -> list[TextTable]:
         + "The reader may have seen more than the model does, and those answers may have decided "
         "who got a biopsy or another reference test."
     )
-    header = ["Method", "Score", "Verdict on the method", "The reader's score", "Difference"]
+    header = ["Method", "Score", "Verdict on the method", "Method's", "Reader's", "Difference"]
+    deciders = {f"The reader, {cut.at_least} or higher": cut for cut in found.cuts}
     cuts = [
-        [f"{cut.at_least} or higher", *(with_interval(s, cut[s]) for s in _CALLS[:2])]
-        for cut in found.cuts
+        [name, *(with_interval(score, scores[score]) for score in _CALLS[:2])]
+        for name, scores in [*deciders.items(), *found.methods.items()]
+        if found.cuts
     ]
+    cuts_title = f"The reader at each cut, in the same {counted(found.n, 'case')}"
     return [
         TextTable(f"Against the reader ({found.column})", header, rows, note, words=3),
-        TextTable(
-            "The reader at each cut", ["Counted as positive", "Sensitivity", "Specificity"], cuts
-        ),
+        TextTable(cuts_title, ["Who calls a case positive", "Sensitivity", "Specificity"], cuts),
     ]
 
 

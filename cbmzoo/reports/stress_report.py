@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from cbmzoo._helpers.text import (
@@ -15,7 +15,7 @@ from cbmzoo._helpers.text import (
     percent,
     with_interval,
 )
-from cbmzoo.reports.results import StressResults
+from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.reports.text_table import TextTable
 
 COLUMNS = ["test", "level", "method", "score", "mean", "low", "high"]
@@ -39,6 +39,13 @@ def protocol(results: StressResults) -> str:
 def tables(results: StressResults) -> list[TextTable]:
     shown = []
     for test, methods in results.tests.items():
+        points = [
+            (name, point)
+            for level in zip(*methods.values(), strict=True)
+            for name, point in zip(methods, level, strict=True)
+        ]
+        # Where some cases have no concepts, the corrected accuracy needs its own baseline.
+        is_partial = any("annotated_accuracy" in point.intervals for _, point in points)
         rows = [
             [
                 f"{point.level:g}",
@@ -51,8 +58,7 @@ def tables(results: StressResults) -> list[TextTable]:
                 percent(point.unfamiliar),
                 "" if point.leakage is None else f"{point.leakage:.2f}",
             ]
-            for level in zip(*methods.values(), strict=True)
-            for name, point in zip(methods, level, strict=True)
+            for name, point in points
         ]
         about = results.about[test]
         header = [
@@ -65,8 +71,31 @@ def tables(results: StressResults) -> list[TextTable]:
             "Leakage",
         ]
         note = f"{about['summary']}. The level is: {about['axis'].lower()}."
+        if is_partial:
+            column = header.index("Corrected")
+            for row in [header, *rows]:
+                del row[column]
         shown.append(TextTable(f"The test '{test}'", header, rows, note, words=2))
+        if is_partial:
+            shown.append(_corrections(test, points))
     return shown
+
+
+def _corrections(test: str, points: Sequence[tuple[str, StressPoint]]) -> TextTable:
+    rows = [
+        [
+            f"{point.level:g}",
+            name,
+            with_interval(
+                "accuracy", point.intervals.get("annotated_accuracy", point.intervals["accuracy"])
+            ),
+            with_interval("accuracy", point.intervals["corrected_accuracy"]),
+        ]
+        for name, point in points
+        if point.corrected_accuracy is not None
+    ]
+    title = f"The test '{test}', in the cases with concepts"
+    return TextTable(title, ["Level", "Method", "Accuracy", "Corrected"], rows, words=2)
 
 
 def in_brief(results: StressResults) -> list[str]:

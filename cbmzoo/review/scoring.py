@@ -98,9 +98,7 @@ def _before_and_after(model: Model, cases: Sequence[ReviewedCase]) -> dict[str, 
     untouched = [ReviewedCase.of(c.subject, {}, model.schema, Path()) for c in cases]
     before, after = is_right(untouched), is_right(cases)
     bootstrap = Bootstrap([case.subject.group or case.subject.key for case in cases])
-    change = bootstrap.difference(bootstrap.mean(after - before))
-    if change["low"] == change["high"]:  # Every resample is alike, which shows no certainty.
-        change["low"] = change["high"] = None
+    change = bootstrap.difference(bootstrap.mean(after) - bootstrap.mean(before))
     return {
         "scored": len(cases),
         "before": bootstrap.mean_interval(before),

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from cbmzoo._helpers.text import counted, with_concepts_only
 from cbmzoo.analysis.results import ClinicalCurves, Line, ReaderScores
 from cbmzoo.reports.figures import COLOURS, GREY, shortened
 
@@ -26,31 +27,39 @@ def clinical_figure(
     first = methods[featured]["uncorrected"]
     figure = Figure((8.2, 10.6))
     roc, precision, calibration, decision, deferral, key = figure.subplots(3, 2).flat
+    # Lines of one colour rest on the same cases.
     shown = [
-        (name, number, own["uncorrected"], "") for number, (name, own) in enumerate(methods.items())
+        (shortened(name, 30), name, number, own["uncorrected"], "")
+        for number, (name, own) in enumerate(methods.items())
     ]
     if corrected := methods[featured].get("corrected"):
-        shown.append((featured, list(methods).index(featured), corrected, "corrected_"))
+        title, number = shortened(featured, 30), list(methods).index(featured)
+        if annotated := methods[featured].get("annotated"):
+            title += with_concepts_only(first.n, annotated.n).replace(" ", "\n", 1)
+            number = len(methods)
+            shown.append((title, featured, number, annotated, "annotated_"))
+            title = "the same cases"
+        shown.append(
+            (f"{title}, all concepts corrected", featured, number, corrected, "corrected_")
+        )
     legend: dict[str, Line2D] = {}
-    for name, number, own, way in shown:
+    for title, name, number, own, way in shown:
         style: dict[str, Any] = {"color": COLOURS[number % len(COLOURS)], "linewidth": 1.4}
-        style["linestyle"] = "--" if way else _DASHES[number // len(COLOURS) % len(_DASHES)]
-        title = shortened(name, 30) + ", all concepts corrected" * bool(way)
+        is_corrected, dashes = way == "corrected_", _DASHES[number // len(COLOURS) % len(_DASHES)]
+        style["linestyle"] = "--" if is_corrected else dashes
         legend[title] = _plot(roc, own.roc, style)
         _plot(precision, own.precision_recall, style)
         _plot(calibration, own.calibration, style | {"marker": "o", "markersize": 3})
         _plot(deferral, own.deferral, style)
         if own.net_benefit:
             _plot(decision, own.net_benefit, style)
-        dot = {"marker": "o", "color": style["color"], "markerfacecolor": "white" if way else None}
+        dot = {"marker": "o", "color": style["color"]}
+        dot["markerfacecolor"] = "white" if is_corrected else None
         _point(roc, precision, scores[name], way, dot)
     if scores[featured].get("sensitivity"):
         legend["where a model decides"] = Line2D([], [], marker="o", color=GREY, linestyle="")
     if reader and (reader.cuts or "sensitivity" in reader.scores):
-        mark: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": ""}
-        legend[f"the reader ({shortened(reader.column, 24)})"] = Line2D([], [], **mark)
-        for cut in [reader.scores, *reader.cuts]:
-            _point(roc, precision, cut, "", mark)
+        legend |= _draw_reader(roc, precision, reader, featured)
     _label_ranking(roc, precision, calibration, first)
     _label_decision(decision, first)
     deferral.set(title="Deferring to a clinician", ylabel="Accuracy on the rest")
@@ -67,6 +76,26 @@ def clinical_figure(
     key.legend(legend.values(), legend, loc="center", title=about)
     key.axis("off")
     return figure
+
+
+def _draw_reader(
+    roc: Axes, precision: Axes, reader: ReaderScores, featured: str
+) -> dict[str, Line2D]:
+    """Marks the reader, beside the model on the same cases if some went unanswered."""
+    mark: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": ""}
+    for cut in [reader.scores, *reader.cuts]:
+        _point(roc, precision, cut, "", mark)
+    title = f"the reader ({shortened(reader.column, 24)})"
+    if not reader.unanswered:
+        return {title: Line2D([], [], **mark)}
+    # An evaluation has one method, which its figure does not call by name.
+    curves = reader.clinical.get(featured) or next(iter(reader.clinical.values()))
+    style = {"color": "black", "linewidth": 0.8}
+    _plot(precision, curves.precision_recall, style)
+    return {
+        f"{title},\nin the {counted(reader.n, 'case')} with an answer": Line2D([], [], **mark),
+        f"{shortened(featured, 30)}, in those cases": _plot(roc, curves.roc, style),
+    }
 
 
 def _plot(axes: Axes, line: Line, style: Mapping[str, Any]) -> Line2D:

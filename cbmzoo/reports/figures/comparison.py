@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from cbmzoo._helpers.text import policy_title
+from cbmzoo._helpers.text import policy_title, with_concepts_only
+from cbmzoo.analysis.results import Interval
 from cbmzoo.reports.figures import GREY, shortened
 from cbmzoo.reports.figures.clinical import clinical_figure
 from cbmzoo.reports.figures.curves import look, plot_curve
 from cbmzoo.reports.figures.effects import effects_figure
-from cbmzoo.reports.results import ComparisonResults
+from cbmzoo.reports.results import ComparisonResults, MethodResults
 
 MOST_NAMED_CLASSES = 25
 
@@ -41,13 +42,26 @@ def curves_figure(results: ComparisonResults) -> Figure | None:
                 if curve := own["curves"].get(title, {}).get(policy):
                     lines[name] = plot_curve(axes, curve, curve["correctable"], number)
                 elif not own["concepts"]:
-                    lines[name] = axes.axhline(own["accuracy"]["mean"], color=GREY, linestyle="--")
+                    lines[name] = axes.axhline(
+                        _uncorrected(own)["mean"], color=GREY, linestyle="--"
+                    )
             which = "" if title == "all" else "\nwithout the concepts that give the label away"
             axes.set_title(f"Order: {policy_title(policy, results)}{which}", fontsize=10)
     figure.legend(
         lines.values(), [shortened(name, 32) for name in lines], loc="outside right upper"
     )
+    _name_the_cases(figure, "Accuracy", results)
     return figure
+
+
+def _uncorrected(scores: MethodResults) -> Interval:
+    """The accuracy on the same cases as the intervention curves."""
+    return scores.annotated_accuracy or scores.accuracy
+
+
+def _name_the_cases(figure: Figure, subject: str, results: ComparisonResults) -> None:
+    if ending := with_concepts_only(results.n, results.n_with_concepts):
+        figure.supxlabel(subject + ending, fontsize=9)
 
 
 def benefit_figure(results: ComparisonResults) -> Figure | None:
@@ -60,7 +74,7 @@ def benefit_figure(results: ComparisonResults) -> Figure | None:
             first = next(iter(own["curves"].get(title, {}).values()), None)
             benefit = first["benefit"] if first else {"mean": 0.0, "low": 0.0, "high": 0.0}
             style = look(number) | ({} if first else {"color": GREY})
-            x, y = own["accuracy"], benefit
+            x, y = _uncorrected(own), benefit
             points[name] = axes.errorbar(x["mean"], y["mean"], _arms(y), _arms(x), lw=1, **style)
         axes.set(xlabel="Accuracy without corrections", ylabel="Mean gain from corrections")
         axes.set_title("All concepts" if title == "all" else "Without the giveaways", fontsize=10)
@@ -69,6 +83,7 @@ def benefit_figure(results: ComparisonResults) -> Figure | None:
         axes.locator_params(nbins=6)
         axes.grid(alpha=0.25)
     figure.legend(points.values(), [shortened(n, 32) for n in points], loc="outside right upper")
+    _name_the_cases(figure, "Accuracy and gain", results)
     return figure
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, UNRELIABLE_CONCEPT
 from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
 from cbmzoo.analysis.heat_maps import HeatMaps
 from cbmzoo.data.image.decoding import DEFAULT_RULE
@@ -195,7 +195,7 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
     doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)
-    footnote = "\n\N{DAGGER} not clearly better than its base rate" if doubted else ""
+    footnote = "\n" + textwrap.fill(UNRELIABLE_CONCEPT, 64) if doubted else ""
     if any(concept.supported is False for concept in concepts):
         footnote += f"\n{MARK} an effect that the training data does not clearly show"
     axes.set_xlabel(f"Effect on {shortened(explanation.label, 30)}, in percentage points{footnote}")
