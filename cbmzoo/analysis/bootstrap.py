@@ -64,9 +64,6 @@ class Bootstrap:
         """A bootstrap that scores only the cases as they are, by the same arithmetic."""
         return cls(np.arange(rows), draws=0)
 
-    def among(self, scored: Array) -> "Bootstrap":
-        return self
-
     def _of_rows(self, rows: Array) -> "Bootstrap":
         some = copy(self)
         some.group = self.group[rows]

@@ -14,6 +14,7 @@ from cbmzoo.analysis.policy import every_state
 from cbmzoo.analysis.results import Learnt, StateEffect
 from cbmzoo.data.cases import Cases
 from cbmzoo.errors import CbmzooError
+from cbmzoo.hub.words import neutral_names, words_needing_consent
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.model import Model
 from cbmzoo.schema import FEWEST_SHARED, UNKNOWN, Schema
@@ -131,4 +132,5 @@ def learnt_by(model: Model) -> Learnt:
         effects=state_effects(model.effects, model.schema),
         classes=list(classes),
         positive=None if positive is None else classes[positive],
+        neutral_names=neutral_names(model.schema, words_needing_consent(model.config)),
     )

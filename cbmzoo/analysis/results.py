@@ -502,11 +502,13 @@ class Learnt(Record):
         effects: Each state's effect on each diagnosis, beside the association in the data.
         classes: The diagnoses.
         positive: The one that counts as positive, if any does.
+        neutral_names: What its picture calls each word that hardly any patients have.
     """
 
     effects: list[StateEffect]
     classes: list[str]
     positive: str | None
+    neutral_names: dict[str, str]
 
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each state and diagnosis."""

@@ -188,7 +188,9 @@ def learnt_over(outcomes: Sequence[Outcome], positive: str | None) -> Learnt | N
         return None
     schema = common_schema([own for own, _ in each])
     effects = [e for e in state_effects(over_folds(each, schema), schema) if e.low is not None]
-    return Learnt(effects=effects, classes=list(schema.classes), positive=positive)
+    return Learnt(
+        effects=effects, classes=list(schema.classes), positive=positive, neutral_names={}
+    )
 
 
 def _answers(outcomes: Outcomes) -> dict[str, Answers]:

@@ -60,6 +60,8 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
     facts = [
         *(data.caveats.handling if data.caveats else ()),
         *about.notes,
+        "Someone who holds a patient's image can often tell from the weights whether the model was "
+        "trained on it.",
         *(f"{title}: {text or 'none stated'}" for title, text in credits.items()),
     ]
     return "\n".join([*lines, *(f"- {markdown(fact)}" for fact in facts), ""])

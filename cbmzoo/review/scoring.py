@@ -13,6 +13,8 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo.analysis.bootstrap import Bootstrap
 from cbmzoo.analysis.results import Agreement, PairScores, ReviewerScores, ReviewScores
 from cbmzoo.data.checks import identity_of
+from cbmzoo.data.image.decoding import extremes_of
+from cbmzoo.data.image.intensity import joint_extremes
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
@@ -79,6 +81,8 @@ def _before_and_after(model: Model, cases: Sequence[ReviewedCase]) -> dict[str, 
     if not cases:
         return {"scored": 0, "before": None, "after": None, "change": None}
 
+    extremes = joint_extremes(extremes_of(v.image) for c in cases for v in c.views if v.image)
+
     def is_right(shown: Sequence[ReviewedCase]) -> np.ndarray:
         regions = model.config.image.regions
         inputs = Images(
@@ -87,6 +91,7 @@ def _before_and_after(model: Model, cases: Sequence[ReviewedCase]) -> dict[str, 
             given={
                 g.name: [c.subject.given.get(g.name, "") for c in shown] for g in model.schema.given
             },
+            extremes=extremes,
         )
         known = model.known(
             [c.corrections if model.has_concepts else {} for c in shown], len(shown)

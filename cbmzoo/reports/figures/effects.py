@@ -10,13 +10,18 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo.analysis.results import Learnt
 from cbmzoo.reports.effect_tables import MARK, is_marked, shown_effects
 from cbmzoo.reports.figures import COLOURS, GREY, new_picture, save, shortened
+from cbmzoo.reports.withholding import without_rare_words
 
 MOST_ROWS = 30
 
 
 @checks_types
 def draw_effects(
-    learnt: Learnt, path: str | Path | None = None, *, overwrite: bool = False
+    learnt: Learnt,
+    path: str | Path | None = None,
+    *,
+    overwrite: bool = False,
+    allow_rare: bool = False,
 ) -> Path:
     """Draws the largest effects that a model has learnt, and returns the file's path.
 
@@ -24,9 +29,11 @@ def draw_effects(
         learnt: What `explain` returned without an image.
         path: A .png, .pdf or .svg file. The default is a new `effects.png` here.
         overwrite: Replace that file if it exists.
+        allow_rare: Name the classes and states that hardly any patients have.
     """
     path = Path(path).expanduser() if path else new_picture("effects")
-    save(lambda: effects_figure(learnt), path, overwrite=overwrite)
+    shown = learnt if allow_rare else without_rare_words(learnt, learnt.neutral_names)
+    save(lambda: effects_figure(shown), path, overwrite=overwrite)
     return path
 
 
