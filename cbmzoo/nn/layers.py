@@ -99,10 +99,11 @@ class Neck(nn.Module):
         scaled: Tensor = self.scale(features)
         return scaled
 
-    def measure(self, features: Tensor) -> None:
-        """Takes the scaling from a frozen backbone's training features."""
+    def measure(self, features: Tensor, weights: Tensor | None = None) -> None:
+        """Takes the scaling from a frozen backbone's training features, with `weights` [N]."""
         if isinstance(self.scale, Standardize):
-            self.scale.fit(features)
+            weights = torch.ones(len(features)) if weights is None else weights
+            self.scale.fit(features, weights.to(features))
 
 
 class Unchanged(Backbone):
@@ -131,12 +132,16 @@ class Standardize(nn.Module):
         self.register_buffer("deviation", deviation, persistent=False)
         self.register_buffer("batches", torch.tensor(0))
 
-    def fit(self, features: Tensor) -> None:
-        if features.isnan().any():
-            features = torch.where(features.isnan(), features.nanmean(0).nan_to_num(0), features)
-        self.mean.copy_(features.mean(0))
+    def fit(self, features: Tensor, weights: Tensor) -> None:
+        """Measures `features` [N, D] with `weights` [N]. A NaN counts as its feature's mean."""
+        # In blocks, to need no second copy of the features.
+        blocks = list(zip(features.split(1024), weights[:, None].split(1024), strict=True))
+        total = torch.stack([(weight * block).nansum(0) for block, weight in blocks]).sum(0)
+        count = torch.stack([(weight * ~block.isnan()).sum(0) for block, weight in blocks]).sum(0)
+        self.mean.copy_((total / count).nan_to_num(0))
+        squares = [(weight * (block - self.mean).square()).nansum(0) for block, weight in blocks]
+        variance = torch.stack(squares).sum(0) / weights.sum()
         # A feature that hardly varies in training must not blow up on a new image.
-        variance = features.var(0, correction=0)
         self.variance.copy_(variance.clamp(min=1e-3 * float(variance.mean())))
 
     def forward(self, features: Tensor) -> Tensor:
