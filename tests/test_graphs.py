@@ -60,12 +60,12 @@ def test_a_trace_in_another_thread_changes_no_feature(way, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet26", "resnet50s"])
-def test_the_int8_graph_rounds_as_torch_does(name):
+def test_the_int8_graph_computes_what_torchs_exporter_makes_of_it(name):
     backbone, images = built("int8", name).backbone, torch.randn(2, 3, 45, 38)
     engine, trunk = backbone.engines[0], backbone.trunks[0]
-    # ONNX Runtime also rounds the biases, which moves some values by one level.
-    for found, expected in zip(engine(trunk, images), engine.twin(trunk)(images), strict=True):
-        assert (found - expected).norm() < 0.05 * expected.norm()
+    traced = graphs.traced(engine.twin(trunk), {"x": images}, ["a", "b", "c"], {})
+    expected = graphs.session(traced).run(None, {"x": images.numpy()})
+    torch.testing.assert_close(engine(trunk, images), list(map(torch.tensor, expected)))
 
 
 @two_threads()
@@ -97,7 +97,7 @@ def test_an_apple_gpu_pools_sizes_that_do_not_divide(size, shape, monkeypatch):
 
 def test_pooling_around_the_centre_is_traced_without_float64():
     pooling = Calling(lambda images: pool(images[..., ::2, ::2], around_centre(images, 0.1), 0)[0])
-    graph = graphs.traced(pooling, {"x": torch.rand(1, 3, 8, 8)}, ["y"], {"x": {2: "H", 3: "W"}})
+    graph = graphs.traced(pooling, {"x": torch.rand(1, 3, 8, 8)}, ["y"], {})
     values = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph)).graph.value_info
     types = {value.type.tensor_type.elem_type for value in values}
     assert (onnx.TensorProto.FLOAT in types, onnx.TensorProto.DOUBLE in types) == (True, False)
