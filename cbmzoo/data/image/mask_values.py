@@ -25,6 +25,8 @@ _FEW_VALUES = 16
 _COLOUR_CODES = 2**24
 """A colour's code is its red, green and blue bytes, plus this times its brightness."""
 _MOST_BLURRED = 0.2
+_LEVELS_APART = 0.2
+"""Values that differ by less than this share of a soft mask's range are one level."""
 
 
 class MaskFacts(NamedTuple):
@@ -147,26 +149,31 @@ def _levels(values: Values, *, is_compressed: bool) -> Values:
         return np.unique([low, high])
     distinct, counts = np.unique(values, return_counts=True)
     flat, position = np.isin(distinct, _flat_values(values)), (distinct - low) / (high - low)
-    if not is_compressed and _are_labels(distinct, flat):
+    if not is_compressed and _are_labels(distinct, flat, position):
         return distinct
     # A soft edge lies between two levels. Compression also scatters each level a little.
-    between = (position > 0.1) & (position < 0.9)
-    solid = between & flat & (counts > 0.1 * counts[position > 0.1].sum())
-    if counts[between & ~solid].sum() > _MOST_BLURRED * values.size:
+    is_level = flat & (position > 0.1) & (counts > 0.1 * counts[position > 0.1].sum())
+    for end in (position <= 0.1, position >= 0.9):
+        is_level[np.argmax(counts * end)] = True
+    kept: list[int] = []
+    for candidate in sorted(np.flatnonzero(is_level), key=lambda index: -counts[index]):
+        if all(abs(position[candidate] - position[level]) > _LEVELS_APART for level in kept):
+            kept.append(candidate)
+    is_between = np.abs(position[:, None] - position[kept]).min(1) > 0.1
+    if counts[is_between].sum() > _MOST_BLURRED * values.size:
         raise ValueError(
             f"is a picture with many shades: {len(distinct):,} values from {low:g} to {high:g}. "
             "Give one that marks the lesion alone."
         )
-    ends = [distinct[end][counts[end].argmax()] for end in (position <= 0.1, position >= 0.9)]
-    return np.unique([*ends, *distinct[solid]])
+    return distinct[sorted(kept)]
 
 
-def _are_labels(distinct: Values, flat: NDArray[np.bool_]) -> bool:
+def _are_labels(distinct: Values, flat: NDArray[np.bool_], position: Values) -> bool:
     """Whether each of three or more values was drawn on purpose. `flat` ones fill an area."""
     if len(distinct) > _FEW_VALUES:
         return bool(flat.mean() > 0.5)
     are_small = distinct[-2] <= LARGEST_SMALL_LABEL and (distinct == distinct.round()).all()
-    return bool(are_small or flat[1:-1].any())
+    return bool(are_small or flat[(position > 0) & (position < 1 - _LEVELS_APART)].any())
 
 
 def _nearest(values: Values, levels: Sequence[float]) -> NDArray[np.intp]:
