@@ -70,6 +70,8 @@ class BoxColumns(Rules):
     bottom: str | None = None
     width: str | None = None
     height: str | None = None
+    in_pixels: bool = False
+    """Confirms that the numbers are pixels of the upright image, if that is in doubt."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
