@@ -13,7 +13,7 @@ from cbmzoo._helpers.text import counted, model_labelled_caution, printable
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
 from cbmzoo.data.split import FOLDS, count_patients, leaks, leaks_too_much, units
-from cbmzoo.data.table.concepts import list_hint
+from cbmzoo.data.table.lists import list_hint
 from cbmzoo.data.table.numbers import digitise, quantile_edges
 from cbmzoo.errors import quoted
 from cbmzoo.schema import Concept, Schema

@@ -15,6 +15,7 @@ from cbmzoo.data.giveaways import cross_validated_accuracy, group_folds
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.source import locate
 from cbmzoo.data.split import unit_in_words, units
+from cbmzoo.errors import CbmzooError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -93,6 +94,8 @@ def check_data(dataset: DataLike) -> DataReport:
     """
     source = locate(dataset)
     cases = source.usable_cases()
+    if cases.unclear_cells:
+        raise CbmzooError(cases.unclear_cells)
     found = audit(cases, source.added_group)
     findings = found.findings
     if cases.question:

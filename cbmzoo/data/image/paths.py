@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from cbmzoo.data.image.volumes import VOLUMES, unsupported_reason
 from cbmzoo.data.table.columns import Column
 from cbmzoo.errors import CbmzooError, quoted
 
@@ -38,6 +39,8 @@ def find_images(column: Column, folder: Path, *, or_above: bool = False) -> list
         if unclear := [(r, one) for r, one in enumerate(found) if str(one).startswith("'")]:
             raise CbmzooError(f"{column.at(unclear[0][0])}: {unclear[0][1]}")
     example = next(filter(None, column.cells), "")
+    if reason := unsupported_reason(example):
+        raise CbmzooError(f"{column.place} names '{example}', and {reason}")
     raise CbmzooError(
         f"None of the images that {column.place} names, such as '{example}', is in {folder}. "
         "Give their folder with --data-dir."
@@ -68,7 +71,21 @@ class ImageFinder:
             matches = self._from_another_machine(wanted)
         if len(matches) > 1:
             raise CbmzooError(f"'{cell}' could be {quoted(sorted(matches), 4)}. Write which one.")
+        if not matches:
+            self._refuse_other_kinds(cell, written)
         return self.folder / matches[0] if matches else None
+
+    def _refuse_other_kinds(self, cell: str, written: str) -> None:
+        """Refuses a cell that names a folder, or a volume without its folder or its suffix."""
+        wanted = _fold(written)
+        if os.path.isdir(self.folder / written) or f"{wanted}/" in self._by_ending:  # noqa: PTH112
+            raise CbmzooError(
+                f"'{cell}' is a folder, but a cell must name one image file. Write a row for each "
+                "image, with the patient's id in another column; or a column for each view, as in "
+                f"--image front,side. Is it a folder of slices? {VOLUMES}"
+            )
+        if volumes := self._by_ending.get(f"{wanted}.*"):
+            raise CbmzooError(f"'{cell}' is {volumes[0]}, and {unsupported_reason(volumes[0])}")
 
     def _from_another_machine(self, wanted: str) -> list[str]:
         """Finds the file whose whole path below the folder is how the cell ends."""
@@ -86,7 +103,10 @@ class ImageFinder:
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        """Each file below the folder, under every ending of its path, with and without suffix."""
+        """Each file below the folder, under every ending of its path, with and without suffix.
+
+        A folder's endings are followed by "/", and those of a volume without its suffix by ".*".
+        """
         index, visited = defaultdict(list), set()
         for parent, folders, names in os.walk(self.folder, followlinks=True):
             real = os.path.realpath(parent)
@@ -97,10 +117,14 @@ class ImageFinder:
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
             below = Path(parent).relative_to(self.folder).parts
             above = (self.folder.name, *below)
-            for name in names:
+            spellings = {name: {name, without_extension(name)} for name in names}
+            for name in filter(unsupported_reason, names):
+                spellings[name].add(f"{PurePosixPath(name.removesuffix('.gz')).stem}.*")
+            spellings |= {name: {f"{name}/"} for name in folders}
+            for name, lasts in spellings.items():
                 path = "/".join((*below, name))
                 for start in range(len(above) + 1):
-                    for last in {name, without_extension(name)}:
+                    for last in lasts:
                         index[_fold("/".join((*above[start:], last)))].append(path)
         return index
 

@@ -1,6 +1,6 @@
 """Settles what a concept's blanks and doubtful cells mean, or asks."""
 
-from cbmzoo._helpers.spellings import respell, spelling_key
+from cbmzoo._helpers.spellings import readings, respell, spelling_key
 from cbmzoo.data.description import Blank, ConceptColumn
 from cbmzoo.data.table.columns import Column
 from cbmzoo.data.table.unknowns import NEGATIVES, is_dash, is_no_value, meanings
@@ -23,10 +23,13 @@ def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) ->
     found = meanings(stated, rules.spellings)
     values = {cell for cell in stated if cell and found.get(cell, "state") == "state"}
     absent = rules.none[0] if rules.separator and rules.none else _absent_beside(values)
+    # A saved model lists its states under `keep`, so any other doubtful cell is unknown to it.
+    words = {spelling_key(value) for value in values if not readings(value)}
+    knows_states = bool(rules.keep) and (not words or not words.isdisjoint(_kept(rules)))
     for cell, meaning in found.items():
         if meaning == "unclear" and is_dash(cell) and answer:
             changes[cell] = absent if answer == "absent" else ""
-        elif meaning == "unclear" and not rules.keep:
+        elif meaning == "unclear" and not knows_states:
             raise _unclear(column, cell)
         elif meaning != "state":
             changes[cell] = ""

@@ -26,6 +26,8 @@ class Column:
     """The decimal mark to assume where the cells do not show it. None if it could be either."""
     uncalculated: Origin | None = None
     """Where the column's first formula without a stored result is."""
+    fractions: frozenset[str] = frozenset()
+    """Cells that a workbook or DataFrame held as numbers, so that their point is a decimal one."""
 
     def at(self, row: int) -> str:
         """Where a cell is, for the start of a message."""
@@ -153,7 +155,8 @@ def stack(tables: Sequence[Table], required: Iterable[str]) -> Table:
             cells = [cell for part in parts for cell in part.cells]
             origins = [origin for part in parts for origin in part.origins]
             formula = next(filter(None, (part.uncalculated for part in parts)), None)
-            columns.append(replace(first, cells=cells, origins=origins, uncalculated=formula))
+            fractions = frozenset(cell for part in parts for cell in part.fractions)
+            columns.append(Column(first.name, cells, origins, first.decimal, formula, fractions))
     hidden = frozenset(row for table in tables for row in table.hidden)
     return Table(", ".join(table.name for table in tables), columns, hidden)
 

@@ -20,7 +20,9 @@ from cbmzoo.data.description import MAX_STATES, Blank, Columns, ConceptColumn
 from cbmzoo.data.table.blanks import NO_AND_YES, settled_cells
 from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.identifiers import holds_dates, is_personal, refuse_identifiers
+from cbmzoo.data.table.lists import combinations, items_by_cell, list_hint
 from cbmzoo.data.table.numbers import digitise, quantile_edges, read_numbers
+from cbmzoo.data.table.redcap import without_unanswered
 from cbmzoo.data.table.scales import scale_order
 from cbmzoo.data.table.unknowns import meanings
 from cbmzoo.errors import CbmzooError, fold, quoted
@@ -29,9 +31,8 @@ from cbmzoo.schema import UNKNOWN, Concept
 MOST_NUMBERS_AS_STATES = 10
 DEFAULT_BINS = 4
 _WITH_UNIT = re.compile(
-    r"[<>\u2264\u2265~$€£]?\s*([+-]?\d[\d.,]*)\s*([^\W\d_]|[%°\"']|\s|/)*[23²³]?\.?"
+    r"[<>\u2264\u2265~$€£(]?\s*([+-]?\d[\d.,]*)\s*([^\W\d_]|[%°\"']|\s|/)*[23²³]?[.)-]?"
 )
-_LIST_SEPARATORS = ";|,&+/"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def read_concepts(
     columns = []
     for name, own in rules.items():
         joined, answers = description.with_shared(own), (description.blank, description.decimal)
-        columns.append(read_column(name, table.column(name), joined, patients, *answers))
+        column = without_unanswered(table, table.column(name), own.blank or description.blank)
+        columns.append(read_column(name, column, joined, patients, *answers))
     return columns
 
 
@@ -84,10 +86,14 @@ def read_column(
         concepts = [_single_valued(name, settled, rules, patients, decimal)]
     unknown = (concepts[0].indices < 0).tolist() if concepts else []
     words = [cell for cell, lost in zip(column.cells, unknown, strict=False) if lost and cell]
-    note = f"In '{name}', {counted(len(words), 'cell')} read as unknown: "
-    return ReadColumn(
-        concepts, len(words), f"{note}{quoted(sorted(set(words)), 5)}." if words else None
-    )
+    notes = []
+    if words:
+        count = counted(len(words), "cell")
+        notes.append(f"In '{name}', {count} read as unknown: {quoted(sorted(set(words)), 5)}.")
+    states = concepts[0].concept.states if concepts else ()
+    if combined := list(combinations(states).keys() - set(rules.spellings)):
+        notes.append(f"In '{name}', '{min(combined)}' is one state. {list_hint(name, states)}")
+    return ReadColumn(concepts, len(words), " ".join(notes) or None)
 
 
 def _single_valued(
@@ -114,10 +120,15 @@ def _single_valued(
     return replace(read, numbers=Numbers(values))
 
 
+def number_before_unit(cell: str) -> str | None:
+    """The digits of an amount such as `45`, `45 mm` or `>90`. None for any other cell."""
+    return amount[1] if (amount := _WITH_UNIT.fullmatch(cell)) else None
+
+
 def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
     """Refuses many amounts with units or leading zeros, which would each become a state."""
     distinct = set(column.cells) - {""}
-    amounts = {cell: found[1] for cell in distinct if (found := _WITH_UNIT.fullmatch(cell))}
+    amounts = {cell: number for cell in distinct if (number := number_before_unit(cell))}
     measured = len(set(amounts.values())) > max(MOST_NUMBERS_AS_STATES, len(distinct) / 3)
     for row, cell in enumerate(column.cells if measured else ()):
         if cell in amounts and not readings(cell):
@@ -133,7 +144,8 @@ def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
 def _not_a_number(column: Column, row: int) -> CbmzooError:
     return CbmzooError(
         f"{column.at(row)}: '{column.cells[row]}' is not a plain number, in a column of amounts. "
-        "Write the number alone, with its unit in the header, or leave the cell blank."
+        "Write the number alone, as in 4.5 or -4.5, with its unit in the header, or leave the cell "
+        "blank."
     )
 
 
@@ -177,18 +189,6 @@ def _refuse_identifiers(
     refuse_identifiers(column.name, column.place, kept, patients, remedy)
 
 
-def list_hint(name: str, states: Sequence[str]) -> str | None:
-    """The remedy for a column whose many values are combinations of a few."""
-    for separator in _LIST_SEPARATORS:
-        pieces = {fold(piece) for state in states for piece in state.split(separator)}
-        if len(pieces) < 0.75 * len(states):
-            return (
-                "Its cells seem to be lists. To make a concept of each item, write "
-                f'concepts."{name}".separator = "{separator}" in a TOML description.'
-            )
-    return None
-
-
 def _numeric(
     name: str, column: Column, values: np.ndarray, rules: ConceptColumn, words: set[str]
 ) -> ReadConcept:
@@ -214,15 +214,16 @@ def _numeric(
 def _multi_valued(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
 ) -> list[ReadConcept]:
-    assert rules.separator
-    pieces = [
-        (row, piece.strip())
-        for row, cell in enumerate(column.cells)
-        for piece in cell.split(rules.separator)
-    ]
+    listed = items_by_cell(column.cells, rules)
+    pieces = [(row, item) for row, cell in enumerate(column.cells) for item in listed[cell] or [""]]
     rows, items = np.array([row for row, _ in pieces]), [piece for _, piece in pieces]
     not_known = [item for item, says in meanings(items, rules.spellings).items() if says != "state"]
-    items = respell(items, rules.merge, [*rules.none, *rules.unknown, *not_known])
+    # An empty list says that no value is present, whereas [nan] says nothing.
+    unknown = [*rules.unknown, *not_known]
+    known = {
+        cell: not values or any(respell(values, {}, unknown)) for cell, values in listed.items()
+    }
+    items = respell(items, rules.merge, [*rules.none, *unknown])
     found, positions = categories(items)
     if rules.values is None:
         remedy = "Check the separator, or list the ones to keep under `values`."
@@ -230,7 +231,7 @@ def _multi_valued(
         refuse_free_text(column, len(found), MAX_STATES, "the values of a column", remedy)
     keys, concepts = list(map(spelling_key, found)), []
     for value in found if rules.values is None else rules.values:
-        indices = np.array([0 if cell else UNKNOWN for cell in column.cells])
+        indices = np.array([0 if known[cell] else UNKNOWN for cell in column.cells])
         if spelling_key(value) in keys:
             indices[rows[positions == keys.index(spelling_key(value))]] = 1
         concept = Concept(name=f"{name}: {value}", states=("absent", "present"))

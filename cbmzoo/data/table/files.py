@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from io import StringIO
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -14,7 +15,7 @@ import charset_normalizer
 from cbmzoo._helpers.text import plain_cell
 from cbmzoo.data.table import workbooks
 from cbmzoo.data.table.columns import Column, Table, header_key
-from cbmzoo.data.table.workbooks import Grid, Workbook, shown
+from cbmzoo.data.table.workbooks import Grid, Workbook, fractions_in, shown
 from cbmzoo.errors import CbmzooError, find_name, quoted
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".numbers", *workbooks.SUFFIXES}
@@ -59,7 +60,9 @@ def table_from_frame(frame: Any, name: str = "the DataFrame") -> Table:
     for title, values in frame.items():
         pairs = zip(values.tolist(), values.isna().tolist(), strict=True)
         cells = ["" if blank else _cell(_tidy(shown(value))) for value, blank in pairs]
-        columns.append(Column(str(title).strip(), cells, origins))
+        columns.append(
+            Column(str(title).strip(), cells, origins, fractions=fractions_in(values.tolist()))
+        )
     return Table(name, columns)
 
 
@@ -80,7 +83,14 @@ def _table(file: str, grid: Grid, wanted: set[str], decimal: str | None) -> Tabl
         raise CbmzooError(f"{file} has a header but no rows below it.")
     formulas = {c: (file, r + 1) for r, c in reversed(grid.marks.uncalculated) if r >= span.stop}
     columns = [
-        Column(name or f"column {n + 1}", list(cells), origins, decimal, formulas.get(n))
+        Column(
+            name or f"column {n + 1}",
+            list(cells),
+            origins,
+            decimal,
+            formulas.get(n),
+            grid.fractions,
+        )
         for n, (name, cells) in enumerate(zip(header, zip(*rows, strict=False), strict=False))
         if name or any(cells)
     ]
@@ -182,7 +192,7 @@ def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> Grid:
         title = _fitting_sheet(book, wanted)
     grid = book.grid(title)
     tidied = {text: _cell(_tidy(text)) for text in {text for row in grid.rows for text in row}}
-    return Grid([[tidied[text] for text in row] for row in grid.rows], grid.marks)
+    return replace(grid, rows=[[tidied[text] for text in row] for row in grid.rows])
 
 
 def _fitting_sheet(book: Workbook, wanted: set[str]) -> str:

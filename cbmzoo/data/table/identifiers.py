@@ -76,12 +76,12 @@ def is_personal(title: str) -> bool:
 def names_places(title: str) -> bool:
     # A "clinic number" is what many hospitals call a patient's.
     numbers_patients = names_patients(title) or re.fullmatch("clinic(no|nr|number)", _key(title))
-    return not _PLACES.isdisjoint(_words(title)) and not numbers_patients
+    return not _PLACES.isdisjoint(title_words(title)) and not numbers_patients
 
 
 def names_a_fact(title: str) -> bool:
     """True of a column named like something that unrelated patients share, such as age or site."""
-    named = names_places(title) or not _FACTS.isdisjoint(_words(title))
+    named = names_places(title) or not _FACTS.isdisjoint(title_words(title))
     return named and not is_personal(title) and not names_patients(title)
 
 
@@ -171,5 +171,5 @@ def _key(title: str) -> str:
     return re.sub(r"[.'():]", "", header_key(title))
 
 
-def _words(title: str) -> list[str]:
+def title_words(title: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).casefold())

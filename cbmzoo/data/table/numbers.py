@@ -16,14 +16,17 @@ Floats = NDArray[np.float64]
 def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]:
     """The value of each distinct cell that is a number. Other cells say what 1,234 means."""
     options = {cell: found for cell in dict.fromkeys(column.cells) if (found := readings(cell))}
+    values = {cell: float(cell) for cell in options if cell in column.fractions}
+    options = {cell: found for cell, found in options.items() if cell not in values}
     shown = {mark for found in options.values() if len(found) == 1 for mark in found}
     mark = decimal or (shown.pop() if len(shown) == 1 else None if shown else column.decimal)
     assumed = not decimal and all(len(found) == 2 for found in options.values())
-    values = {}
+    # Beside 996, the point of 1.250 may well part the thousands.
+    beside_hundreds = max(map(len, filter(str.isdecimal, options)), default=0) == 3
     for cell, found in options.items():
         if len(set(found.values())) == 1:
             values[cell] = next(iter(found.values()))
-        elif mark is None or (assumed and "," in cell):
+        elif mark is None or (assumed and ("," in cell or beside_hundreds)):
             low, high = sorted(found.values())
             raise CbmzooError(
                 f"{column.at(column.cells.index(cell))}: '{cell}' could mean {low:g} or {high:g}. "

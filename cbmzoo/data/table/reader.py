@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cbmzoo._helpers.spellings import categories, respell, spelling_key
+from cbmzoo._helpers.spellings import categories, spelling_key
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.data.choice import single_label
 from cbmzoo.data.description import Description
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.table import remarks
 from cbmzoo.data.table.columns import Column, Table, stack
-from cbmzoo.data.table.concepts import read_concepts, refuse_free_text
+from cbmzoo.data.table.concepts import read_concepts
 from cbmzoo.data.table.files import read_table
 from cbmzoo.data.table.given import given_note, read_given
 from cbmzoo.data.table.grouping import (
@@ -25,15 +26,17 @@ from cbmzoo.data.table.grouping import (
     is_word,
     linked,
 )
-from cbmzoo.data.table.identifiers import names_patients, refuse_identifiers
+from cbmzoo.data.table.identifiers import names_patients
 from cbmzoo.data.table.input_columns import InputColumn
+from cbmzoo.data.table.labels import check_label
+from cbmzoo.data.table.lists import with_list_separator
+from cbmzoo.data.table.missing_codes import codes_question
 from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER, ids_in_paths
+from cbmzoo.data.table.redcap import unanswered_question
 from cbmzoo.data.table.rows import Rows, labels_of
 from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.schema import LABELLED_BY, Concept, Given, Schema
-
-MAX_CLASSES = 1000
 
 
 def read_described(description: Description, folder: Path) -> Table:
@@ -74,6 +77,7 @@ def read_cases(
     split = find_split(table, description.split, taken)
     description = description.model_copy(update={"split": split})
     _check_roles(description, table)
+    description = _with_lists(description, table)
 
     def grouping_of(some: Table) -> Grouping:
         return find_grouping(some, description.group, taken)
@@ -98,10 +102,12 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
     grouping = find_grouping(table, description.group, taken)
     patients = linked(grouping.people, names)
 
-    label, remedy = table.column(description.label), "Choose another label."
-    unlisted = respell(label_cells, {}, description.keep)
-    refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
-    refuse_free_text(label, len(classes), MAX_CLASSES, "classes", remedy)
+    label = replace(table.column(description.label), cells=label_cells)
+    check_label(description, label, patients)
+    questions = [
+        codes_question(description, table, label, patients),
+        unanswered_question(description, table),
+    ]
     columns = read_concepts(description, description.concepts, table, patients)
     given, given_cells = read_given(description, table, patients, known_given)
     read = [concept for column in columns for concept in column.concepts]
@@ -132,6 +138,7 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
             ),
         ],
         patients=patients,
+        unclear_cells="\n".join(filter(None, questions)) or None,
         given=given_cells,
         places=[f"{file}, row {number}" for file, number in table.origins],
         grouped_by=[column.name for column in grouping.recurring or grouping.columns[:1]],
@@ -152,6 +159,22 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
     return replace(cases, question=question)
 
 
+def _with_lists(description: Description, table: Table) -> Description:
+    """Gives each concept whose cells are bracketed lists a separator. A given input has none."""
+    for name, rules in description.given.items():
+        column = table.column(name)
+        if with_list_separator(column.cells, rules, description.keep).separator:
+            raise CbmzooError(
+                f"{column.place} holds lists, but a given input is one number or one state. Make "
+                "a yes-or-no column for each item, or name this column among the concepts."
+            )
+    concepts = {
+        name: with_list_separator(table.column(name).cells, rules, description.keep)
+        for name, rules in description.concepts.items()
+    }
+    return description.model_copy(update={"concepts": concepts})
+
+
 def _marked(concept: Concept, table: Table) -> Concept:
     return concept.model_copy(
         update={"model_labelled": table.has(LABELLED_BY.format(concept.name))}
@@ -161,6 +184,9 @@ def _marked(concept: Concept, table: Table) -> Concept:
 def _check_roles(description: Description, table: Table) -> None:
     is_column = not any(is_word(description.group, w, table) for w in (NONE, FOLDER, FILENAME))
     description = description if is_column else description.model_copy(update={"group": None})
+    labels = [name.strip() for name in description.label.split(",")]
+    if not table.has(description.label) and all(map(table.has, labels)):
+        single_label(labels)
     for name in [*description.named, *description.drop]:
         table.column(name)
     table.need_results([*description.named, *description.drop])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cbmzoo._helpers.spellings import respell, spelling_key
 from cbmzoo._helpers.text import counted
-from cbmzoo.data.description import Columns
+from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.concepts import ReadColumn
 from cbmzoo.data.table.grouping import (
@@ -14,6 +14,8 @@ from cbmzoo.data.table.grouping import (
     linked,
 )
 from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.lists import items_by_cell
+from cbmzoo.data.table.missing_codes import is_code
 from cbmzoo.data.table.parts import PART_COLUMN
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER
 from cbmzoo.data.table.unknowns import is_no_value
@@ -69,9 +71,8 @@ def ignored_ids(table: Table, taken: list[str]) -> list[str]:
 def rare_spellings(description: Columns, table: Table, grouping: Grouping) -> list[str]:
     """The cells of hardly any patients that a description names, and a model would publish."""
     rules = description.concepts | description.given
-    named = {name: (own.spellings, own.separator) for name, own in rules.items()}
-    spellings = {cell for cells, _ in named.values() for cell in cells}
-    spellings = {c for c in {*spellings, *description.label_spellings} if not is_no_value(c)}
+    named = {*description.label_spellings, *(c for own in rules.values() for c in own.spellings)}
+    spellings = {cell for cell in named if not is_no_value(cell) and not is_code(cell)}
     if not spellings:
         return []
     rows = [f"row {row}" for row in range(len(table))]
@@ -79,8 +80,10 @@ def rare_spellings(description: Columns, table: Table, grouping: Grouping) -> li
         grouping.people, table.column(description.image).cells if description.image else rows
     )
     holders = defaultdict(set)
-    for name, (_, separator) in (named | {description.label: ([], None)}).items():
-        for cell, patient in set(zip(table.column(name).cells, patients, strict=True)):
-            for piece in {cell, *(cell.split(separator) if separator else ())}:
-                holders[spelling_key(piece.strip())].add(patient)
+    for name, column_rules in (rules | {description.label: ConceptColumn()}).items():
+        cells = table.column(name).cells
+        items = items_by_cell(cells, column_rules)
+        for cell, patient in set(zip(cells, patients, strict=True)):
+            for item in {cell, *items[cell]}:
+                holders[spelling_key(item)].add(patient)
     return sorted(c for c in spellings if 0 < len(holders[spelling_key(c)]) < FEWEST_PATIENTS)

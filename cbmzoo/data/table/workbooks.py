@@ -1,6 +1,6 @@
 """Reads a workbook's sheets as the text that a CSV export of them would hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, time
@@ -23,6 +23,8 @@ class Grid:
 
     rows: list[list[str]]
     marks: Marks = field(default_factory=Marks)
+    fractions: frozenset[str] = frozenset()
+    """The text of the cells that are numbers with decimals."""
 
 
 class Workbook:
@@ -46,15 +48,16 @@ class Workbook:
             is_ods = b"opendocument.spreadsheet" in self.content[:200]
             page = self.book.get_sheet_by_name(title, load_merged_cells=not is_ods)
             margin = [""] * (page.start[1] if page.start else 0)
-            rows = [
-                [] if row.count("") == len(row) else [*margin, *map(shown, row)]
-                for row in (page.iter_rows() if page.start else ())
-            ]
+            rows, fractions = list[list[str]](), set[str]()
+            for row in page.iter_rows() if page.start else ():
+                filled = row.count("") < len(row)
+                rows.append([*margin, *map(shown, row)] if filled else [])
+                fractions.update(fractions_in(row) if filled else ())
             zipped = is_zipfile(BytesIO(self.content))
             marks = read_marks(BytesIO(self.content), title, len(rows)) if zipped else Marks()
             marks.merged += [] if is_ods else page.merged_cell_ranges
         _apply(marks, rows)
-        return Grid(rows, marks)
+        return Grid(rows, marks, frozenset(fractions))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -86,6 +89,11 @@ def _apply(marks: Marks, rows: list[list[str]]) -> None:
         for row in range(top + 1, min(bottom + 1, len(rows))):
             if has(top, column) and has(row, column):
                 rows[row][column] = rows[top][column]
+
+
+def fractions_in(values: Iterable[Any]) -> frozenset[str]:
+    """The text of those values that are numbers with decimals."""
+    return frozenset(shown(v) for v in values if isinstance(v, float) and not v.is_integer())
 
 
 def shown(value: Any) -> str:

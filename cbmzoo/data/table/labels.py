@@ -1,0 +1,69 @@
+"""Refuses a label that is not one class for each case."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from cbmzoo._helpers.spellings import categories, readings, respell
+from cbmzoo.data.description import Columns
+from cbmzoo.data.table.columns import Column
+from cbmzoo.data.table.concepts import MOST_NUMBERS_AS_STATES, number_before_unit, refuse_free_text
+from cbmzoo.data.table.identifiers import holds_dates, refuse_identifiers, title_words
+from cbmzoo.data.table.lists import bracketed_items, combinations, holds_bracketed_lists
+from cbmzoo.errors import CbmzooError
+
+MAX_CLASSES = 1000
+_AMOUNTS = {
+    *("survival", "surv", "os", "pfs", "dfs", "rfs", "dss", "time", "duration", "followup"),
+    *("days", "weeks", "months", "years", "age", "boneage", "size", "volume", "diameter", "mm"),
+}
+_CLASSES = {"class", "category", "diagnosis", "dx", "code", "icd", "id", "morphology", "histology"}
+
+
+def check_label(description: Columns, label: Column, patients: Sequence[str]) -> None:
+    """Refuses several diagnoses in a cell, amounts, and identifiers. Unknown cells are blank."""
+    undeclared = replace(label, cells=respell(label.cells, {}, description.label_spellings))
+    _refuse_several_diagnoses(undeclared, sorted(set(label.cells)))
+    _refuse_amounts(undeclared, patients)
+    unlisted, remedy = respell(label.cells, {}, description.keep), "Choose another label."
+    refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
+    refuse_free_text(label, len(categories(label.cells)[0]), MAX_CLASSES, "classes", remedy)
+
+
+def _refuse_several_diagnoses(label: Column, classes: Sequence[str]) -> None:
+    if holds_bracketed_lists(classes):
+        combined = {name for name in classes if len(bracketed_items(name) or ()) > 1}
+    else:
+        combined = set(combinations(classes))
+    if rows := [row for row, cell in enumerate(label.cells) if cell in combined]:
+        cell = label.cells[rows[0]]
+        others = len({label.cells[row] for row in rows}) - 1
+        more = f" Other such combinations: {others:,}." if others else ""
+        raise CbmzooError(
+            f"{label.at(rows[0])}: '{cell}' names several diagnoses.{more} Several labels for one "
+            "case (multi-label) are not supported: a model predicts one class. Make a yes-or-no "
+            "column for each diagnosis and train a model on each, or write each case's main "
+            "diagnosis. If a combination really is a class of its own, name it with --keep, or "
+            "under `keep` in a TOML description."
+        )
+
+
+def _refuse_amounts(label: Column, patients: Sequence[str]) -> None:
+    holders = Counter(cell for cell, _ in set(zip(label.cells, patients, strict=True)) if cell)
+    words = set(title_words(label.name))
+    named_amount = not words.isdisjoint(_AMOUNTS) and words.isdisjoint(_CLASSES)
+    # A censored time is often written as 12+ or >12.
+    written = [number_before_unit(cell.rstrip("+*")) for cell in holders]
+    numbers = {min(values.values()) for text in written if (values := readings(text or ""))}
+    if len(numbers) <= max(MOST_NUMBERS_AS_STATES, 0.6 * len(holders)) or holds_dates(label.cells):
+        return
+    class_numbers = numbers <= set(range(len(numbers) + 1)) or not words.isdisjoint(_CLASSES)
+    if named_amount or (not class_numbers and median(holders.values()) < 3):
+        raise CbmzooError(
+            f"{label.place} holds {len(numbers):,} different numbers, so it looks like a survival "
+            "time or another amount. Survival analysis and regression are not supported: a model "
+            "predicts a class. Make a column of classes, such as 'died within five years' with yes "
+            "or no, and leave out patients whose follow-up is too short to tell. If the numbers "
+            "are classes, list them under `keep` in a TOML description."
+        )
