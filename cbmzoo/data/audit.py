@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cbmzoo._helpers.text import counted, model_labelled_caution, printable
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.giveaways import Giveaway, find_giveaways, group_folds
-from cbmzoo.data.split import FOLDS, count_patients, leaks, leaks_too_much, units
+from cbmzoo.data.split import FOLDS, count_patients, leaks, leaks_too_much, too_few_to_split, units
 from cbmzoo.data.table.lists import list_hint
 from cbmzoo.data.table.numbers import digitise, quantile_edges
 from cbmzoo.errors import quoted
@@ -69,6 +69,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
         *_telling_inputs(cases),
         *_copies(cases),
         *_leaks(cases, group),
+        *_few_groups(cases, group),
         *_small_classes(cases, group, 1 / FOLDS),
         *_weak_concepts(cases),
         *_lopsided(cases),
@@ -151,6 +152,11 @@ def _leaks(cases: Cases, column: str | None) -> Iterator[Finding]:
             f"split's test part: {leaking.sum():,}. They are {outcome}.",
             [cases.ids[row] for row in leaking.nonzero()[0].tolist()],
         )
+
+
+def _few_groups(cases: Cases, column: str | None) -> Iterator[Finding]:
+    if not cases.parts and len(set(units(cases, column))) < FOLDS:
+        yield Finding("few groups", True, too_few_to_split(cases, column))
 
 
 def cautions_about_scoring(cases: Cases) -> list[str]:

@@ -102,7 +102,7 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
     else:
         class_sizes = np.bincount(cases.labels) if again else count_patients(cases, cases.labels)
         if len(set(groups)) < FOLDS or class_sizes.max() < FOLDS:
-            raise CbmzooError(_too_few_to_split(cases, options.group))
+            raise CbmzooError(too_few_to_split(cases, options.group))
         train, test = _hold_out(np.arange(len(cases)), cases.labels, order, FOLDS, options.fold)
         val = train[:0]
     if not len(val):
@@ -176,7 +176,7 @@ def count_patients(cases: Cases, values: Indices, size: int = 0) -> Indices:
     return np.bincount(counted_values, minlength=size)
 
 
-def _too_few_to_split(cases: Cases, column: str | None) -> str:
+def too_few_to_split(cases: Cases, column: str | None) -> str:
     """Says whether it is the patients or their groups that are too few, and what to do."""
     groups, patients = len(set(units(cases, column))), len(set(cases.people))
     start = f"Too little data to split: {len(cases):,} cases in {counted(groups, 'group')}."

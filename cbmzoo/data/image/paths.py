@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from cbmzoo.data.image.volumes import VOLUMES, unsupported_reason
+from cbmzoo.data.image.volumes import SLIDE_SUFFIXES, VOLUMES, unsupported_reason
 from cbmzoo.data.table.columns import Column
 from cbmzoo.errors import CbmzooError, quoted
 
@@ -25,6 +25,11 @@ def find_images(column: Column, folder: Path, *, or_above: bool = False) -> list
 
     With `or_above`, the paths start from the nearest of `folder` and its parents that has them.
     """
+    example = next(filter(None, column.cells), "")
+    # A slide that is small enough is read as any TIFF is, so the decoder judges those.
+    is_slide = example.lower().endswith(SLIDE_SUFFIXES)
+    if example and not is_slide and all(map(unsupported_reason, filter(None, column.cells))):
+        raise CbmzooError(f"{column.place} names '{example}', and {unsupported_reason(example)}")
     above = folder.absolute().parents if or_above else ()
     for finder in [ImageFinder(folder), *(ImageFinder(parent, search=False) for parent in above)]:
         found: list[Path | str] = []
@@ -38,9 +43,6 @@ def find_images(column: Column, folder: Path, *, or_above: bool = False) -> list
             return found
         if unclear := [(r, one) for r, one in enumerate(found) if str(one).startswith("'")]:
             raise CbmzooError(f"{column.at(unclear[0][0])}: {unclear[0][1]}")
-    example = next(filter(None, column.cells), "")
-    if reason := unsupported_reason(example):
-        raise CbmzooError(f"{column.place} names '{example}', and {reason}")
     raise CbmzooError(
         f"None of the images that {column.place} names, such as '{example}', is in {folder}. "
         "Give their folder with --data-dir."
