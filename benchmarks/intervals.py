@@ -38,12 +38,15 @@ class Cohort:
     """Is added to the positive class's log-odds."""
     missed: float = 0.0
     """The share of patients whose images show nothing of their class."""
+    second_misses: float = 0.0
+    """The share of patients in whom the second method alone sees nothing."""
 
 
 COHORTS = {
     "252 patients, 5 folds": Cohort((154, 98), 1.25, folds=5),
     "One fold of 51": Cohort((31, 20), 1.25),
     "51, AUROC 0.98": Cohort((31, 20), 2.05),
+    "100, one method misses 5%": Cohort((70, 30), 3, second_misses=0.05),
     "51, AUROC 0.6": Cohort((31, 20), 0.25),
     "20 patients": Cohort((12, 8), 1.25),
     "200, risk too low": Cohort((110, 90), 1.5, sharpness=1.5, shift=-1),
@@ -73,7 +76,8 @@ def sample(cohort: Cohort, rng: np.random.Generator) -> tuple[Array, Array, Arra
     noise = 0.9**0.5 * rng.normal(size=(count, width))[patient]
     noise += 0.1**0.5 * rng.normal(size=noise.shape)
     seen = signal[patient, None] * np.eye(width)[truth] + noise
-    both = np.stack([seen, seen + 0.3 * rng.normal(size=(count, width))[patient]])
+    second = np.where(rng.random((count, 1))[patient] < cohort.second_misses, noise, seen)
+    both = np.stack([seen, second + 0.3 * rng.normal(size=(count, width))[patient]])
     logits = cohort.sharpness * (max(cohort.signal, 0.2) * both + np.log(cohort.patients))
     logits[..., -1] += cohort.shift
     return special.softmax(logits, axis=2), truth, patient
@@ -125,4 +129,4 @@ def main(samples: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 400)
+    main(int(sys.argv[1]) if sys.argv[1:] else 500)

@@ -12,6 +12,7 @@ from cbmzoo._helpers.text import difference, with_interval
 from cbmzoo.analysis.bootstrap import Bootstrap
 from cbmzoo.analysis.clinical import clinical_curves
 from cbmzoo.analysis.concept_quality import beats_base_rates
+from cbmzoo.analysis.leakage import leakage
 from cbmzoo.analysis.learnt import associations
 from cbmzoo.analysis.scores import answers_of
 from cbmzoo.analysis.subgroups import subgroup_scores
@@ -52,6 +53,7 @@ def test_a_share_gets_clopper_and_pearsons_interval_of_its_patients(right, patie
     interval = Bootstrap(patient).mean_interval((patient < right).astype(float))
     exact = stats.binomtest(right, patients).proportion_ci()
     assert [interval["low"], interval["high"]] == pytest.approx(exact, abs=0.02)
+    assert interval["low"] - 1e-5 <= exact.low < exact.high <= interval["high"] + 1e-5
 
 
 def test_a_faultless_auroc_is_bounded_by_the_rarer_class():
@@ -126,3 +128,15 @@ def test_one_patient_with_most_images_does_not_make_an_association_clear():
     cases = of_patients(assessed(probs, labels, concepts, probs, state[:, None]), patient).cases
     association, low, _ = associations(cases)[:, 1, 1]
     assert low < 0 < 0.4 < association
+
+
+def test_a_patients_own_images_do_not_pass_for_leakage(runs):
+    model, cases = runs["coop"].model, runs["coop"].split.joined
+    firsts = np.unique(cases.people, return_index=True)[1]
+    hidden = model.predictor.hidden(model.encoder.encode(cases.inputs))
+    once, copied = (
+        leakage(model, cases.take(rows.tolist()), hidden[rows])
+        for rows in (firsts, np.repeat(firsts, 5))
+    )
+    assert once is not None
+    assert copied == pytest.approx(once, abs=0.01)

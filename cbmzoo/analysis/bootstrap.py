@@ -5,8 +5,8 @@ from one `Bootstrap` share its resamples, so their differences are paired.
 
 A resample holds only patients who were seen, so with few patients, or few errors, its percentiles
 are too narrow. Each therefore gets one more patient, of a random weight: one with the worst
-possible result for the lower end, and one with the best for the upper end. For a share of
-independent cases, this comes close to Clopper and Pearson's exact interval.
+possible result for the lower end, and one with the best for the upper end. A share's interval
+also spans Clopper and Pearson's exact one.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 from scipy.sparse import csr_array
 
 from cbmzoo.analysis.results import Difference, Interval
@@ -37,6 +38,8 @@ class Draws:
     """How much higher each value could be, for the upper end."""
     paired_share: float = 1.0
     """The share of `down` and `up` that applies to the difference from another such score."""
+    exact: tuple[float, ...] = ()
+    """The ends of an interval in closed form, if there is one, which the score's must span."""
 
     def __getitem__(self, draw: int) -> float:
         return float(self.values[draw])
@@ -103,7 +106,10 @@ class Bootstrap:
         means = _ratio(self.totals(np.where(known, values, 0)), self.totals(known))[0]
         means[0] = np.mean(values[known], dtype=np.float64) if known.any() else np.nan
         limits = float(values[known].min(initial=0)), float(values[known].max(initial=1))
-        return self._bounded(means, self._patients(known), *limits)
+        draws = self._bounded(means, self._patients(known), *limits)
+        if limits == (0, 1) and 0 < means[0] < 1:
+            return replace(draws, exact=_clopper_pearson(values[known], self.group[known]))
+        return draws
 
     def classification(
         self, probs: Array, guess: Array, truth: Array, folds: Array | None = None
@@ -119,7 +125,7 @@ class Bootstrap:
             _ratio(2 * hits, support + self.totals(known, guess, width)),
         )
         return {
-            "accuracy": self._bounded(_ratio(hits.sum(0), support.sum(0)), self._patients(known)),
+            "accuracy": self.mean(np.where(known, guess == truth, np.nan)),
             "balanced_accuracy": mean_of(
                 [
                     self._bounded(recalls[c], self._patients(truth == c))
@@ -198,7 +204,8 @@ class Bootstrap:
             return {"mean": value, "low": None, "high": None}
         low = float(np.quantile((draws.values - draws.down)[resampled], 0.025))
         high = float(np.quantile((draws.values + draws.up)[resampled], 0.975))
-        return {"mean": value, "low": min(low, value), "high": max(high, value)}
+        ends = [low, value, high, *draws.exact]
+        return {"mean": value, "low": min(ends), "high": max(ends)}
 
     def mean_interval(self, values: Array) -> Interval:
         """The mean of those `values` [N] that are not NaN, with its interval."""
@@ -224,6 +231,20 @@ def effective_patients(patients: Array, weights: Array | None = None) -> float:
     """
     sizes = np.bincount(patients, weights).astype(float)
     return round(float(sizes.sum() ** 2 / (sizes**2).sum()), 6) if len(patients) else 0.0
+
+
+def _clopper_pearson(values: Array, patients: Array) -> tuple[float, ...]:
+    """The exact interval of a share, for as many independent cases as have its variance.
+
+    That number is Korn and Graubard's effective sample size, and is at most the number of rows.
+    """
+    share = np.mean(values, dtype=np.float64)
+    variance = (np.bincount(patients, values - share) ** 2).sum() / len(values) ** 2
+    count = share * (1 - share) / max(variance, share * (1 - share) / len(values))
+    hits, misses = count * share, count * (1 - share)
+    return tuple(
+        special.betaincinv([hits, hits + 1], [misses + 1, misses], [0.025, 0.975]).tolist()
+    )
 
 
 def claims(probs: Array, truth: Array, risk_of: int | None) -> tuple[Array, Array]:

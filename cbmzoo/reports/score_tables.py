@@ -61,7 +61,7 @@ def calibration(methods: ByMethod, counts: Counts, risk_of: str | None) -> list[
         )
     tables = _by_way("Are the probabilities true?", methods, counts, columns, note)
     if any("n/a" in row for table in tables for row in table.rows):
-        note += " There is no slope (n/a) where a threshold separates the cases without an error."
+        note += " There is no slope (n/a) if one threshold would put every case on its right side."
         tables[0] = replace(tables[0], note=note)
     return tables
 
