@@ -1,5 +1,6 @@
 """Validated, immutable settings, with errors in plain words."""
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from cbmzoo.errors import CbmzooError, unknown_name
+
+_EXPECTED = {
+    "string_type": "it must be text, in quotes",
+    **dict.fromkeys(["tuple_type", "list_type"], "it must be a list, in square brackets"),
+    **dict.fromkeys(["dict_type", "model_type"], "it must hold keys, as in { key = ... }"),
+}
+"""What a value of the wrong type should have been, without the names of Python's types."""
+_TYPE_NAME = re.compile(r"str|int|float|bool|[a-z-]+\[.*\]|\[key\]|constrained-\w+")
+"""What pydantic adds to a value's place, for each of the types that it may have."""
 
 
 class Options(BaseModel):
@@ -24,12 +34,12 @@ class Options(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = [cls._explain(problem, where) for problem in error.errors()]
+            problems = [cls._explain(problem, where) for problem in _one_for_each_key(error)]
             raise CbmzooError("\n".join(problems[:10])) from None
 
     @classmethod
     def _explain(cls, problem: ErrorDetails, where: str) -> str:
-        key = ".".join(map(str, problem["loc"]))
+        key = ".".join(_keys(problem))
         field = cls.model_fields.get(key)
         if problem["type"] == "extra_forbidden":
             *above, last = map(str, problem["loc"])
@@ -40,7 +50,7 @@ class Options(BaseModel):
         if field and get_origin(field.annotation) is Literal:
             choices = map(str, get_args(field.annotation))
             return str(unknown_name("value", str(problem["input"]), choices, f"of '{key}' {where}"))
-        reason = problem["msg"].removeprefix("Value error, ")
+        reason = _EXPECTED.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
         if not key:
             return f"Conflicting options {where}: {reason}."
         return f"Bad value {problem['input']!r} for '{key}' {where}: {reason}."
@@ -54,6 +64,20 @@ class Options(BaseModel):
                     if isinstance(kind, type) and issubclass(kind, Options):
                         return kind._fields_under(path[position + 1 :])
         return list(cls.model_fields)
+
+
+def _keys(problem: ErrorDetails) -> list[str]:
+    first, *rest = [*map(str, problem["loc"])] or [""]
+    return [first, *(key for key in rest if not _TYPE_NAME.fullmatch(key))]
+
+
+def _one_for_each_key(error: ValidationError) -> list[ErrorDetails]:
+    """A value that may have two types fails as each. The most precise of those problems is kept."""
+    problems: dict[tuple[str, ...], ErrorDetails] = {}
+    for problem in error.errors():
+        problems.setdefault(tuple(_keys(problem)), problem)
+    outer = {keys[:length] for keys in problems for length in range(len(keys))}
+    return [problem for keys, problem in problems.items() if keys not in outer]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
