@@ -168,3 +168,29 @@ def test_metadata_beside_the_features_is_not_a_feature(lab):
     assert read(features.assign(is_a=label, n_tiles=3)).feature_names == tuple(features)
     radiomics = features.set_axis(list("abcdefghijkl"), axis=1)
     assert read(radiomics.assign(Target=label)).feature_names == tuple(radiomics)
+
+
+def test_slides_1_1_and_1_10_are_two(lab):
+    slides = [f"1.{n}" for n in range(1, 121)]
+    cases, features = lab[0].assign(slide_id=slides), lab[1].set_axis(slides)
+    features = features.rename_axis("slide_id")
+    found = read(features[::-1], cases)
+    np.testing.assert_array_equal(found.vectors, features.loc[list(found.ids)].values)
+    assert len(found) == 120
+    with pytest.raises(CbmzooError, match="Store the ids as text"):
+        read(features, cases.astype({"slide_id": float}))
+
+
+def test_more_numbered_columns_than_the_models_are_another_encoders(lab):
+    cases, features = lab
+    features.rename_axis("slide_id").to_csv("e.csv")
+    listed = f"features = {list(features)[:8]}"
+    Path("t.toml").write_text(f'table = "t.csv"\nembeddings = "e.csv"\nlabel = "dx"\n{listed}')
+    run = cbmzoo.train("standard", "t.toml", epochs=1)
+    assert cbmzoo.evaluate(run.model).test.auroc == run.metrics.test.auroc
+    expected = cbmzoo.predict(run.model, features.iloc[:, :8].assign(tiles=3)).classes
+    np.testing.assert_array_equal(cbmzoo.predict(run.model, "t.toml").classes, expected)
+    table = Data(cases, embeddings=features)
+    for use, data in [(cbmzoo.predict, "e.csv"), (cbmzoo.predict, table), (cbmzoo.evaluate, table)]:
+        with pytest.raises(CbmzooError, match=r"model's 8 features: 'f8'.*another encoder"):
+            use(run.model, data)

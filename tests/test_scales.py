@@ -133,7 +133,7 @@ def test_a_given_input_reaches_the_diagnosis_and_no_concept(method):
 def test_a_few_stray_numbers_do_not_erase_a_given_input():
     frame, vectors = by_age()
     frame.loc[::20, "age"] = 999
-    chosen = data(frame, vectors, concepts="dots", given="age")
+    chosen = data(frame, vectors, concepts="dots", given="age", keep=999)
     model = cbmzoo.train("standard", chosen, epochs=4).model
     ages = [{"age": age} for age in (20, 88, "not available")]
     young, old, unknown = model.predict(vectors[[0, 0, 0]], given=ages)

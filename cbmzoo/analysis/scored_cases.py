@@ -13,6 +13,7 @@ from cbmzoo.analysis.overlap import Mask, find_matches, refuse_unsure, with_rela
 from cbmzoo.data.audit import cautions_about_scoring
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.source import DataSource, locate
 from cbmzoo.data.split import Split, draw_split, link, unit_in_words, units
 from cbmzoo.data.table.columns import header_key
@@ -65,8 +66,9 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
     if final and (own or (trained.listed and source.name == trained.name)):
         raise CbmzooError(_FINAL)
     if not own:
-        settled = replace(everything, question=None) if asked.dataset is None else everything
-        everything = source.settled(settled)
+        if asked.dataset is None:
+            everything = replace(everything, question=None, unclear_cells=None)
+        everything = source.settled(everything)
     if records:
         choice = _by_records(everything, trained, records, asked, own=own)
     else:
@@ -98,7 +100,7 @@ def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = Fa
     trained, data = model.config.data, as_data(dataset)
     if data.dataset is None:
         data = own_data(trained, data, Records.read(model.folder))
-    source = locate(data, trained.columns, model.schema)
+    source = locate(data, ModelFacts(trained.columns, model.schema, model.config.image))
     if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
         raise CbmzooError(f"To get the model's own cases, add --dataset {source.name}.")
     return source
@@ -244,7 +246,7 @@ def _left_out(reason: str, rows: Mask) -> str:
 def _drawn_again(cases: Cases, trained: TrainedOn) -> Split:
     for reading in _readings(cases):
         with suppress(CbmzooError):
-            split = draw_split(reading, trained.split)
+            split = draw_split(reading, trained.split, again=True)
             if split.test_digest == trained.test_digest:
                 return split
     raise CbmzooError(

@@ -128,6 +128,13 @@ def predict(
     given: flags.Given = None,
     data_dir: flags.DataDir = None,
     sheet: flags.SheetName = None,
+    blank: Annotated[
+        str | None,
+        Option(metavar="absent|unknown", help="What a blank means in a given column of ticks."),
+    ] = None,
+    unknown: Annotated[
+        list[str] | None, Option(metavar="A,B", help="More cells of a table that mean unknown.")
+    ] = None,
     embeddings: flags.Embeddings = None,
     correct: flags.Correct = None,
     out: flags.CaseTable = None,
@@ -137,7 +144,8 @@ def predict(
     as_json: flags.AsJson = False,
 ) -> None:
     """Predict the concepts and the diagnosis of images. A correction applies to each."""
-    table = Data(dataset, data_dir, image=image, sheet=sheet, embeddings=embeddings)
+    table = Data(dataset, data_dir, image=image, sheet=sheet, blank=blank, embeddings=embeddings)
+    table = replace(table, unknown=flags.listed(unknown) or None)
     if bool(images) == bool(table.chosen):
         raise cbmzoo.CbmzooError("Give either images and folders, or --dataset or --embeddings.")
     loaded = cbmzoo.load(model, device=device, bits=bits)

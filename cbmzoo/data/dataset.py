@@ -10,11 +10,15 @@ from pydantic import Field
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.description import Description
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.embeddings import read_embeddings
 from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, InputColumn
 from cbmzoo.data.table.reader import read_cases, read_described
 from cbmzoo.errors import CbmzooError
+
+NEEDS_EMBEDDINGS = "This model reads embeddings, not images. Give them with --embeddings."
+NEEDS_IMAGES = "This model reads images, not embeddings. Leave --embeddings out."
 
 
 class About(Options):
@@ -63,6 +67,8 @@ class TableDataset(Dataset):
     """What the table's columns mean."""
     embeddings: Any = None
     """What the user chose in place of the images, if anything."""
+    model: ModelFacts | None = None
+    """The saved model that the table is read for, if there is one."""
 
     def describe(self, facts: Mapping[str, Any], where: str) -> None:
         """Sets the description, credit and recipe from the TOML `facts`, found `where`."""
@@ -78,7 +84,10 @@ class TableDataset(Dataset):
     def load(self, folder: Path) -> Cases:
         table, description = self.table(folder), self.description
         inputs = self._inputs(description, table, folder, folder / description.images)
-        return read_cases(description, table, inputs)
+        return self._cases(description, table, inputs)
+
+    def _cases(self, description: Description, table: Table, inputs: InputColumn[Any]) -> Cases:
+        return read_cases(description, table, inputs, self.model.schema.given if self.model else ())
 
     def _inputs(
         self,
@@ -91,6 +100,8 @@ class TableDataset(Dataset):
     ) -> InputColumn[Any]:
         described = description.embeddings and home / description.embeddings
         embeddings = described if self.embeddings is None else self.embeddings
+        if self.model and bool(self.model.image.vector) == (embeddings is None):
+            raise CbmzooError(NEEDS_EMBEDDINGS if embeddings is None else NEEDS_IMAGES)
         if embeddings is None:
             if description.image is None:
                 raise CbmzooError(
@@ -100,5 +111,6 @@ class TableDataset(Dataset):
             regions = description.mask, description.box
             return ImageColumns(description.image_columns, images, *regions, or_above=or_above)
         ids = [name for name in (description.id, description.image) if name and table.has(name)]
-        read = read_embeddings(embeddings, table, ids, description.features)
+        trained = self.model.columns.features if self.model and self.model.columns else ()
+        read = read_embeddings(embeddings, table, ids, description.features, trained)
         return EmbeddingColumn(read, table, description.image)

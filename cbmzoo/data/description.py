@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cbmzoo._helpers.options import Options
+from cbmzoo.data.choice import single_label
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.errors import fold
 
 MAX_STATES, MAX_IMAGES = 100, 8
 Spellings = tuple[str, ...]
 Blank = Literal["absent", "unknown"]
+BOX_EXAMPLE = 'box = { left = "x", top = "y", width = "w", height = "h" }'
 
 
 class Rules(Options):
@@ -148,13 +152,39 @@ class Columns(Rules):
     @field_validator("mask", "box", mode="before")
     @classmethod
     def _one_will_do(cls, value: Any) -> Any:
+        if isinstance(value, str) and fold(value) == "none":
+            return []
         return [value] if isinstance(value, str | dict) else value
 
-    @field_validator("concepts", "given", mode="before")
+    @field_validator("label", mode="before")
     @classmethod
-    def _names_will_do(cls, value: Any) -> Any:
-        plain = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
-        return {name: {} for name in value} if plain else value
+    def _one_label(cls, value: Any) -> Any:
+        return single_label(value)
+
+    @field_validator("box", mode="before")
+    @classmethod
+    def _a_box_names_its_sides(cls, value: Any) -> Any:
+        boxes = value if isinstance(value, list | tuple) else [value]
+        if value != "none" and not all(isinstance(box, dict | BoxColumns) for box in boxes):
+            raise ValueError(
+                f"a box takes four columns, as in {BOX_EXAMPLE}, or with right and bottom in place "
+                "of the sizes. If one cell holds all four numbers, split its column into four"
+            )
+        return value
+
+    @field_validator("concepts", "given", "reader", mode="before", check_fields=False)
+    @classmethod
+    def _names_will_do(cls, value: Any, field: ValidationInfo) -> Any:
+        names = [value] if isinstance(value, str) else value
+        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+            return {name: {} for name in names}
+        each = value.values() if isinstance(value, dict) else [None]
+        if not all(isinstance(rules, dict | ConceptColumn) for rules in each):
+            raise ValueError(
+                "it takes columns' names, or each column with its rules, as in "
+                f'{field.field_name}."COLUMN".unknown = ["99"]'
+            )
+        return value
 
     @property
     def named(self) -> list[str]:
@@ -166,6 +196,24 @@ class Columns(Rules):
         """One column's rules, with the `unknown` and `keep` that hold for the whole table."""
         shared = {"unknown": rules.unknown + self.unknown, "keep": rules.keep + self.keep}
         return rules.model_copy(update=shared)
+
+    def rules_of(self, name: str) -> ConceptColumn:
+        """The rules of the concept or given input `name`. Any other column has none of its own."""
+        rules = {header_key(n): rules for n, rules in (self.concepts | self.given).items()}
+        return rules.get(header_key(name), ConceptColumn())
+
+    def with_given(self, names: Sequence[str]) -> Self:
+        """Makes these columns given inputs too. A column that is given is no concept."""
+        keys = set(map(header_key, self.given))
+        added = {
+            name: self.rules_of(name).model_copy(update={"bins": None})
+            for name in names
+            if header_key(name) not in keys
+        }
+        keys.update(map(header_key, added))
+        concepts = {n: rules for n, rules in self.concepts.items() if header_key(n) not in keys}
+        changes = {"given": added | self.given, "concepts": concepts}
+        return self.parse(dict(self) | changes, "of the data")
 
     @property
     def image_columns(self) -> list[str]:
@@ -205,5 +253,14 @@ class Description(Columns):
     """A column, and the cells in it that mark a row to leave out."""
     positive: str | None = None
     """The class that sensitivity and specificity are about, unless `--positive` names another."""
-    reader: str | None = None
-    """The column of a reader's own answers, which the models are compared with."""
+    reader: dict[str, ConceptColumn] = Field(default_factory=dict)
+    """The column of a reader's own answers, which the models are compared with, and its rules.
+    Of several, the first is used unless `--reader` names another."""
+
+    @model_validator(mode="after")
+    def _one_answer_in_a_cell(self) -> Self:
+        if any(rules.separator or rules.bins for rules in self.reader.values()):
+            raise ValueError(
+                "a reader's answer is one number or one step, without separator or bins"
+            )
+        return self

@@ -19,9 +19,9 @@ from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.checks import checked, refusal
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.dataset import Dataset, TableDataset
-from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.description import Columns, ConceptColumn, Description
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.data.table.concepts import MOST_NUMBERS_AS_STATES
 from cbmzoo.data.table.files import SUFFIXES
 from cbmzoo.data.table.grouping import NONE
 from cbmzoo.data.table.own import OwnTable
@@ -99,6 +99,8 @@ class DataSource:
 
     def settled(self, cases: Cases) -> Cases:
         """Refuses cases that may be related, and unusable ones unless they are to be skipped."""
+        if cases.unclear_cells:
+            raise CbmzooError(cases.unclear_cells)
         if cases.unusable and not self.data.skip_unusable:
             raise refusal(cases.unusable, len(cases))
         if cases.question:
@@ -113,10 +115,11 @@ class DataSource:
             return None
         kept = self.dataset.description.model_dump(include=set(Columns.model_fields))
         for column, rules in kept["concepts"].items():
-            if rules["separator"]:
+            start = f"{column}: "
+            values = [name.removeprefix(start) for name in schema.names if name.startswith(start)]
+            if rules["separator"] or (values and column not in schema.names):
                 # In another table, a value that never occurs is absent rather than unknown.
-                start = f"{column}: "
-                rules["values"] = [n[len(start) :] for n in schema.names if n.startswith(start)]
+                rules |= {"separator": rules["separator"] or ",", "values": values}
         return Columns(**kept | {"features": cases.feature_names})
 
     def subgroups(self, asked: str | Sequence[str], cases: Cases) -> list[str]:
@@ -137,8 +140,20 @@ class DataSource:
 
     def reader(self, asked: str | None) -> str | None:
         """The column of a reader's answers: the one asked for, or else the dataset's own."""
-        own = self.description.reader if self.description else None
-        return None if _is_none(asked) else asked or own
+        own = next(iter(self.description.reader), None) if self.description else None
+        column = asked or own
+        return None if _is_none(column) else column
+
+    def reader_rules(self, column: str) -> ConceptColumn:
+        """The rules for a reader's answers: those under `reader`, or else under `concepts`."""
+        if not isinstance(self.dataset, TableDataset):
+            return ConceptColumn()
+        description, model = self.dataset.description, self.dataset.model
+        readers = {header_key(name): rules for name, rules in description.reader.items()}
+        rules = readers.get(header_key(column), ConceptColumn())
+        rules = description.rules_of(column) if rules == ConceptColumn() else rules
+        rules = model.with_rules(column, rules, description) if model else rules
+        return description.with_shared(rules)
 
     def record(self) -> dict[str, Any]:
         """The choice as JSON, with whole paths. It is private: it stays in the run folder."""
@@ -149,17 +164,17 @@ class DataSource:
 
 
 def locate(
-    choice: DataLike, inherited: Columns | None = None, schema: Schema | None = None
+    choice: DataLike, model: ModelFacts | None = None, *, labelled: bool = True
 ) -> DataSource:
-    """Finds the data. To test a model, `inherited` is how it read its own table with `schema`."""
-    source = _located(as_data(choice), inherited, scoring=schema is not None)
+    """Finds data to train on, or for a saved `model`. To predict, it need not be `labelled`."""
+    source = _located(as_data(choice), model, labelled=labelled)
     data, dataset = source.data, source.dataset
     if not isinstance(dataset, TableDataset):
         if data.split and not _is_none(data.split):
             raise CbmzooError(f"'{source.name}' is not a table, so --split can only be none.")
         if data.group and not (source.added_group or _is_none(data.group)):
             raise CbmzooError(f"'{source.name}' is not a table, so it has no --group {data.group}.")
-        for flag in ("embeddings", "mask", "given"):
+        for flag in ("embeddings", "mask", "given", "unknown", "keep"):
             if flag in data.chosen:
                 raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --{flag}.")
         return source
@@ -170,48 +185,25 @@ def locate(
         "split": data.split,
         "blank": data.blank,
         "group": data.group if replaces else None,
-        "features": inherited and inherited.features,
     }
     values = own.model_dump() | {key: value for key, value in changes.items() if value}
+    values |= {key: (*values[key], *data.cells(key)) for key in ("unknown", "keep")}
     if data.masks is not None:
         values |= {"mask": data.masks, "box": ()}
-    told = data.columns("given") or (
-        list(inherited.given) if inherited and source.is_listed else ()
+    description = Description.parse(values, "of the data")
+    # A user's own table is fitted to the model once its columns are known.
+    listed_for = model if source.is_listed else None
+    trained = listed_for.columns if listed_for else None
+    description = description.with_given(
+        data.columns("given") or [*(trained.given if trained else ())]
     )
-    own = Description.parse(values | _told(values, told), "of the data")
-    dataset.description = _knowing(own, schema) if schema else own
+    dataset.description = listed_for.complete(description) if listed_for else description
+    dataset.model = model
     return source
-
-
-def _told(values: dict[str, Any], more: Sequence[str]) -> dict[str, Any]:
-    """A description's `given` with `more` columns, and its `concepts` without any of them."""
-    rules = {header_key(name): own for name, own in values["concepts"].items()}
-    given = {name: rules.get(header_key(name), {}) | {"bins": None} for name in more} | values[
-        "given"
-    ]
-    keys = set(map(header_key, given))
-    concepts = {
-        name: own for name, own in values["concepts"].items() if header_key(name) not in keys
-    }
-    return {"given": given, "concepts": concepts}
 
 
 def _is_none(choice: str | None) -> bool:
     return choice is not None and fold(choice) == NONE
-
-
-def _knowing(description: Description, schema: Schema) -> Description:
-    """Keeps a model's states and classes from being read as "not known" in its test data."""
-    known, concepts = {header_key(one.name): one for one in schema.concepts}, {}
-    for name, rules in description.concepts.items():
-        if (concept := known.get(header_key(name))) and concept.edges is None:
-            bins = 0 if len(concept.states) > MOST_NUMBERS_AS_STATES else None
-            changes = {"keep": concept.states, "bins": bins if rules.bins is None else rules.bins}
-            # An order that the model was given would refuse a state that only this table has.
-            rules = rules.model_copy(update=changes | {"order": False})
-        concepts[name] = rules
-    keep = (*description.keep, *schema.classes)
-    return description.model_copy(update={"concepts": concepts, "keep": keep})
 
 
 def _without_blank_groups(cases: Cases, column: str) -> Cases:
@@ -228,7 +220,7 @@ def _without_blank_groups(cases: Cases, column: str) -> Cases:
     return replace(kept, unusable=[*cases.unusable, *lost])
 
 
-def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> DataSource:
+def _located(data: Data, model: ModelFacts | None, *, labelled: bool) -> DataSource:
     if data.dataset is None:
         raise CbmzooError("Say which data to use, with --dataset.")
     flags = {
@@ -241,7 +233,7 @@ def _located(data: Data, inherited: Columns | None, *, scoring: bool) -> DataSou
     if path is None or path.suffix.lower() in {*SUFFIXES, ".toml"}:
         flags |= {k: v for k, v in data.chosen.items() if k in ("group", "split", "embeddings")}
         flags |= {} if data.mask is None else {"mask": data.masks}
-        own = OwnTable(path or cast("Frame", data.dataset), flags, inherited, scoring=scoring)
+        own = OwnTable(path or cast("Frame", data.dataset), flags, model, labelled=labelled)
         images = folder or own.home / own.description.images
         return DataSource(path.stem if path else "data", own, images, data, path)
 

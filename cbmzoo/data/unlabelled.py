@@ -13,28 +13,33 @@ from PIL import Image
 
 from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame, index_of
-from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.case_views import as_array, several_images, with_masks
 from cbmzoo.data.choice import Data
-from cbmzoo.data.description import BoxColumns, Columns, region_columns
+from cbmzoo.data.dataset import NEEDS_IMAGES
+from cbmzoo.data.description import Columns, Description
 from cbmzoo.data.image.decoding import looks_like_an_image
-from cbmzoo.data.image.paths import without_extension
-from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.data.image.volumes import unsupported_reason
 from cbmzoo.data.inputs import Images, Inputs, Vectors
+from cbmzoo.data.mask_files import masks_among
 from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.source import locate
-from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.columns import Table, header_key
 from cbmzoo.data.table.embeddings import read_embeddings
-from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
-from cbmzoo.data.table.given import given_in
+from cbmzoo.data.table.files import SUFFIXES
+from cbmzoo.data.table.given import given_for_model
 from cbmzoo.data.table.identifiers import names_ids
-from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, InputColumn
+from cbmzoo.data.table.input_columns import InputColumn
+from cbmzoo.data.table.own import NO_LABEL, OwnTable
+from cbmzoo.data.table.rows import Rows
 from cbmzoo.errors import CbmzooError, quoted
+from cbmzoo.schema import Given, Schema
 
 log = logging.getLogger(__name__)
-USES_NO_MASKS = "This model was trained without masks. Leave the mask out."
-_NO_EMBEDDINGS = "This model reads embeddings, not images. Give them with --embeddings."
+_HOW_TO_USE_MASKS = (
+    "To use them, list each image beside its mask in a table, and give it with --dataset TABLE "
+    "--image COLUMN --mask COLUMN."
+)
 
 
 @dataclass(frozen=True)
@@ -47,52 +52,75 @@ class Unlabelled:
     """A table's columns of ids."""
     index: Any = None
     """The row labels of the DataFrame or Series that the inputs came in."""
+    masks_in_table: bool = True
+    """False if each image's mask was handed over on its own."""
 
 
-def read_inputs(images: Any, mask: Any, model: ModelFacts) -> Unlabelled:
-    """Reads the `images` and the `mask` that `predict` takes."""
-    cases = unlabelled(images, model.columns, model.image)
-    if mask is None:
-        return cases
-    if not model.image.regions:
-        raise CbmzooError(USES_NO_MASKS)
-    return replace(cases, inputs=with_masks(cases.inputs, mask))
-
-
-def unlabelled(given: Any, columns: Columns | None, image: Preprocessing) -> Unlabelled:
+def read_inputs(given: Any, mask: Any, model: ModelFacts) -> Unlabelled:
     """Reads whatever `predict` takes.
 
     Args:
         given: One input or several, a folder, a table, or a `Data`.
-        columns: How the model read its own table.
-        image: What the model reads of a case.
+        mask: Each image's mask or box; a table's columns of masks; or "none".
+        model: The model that is to predict.
     """
-    length = image.vector
+    data = _as_data(given, model)
+    names = [mask] if isinstance(mask, str) else mask
+    if _names_columns(names) and (data or Data(mask=names).masks == []):
+        data, mask = data and replace(data, mask=",".join(names)), None
+    if (mask is not None or (data and data.masks)) and not model.image.regions:
+        raise CbmzooError("This model was trained without masks. Leave the mask out.")
+    if data:
+        cases = _from_data(data if mask is None else replace(data, mask="none"), model)
+    elif model.image.per_case > 1:
+        several = several_images(given, model.image.per_case)
+        cases = Unlabelled(several, several.names, {})
+    else:
+        length = model.image.vector
+        inputs = _vectors(given, length) if length else _images(given, model)
+        cases = Unlabelled(inputs, inputs.names, {}, index_of(given))
+    # A Series may also be one vector, or name folders.
+    if cases.index is not None and len(cases.index) != len(cases.inputs):
+        cases = replace(cases, index=None)
+    if mask is None:
+        return cases
+    return replace(cases, inputs=with_masks(cases.inputs, mask), masks_in_table=False)
+
+
+USES_NO_MASKS = "This model was trained without masks. Leave the mask out."
+
+
+def unlabelled(given: Any, columns: Columns | None, image: Any) -> Unlabelled:
+    """Serves `Model.read` until it calls `read_inputs`."""
+    inputs = tuple(Given(name=name) for name in (columns.given if columns else ()))
+    schema = Schema(concepts=(), classes=("",), given=inputs)
+    return read_inputs(given, None, ModelFacts(columns, schema, image))
+
+
+def _as_data(given: Any, model: ModelFacts) -> Data | None:
+    """The table or the embeddings that `given` stands for, if it does."""
     alone = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
     suffix = Path(alone).suffix.lower() if isinstance(alone, str | PathLike) else None
-    if length and (suffix == ".npy" or suffix in SUFFIXES or isinstance(alone, Frame)):
-        given = Data(embeddings=alone)
-    elif suffix in {*SUFFIXES, ".toml"} or isinstance(alone, Frame):
-        given = Data(alone)
-    if isinstance(given, Data):
-        if given.embeddings is not None and not length:
-            raise CbmzooError("This model reads images. Leave --embeddings out.")
-        if given.masks and not image.regions:
-            raise CbmzooError(USES_NO_MASKS)
-        found = _from_data(given, columns, image)
-        index = index_of(given.embeddings if given.dataset is None else given.dataset)
-    elif image.per_case > 1:
-        several = several_images(given, image.per_case)
-        return Unlabelled(several, several.names, {})
-    else:
-        inputs = _vectors(given, length) if length else _images(given)
-        found, index = Unlabelled(inputs, inputs.names, {}), index_of(given)
-    # A Series may also be one vector, or name folders.
-    fits = index is not None and len(index) == len(found.inputs)
-    return replace(found, index=index) if fits else found
+    if model.image.vector and (suffix == ".npy" or suffix in SUFFIXES or isinstance(alone, Frame)):
+        return Data(embeddings=alone)
+    if suffix in {*SUFFIXES, ".toml"} or isinstance(alone, Frame):
+        return Data(alone)
+    return given if isinstance(given, Data) else None
 
 
-def _images(given: Any) -> Images:
+def _names_columns(masks: Any) -> bool:
+    """Whether `masks` are words, rather than files, arrays, boxes or `-` for a missing one."""
+    return (
+        isinstance(masks, list | tuple)
+        and bool(masks)
+        and all(
+            isinstance(name, str) and name not in ("", "-") and not looks_like_an_image(Path(name))
+            for name in masks
+        )
+    )
+
+
+def _images(given: Any, model: ModelFacts) -> Images:
     if isinstance(given, str | PathLike | Image.Image):
         given = [given]
     elif hasattr(given, "ndim") and given.ndim > 1:
@@ -101,24 +129,47 @@ def _images(given: Any) -> Images:
     elif not isinstance(given, Iterable) or isinstance(given, bytes | dict):
         raise wrong_type(given, "`images`", "paths, folders, PIL images, arrays or a table")
     sources: list[Any] = []
-    problems, blank = {}, given.isna().tolist() if hasattr(given, "isna") else None
-    for row, one in enumerate(given):
+    in_folders, blank = set[str](), given.isna().tolist() if hasattr(given, "isna") else None
+    for row, item in enumerate(given):
         if blank and blank[row]:
-            problems[len(sources)] = "the cell is blank."
-            sources.append("")
-        elif isinstance(one, str | PathLike):
-            sources += images_in(one) if os.path.isdir(one) else [one]  # noqa: PTH112
-        elif isinstance(one, Image.Image) or hasattr(one, "__array__") or isinstance(one, list):
-            sources.append(one if isinstance(one, Image.Image) else as_array(one))
+            sources.append(None)
+        elif isinstance(item, str | PathLike) and os.path.isdir(item):  # noqa: PTH112
+            in_folders.update(files := _image_files(item))
+            sources += files
+        elif isinstance(item, str | PathLike | Image.Image):
+            sources.append(item)
+        elif hasattr(item, "__array__") or isinstance(item, list):
+            sources.append(as_array(item))
         else:
-            raise wrong_type(one, "Each of `images`", "a path, a PIL image or an array")
-    return Images(sources, problems=problems)
+            raise wrong_type(item, "Each of `images`", "a path, a PIL image or an array")
+    masks = masks_among([os.fspath(s) for s in sources if isinstance(s, str | PathLike)])
+    passed_over = in_folders.intersection(masks)
+    _report_masks("Passed over", sorted(passed_over), model)
+    _report_masks("Predicting on", sorted(set(masks) - passed_over), model)
+    sources = [s for s in sources if not (isinstance(s, str) and s in passed_over)]
+    problems = {row: "the cell is blank." for row, s in enumerate(sources) if s is None}
+    return Images(["" if s is None else s for s in sources], problems=problems)
 
 
-def images_in(folder: str | PathLike[str]) -> list[str]:
+def images_in(folder: Path, model: ModelFacts) -> list[Path]:
+    """The images in a folder and its subfolders, without any masks that lie among them."""
+    return [Path(str(name)) for name in _images(folder, model).names]
+
+
+def _report_masks(action: str, masks: Sequence[str], model: ModelFacts) -> None:
+    if masks:
+        advice = _HOW_TO_USE_MASKS if model.image.regions else "This model uses no masks."
+        count = counted(len(masks), "file")
+        log.info("%s what look like masks, %s: %s. %s", action, count, quoted(masks, 3), advice)
+
+
+def _image_files(folder: str | PathLike[str]) -> list[str]:
     files = sorted(_visible_files(folder))
     images = [path for path in files if looks_like_an_image(Path(path))]
     if not images:
+        for path in files:
+            if reason := unsupported_reason(path):
+                raise CbmzooError(f"Cannot use {path}: {reason}")
         raise CbmzooError(f"There is no image in {os.fspath(folder)}, or in its subfolders.")
     if others := sorted(set(files).difference(images)):
         count = counted(len(others), "file")
@@ -152,103 +203,64 @@ def _vectors(given: Any, length: int) -> Vectors:
     return Vectors(values, [row if isinstance(row, str) else None for row in rows])
 
 
-def _from_data(data: Data, columns: Columns | None, reads: Preprocessing) -> Unlabelled:
-    features, length = columns.features if columns else (), reads.vector
+def _from_data(data: Data, model: ModelFacts) -> Unlabelled:
     if data.dataset is None:
-        if data.embeddings is None:
-            raise CbmzooError("Give images or folders to predict on, or a table with --dataset.")
-        alone = read_embeddings(data.embeddings, None, features=features)
-        numbers = [f"row {n + 1}" for n in range(len(alone.values))]
-        return Unlabelled(Vectors(alone.values), alone.ids.cells if alone.ids else numbers, {})
-    if isinstance(data.dataset, Frame):
-        table, home = table_from_frame(data.dataset), Path.cwd()
-    elif (path := Path(data.dataset).expanduser().absolute()).suffix.lower() == ".toml":
-        return _from_data(_described(data, path), columns, reads)
-    elif path.suffix.lower() in SUFFIXES:
-        wanted = [*(data.columns("image") or ()), *((columns.image, columns.id) if columns else ())]
-        table, home = read_table(path, filter(None, wanted), data.sheet), path.parent
-    else:
-        source = locate(data, columns)
+        return _from_embeddings(data.embeddings, model)
+    source = locate(data, model, labelled=False)
+    if not isinstance(source.dataset, OwnTable):
         cases = source.dataset.load(source.fetch())
         return Unlabelled(cases.inputs, cases.ids, {})
+    description, table, finder = source.dataset.read(source.folder)
+    used = [*finder.regions, *filter(None, [finder.name, description.id]), *description.given]
+    table.need_results([table.column(name).name for name in [*used, *description.drop]])
+    table = _wanted_rows(description, table, finder)
 
-    usual = columns.image_columns if columns and table.has(columns.image or "") else []
-    images = data.columns("image") or usual
-    image = images[0] if images else None
-    finder: InputColumn[Any]
-    if length and data.embeddings is None:
-        raise CbmzooError(_NO_EMBEDDINGS)
-    if length:
-        embeddings = read_embeddings(data.embeddings, table, [image] if image else [], features)
-        finder = EmbeddingColumn(embeddings, table, image)
-    else:
-        folder = Path(data.data_dir).expanduser() if data.data_dir else home
-        images = images or [_image_column(table)]
-        regions = _regions(data, columns, table, len(images)) if reads.regions else ((), ())
-        finder = ImageColumns(images, folder, *regions, or_above=not data.data_dir)
-    table.need_results(filter(None, [finder.name]))
+    given = given_for_model(description, table, model.schema.given)
+    for name in [wanted.name for wanted in model.schema.given if wanted.name not in given]:
+        log.info("%s has no column '%s', so the model goes without it.", table.name, name)
+    if model.image.regions and not finder.regions:
+        log.info("No masks are read from %s, so the model finds each region itself.", table.name)
+    inputs = replace(finder.inputs(finder.find(table)), given=given)
+
     numbers = [f"row {number}" for _, number in table.origins]
-    ids = {
-        column.name: column.cells
-        for column in table.columns
-        if column.name != finder.name and _is_id(column.name, column.cells, columns)
-    }
-    # Two lesions of one image are told apart by their regions.
-    ids |= {table.column(name).name: table.column(name).cells for name in finder.regions}
     names = table.column(finder.name).cells if finder.name else numbers
-    found: list[Any] = finder.find(table)
-    inputs = replace(finder.inputs(found), given=given_in(table, columns) if columns else {})
     # A case whose first image is missing goes by its next.
-    if images[1:]:
+    if inputs.per_case > 1:
         names = [name or other or "" for name, other in zip(names, inputs.names, strict=True)]
-    return Unlabelled(inputs, names, ids)
+    return Unlabelled(inputs, names, _ids(description, table, finder), index_of(data.dataset))
 
 
-def _regions(
-    data: Data, columns: Columns | None, table: Table, images: int
-) -> tuple[Sequence[str], Sequence[BoxColumns]]:
-    """The columns of masks and of boxes: those asked for, or the model's if the table has them."""
-    if (asked := data.masks) is not None:
-        if len(asked) not in (0, images):
-            raise CbmzooError("Name one column of masks for each column of images.")
-        return asked, ()
-    own = region_columns(columns.mask, columns.box) if columns else []
-    if columns and own and all(map(table.has, own)) and len(columns.image_columns) == images:
-        return columns.mask, columns.box
-    log.info("%s lacks the model's masks, so it finds each region itself.", table.name)
-    return (), ()
+def _from_embeddings(given: Any, model: ModelFacts) -> Unlabelled:
+    if given is None:
+        raise CbmzooError("Give images or folders to predict on, or a table with --dataset.")
+    if not model.image.vector:
+        raise CbmzooError(NEEDS_IMAGES)
+    read = read_embeddings(given, None, trained=model.columns.features if model.columns else ())
+    names = read.ids.cells if read.ids else [f"row {n + 1}" for n in range(len(read.values))]
+    return Unlabelled(Vectors(read.values), names, {}, index_of(given))
 
 
-def _described(data: Data, path: Path) -> Data:
-    """Finds the inputs that a TOML description points to. It need not name a label."""
-    facts = read_toml(path)
-    if not isinstance(facts.get("table"), str):
-        raise CbmzooError(f'{path} must name one table to predict on, as in table = "new.csv".')
-    described: dict[str, Any] = {key: facts.get(key) for key in ("image", "sheet", "mask")} | {
-        field: path.parent / facts[key]
-        for field, key in [("data_dir", "images"), ("embeddings", "embeddings")]
-        if key in facts
-    }
-    return replace(Data(**described | data.chosen), dataset=path.parent / facts["table"])
+def _wanted_rows(description: Description, table: Table, finder: InputColumn[Any]) -> Table:
+    """The table without the rows that the description's `drop` and `exclude` leave out."""
+    if not (description.exclude and table.has(description.label)):
+        description = description.model_copy(update={"label": NO_LABEL})
+        table = table.with_column(NO_LABEL, [""] * len(table))
+    rows = Rows(description, table, finder)
+    rows.drop_unwanted()
+    for note in rows.handling:
+        log.info(note)
+    return rows.table
 
 
-def _image_column(table: Table) -> str:
-    """The only column that names image files."""
-
-    def names_an_image(cell: str) -> bool:
-        return without_extension(cell) != cell
-
-    found = [c.name for c in table.columns if 2 * sum(map(names_an_image, c.cells)) > len(table)]
-    if len(found) != 1:
-        raise CbmzooError(
-            f"Say which column of {table.name} names the images, with --image. It has "
-            f"{quoted([column.name for column in table.columns], 60)}."
-        )
-    if names_an_image(found[0]):
-        raise CbmzooError(f"{table.name} begins with '{found[0]}'. Put a header row above that.")
-    return found[0]
-
-
-def _is_id(title: str, cells: Sequence[str], columns: Columns | None) -> bool:
-    own = (columns.id, columns.group) if columns else ()
-    return title in own or names_ids(title, cells)
+def _ids(
+    description: Description, table: Table, finder: InputColumn[Any]
+) -> dict[str, Sequence[str]]:
+    """The columns that tell whose each row is. Regions tell two lesions of one image apart."""
+    named = {header_key(name) for name in (description.id, description.group) if name}
+    ids = [
+        column
+        for column in table.columns
+        if header_key(column.name) != header_key(finder.name or "")
+        and (header_key(column.name) in named or names_ids(column.name, column.cells))
+    ]
+    return {column.name: column.cells for column in [*ids, *map(table.column, finder.regions)]}

@@ -1,19 +1,19 @@
 """What a clinician tells a model about a case: corrections, and given inputs such as the age."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame, index_of
-from cbmzoo._helpers.spellings import respell, spelling_key
 from cbmzoo.data.cases import Indices
-from cbmzoo.data.description import Columns, ConceptColumn
-from cbmzoo.data.table.blanks import NO, YES
-from cbmzoo.data.table.unknowns import says_not_known
-from cbmzoo.errors import CbmzooError, find_name, fold
-from cbmzoo.schema import Schema
+from cbmzoo.data.description import Columns
+from cbmzoo.data.table.columns import Column
+from cbmzoo.data.table.model_cells import cells_for_model
+from cbmzoo.errors import CbmzooError, find_name
+from cbmzoo.schema import Concept, Given, Schema
 
 Corrections = Mapping[str, str | float]
 """Concepts and their true states. A numeric concept also takes a number."""
@@ -24,16 +24,17 @@ ManyCorrections = Corrections | Sequence[Corrections | None] | Frame
 def encode_corrections(
     correct: ManyCorrections | None, count: int, schema: Schema, columns: Columns | None
 ) -> Indices:
-    """[count, G] positions among each concept's states. `columns` has the merged spellings."""
-    merges = {fold(concept.name): _yes_and_no(concept.states) for concept in schema.concepts}
-    for name, own in columns.concepts.items() if columns else ():
-        merges[fold(name)] = own.merge or merges.get(fold(name), {})
+    """[count, G] positions among each concept's states. `columns` has the rules for cells."""
+    read = _cell_reader(columns)
 
-    def encoded(one: Any) -> list[int]:
-        given = _filled(one, "`correct`", "concepts and states, as in {'shape': 'round'}")
-        return schema.encode(
-            {n: respell([s], merges.get(fold(n), {}))[0] for n, s in given.items()}
-        )
+    def encoded(entry: Any) -> list[int]:
+        values = _filled(entry, "`correct`", "concepts and states, as in {'shape': 'round'}")
+        names = schema.names
+        states = {
+            name: read(schema.concepts[find_name("concept", name, names)], value)
+            for name, value in values.items()
+        }
+        return schema.encode({name: state for name, state in states.items() if state})
 
     if (each := _for_each_case(correct, count, "corrections")) is None:
         return np.tile(np.array(encoded(correct), dtype=np.int64), (count, 1))
@@ -49,21 +50,47 @@ def encode_corrections(
 def given_cells(
     given: ManyCorrections | None, count: int, schema: Schema, columns: Columns | None
 ) -> dict[str, list[str]]:
-    """Each given input that is named, with its checked number or state in `count` cases."""
+    """Each given input that is named, with its number or state in `count` cases."""
     each = _for_each_case(given, count, "given inputs")
-    names, rules = [one.name for one in schema.given], columns.given if columns else {}
+    names, read = [known.name for known in schema.given], _cell_reader(columns)
     cells: dict[str, list[str]] = {}
-    entries = [given] if each is None else each
-    for row, own in enumerate(entries):
-        for name, cell in _filled(own, "`given`", "names and values, as in {'age': 54}").items():
+    for row, entry in enumerate([given] if each is None else each):
+        for name, value in _filled(entry, "`given`", "names and values, as in {'age': 54}").items():
             if not names:
                 raise CbmzooError(f"This model takes no given inputs. Leave '{name}' out.")
-            one = schema.given[find_name("given input", name, names)]
-            rule = rules.get(one.name, ConceptColumn())
-            cell = respell([cell], rule.merge or _yes_and_no(one.states or ()), rule.unknown)[0]
-            cell = "" if says_not_known(cell) and cell not in (one.states or ()) else cell
-            cells.setdefault(one.name, [""] * len(entries))[row] = one.name_of(one.value(cell))
-    return {name: column * count if each is None else column for name, column in cells.items()}
+            target = schema.given[find_name("given input", name, names)]
+            cell = read(target, value)
+            if each is None:
+                target.value(cell)  # One case's bad value is that case's error, as in a table.
+                cells[target.name] = [cell] * count
+            else:
+                cells.setdefault(target.name, [""] * count)[row] = cell
+    return cells
+
+
+def _cell_reader(columns: Columns | None) -> Callable[[Concept | Given, object], str]:
+    """Makes a function that reads a value as if it stood in a table of new cases."""
+    description = columns or Columns(label="")
+    known: dict[tuple[str, str, bool], str] = {}
+
+    def read(target: Concept | Given, value: object) -> str:
+        cell = str(value).strip()
+        if not cell or cell in (target.states or ()):
+            return cell
+        if (key := (target.name, cell, isinstance(value, str))) not in known:
+            fractions = frozenset([] if isinstance(value, str) else [cell])
+            column = Column(target.name, [cell], [("", 0)], fractions=fractions)
+            rules = description.rules_of(target.name)
+            try:
+                (known[key],) = cells_for_model(column, target, rules, description)
+            except CbmzooError:
+                raise CbmzooError(
+                    f"'{cell}' could be two different numbers for '{target.name}'. Write it with "
+                    "a decimal point, and nothing between the thousands."
+                ) from None
+        return known[key]
+
+    return read
 
 
 def refuse_another_order(values: ManyCorrections | None, index: Any, name: str = "correct") -> None:
@@ -92,15 +119,13 @@ def _for_each_case(values: Any, count: int, what: str) -> Sequence[Any] | None:
     return values
 
 
-def _filled(entry: Any, argument: str, expected: str) -> dict[str, str]:
+def _filled(entry: Any, argument: str, expected: str) -> dict[str, object]:
     is_named = isinstance(entry, Mapping) and all(isinstance(key, str) for key in entry)
     if entry is not None and not is_named:
         raise wrong_type(entry, argument, expected)
     # A blank cell of a DataFrame is NaN or None, and says nothing.
-    return {name: str(s) for name, s in (entry or {}).items() if s is not None and s == s != ""}
-
-
-def _yes_and_no(states: Sequence[str]) -> Mapping[str, Sequence[str]]:
-    """The other spellings of each state, if the states are one yes and one no."""
-    found = {state: side for state in states for side in (YES, NO) if spelling_key(state) in side}
-    return found if len(states) == len(set(found.values())) == 2 else {}
+    return {
+        name: value
+        for name, value in (entry or {}).items()
+        if value is not None and not (isinstance(value, float) and math.isnan(value))
+    }

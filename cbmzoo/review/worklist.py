@@ -20,6 +20,7 @@ from cbmzoo.data.choice import Data
 from cbmzoo.data.image.picture import Ranges
 from cbmzoo.data.image.regions import Box
 from cbmzoo.data.inputs import Identity, Images
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
@@ -107,7 +108,8 @@ def in_folder(model: Model, folder: Path) -> Worklist:
     """The images in a folder and its subfolders. Each is the first of a case's images."""
     if not folder.is_dir():
         raise CbmzooError(f"{folder} is not a folder. Give --folder one that holds images.")
-    paths = [Path(path).absolute() for path in images_in(folder)]
+    facts = ModelFacts(model.config.data.columns, model.schema, model.config.image)
+    paths = [path.absolute() for path in images_in(folder, facts)]
     found = dict(zip(paths, map(identified, paths), strict=True))
     for lost in (one for one in found.values() if isinstance(one, LeftOut)):
         log.info(printable(f"Cannot use {lost.place}: {lost.reason}"))
@@ -116,7 +118,8 @@ def in_folder(model: Model, folder: Path) -> Worklist:
         raise CbmzooError(f"None of the {counted(len(paths), 'image')} in {folder} can be used.")
     rest = [None] * (model.config.image.per_case - 1)
     cases = [[path, *rest] if rest else path for path in usable]
-    features = model.encoder.encode(model.read(cases).inputs)
+    inputs = model.read(cases).inputs
+    features = model.encoder.encode(inputs)
     own_cases = OwnCases(model)
     offered = [
         own_cases.original_of(identity)
@@ -124,7 +127,7 @@ def in_folder(model: Model, folder: Path) -> Worklist:
         for (path, identity), own in zip(usable.items(), features, strict=True)
     ]
     order = most_useful_first(model, features, np.ones(len(offered)))
-    return Worklist("most useful first", [offered[row] for row in order])
+    return Worklist("most useful first", [offered[row] for row in order], inputs.extremes)
 
 
 def loose_subject(
@@ -154,6 +157,7 @@ def _offered(
         source=source,
         recorded=cases.schema.classes[cases.labels[row]],
         group=cases.groups[row],
+        mask_convention=cases.inputs.mask_convention,
         given={name: cells[row] for name, cells in cases.given.items()},
     )
     return Offered(subject, features, identity, cases.schema.decode(cases.concepts[row].tolist()))

@@ -9,7 +9,7 @@ from cbmzoo._helpers.spellings import spelling_key
 from cbmzoo.data.image.paths import EXTENSIONS
 from cbmzoo.data.table.columns import Column, Table, header_key
 from cbmzoo.data.table.identifiers import id_rank
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, fold
 
 ROW_NUMBERS = re.compile(r"column 1|Unnamed: 0|index|level_0")
 """What pandas calls the row numbers that it writes in front of a table."""
@@ -17,13 +17,18 @@ _SUFFIXES = "|".join([*EXTENSIONS, "svs", "ndpi", "mrxs", "scn", "czi", "ome", "
 _FILE = re.compile(rf"(?P<folder>.*[/\\])?(?P<stem>.+?)(\.({_SUFFIXES}))+", re.IGNORECASE)
 
 
+def id_key(cell: str) -> str:
+    """A key that the spellings of one id share. 7.0 is 7, but slide 1.10 is not slide 1.1."""
+    key = spelling_key(cell)
+    return fold(cell).replace(",", ".") if is_number(key) and "." in key else key
+
+
 def id_keys(column: Column) -> list[str]:
     """Each id without a file's suffix, and without its folder unless that tells two apart."""
     files = [(_FILE.fullmatch(cell), cell) for cell in column.cells]
-    short = [spelling_key(file["stem"] if file else cell) for file, cell in files]
+    short = [id_key(file["stem"] if file else cell) for file, cell in files]
     whole = [
-        spelling_key((file["folder"] or "") + file["stem"] if file else cell)
-        for file, cell in files
+        id_key((file["folder"] or "") + file["stem"] if file else cell) for file, cell in files
     ]
     return short if len(set(short)) == len(set(whole)) else whole
 

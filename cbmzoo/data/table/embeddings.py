@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame
+from cbmzoo._helpers.spellings import spelling_key
 from cbmzoo.data.table.columns import Column, Table, header_key
 from cbmzoo.data.table.embedding_ids import ROW_NUMBERS, id_keys, is_number, shared_ids
 from cbmzoo.data.table.files import SUFFIXES, read_table, table_from_frame
@@ -21,6 +22,7 @@ from cbmzoo.errors import CbmzooError, quoted
 
 MOST_FEATURES = 2**16
 _NOT_A_FEATURE = re.compile(r"y|label|target|class|diagnosis|outcome|fold|split")
+_NUMBERED = re.compile(r"(?P<before>.*?)(?P<number>\d{1,9})(?P<after>\D*)")
 log = logging.getLogger(__name__)
 
 
@@ -55,11 +57,25 @@ class Embeddings:
                     f"{self.ids.at(row)}: '{cell}' is in row {self.ids.origins[first][1]} too. "
                     "Keep one row for each case, such as the mean of a slide's tiles."
                 )
-        return [index.get(key) for key in id_keys(table.column(self.joined_by))]
+        column = table.column(self.joined_by)
+        keys = id_keys(column)
+        counts = Counter(keys)
+        for key in index.keys() - counts.keys():
+            # A spreadsheet or pandas turns the id 1.10 into the number 1.1, which another may be.
+            if (shortened := spelling_key(key)) in index and counts[shortened] > 1:
+                raise CbmzooError(
+                    f"{column.place} has '{shortened}' more than once, and {self.name} has both "
+                    f"'{shortened}' and '{key}'. Store the ids as text, to keep their zeros."
+                )
+        return [index.get(key) for key in keys]
 
 
 def read_embeddings(
-    given: Any, cases: Table | None, preferred: Sequence[str] = (), features: Sequence[str] = ()
+    given: Any,
+    cases: Table | None,
+    preferred: Sequence[str] = (),
+    listed: Sequence[str] = (),
+    trained: Sequence[str] = (),
 ) -> Embeddings:
     """Reads a .npy file, an array, a table or a DataFrame.
 
@@ -67,10 +83,23 @@ def read_embeddings(
         given: The embeddings, or their file.
         cases: The table that they belong to. Its columns are never taken for features.
         preferred: Columns of `cases` to join by, if they hold the ids.
-        features: The columns that a model was trained on, in its order.
+        listed: The columns that a description lists as the features.
+        trained: The columns that a model was trained on, in its order.
     """
+    if listed and trained and (others := sorted({*listed} ^ {*trained})):
+        raise CbmzooError(
+            f"The description's `features` differ from the model's in {quoted(others, 3)}. List "
+            "the same columns as in training."
+        )
+    features = trained or listed
+
+    def from_table(table: Table) -> Embeddings:
+        if not listed:
+            _refuse_longer_series(table, trained, cases)
+        return _from_table(table, cases, preferred, features)
+
     if isinstance(given, Frame):
-        return _from_table(table_from_frame(given, "the embeddings"), cases, preferred, features)
+        return from_table(table_from_frame(given, "the embeddings"))
     if not isinstance(given, str | PathLike):
         if not hasattr(given, "__array__"):
             raise wrong_type(given, "`embeddings`", "a path, an array or a DataFrame")
@@ -78,7 +107,7 @@ def read_embeddings(
     path = Path(given).expanduser()
     if path.suffix.lower() in SUFFIXES:
         names = [*features, *(column.name for column in cases.columns)] if cases else features
-        return _from_table(read_table(path, names), cases, preferred, features)
+        return from_table(read_table(path, names))
     if path.suffix.lower() != ".npy":
         raise CbmzooError(
             f"Cannot read embeddings from {path}. Save them with numpy.save as one .npy file, or "
@@ -126,6 +155,27 @@ def _from_table(
         raise CbmzooError(f"{table.name} has no columns of its own to use as features.")
     values = _from_array(table.name, np.column_stack([*map(_numbers, columns)])).values
     return Embeddings(table.name, values, tuple(c.name for c in columns), ids, joined_by)
+
+
+def _refuse_longer_series(table: Table, trained: Sequence[str], cases: Table | None) -> None:
+    """Refuses f0 to f767 for a model of f0 to f511. One of f2, f7 and f9 was a selection."""
+    numbers = defaultdict[tuple[str, str], list[int]](list)
+    for match in filter(None, map(_NUMBERED.fullmatch, trained)):
+        numbers[match["before"], match["after"]].append(int(match["number"]))
+    whole = {
+        series
+        for series, own in numbers.items()
+        if len(own) > 1 and min(own) <= 1 and max(own) - min(own) < len(own)
+    }
+    used = {*trained, *(column.name for column in cases.columns)} if cases else set(trained)
+    matches = (_NUMBERED.fullmatch(c.name) for c in table.columns if c.name not in used)
+    if more := [m[0] for m in matches if m and (m["before"], m["after"]) in whole]:
+        raise CbmzooError(
+            f"{table.name} has more numbered columns than the model's {len(trained):,} features: "
+            f"{quoted(more, 3)}. So it seems to come from another encoder. Use the one that the "
+            "model was trained with. If this is that encoder, remove those columns, or list the "
+            "model's under `features` in a TOML description."
+        )
 
 
 def _likeness_to_ids(column: Column) -> tuple[bool, int, bool]:

@@ -1,25 +1,26 @@
 """Columns that a model is given rather than predicts, such as the patient's age."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
-from cbmzoo._helpers.spellings import holds_codes, number_name, readings, respell
+from cbmzoo._helpers.spellings import number_name, readings
 from cbmzoo.data.description import Columns
-from cbmzoo.data.table.columns import Table
+from cbmzoo.data.table.columns import Table, header_key
 from cbmzoo.data.table.concepts import read_concepts
-from cbmzoo.data.table.numbers import read_numbers
-from cbmzoo.data.table.unknowns import meanings
+from cbmzoo.data.table.model_cells import cells_for_model
 from cbmzoo.errors import quoted
 from cbmzoo.schema import Given
-
-log = logging.getLogger(__name__)
 
 
 def read_given(
     description: Columns, table: Table, patients: Sequence[str], known: Sequence[Given] = ()
 ) -> tuple[tuple[Given, ...], dict[str, list[str]]]:
-    """Reads them by the rules for concepts. Returns each case's number or state, or a blank."""
+    """Reads them by the rules for concepts. Returns each case's number or state, or a blank.
+
+    If a saved model's inputs are `known`, only those are read, with the model's own states.
+    """
+    if known:
+        cells = given_for_model(description, table, known)
+        return tuple(given for given in known if given.name in cells), cells
     inputs, cells = [], {}
     for column in read_concepts(description, description.given, table, patients):
         for read in column.concepts:
@@ -37,28 +38,23 @@ def read_given(
     return tuple(inputs), cells
 
 
-def given_note(one: Given, cells: Sequence[str]) -> str:
+def given_for_model(
+    description: Columns, table: Table, inputs: Sequence[Given]
+) -> dict[str, list[str]]:
+    """The cells of those of a model's given `inputs` that the description has."""
+    rules = {header_key(name): rules for name, rules in description.given.items()}
+    return {
+        given.name: cells_for_model(table.column(given.name), given, rules[key], description)
+        for given in inputs
+        if (key := header_key(given.name)) in rules
+    }
+
+
+def given_note(given: Given, cells: Sequence[str]) -> str:
     """What was read, for the user to check."""
-    if one.states:
-        return f"'{one.name}' is given, as one of {quoted(one.states, 8)}."
-    numbers = [float(cell) for cell in cells if cell]
-    return (
-        f"'{one.name}' is given, as a number from {min(numbers):g} to {max(numbers):g}. If one "
-        "such as 999 means unknown, list it under `unknown` in a TOML description."
-    )
-
-
-def given_in(table: Table, description: Columns) -> dict[str, Sequence[str]]:
-    """The cells of a model's given inputs in a table of new cases, which may be a single row."""
-    cells: dict[str, Sequence[str]] = {}
-    for name, own in description.given.items():
-        if not table.has(name):
-            log.info("%s has no column '%s', so the model goes without it.", table.name, name)
-            continue
-        column, unknown = table.column(name), [*own.unknown, *description.unknown]
-        found = meanings(column.cells, [*own.spellings, *description.keep])
-        unknown += [cell for cell, says in found.items() if says == "unknown"]
-        column = replace(column, cells=respell(column.cells, own.merge, unknown))
-        numbers = read_numbers(column, description.decimal) if not holds_codes(column.cells) else {}
-        cells[name] = [number_name(numbers[c]) if c in numbers else c for c in column.cells]
-    return cells
+    if given.states:
+        return f"'{given.name}' is given, as one of {quoted(given.states, 8)}."
+    numbers = [float(cell) for cell in cells if readings(cell)]
+    if not numbers:
+        return f"'{given.name}' is given, but no case has a number for it."
+    return f"'{given.name}' is given, as a number from {min(numbers):g} to {max(numbers):g}."

@@ -1,4 +1,4 @@
-"""A user's own table, described by flags, by a TOML file, or by the model that it is to test."""
+"""A user's own table, described by flags, by a TOML file, or by the model that is to read it."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,19 @@ from cbmzoo._helpers.frames import Frame
 from cbmzoo._helpers.options import read_toml
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.dataset import TableDataset
-from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.description import Columns, Description, region_columns
+from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.table.columns import Table, header_key
+from cbmzoo.data.table.file_columns import image_column, refuse_unused_regions
 from cbmzoo.data.table.files import read_table, table_from_frame
 from cbmzoo.data.table.grouping import NONE
+from cbmzoo.data.table.input_columns import InputColumn
 from cbmzoo.data.table.parts import PART_COLUMN, names_every_part
-from cbmzoo.data.table.reader import read_cases
 from cbmzoo.errors import CbmzooError, quoted
+
+NO_LABEL = "(no label)"
+"""Stands for the label's column in the description of a table to predict on."""
+_KEYS_TO_PREDICT = {"image", "further_images", "id", "group", "unknown", "keep", "blank", "decimal"}
 
 
 class OwnTable(TableDataset):
@@ -23,14 +29,16 @@ class OwnTable(TableDataset):
         self,
         given: Path | Frame,
         flags: dict[str, Any],
-        inherited: Columns | None,
+        model: ModelFacts | None,
         *,
-        scoring: bool,
+        labelled: bool,
     ) -> None:
-        """Reads the description. With `scoring`, the table tests a model and needs no split."""
+        """Reads the description. For a `model`, it needs no split, and may lack the label."""
         path = given if isinstance(given, Path) else Path.cwd() / "the DataFrame"
         self._frame = None if isinstance(given, Path) else table_from_frame(given)
-        self.home, self.optional, self.scoring = path.parent, set[str](), scoring
+        self.home, self.model, self.labelled = path.parent, model, labelled
+        self.optional = set[str]()
+        trained = model.columns if model else None
         has_embeddings = flags.pop("embeddings", None) is not None
         if path.suffix.lower() == ".toml":
             facts = read_toml(path)
@@ -38,23 +46,17 @@ class OwnTable(TableDataset):
                 facts["recipe"] = str(self.home / facts["recipe"])
             # As for a listed dataset, --group adds to the description's own groups.
             flags = {key: value for key, value in flags.items() if key != "group"}
-        elif inherited:
-            facts = inherited.model_dump() | {"table": path.name}
+            if trained:
+                facts.setdefault("blank", trained.blank)
+        elif trained:
+            facts = self._facts_of_training(trained, path)
             asked = {*flags.get("concepts", ()), flags.get("group"), flags.get("split"), NONE}
-            asked |= {*flags.get("mask", ())}
-            self.optional = set(inherited.named) - asked
+            asked |= {*flags.get("mask", ()), *flags.get("image", ())}
+            self.optional = set(trained.named) - asked
         else:
-            facts, needed = {"table": path.name}, ["image", "label"][has_embeddings:]
-            if lacking := [key for key in needed if key not in flags]:
-                lacking += ["concepts"] * ("concepts" not in flags)
-                needed.append("concepts")
-                table = self._frame or read_table(path, [], flags.get("sheet"))
-                in_python = f"cbmzoo.Data(frame, {', '.join(f'{key}=...' for key in needed)})"
-                how = in_python if self._frame else " and ".join(f"--{key}" for key in lacking)
-                raise CbmzooError(
-                    f"Say which columns of {path.name} to use, with {how}. "
-                    f"It has {quoted([column.name for column in table.columns], 60)}."
-                )
+            facts = {"table": path.name}
+            if labelled:
+                self._need_flags(path, flags, ["image", "label"][has_embeddings:])
         if "concepts" in flags and isinstance(facts.get("concepts"), dict):
             rules = {header_key(name): rule for name, rule in facts["concepts"].items()}
             flags["concepts"] = {
@@ -62,38 +64,89 @@ class OwnTable(TableDataset):
             }
         if "mask" in flags:
             flags["box"] = ()
-        self.describe(facts | flags, f"in {path}")
+        facts = ({} if labelled else {"label": NO_LABEL}) | facts | flags
+        self._names_regions = "mask" in facts or "box" in facts
+        self._declines_given = facts.get("given") == []
+        self.describe(facts, f"in {path}")
+
+    def _facts_of_training(self, trained: Columns, path: Path) -> dict[str, Any]:
+        """A model's description, for another table. `_fitting` adds the regions that it has."""
+        keys = None if self.labelled else _KEYS_TO_PREDICT
+        facts = trained.model_dump(include=keys, exclude={"mask", "box", "features"})
+        return facts | {"table": path.name}
+
+    def _need_flags(self, path: Path, flags: dict[str, Any], needed: list[str]) -> None:
+        if lacking := [key for key in needed if key not in flags]:
+            lacking += ["concepts"] * ("concepts" not in flags)
+            needed.append("concepts")
+            table = self._frame or read_table(path, [], flags.get("sheet"))
+            in_python = f"cbmzoo.Data(frame, {', '.join(f'{key}=...' for key in needed)})"
+            how = in_python if self._frame else " and ".join(f"--{key}" for key in lacking)
+            raise CbmzooError(
+                f"Say which columns of {path.name} to use, with {how}. "
+                f"It has {quoted([column.name for column in table.columns], 60)}."
+            )
 
     def is_present(self, folder: Path) -> bool:
         return True
 
     def load(self, folder: Path) -> Cases:
+        return self._cases(*self.read(folder))
+
+    def read(self, folder: Path) -> tuple[Description, Table, InputColumn[Any]]:
+        """The description as it fits the table, the table, and what leads to its rows' inputs."""
         if not folder.is_dir():
             raise CbmzooError(f"{folder} is not a folder. Give the one that holds the images.")
         table = self._frame or self.table(self.home)
-        description = self._fitting(table)
+        description = self.description
+        if self.model:
+            description = self._with_regions(self._fitting(table, self.model), table, folder)
         inputs = self._inputs(description, table, self.home, folder, or_above=folder == self.home)
-        return read_cases(description, table, inputs)
+        return description, table, inputs
 
-    def _fitting(self, table: Table) -> Description:
-        """Drops from a model's description the columns that another clinic's table lacks."""
+    def _fitting(self, table: Table, model: ModelFacts) -> Description:
+        """Keeps the model's columns that another clinic's table has, and drops the others."""
 
         def kept(name: str | None) -> bool:
             return name is not None and (name not in self.optional or table.has(name))
 
-        own = self.description
+        description, trained = self.description, model.columns
         changes: dict[str, Any] = {
-            "concepts": {name: rules for name, rules in own.concepts.items() if kept(name)},
-            "given": {name: rules for name, rules in own.given.items() if kept(name)},
-            "mask": own.mask if all(map(kept, own.mask)) else (),
-            "box": own.box if all(kept(name) for box in own.box for name in box.named) else (),
-            "subgroups": tuple(filter(kept, own.subgroups)),
-            **{key: None for key in ("id", "group", "split") if not kept(getattr(own, key))},
+            "concepts": {name: rules for name, rules in description.concepts.items() if kept(name)},
+            "given": {name: rules for name, rules in description.given.items() if kept(name)},
+            "subgroups": tuple(filter(kept, description.subgroups)),
+            **{
+                key: None for key in ("id", "group", "split") if not kept(getattr(description, key))
+            },
         }
-        if self.embeddings is not None and not kept(own.image):
-            changes["image"] = None
-        if self.scoring and (own.split is None or own.split in self.optional):
+        if not kept(description.image):
+            if self.embeddings is not None or description.embeddings:
+                changes["image"] = None
+            elif trained and trained.image and table.has(trained.image):
+                changes |= {"image": trained.image, "further_images": trained.further_images}
+            elif not self.labelled and not model.image.vector and model.image.per_case == 1:
+                changes["image"] = image_column(table, trained.mask if trained else ())
+        if description.split is None or description.split in self.optional:
             whole = [column.name for column in table.columns if names_every_part(column)]
-            usual = [header_key(own.split or "split"), header_key(PART_COLUMN)]
+            usual = [header_key(description.split or "split"), header_key(PART_COLUMN)]
             changes["split"] = min(whole, key=lambda n: header_key(n) not in usual, default=NONE)
-        return own.model_copy(update=changes)
+        description = description.model_copy(update=changes)
+        if not self._declines_given:
+            names = [given.name for given in model.schema.given if table.has(given.name)]
+            description = description.with_given(names)
+        return model.complete(description)
+
+    def _with_regions(self, description: Description, table: Table, folder: Path) -> Description:
+        """Takes the model's columns of masks or boxes, unless the user has named others or none."""
+        assert self.model
+        if not (self.model.image.regions or self.labelled):
+            return description.model_copy(update={"mask": (), "box": ()})
+        if self._names_regions or not self.model.image.regions or description.image is None:
+            return description
+        trained = self.model.columns
+        if trained and len(trained.image_columns) == len(description.image_columns):
+            names = region_columns(trained.mask, trained.box)
+            if names and all(map(table.has, names)):
+                return description.model_copy(update={"mask": trained.mask, "box": trained.box})
+        refuse_unused_regions(description, table, folder)
+        return description

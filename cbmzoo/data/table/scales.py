@@ -13,20 +13,30 @@ _SCALES = [
     "small medium large",
     "neg negative 0 1+ 2+ 3+ 4+",
     "neg negative 0 - + ++ +++ ++++",
-    # Stages and BI-RADS categories, with their letters.
+    # Stages, and categories such as BI-RADS 4a and Lung-RADS 4X, with their letters.
     *(
         " ".join(step + letter for step in steps.split() for letter in ("", "a", "b", "c"))
         for steps in ("0 i ii iii iv v vi", "0 1 2 3 4 5 6")
     ),
+    "0 1 2 3 4 4a 4b 4x",
 ]
-_TITLE = re.compile(r"^(grade|stage|type|score|level|class|g|t|n)[ -]?(?=\d|[iv]+[abc]?$)")
+_BEFORE_A_STEP = r"[ :_-]*(?=\d|[iv]+[abc]?$)"
+_USUAL_TITLE = re.compile(
+    rf"^(grade|stage|type|score|level|class|category|[a-z -]*rads|tr|lr|g|t|n){_BEFORE_A_STEP}"
+)
+_ANY_TITLE = re.compile(rf"^[^\W\d_][^\d]*?((?=\d)|[ :_-]+{_BEFORE_A_STEP})")
 
 
-def scale_order(states: Sequence[str], fewest: int = 3) -> list[str] | None:
-    """The states from lowest to highest. None unless `fewest` or more steps of a scale."""
+def scale_order(
+    states: Sequence[str], fewest: int = 3, *, any_title: bool = False
+) -> list[str] | None:
+    """The states from lowest to highest. None unless `fewest` or more steps of a scale.
+
+    `any_title` is for states that must be a scale. It admits `U2` and `U3`, but also `site 2`.
+    """
     if len(states) < fewest or holds_codes(states):
         return None
-    words = [_TITLE.sub("", fold(state)) for state in states]
+    words = [(_ANY_TITLE if any_title else _USUAL_TITLE).sub("", fold(state)) for state in states]
     titles = {fold(state).removesuffix(word) for state, word in zip(states, words, strict=True)}
     scales = [{word: float(rank) for rank, word in enumerate(one.split())} for one in _SCALES]
     scales.append({word: found["."] for word in words if "." in (found := readings(word))})
