@@ -132,11 +132,13 @@ def test_one_patient_with_most_images_does_not_make_an_association_clear():
 
 def test_a_patients_own_images_do_not_pass_for_leakage(runs):
     model, cases = runs["coop"].model, runs["coop"].split.joined
-    firsts = np.unique(cases.people, return_index=True)[1]
     hidden = model.predictor.hidden(model.encoder.encode(cases.inputs))
-    once, copied = (
-        leakage(model, cases.take(rows.tolist()), hidden[rows])
-        for rows in (firsts, np.repeat(firsts, 5))
-    )
-    assert once is not None
-    assert copied == pytest.approx(once, abs=0.01)
+
+    def leak(patient):
+        changes = {"labels": cases.labels[patient], "concepts": cases.concepts[patient]}
+        groups = list(map(str, patient))
+        these = replace(cases.take(range(len(patient))), groups=groups, patients=(), **changes)
+        return leakage(model, these, hidden[patient])
+
+    assert leak(np.arange(120) // 4) == pytest.approx(leak(np.arange(30)), abs=0.01)
+    assert leak(np.arange(120) // 10) is None

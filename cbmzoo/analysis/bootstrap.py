@@ -152,8 +152,9 @@ class Bootstrap:
         error, noise = np.abs(gaps[:, 0]).sum(), gaps - gaps[:, :1]
         values = (np.sign(gaps[:, :1]) * gaps).sum(0).clip(min=0)
         # Noise in the bins inflates the error, but by no more than the sum of its own sizes.
-        lowest = (error - np.abs(noise).sum(0)).clip(min=0)
-        return replace(self._bounded(values, self._patients(known)), down=values - lowest)
+        patients = self._patients(known)
+        lowest = (error - np.abs(noise).sum(0) - self._added_share(patients)).clip(min=0)
+        return replace(self._bounded(values, patients), down=values - lowest)
 
     def auroc(self, probs: Array, truth: Array, folds: Array | None = None) -> Draws:
         """The mean over the classes, each against the rest. With `folds` [N], the folds' mean.
