@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from cbmzoo._helpers.spellings import readings
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import BOX_EXAMPLE, Columns
 from cbmzoo.data.image.paths import without_extension
@@ -97,7 +98,10 @@ def _holds_masks(column: Column, table: Table, images: str, folder: Path) -> boo
     rows = list(islice(filled, _ROWS_TO_OPEN))
     cells = [column.cells[row] for row in rows]
     names_files = any(map(_FILE_NAME.fullmatch, cells))
-    if not cells or not (names_files or any(map(named_like_a_mask, [column.name, *cells]))):
+    # A name may lack its extension. But then it must not be a class, as in a column called `label`.
+    is_named = any(map(named_like_a_mask, [column.name, *cells]))
+    all_differ = len(set(cells)) == len(cells) > 0 and not any(map(readings, cells))
+    if not (names_files or (is_named and all_differ)):
         return False
     try:
         found = ImageColumns([images], folder, [column.name], or_above=True).find(table.take(rows))

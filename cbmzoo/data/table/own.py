@@ -147,6 +147,10 @@ class OwnTable(TableDataset):
         if trained and len(trained.image_columns) == len(description.image_columns):
             names = region_columns(trained.mask, trained.box)
             if names and all(map(table.has, names)):
-                return description.model_copy(update={"mask": trained.mask, "box": trained.box})
-        refuse_unused_regions(description, table, folder)
+                description = description.model_copy(
+                    update={"mask": trained.mask, "box": trained.box}
+                )
+        names = region_columns(description.mask, description.box)
+        if not any(any(table.column(name).cells) for name in names):
+            refuse_unused_regions(description, table, folder)
         return description
