@@ -11,12 +11,11 @@ import numpy as np
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import BoxColumns, region_columns
 from cbmzoo.data.image.paths import ImageFinder, find_images
-from cbmzoo.data.image.regions import Box
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View, Views, first_image, vector_digest
+from cbmzoo.data.table.boxes import read_boxes
 from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.embeddings import Embeddings
 from cbmzoo.data.table.identifiers import names_ids
-from cbmzoo.data.table.numbers import read_numbers
 from cbmzoo.data.table.unknowns import is_no_value
 from cbmzoo.errors import CbmzooError
 
@@ -76,7 +75,7 @@ class ImageColumns(InputColumn[Views]):
         images = [self._images(table.column(name)) for name in self.images]
         regions: list[Sequence[Any]] = [
             *(list(self._masks(table.column(name))) for name in self.masks),
-            *(list(_boxes(table, box)) for box in self.boxes),
+            *(read_boxes(table, box, images[n]) for n, box in enumerate(self.boxes)),
         ]
         found: list[Views | LeftOut] = []
         for row in range(len(table)):
@@ -178,18 +177,3 @@ class EmbeddingColumn(InputColumn[int]):
 
 def _problems(found: Sequence[object]) -> dict[int, str]:
     return {row: one.reason for row, one in enumerate(found) if isinstance(one, LeftOut)}
-
-
-def _boxes(table: Table, names: BoxColumns) -> Iterator[Box | LeftOut | None]:
-    """Each row's box, or None where all four cells are blank."""
-    columns = [table.column(name) for name in names.named]
-    numbers = [read_numbers(column, None) for column in columns]
-    for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
-        lacking = [c for c, n, cell in zip(columns, numbers, cells, strict=True) if cell not in n]
-        if all(map(is_no_value, cells)):
-            yield None
-        elif lacking:
-            yield LeftOut(lacking[0].at(row), "a box needs four plain numbers, or four blanks.")
-        else:
-            left, top, across, down = (n[cell] for n, cell in zip(numbers, cells, strict=True))
-            yield Box(left, top, across + left * (not names.right), down + top * (not names.bottom))
