@@ -1,21 +1,20 @@
 """A review as a table with its description, which any method trains on."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import count
 from pathlib import Path
 
 import tomli_w
-from PIL import Image
 
 from cbmzoo._helpers.folders import replacing, write_whole
 from cbmzoo._helpers.text import write_csv
-from cbmzoo.data.cases import digest
-from cbmzoo.data.image.decoding import decode
-from cbmzoo.data.image.regions import Box, region_marks
+from cbmzoo.data.image.decoding import upright_frame
+from cbmzoo.data.image.regions import Box, MaskFile, plain_mask
 from cbmzoo.data.inputs import View
 from cbmzoo.data.table.columns import header_key
+from cbmzoo.errors import CbmzooError
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.schema import Concept, Schema
 
@@ -84,14 +83,16 @@ def _cell(file: object, folder: Path) -> str:
 
 
 def _mask_file(view: View, folder: Path) -> object:
-    """A table holds masks or boxes, and never both. So each box is saved as a mask."""
-    if not isinstance(view.region, Box) or view.image is None:
-        return view.region
-    path = folder / "masks" / f"{digest([str(view.image), view.region])[:32]}.png"
-    if not path.is_file():
-        path.parent.mkdir(exist_ok=True)
-        height, width = decode(view.image).shape[:2]
-        mask = Image.fromarray(region_marks(view.region, (height, width)))
-        mask.save(content := BytesIO(), "PNG")
-        write_whole(path, content.getvalue())
+    """Saves a box as a mask, and likewise a mask that only its own table's convention explains."""
+    region = view.region
+    if isinstance(region, MaskFile) and (region.convention is None or region.convention.is_plain):
+        return Path(region)
+    if not isinstance(region, Box | MaskFile) or view.image is None:
+        return region
+    if (frame := upright_frame(view.image)) is None:
+        raise CbmzooError(f"Cannot read the image {view.image}. Put it back, and export again.")
+    content = plain_mask(region, frame)
+    path = folder / "masks" / f"{hashlib.sha256(content).hexdigest()[:32]}.png"
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, content)
     return path
