@@ -13,8 +13,10 @@ from sklearn.metrics import roc_auc_score
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.text import model_labelled_caution
+from cbmzoo.data.source import locate
 from cbmzoo.labelling import label
 from cbmzoo.labelling.prompts import read_prompts
+from cohort import make_cohort, table
 from conftest import read_rows
 from fake_hub import Repo
 
@@ -216,3 +218,13 @@ def test_a_model_without_safetensors_is_not_sent_for_conversion(apart, hub):
     source += "from cbmzoo.labelling.scorer import Scorer\nScorer('lab/pickled', 'cpu')"
     done = apart(source=source)
     assert (done.out, "does not appear to have a file named" in done.err) == ("", True), done.err
+
+
+def test_a_code_that_the_table_declares_unknown_stays_unknown(monkeypatch):
+    monkeypatch.setattr(Plain, "of_images", lambda _, cases: torch.eye(len(cases))[:, :2])
+    monkeypatch.setattr(label, "Scorer", Plain)
+    rows = make_cohort(30, 1, age=lambda patient: 40 + patient % 7 if patient else 999)
+    chosen = table(rows, given="age", unknown=["999"])
+    description = cbmzoo.label_concepts(chosen, PROMPTS, "text.csv").description
+    cases = locate(cbmzoo.Data(description)).cases()
+    assert set(cases.inputs.given["age"]) == {"", *map(str, range(40, 47))}

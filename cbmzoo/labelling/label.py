@@ -30,7 +30,7 @@ from cbmzoo.schema import LABELLED_BY, TRUE_STATES, UNKNOWN, Schema
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 _KEPT = {"image", "further_images", "mask", "box", "label", "given", "id", "group", "split"}
-_KEPT |= {"subgroups", "decimal", "positive", "reader"}
+_KEPT |= {"subgroups", "decimal", "positive", "reader", "unknown"}
 """The keys of a description that still hold for the new table."""
 
 
