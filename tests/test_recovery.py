@@ -143,9 +143,10 @@ def test_a_kill_while_replacing_a_run_loses_nothing_of_the_users(killed, command
 
 
 def test_a_full_disk_leaves_the_last_good_state(killed, apart, command, flags):
-    train = ["train", "coop", *flags, "--frozen"]
+    train = ["train", "coop", *flags, "--frozen", "--set", "probes=false"]
     command(*train, "--out", "whole")
     killed(*train, "--out", "run", trap=(STEP, 5, signal.SIGKILL))
+    assert checkpoint.Checkpoint.peek(Path("run.resume"))[1].step == 4
     state, arguments = (
         Path("run.resume").read_bytes(),
         [*map(str, train), "--out", "run", "--resume"],

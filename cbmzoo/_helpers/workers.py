@@ -31,7 +31,7 @@ def in_workers(works: Sequence[Callable[[], T]]) -> Iterator[T]:
         return
     # Made before forking, so that the workers share what an optimiser imports.
     optimiser = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
-    tasks = [partial(_can_train, optimiser), *works]
+    tasks: list[Callable[[], Any]] = [partial(_can_train, optimiser), *works]
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (tasks,))
     others = set(multiprocessing.active_children())
     try:
