@@ -69,6 +69,8 @@ def test_the_column_tells_what_a_doubtful_cell_means(rows, cells, meaning):
 def test_where_it_does_not_tell_the_reader_asks_and_a_description_answers(rows, cells):
     with pytest.raises(CbmzooError, match=f"row {len(cells) + 1}, column 'shape'.*keep = "):
         states(rows, cells)
+    with pytest.raises(CbmzooError, match="could be a real state"):
+        states(rows, cells, keep="99")
     for key, meaning in [("keep", cells[-1]), ("unknown", None)]:
         path = described(rows, f'concepts.shape.{key} = ["{cells[-1]}"]', shape=cells)
         assert named(locate(path).cases(), "shape")[len(cells) - 1] == meaning
@@ -102,6 +104,11 @@ def test_amounts_with_a_leading_zero_or_a_unit_never_become_states(rows):
     for form in ["{} mm", "{}y", "{}%", "0{}Y", "{} cm2"]:
         with pytest.raises(CbmzooError, match=r"row 2, column 'shape'.*not a plain number"):
             states(rows, [form.format(age) for age in ages])
+    for form in ["({})", "{}-"]:
+        with pytest.raises(CbmzooError, match="not a plain number"):
+            states(rows, [form.format(age) if int(age) % 2 else age for age in ages])
+    with pytest.raises(CbmzooError, match=r"'1\.250' could mean 1\.25 or 1250"):
+        states(rows, ["950", "1.250"])
     with pytest.raises(CbmzooError, match="'030' could be an amount or a code"):
         states(rows, [f"0{age}" for age in ages])
     stages = [f"{n}{letter}" for n in "1234" for letter in "abc"]

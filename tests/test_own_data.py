@@ -61,7 +61,7 @@ def test_bins_are_fitted_on_the_training_part_and_saved(rows, train):
     assert prediction.corrections == {"size": f"{edges[2]:g} or over"}
 
     held_out = set(run.split.test.ids)
-    with_column(rows, "size", ["999" if name in held_out else size for name, size in sizes.items()])
+    with_column(rows, "size", ["500" if name in held_out else size for name, size in sizes.items()])
     assert train(Data("cases.csv", **FLAGS)).model.schema.concepts[2].edges == edges
 
 

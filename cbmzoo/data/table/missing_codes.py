@@ -100,21 +100,19 @@ def _lies_apart(
     end = real[-10:] if value > real[-1] else real[:10]
     steps = [high - low for low, high in pairwise(end)] or [1]
     is_scale = len(real) <= MOST_NUMBERS_AS_STATES
-    gap, step = max(real[0] - value, value - real[-1]), max(steps) if is_scale else median(steps)
-    if gap <= 2 * step:
+    gap = max(real[0] - value, value - real[-1])
+    if gap <= (2 * max(steps) if is_scale else 5 * median(steps)):
         return False
     recurs, is_nines = holders[value] >= 3, bool(_NINES.fullmatch(number_name(value)))
     if 0 < value < 10:
         # A scale is well filled up to its top, whereas a count thins out towards its largest.
         whole_from_one = real[0] <= 1 and all(number.is_integer() for number in real)
-        filled = recurs or holders[real[-1]] >= 5
+        filled = recurs or holders[real[-1]] >= max(5, sum(holders.values()) / 50)
         return whole_from_one and filled and (is_nines or has_company)
-    far = gap > real[-1] - real[0]
-    return (
-        (far or recurs)
-        if is_nines or has_company
-        else far and (holders[value] > 1 or abs(value) > 99)
-    )
+    far = gap >= real[-1] - real[0]
+    if is_nines or has_company:
+        return far or recurs
+    return far and (holders[value] > 1 or abs(value) > 99)
 
 
 def _are_codes(negatives: set[float], real: Sequence[float], holders: Mapping[float, int]) -> bool:

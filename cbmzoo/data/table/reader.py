@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cbmzoo._helpers.spellings import categories, spelling_key
+from cbmzoo._helpers.spellings import categories
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.choice import single_label
 from cbmzoo.data.description import Description
@@ -16,6 +16,7 @@ from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.table import remarks
 from cbmzoo.data.table.columns import Column, Table, stack
 from cbmzoo.data.table.concepts import read_concepts
+from cbmzoo.data.table.embedding_ids import id_key
 from cbmzoo.data.table.files import read_table
 from cbmzoo.data.table.given import given_note, read_given
 from cbmzoo.data.table.grouping import (
@@ -60,7 +61,7 @@ def read_described(description: Description, folder: Path) -> Table:
 
 
 def _join_key(cell: str) -> str:
-    return spelling_key(without_extension(cell))
+    return id_key(without_extension(cell))
 
 
 def read_cases(
