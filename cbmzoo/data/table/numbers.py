@@ -30,7 +30,7 @@ def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]
             low, high = sorted(found.values())
             raise CbmzooError(
                 f"{column.at(column.cells.index(cell))}: '{cell}' could mean {low:g} or {high:g}. "
-                'Save the table as .xlsx, or set decimal = "," or "." in a TOML description.'
+                'Save it as a number in an .xlsx, or set decimal = "," or "." in a description.'
             )
         else:
             values[cell] = found[mark]
