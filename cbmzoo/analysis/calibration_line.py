@@ -12,7 +12,7 @@ from cbmzoo.analysis.results import Interval
 
 SMALLEST_RISK = 1e-6
 """A risk is kept this far from 0 and 1, where its log-odds would be infinite."""
-FEWEST_PATIENTS = 5
+FEWEST_PATIENTS = 3
 """An interval needs so many patients with the outcome, and so many without it."""
 
 
