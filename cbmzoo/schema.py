@@ -67,6 +67,27 @@ class Given(Options):
     name: str
     states: tuple[str, ...] | None = Field(None, min_length=1)
     """Its states. None for a number."""
+    limits: tuple[float, float] | None = None
+    """The least and the greatest number that it takes. None in a model of format 1 or 2."""
+
+    def limited_by(self, cells: Sequence[str]) -> Self:
+        """Returns the input with limits well outside its training `cells`.
+
+        They catch another unit, or a code for unknown. They are rounded to be nobody's own number.
+        """
+        values = [] if self.states else sorted(self.value(cell) for cell in cells if cell.strip())
+        if not values or values[0] == values[-1]:
+            return self
+        least, median, greatest = values[0], values[len(values) // 2], values[-1]
+        margin = (greatest - least) / 2
+        low, high = least - margin, greatest + margin
+        if least >= 0:
+            # An amount is never negative, and one that is skewed, as PSA is, reaches far up.
+            low, high = max(low, 0), max(high, greatest**2 / median if median else 10 * greatest)
+        digits = -math.floor(math.log10(margin))
+        low, high = math.floor(low * 10**digits), math.ceil(high * 10**digits)
+        limits = round(low / 10**digits, digits), round(high / 10**digits, digits)
+        return self.model_copy(update={"limits": limits})
 
     def value(self, cell: str) -> float:
         """Returns the number in `cell`, or the position of its state. A blank is NaN."""
@@ -76,7 +97,14 @@ class Given(Options):
             return Concept(name=self.name, states=self.states).position(cell)
         if not (found := readings(cell)):
             raise CbmzooError(f"'{self.name}' takes a plain number, not '{cell}'.")
-        return found.get(".", found.get(",", 0.0))
+        number = found.get(".", found.get(",", 0.0))
+        if self.limits and not self.limits[0] <= number <= self.limits[1]:
+            raise CbmzooError(
+                f"'{self.name}' is {cell.strip()}, far from any in training: the model takes "
+                f"{self.limits[0]:g} to {self.limits[1]:g}. Check its unit. If it is right, or "
+                "means unknown, leave it out."
+            )
+        return number
 
     def name_of(self, value: float) -> str:
         """Returns the cell that stands for `value`."""

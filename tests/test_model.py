@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -154,3 +155,15 @@ def test_a_test_part_that_cannot_be_drawn_again_is_refused(runs, small):
     edit_config(folder, lambda config: config["data"]["split"].update(fold=1))
     with pytest.raises(CbmzooError, match="cannot be drawn again"):
         cbmzoo.evaluate(folder, small)
+
+
+def test_taking_and_joining_predictions_keeps_all_that_each_case_has(runs, pictures):
+    Path("broken.png").write_bytes(b"no picture")
+    images = pd.Series([pictures[0], "broken.png", pictures[1]], index=["a", "b", "c"])
+    whole = cbmzoo.predict(runs["coop"].model, images)
+    taken = whole.take([-2, 2])
+    assert list(taken) == [whole[1], whole[2]]
+    assert isinstance(taken[0], cbmzoo.Unusable)
+    joined = type(whole).joined([whole.take([0]), taken], whole.schema)
+    assert list(joined) == list(whole)
+    assert joined.to_frame().equals(whole.to_frame())

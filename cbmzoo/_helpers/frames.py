@@ -26,10 +26,13 @@ def frame(header: Sequence[str], rows: Iterable[Sequence[object]]) -> "DataFrame
     return DataFrame(list(rows), columns=list(header))
 
 
-def notebook_html(title: str, *tables: "DataFrame", notes: Iterable[str] = ()) -> str:
+def notebook_html(
+    title: str, *tables: "DataFrame", notes: Iterable[str] = (), cautions: Iterable[str] = ()
+) -> str:
     """A result as a notebook shows it. The class keeps MathJax away from names with a `$`."""
     parts = [
         f"<p><strong>{escape(title)}</strong></p>",
+        *(f"<p>Caution: {escape(caution)}</p>" for caution in cautions),
         *(
             table.to_html(
                 index=False, na_rep="", float_format="{:.3f}".format, max_rows=_MOST_ROWS_SHOWN

@@ -1,7 +1,8 @@
 """Fits how sure a model should be, of the diagnosis and of each concept, on held-out cases."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbmzoo.analysis.bootstrap import Array
 from cbmzoo.analysis.scores import common_schema, some_corrections
-from cbmzoo.data.cases import Cases
+from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.calibration import BENDS, Calibration, sharpened, top_log_odds
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
@@ -33,38 +34,52 @@ class Trial(NamedTuple):
     model: Model
     cases: Cases
     features: Tensor
+    reduced: Callable[[tuple[int, ...]], Tensor]
+    """The features if each image had a lower status: without its mask, or missing."""
+
+    def with_images(self, statuses: tuple[int, ...]) -> "Trial":
+        """The same trial with these `statuses`. It is meaningless for a case that has lower."""
+        return self._replace(features=self.reduced(statuses)) if statuses else self
 
 
 class _Rows(NamedTuple):
     log_probs: Tensor
     known: Tensor
-    told: Tensor
+    context: Tensor
     labels: Tensor
 
 
 def calibrate(model: Model, trials: Sequence[Trial]) -> None:
-    """Fits the calibration, and the weights of the given inputs. The trials' models get it too."""
+    """Fits the diagnosis's temperature and curve, and the weights of the given inputs.
+
+    The trials' models get them too. The concepts' temperatures are left to the conditions.
+    """
     rows = _Rows(*map(torch.cat, zip(*(r for one in trials for r in _rows(one)), strict=True)))
     plain, given = (rows.known == UNKNOWN).all(1), model.network.given
     if given:
-        code = given.code(rows.told).cpu()
+        code = given.code(model.predictor.context(rows.context)[1]).cpu()
         temperature, weight = _with_given(rows.log_probs[plain], code[plain], rows.labels[plain])
         given.weight.copy_(weight)
-        logits = rows.log_probs / temperature + code @ weight.to(code)
     else:
         temperature = best_temperature(rows.log_probs[plain], rows.labels[plain])
-        logits = rows.log_probs / temperature
-    terms, count = best_terms(logits, rows.known, rows.labels), len(BENDS)
+    people, count = [person for trial in trials for person in trial.cases.people], len(BENDS)
+    logits, patients_per_case = rows.log_probs / temperature, len(set(people)) / len(people)
+    terms = best_terms(logits, rows.known, rows.labels, patients_per_case)
     calibration = Calibration(
         uncorrected=tuple(terms[:count]),
         corrected=tuple(terms[count : 2 * count]),
         halfway=terms[2 * count],
         by_concept=tuple(terms[2 * count + 1 :]),
-        concept_temperatures=_concept_temperatures(trials),
     )
     for one in [model, *(trial.model for trial in trials)]:
         one.network.given = given
-        one.revise(temperature=temperature, calibration=calibration)
+        one.revise(temperature=temperature, calibration=calibration, conditions=None)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Between an optimiser's steps, idle threads of BLAS would spin on the cores torch needs."""
+    limited: AbstractContextManager[object] = _POOLS.limit(limits=1, user_api="blas")
+    return limited
 
 
 def _rows(trial: Trial) -> list[_Rows]:
@@ -76,13 +91,15 @@ def _rows(trial: Trial) -> list[_Rows]:
         rows = (known != UNKNOWN).any(1) | (not share)
         if rows.any():
             log_probs = predictor.uncalibrated(hidden[rows], known[rows])
-            told, labels = predictor.apart(hidden[rows])[1], torch.tensor(trial.cases.labels)
-            found.append(_Rows(log_probs, known[rows], told, labels[rows]))
+            context, labels = predictor.apart(hidden[rows])[1], torch.tensor(trial.cases.labels)
+            found.append(_Rows(log_probs, known[rows], context, labels[rows]))
     return found
 
 
 @torch.enable_grad()
-def best_terms(logits: Tensor, known: Tensor, labels: Tensor) -> list[float]:
+def best_terms(
+    logits: Tensor, known: Tensor, labels: Tensor, patients_per_case: float = 1
+) -> list[float]:
     """The terms of `sharpened` under which the likeliest class is right as often as it claims.
 
     Normal priors keep the curve straight, and the same after corrections, unless the cases object.
@@ -92,7 +109,7 @@ def best_terms(logits: Tensor, known: Tensor, labels: Tensor) -> list[float]:
     precisions = torch.tensor([1.0, 1.0, *[2.0] * (2 * count), 10.0, *[10.0] * concepts])
     levels = torch.zeros(len(precisions) - 2, 2, dtype=torch.float64)
     levels[: 2 * count, 0] = levels[count : 2 * count, 1] = 1
-    right = _rightness(logits, labels, int((known == UNKNOWN).all(1).sum()))
+    right = _rightness(logits, labels, patients_per_case * int((known == UNKNOWN).all(1).sum()))
 
     def terms_of(values: Tensor) -> Tensor:
         return levels @ values[:2] + values[2:]
@@ -101,25 +118,24 @@ def best_terms(logits: Tensor, known: Tensor, labels: Tensor) -> list[float]:
         values = torch.tensor(point, requires_grad=True)
         odds = top_log_odds(sharpened(logits.double(), known, terms_of(values)))
         misfit = binary_cross_entropy_with_logits(odds, right, reduction="sum")
-        total = _SAME_CASES * misfit + (precisions * values**2).sum() / 2
+        total = patients_per_case * _SAME_CASES * misfit + (precisions * values**2).sum() / 2
         return total.item(), torch.autograd.grad(total, values)[0].numpy()
 
     bounds = [(-3, 3)] * len(precisions)
-    # Between the steps, the idle threads of SciPy's BLAS would spin on the cores that torch needs.
-    with _POOLS.limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         found = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
     return [round(term, 4) for term in terms_of(torch.tensor(found)).tolist()]
 
 
-def _concept_temperatures(trials: Sequence[Trial]) -> tuple[float, ...]:
+def concept_temperatures(trials: Sequence[Trial], rows: Array) -> tuple[float, ...]:
+    """Each concept's temperature, from the marked `rows` of trials that have no conditions."""
     first = trials[0].model
     if not first.has_concepts:
         return (1.0,) * len(first.schema.concepts)
-    for trial in trials:
-        trial.model.revise(calibration=None)
     each = [trial.model.from_features(trial.features) for trial in trials]
     schema = common_schema([one.schema for one in each])
-    truths = torch.tensor(np.concatenate([trial.cases.concepts for trial in trials])).T
+    states = np.concatenate([trial.cases.concepts for trial in trials]).T
+    truths = torch.tensor(np.where(rows, states, UNKNOWN))
     return tuple(
         concept_temperature(torch.tensor(probs)[truth != UNKNOWN], truth[truth != UNKNOWN])
         for (_, probs), truth in zip(Predictions.joined(each, schema).concepts, truths, strict=True)
@@ -142,15 +158,16 @@ def concept_temperature(probs: Tensor, truth: Tensor) -> float:
     return round(math.exp(found.x), 3)
 
 
-def _rightness(logits: Tensor, labels: Tensor, cases: int) -> Tensor:
-    """Whether each likeliest class is right, softened as `_softened` does for so many `cases`."""
-    doubt = 1 / (cases + 2)
+def _rightness(logits: Tensor, labels: Tensor, patients: float) -> Tensor:
+    """Whether each likeliest class is right, softened as `softened` does for so many patients."""
+    doubt = 1 / (patients + 2)
     return torch.where(logits.argmax(1) == labels, 1 - doubt, doubt).double()
 
 
 def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
     """The T that makes softmax(log_probs / T) fit `labels` best (Guo et al., ICML 2017)."""
-    logits, targets = log_probs.double().numpy(), _softened(labels, log_probs.shape[1])
+    logits = log_probs.double().numpy()
+    targets = softened(labels.numpy(), logits.shape[1], len(labels))
 
     def loss(log_temperature: float) -> float:
         return float(-(targets * special.log_softmax(logits / np.exp(log_temperature), 1)).sum())
@@ -159,9 +176,14 @@ def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
 
 
 def _with_given(log_probs: Tensor, code: Tensor, labels: Tensor) -> tuple[float, Tensor]:
-    """The T and the W of softmax(log_probs / T + code W), under a standard normal prior on W."""
-    logits, inputs = log_probs.double().numpy(), code.double().numpy()
-    targets, shape = _softened(labels, logits.shape[1]), (inputs.shape[1], logits.shape[1])
+    """The T and the W of softmax(log_probs / T + code W + b), under a standard normal prior.
+
+    The intercepts b are dropped, because each condition fits its own.
+    """
+    logits = log_probs.double().numpy()
+    inputs = np.column_stack([code.double().numpy(), np.ones(len(code))])
+    shape = inputs.shape[1], logits.shape[1]
+    targets = softened(labels.numpy(), logits.shape[1], len(labels))
 
     def loss(values: Array) -> tuple[float, Array]:
         weight = values[1:].reshape(shape)
@@ -172,12 +194,12 @@ def _with_given(log_probs: Tensor, code: Tensor, labels: Tensor) -> tuple[float,
 
     bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0]), *[(None, None)] * (shape[0] * shape[1])]
     found = optimize.minimize(loss, np.eye(1, len(bounds))[0], jac=True, bounds=bounds).x
-    return float(1 / found[0]), torch.tensor(found[1:].reshape(shape))
+    return float(1 / found[0]), torch.tensor(found[1:].reshape(shape)[:-1])
 
 
-def _softened(labels: Tensor, classes: int) -> Array:
-    """Targets as Platt's, so that cases without a single error do not claim certainty."""
-    doubt = 1 / (len(labels) + 2)
+def softened(labels: Indices, classes: int, patients: float) -> Array:
+    """Targets [N, C] as Platt's, so that `patients` without a single error claim no certainty."""
+    doubt = 1 / (patients + 2)
     targets = np.full((len(labels), classes), doubt / max(classes - 1, 1))
-    targets[np.arange(len(labels)), labels.numpy()] = 1 - doubt
+    targets[np.arange(len(labels)), labels] = 1 - doubt
     return targets

@@ -53,7 +53,7 @@ def evaluate(
     baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
     checked = check_maps(model, scored.cases, scored.groups) if maps else None
     done = Assessment.both_ways(model, scored.cases, lambda some: model.encoder.encode(some.inputs))
-    done = replace(done, positive=chosen)
+    done = replace(done, positive=chosen, aim=done.aim if chosen == own else None)
     answers, method = answers_of([done]), model.config.method.name
     if out:
         done.predictions.write(out, overwrite=overwrite)

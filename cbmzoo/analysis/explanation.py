@@ -16,6 +16,7 @@ from cbmzoo.analysis.policy import Situation, divergence, every_state
 from cbmzoo.analysis.results import Learnt
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.cautions import ignored_inputs
 from cbmzoo.model.corrections import Corrections
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Prediction
@@ -170,13 +171,13 @@ def explain_encoded(
         name,
         after.label,
         after.probabilities,
-        _diagnosis(model, plain),
+        _diagnosis(model, plain, features[None]),
         answer.corrections,
         given=_given(model, hidden, known, after),
         familiar=answer.familiar,
         candidates=answer.candidates,
         threshold=answer.threshold,
-        notes=model.notes,
+        notes=[*model.notes, *ignored_inputs(answer.ignored)],
     )
     if not model.has_concepts:
         return whole
@@ -236,6 +237,7 @@ def _given(model: Model, hidden: Tensor, known: Tensor, found: Diagnosis) -> lis
     return explained
 
 
-def _diagnosis(model: Model, probs: Tensor) -> Diagnosis:
-    classes, (decided,) = model.schema.classes, model.config.decision.of(probs).tolist()
+def _diagnosis(model: Model, probs: Tensor, features: Tensor) -> Diagnosis:
+    classes = model.schema.classes
+    (decided,) = model.config.decision.of(probs, model.cuts(features)).tolist()
     return Diagnosis(classes[decided], dict(zip(classes, probs[0].tolist(), strict=True)))

@@ -59,7 +59,7 @@ class HeatMaps:
             raise NoMapsError
         if len(case) != 1:
             raise CbmzooError(f"Give one case, not {len(case):,}.")
-        self._model, self._told = model, model.encoder.told(case)[0]
+        self._model, self._context = model, model.encoder.context(case)[0]
         encoder = replace(model.encoder, image=model.encoder.image.fitted(case.extremes))
         views = enumerate(case.views_of(0))
         self._traces = {n: Trace(encoder, view) for n, view in views if view.image is not None}
@@ -131,7 +131,7 @@ class HeatMaps:
         """The case's features, from those of each image that it has."""
         missing = torch.full_like(each[self.images[0]], torch.nan)
         own = [each.get(n, missing) for n in range(self._model.encoder.image.per_case)]
-        return torch.cat([*own, self._told.to(missing)])
+        return torch.cat([*own, self._context.to(missing)])
 
     def _heats(self, number: int) -> dict[int, Tensor]:
         """Each image's map, as the backbone's input lies."""

@@ -71,7 +71,7 @@ def correctness(
     labels, unknown = torch.tensor(cases.labels), torch.full(cases.concepts.shape, UNKNOWN)
     orders = clinician.orders if policy.is_random or clinician.error_rate else 1
     right = np.zeros((len(cases), unknown.shape[1] + 1))
-    steps = measured_steps(unknown.shape[1])
+    steps, cuts = measured_steps(unknown.shape[1]), model.cuts(hidden)
     right[:, 0] = orders * (first.decided == cases.labels)
     for order in progress(range(orders), "Correcting concepts", "order"):
         rng = np.random.default_rng([clinician.seed, order])
@@ -92,7 +92,7 @@ def correctness(
                 chosen = ranks.argsort(dim=1, descending=True, stable=True)[:, : step - before]
                 known[rows[:, None], chosen] = answers[rows[:, None], chosen]
                 classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
-            right[:, step] += decision.of(classes) == cases.labels
+            right[:, step] += decision.of(classes, cuts) == cases.labels
     right = np.array([np.interp(range(len(own)), steps, own[steps]) for own in right])
     return np.where(cases.annotated[:, None], right / orders, np.nan)
 

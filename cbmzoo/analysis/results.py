@@ -209,12 +209,13 @@ class ReportedScores(Scores):
         notes = [
             f"The intervals are from a bootstrap over {self.bootstrap_over}. A score has none if "
             "it rests on too few patients.",
-            *(f"Caution: {text}" for text in self.cautions),
             *self.handling,
         ]
         groups = by_cases(self._taken(), self.n, self.n_with_concepts)
         scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())
-        return notebook_html(title, *scores, frame(["concept", *keys], rows), notes=notes)
+        return notebook_html(
+            title, *scores, frame(["concept", *keys], rows), notes=notes, cautions=self.cautions
+        )
 
 
 class Metrics(Record):
@@ -470,8 +471,7 @@ class Interventions(Record):
 
     def _repr_html_(self) -> str:
         title = f"Accuracy on {counted(self.n, 'case')} of {self.dataset}"
-        notes = [f"Caution: {text}" for text in self.cautions]
-        return notebook_html(title, self.to_frame(), notes=notes)
+        return notebook_html(title, self.to_frame(), cautions=self.cautions)
 
 
 class StateEffect(Record):

@@ -18,6 +18,7 @@ from cbmzoo.data.source import DataSource, locate
 from cbmzoo.data.split import Split, draw_split, link, unit_in_words, units
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.cautions import after_tuning
 from cbmzoo.model.config import Caveats, TrainedOn
 from cbmzoo.model.model import Model
 from cbmzoo.runs.records import DIGEST_LENGTH, Records
@@ -85,7 +86,11 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
     as_trained = own and all(choice.groups.get(everything.ids[row]) == found[row] for row in rows)
     caveats = (trained.caveats if as_trained else None) or Caveats(
         unit=unit_in_words(everything, added),
-        cautions=(*cautions_about_scoring(cases), *model.about_concepts),
+        cautions=(
+            *after_tuning(trained.tuning_trials if choice.held_out else 0),
+            *cautions_about_scoring(cases),
+            *model.about_concepts,
+        ),
         handling=tuple(everything.handling),
     )
     depth = model.config.image.notes(everything.inputs.extremes)

@@ -19,7 +19,9 @@ from cbmzoo.analysis.results import (
     Scores,
 )
 from cbmzoo.data.cases import Cases, Indices
+from cbmzoo.model.cautions import failed_scores, unfitted_cases
 from cbmzoo.model.config import Caveats
+from cbmzoo.model.decision import Aim
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.risk import risk_class
@@ -48,6 +50,10 @@ class Assessment:
     """The class that sensitivity and specificity are about."""
     folds: Indices | None = None
     """Which model predicted each case, if several did."""
+    aim: Aim | None = None
+    """What the model's threshold for the `positive` class was chosen to reach."""
+    unfitted: int = 0
+    """How many of the cases are in a condition that it was not chosen for."""
 
     @classmethod
     def of(cls, model: Model, cases: Cases, features: Tensor) -> Self:
@@ -62,7 +68,18 @@ class Assessment:
         )
         predictions, config = replace(plain, names=cases.ids, truth=cases), model.config
         majority, positive = config.data.majority_class, config.decision.positive
-        return cls(cases, features, predictions, corrected, majority, None, half, positive)
+        return cls(
+            cases,
+            features,
+            predictions,
+            corrected,
+            majority,
+            None,
+            half,
+            positive,
+            aim=config.decision.aim,
+            unfitted=int(model.unfitted(features).sum()),
+        )
 
     @classmethod
     def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Tensor]) -> Self:
@@ -85,7 +102,6 @@ class Assessment:
             concepts=np.concatenate([one.cases.concepts for one in parts]),
         )
         plain = Predictions.joined([one.predictions for one in parts], schema)
-        plain = plain.of_inputs(cases.inputs, regions=bool(parts[0].predictions.marked))
         ways = _other_ways(parts, schema)
         return cls(
             cases,
@@ -97,15 +113,15 @@ class Assessment:
             ways.get("half_corrected_"),
             parts[0].positive,
             _folds(parts),
+            parts[0].aim,
+            sum(part.unfitted for part in parts),
         )
 
     def named(self, part: str, ids: Sequence[str]) -> Predictions:
         """The predictions of the cases with these `ids`, as a table that calls them `part`."""
-        places, own = {case: row for row, case in enumerate(self.cases.ids)}, self.predictions
+        places = {case: row for row, case in enumerate(self.cases.ids)}
         rows = [places[case] for case in ids]
-        cases = self.cases.take(rows)
-        some = own.take(rows).of_inputs(cases.inputs, regions=bool(own.marked))
-        return replace(some, ids={"split": [part] * len(ids)}, truth=cases)
+        return replace(self.predictions.take(rows), ids={"split": [part] * len(ids)})
 
     @property
     def only_answer(self) -> str | None:
@@ -158,7 +174,12 @@ class Assessment:
             folds=len(np.unique(answers.folds)),
             intervals=intervals | bootstrap.intervals(blind),
             bootstrap_over=caveats.unit,
-            cautions=[*collapse_caution(self.only_answer), *caveats.cautions],
+            cautions=[
+                *failed_scores(intervals, self.aim),
+                *collapse_caution(self.only_answer),
+                *unfitted_cases(self.unfitted, self.aim),
+                *caveats.cautions,
+            ],
             handling=list(caveats.handling),
         )
 

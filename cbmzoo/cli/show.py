@@ -106,6 +106,7 @@ def run(done: "Run", *, in_json: bool) -> None:
 
 
 def scores(title: str, test: "ReportedScores") -> None:
+    cautions(test.cautions)
     intervals = test.intervals
     taken = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
     rows_of = {
@@ -136,7 +137,6 @@ def scores(title: str, test: "ReportedScores") -> None:
         if any(own.mean_error is not None for own in test.concepts.values()):
             header += ["Steps off", "Within one"]
         tables(TextTable("Concepts", header, [row[: len(header)] for row in rows]))
-    cautions(test.cautions)
 
 
 def cautions(texts: Iterable[str]) -> None:
@@ -200,7 +200,10 @@ def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
         sure = "corrected" if name in result.corrections else percent(probabilities[state])
         title = name + " (model-labelled)" * (name in result.model_labelled)
         states.append([title + " \N{DAGGER}" * (name in unreliable), state, sure])
-    states += [[name, value or "not known", "given"] for name, value in result.given.items()]
+    states += [
+        [name, value or "not known", "ignored" if name in result.ignored else "given"]
+        for name, value in result.given.items()
+    ]
     if states:
         note = UNRELIABLE_CONCEPT if unreliable else ""
         tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
@@ -275,8 +278,8 @@ def curves(result: "Interventions") -> None:
         f"Brackets hold 95% intervals, from a bootstrap over {result.bootstrap_over}. "
         "The area is the mean height of the curve."
     )
-    tables(TextTable(f"Accuracy on {result.n:,} cases of {result.dataset}", header, rows, note))
     cautions(result.cautions)
+    tables(TextTable(f"Accuracy on {result.n:,} cases of {result.dataset}", header, rows, note))
 
 
 def labelled(done: "Labelled") -> None:

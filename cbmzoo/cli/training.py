@@ -111,9 +111,9 @@ def compare(
     if as_json:
         show.as_json(done.results | {"folder": str(done.folder)})
     else:
+        show.cautions(done.results.cautions)
         show.tables(*tables.main_tables(done.results))
         show.lines(in_brief(done.results))
-        show.cautions(done.results.cautions)
     show.messages([*done.results.about["notes"], f"The report is {done.folder / 'report.html'}."])
     if done.failures:
         raise cbmzoo.CbmzooError(
@@ -149,9 +149,9 @@ def stress(
     if as_json:
         show.as_json(done.results | {"folder": str(done.folder)})
     else:
+        show.cautions(done.results.cautions)
         show.tables(*stress_report.tables(done.results))
         show.lines([stress_report.protocol(done.results), *stress_report.in_brief(done.results)])
-        show.cautions(done.results.cautions)
     show.messages([f"The report is {done.folder / 'report.html'}."])
 
 

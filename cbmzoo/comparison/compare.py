@@ -59,8 +59,8 @@ class Comparison:
     def _repr_html_(self) -> str:
         results, first = self.results, tables.diagnosis(self.results)
         shown = (frame(t.header, t.rows) for t in (first, tables.concepts(results)))
-        notes = [first.note, *in_brief(results), *tables.caveats(results)]
-        return notebook_html(first.title, *shown, notes=notes)
+        notes = [first.note, *in_brief(results), *results.handling]
+        return notebook_html(first.title, *shown, notes=notes, cautions=results.cautions)
 
 
 @checks_types

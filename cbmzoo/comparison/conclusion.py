@@ -13,6 +13,7 @@ from cbmzoo.analysis.results import Cohort
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.comparison.rounds import Rounds
 from cbmzoo.comparison.summary import Outcomes, Summary, learnt_over
+from cbmzoo.model.cautions import after_tuning, failed_scores, unfitted_cases
 from cbmzoo.reports.results import ComparisonResults
 
 _OLDER_RUNS = (
@@ -45,6 +46,17 @@ def results_of(
     methods = summary.methods(outcomes, reference)
     tested = [outcome.tested for outcome in outcomes[featured]]
     masked = {i for one in tested for i in compress(one.cases.ids, one.predictions.marked)}
+    cautions = [
+        *(
+            text
+            for name, scores in methods.items()
+            for text in failed_scores(scores, decision.aim, name)
+        ),
+        *summary.collapses(outcomes),
+        *unfitted_cases(sum(repeat.unfitted for repeat in tested), decision.aim),
+        *after_tuning(experiment.tuning_trials(rounds.splits)),
+        *findings.cautions,
+    ]
     return ComparisonResults(
         methods=methods,
         summaries={one.name: one.method.summary for one in entrants if one.name in outcomes},
@@ -75,7 +87,7 @@ def results_of(
         official_split=bool(cases.parts),
         grouped_by=source.added_group,
         bootstrap_over=split.unit,
-        cautions=[*summary.collapses(outcomes), *findings.cautions, *[_OLDER_RUNS] * older],
+        cautions=[*cautions, *[_OLDER_RUNS] * older],
         handling=list(split.joined.handling),
         recipe=experiment.recipe_name,
         audit=[{"serious": one.serious, "text": one.text} for one in findings.findings],

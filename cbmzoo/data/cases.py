@@ -247,13 +247,14 @@ class Cases:
         return replace(self, views=views, checked_inputs=self.checked_inputs and inputs)
 
     def fitted_schema(self) -> Schema:
-        """The schema with the edges of its numeric concepts fitted on these cases."""
+        """The schema with its numeric concepts' edges and given inputs' limits from these cases."""
         concepts = list(self.schema.concepts)
         for name, (values, bins) in self.numbers.items():
             if bins:
                 fitted = Concept.binned(name, quantile_edges(values, bins))
                 concepts[self.schema.names.index(name)] = fitted
-        return self.schema.model_copy(update={"concepts": tuple(concepts)})
+        given = tuple(one.limited_by(self.given[one.name]) for one in self.schema.given)
+        return self.schema.model_copy(update={"concepts": tuple(concepts), "given": given})
 
     def in_terms_of(self, schema: Schema) -> Self:
         """The same cases, indexed by another schema's classes and states, matched by name.

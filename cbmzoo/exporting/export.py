@@ -22,10 +22,11 @@ from cbmzoo.analysis.scored_cases import source_of
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
-from cbmzoo.exporting.graph import WholeModel
+from cbmzoo.exporting.graph import WholeModel, gives_cuts
 from cbmzoo.exporting.metadata import metadata
 from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
 from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.decision import Cuts
 from cbmzoo.model.model import Model
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ def export(
     with without_bfloat16():
         trials = list(_trials(model))
     outputs = ["diagnosis", "concepts", *["familiar"] * familiar]
+    outputs += Cuts._fields if gives_cuts(model.config) else ()
     free = {"pixels": {2: "height", 3: "width"}} if model.config.image.fit == "native" else {}
     refusal = f"This {model.config.method.name} model cannot be exported, so nothing was written"
     try:
@@ -120,12 +122,13 @@ def _trials(model: Model) -> Iterator[Trial]:
     """Inputs of the graph with the model's answers: with no, some and all concepts corrected."""
     inputs, lots, sizes = _examples(model), np.random.default_rng(0), model.schema.sizes
     features = torch.cat([block.values for block in model.encoder.blocks(inputs)])
-    for row in range(len(inputs)):
+    given, refused = model.predictor.context(features)[1], model.refusals(features)
+    for row in (row for row in range(len(inputs)) if row not in refused):
         for share in (0, 0.5, 1):
             chosen = lots.permutation(len(sizes)) < share * len(sizes) * model.has_concepts
             known = np.where(chosen, lots.integers(sizes) if sizes else -1, -1)[None]
             fed = _fitted(model, inputs, row) | {"known": torch.tensor(known)}
-            fed |= {"given": features[[row], model.encoder.width :]} if model.schema.given else {}
+            fed |= {"given": given[[row]]} if model.schema.given else {}
             said = model.from_features(features[[row]], known)
             yield fed, (said.classes, said.states)
 

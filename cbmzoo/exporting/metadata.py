@@ -4,6 +4,7 @@ from typing import Any
 
 from cbmzoo.data.description import ConceptColumn
 from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.exporting.graph import gives_cuts
 from cbmzoo.model.config import Config
 from cbmzoo.schema import Given
 
@@ -35,18 +36,26 @@ _READING_A_CELL = (
     "Compare cells without regard to letter case and spacing, and numbers by their value. A cell "
     "under `unknown` is NaN. One listed in `merge` stands for the name that it is listed under. "
     "Then give the position among `states`, or if there are none the number, whose decimal mark is "
-    "`decimal` if that is set. A blank, or a word such as n/a that is no state, is NaN."
+    "`decimal` if that is set. A blank, or a word such as n/a that is no state, is NaN. A "
+    "number outside `limits` is an error, which the graph can only treat as NaN."
 )
 _DECISION = (
     "With a threshold, name `positive` from that probability on, and otherwise the likeliest other "
     "class. Without one, name the likeliest. The candidates are that class, the likeliest, and "
     "every class from `least_candidate` on."
 )
+_OWN_CUTS = (
+    " The two numbers here are for a case with all its images and given inputs. For any case, use "
+    "the outputs `threshold` and `least_candidate`. A diagnosis of NaN means that the model has no "
+    "threshold for the images that the case has."
+)
 
 
 def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
     """All that a program needs beside the graph."""
     decision = config.decision
+    fitted = config.conditions.fitted if config.conditions else ()
+    cuts = next((condition for condition in fitted if "masked" not in condition.images), decision)
     return {
         "cbmzoo": {
             "version": config.cbmzoo_version,
@@ -62,9 +71,9 @@ def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
         "preprocessing": _preprocessing(config.image),
         "decision": {
             "positive": None if decision.positive is None else config.classes[decision.positive],
-            "threshold": decision.threshold,
-            "least_candidate": decision.least_candidate,
-            "rule": _DECISION,
+            "threshold": cuts.threshold,
+            "least_candidate": cuts.least_candidate,
+            "rule": _DECISION + (_OWN_CUTS if gives_cuts(config) else ""),
         },
         "notes": list(dict.fromkeys(notes)),
     }

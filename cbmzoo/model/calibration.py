@@ -1,6 +1,6 @@
 """Calibration: how much surer, or less sure, a model is made than its heads are.
 
-It changes no likeliest class or state. With two classes and the same concepts corrected, it keeps
+Its curve changes no likeliest class. With two classes and the same concepts corrected, it keeps
 the order of the cases too.
 """
 
@@ -20,7 +20,7 @@ Slopes = Annotated[tuple[Term, ...], Field(min_length=len(BENDS), max_length=len
 
 
 class Calibration(Options):
-    """Holds the arguments of `sharpened`, and a temperature for each concept."""
+    """Holds the arguments of `sharpened`."""
 
     uncorrected: Slopes
     """The log of the curve's slope in each stretch, when no concept is corrected."""
@@ -30,7 +30,8 @@ class Calibration(Options):
     """What is added to those logs when half of the concepts are corrected."""
     by_concept: tuple[Term, ...]
     """What is added for each concept that is corrected, since some settle more than others."""
-    concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...]
+    concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...] | None = None
+    """Those of a model of format 2. Since then, each condition has its own."""
 
     @property
     def terms(self) -> Tensor:

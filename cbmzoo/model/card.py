@@ -93,8 +93,8 @@ def _about_calibration(config: Config) -> str:
 
 
 def _trust(config: Config) -> list[str]:
-    decision, positive = config.decision, config.decision.positive
-    facts = list(map(markdown, decision.in_words(config.classes)))
+    positive = config.decision.positive
+    facts = list(map(markdown, config.about_decision))
     if positive is not None:
         name = markdown(config.classes[positive])
         facts.append(f"Sensitivity, specificity, PPV and NPV are those of '{name}'.")

@@ -10,13 +10,15 @@ from torch import nn
 from cbmzoo import plugins
 from cbmzoo._helpers.folders import CONFIG
 from cbmzoo._helpers.options import Options
-from cbmzoo._helpers.text import collapse_caution
+from cbmzoo._helpers.text import collapse_caution, percent
 from cbmzoo.data.dataset import About
 from cbmzoo.data.description import Columns
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions
-from cbmzoo.errors import CbmzooError
+from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.calibration import Calibration
+from cbmzoo.model.cautions import failed_scores
+from cbmzoo.model.conditions import Conditions
 from cbmzoo.model.decision import Decision
 from cbmzoo.nn import NeckOptions
 from cbmzoo.nn.module import MODULE, MODULE_ENTRY
@@ -74,7 +76,7 @@ class Caveats(Options):
     unit: str
     """What the split keeps whole and the bootstrap resamples, in words."""
     cautions: tuple[str, ...] = ()
-    """The audit's serious findings."""
+    """That the scores come after tuning, and the audit's serious findings."""
     handling: tuple[str, ...] = ()
     """What was left out, merged or read as unknown."""
 
@@ -98,6 +100,8 @@ class TrainedOn(Options):
     caveats: Caveats | None = None
     rare_words: tuple[str, ...] | None = None
     """States, classes and spellings of hardly any patients. None in a model of format 1."""
+    tuning_trials: int = Field(0, ge=0)
+    """In how many trials its recipe was tuned, if those may have seen its test cases."""
 
 
 class Config(Options):
@@ -124,6 +128,8 @@ class Config(Options):
     calibration: Calibration | None = None
     """None in a model of format 1."""
     decision: Decision = Decision()
+    conditions: Conditions | None = None
+    """None in a model of format 1 or 2."""
     concept_quality: dict[str, ConceptQuality] = Field(default_factory=dict)
     test: TestSummary = TestSummary()
     data: TrainedOn
@@ -137,9 +143,13 @@ class Config(Options):
         if (self.decision.positive or 0) >= len(self.classes):
             raise ValueError("the positive class is not one of the classes")
         if own := self.calibration:
-            counts = {len(own.by_concept), len(own.concept_temperatures), len(self.concepts)}
+            temperatures = own.concept_temperatures or own.by_concept
+            counts = {len(own.by_concept), len(temperatures), len(self.concepts)}
             if len(counts) > 1 or len(self.classes) < 2:
                 raise ValueError("the calibration is not for these concepts and classes")
+        for condition in self.conditions.fitted if self.conditions else ():
+            if (condition.threshold is None) != (self.decision.threshold is None):
+                raise ValueError("either all conditions have a threshold, or none has")
         return self
 
     @classmethod
@@ -163,8 +173,44 @@ class Config(Options):
     @property
     def cautions(self) -> list[str]:
         """The sentences that go wherever its test scores go."""
-        findings = self.data.caveats.cautions if self.data.caveats else ()
-        return [*collapse_caution(self.test.only_answer), *findings]
+        intervals = {name: score.model_dump() for name, score in self.test.scores.items()}
+        return [
+            *failed_scores(intervals, self.decision.aim),
+            *collapse_caution(self.test.only_answer),
+            *(self.data.caveats.cautions if self.data.caveats else ()),
+        ]
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        """What a case may come without, in words."""
+        return [
+            *(f"'{given.name}'" for given in self.given),
+            *(["a mask"] if self.image.regions else []),
+            *(["one of its images"] if self.image.per_case > 1 else []),
+        ]
+
+    @property
+    def about_decision(self) -> list[str]:
+        """Sentences about the threshold, and about the cases that it does not hold for."""
+        sentences, optional = self.decision.in_words(self.classes), self.optional_inputs
+        lacking = optional[0] if len(optional) == 1 else f"any of {', '.join(optional)}"
+        if optional and self.saved_in_format == 2:
+            promises = "that aim, its probabilities" if sentences else "its probabilities"
+            sentences.append(
+                f"For a case without {lacking}, {promises} and its candidates do not hold, "
+                "because an older cbmzoo fitted them. Train it again to have them hold."
+            )
+        elif sentences and self.conditions and self.conditions.fitted[1:]:
+            thresholds = [condition.threshold or 0 for condition in self.conditions.fitted[1:]]
+            ends = dict.fromkeys(map(percent, [min(thresholds), max(thresholds)]))
+            sentences.append(
+                f"A case without {lacking} has its own threshold for that aim: {' to '.join(ends)}."
+            )
+        if self.conditions:
+            used = {name for condition in self.conditions.fitted for name in condition.given}
+            if unused := [given.name for given in self.given if given.name not in used]:
+                sentences.append(f"It ignores {quoted(unused)}, which too few patients had.")
+        return sentences
 
     @property
     def vocabulary(self) -> Schema:

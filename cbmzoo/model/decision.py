@@ -1,7 +1,7 @@
 """Decision: the rule that turns a model's probabilities into its answer. The model saves it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,21 @@ class Aim(Options):
     value: float = Field(gt=0, lt=1)
 
 
+class Cuts(NamedTuple):
+    """The threshold and the candidates' limit [N] of each case's condition."""
+
+    threshold: NDArray[np.float64]
+    least_candidate: NDArray[np.float64]
+
+
+CUTS = set(Cuts._fields)
+
+
 class Decision(Options):
-    """Chooses a diagnosis. Every command, score and page gets its diagnoses from `of`."""
+    """Chooses a diagnosis. Every command, score and page gets its diagnoses from `of`.
+
+    In a model with conditions, the cuts that stand here are those of the fullest.
+    """
 
     positive: int | None = Field(None, ge=0)
     """The position of the class that sensitivity and specificity are about."""
@@ -40,22 +53,27 @@ class Decision(Options):
             raise ValueError("a threshold needs a positive class and an aim")
         return self
 
-    def of(self, probabilities: Tensor | NDArray[Any]) -> Indices:
-        """The class of each case [N], from the probabilities of the classes [N, C]."""
+    def of(self, probabilities: Tensor | NDArray[Any], cuts: Cuts | None = None) -> Indices:
+        """The class of each case [N], from the probabilities [N, C] and each case's own `cuts`."""
         ranks = np.array(
             probabilities.numpy() if isinstance(probabilities, Tensor) else probabilities
         )
         if self.threshold is not None:
-            ranks[:, self.positive] = np.where(ranks[:, self.positive] >= self.threshold, 2, -1)
+            threshold = np.asarray(cuts.threshold if cuts else self.threshold, ranks.dtype)
+            ranks[:, self.positive] = np.where(ranks[:, self.positive] >= threshold, 2, -1)
         return np.asarray(ranks.argmax(1))
 
-    def candidates(self, probabilities: NDArray[Any]) -> NDArray[np.bool_] | None:
+    def candidates(
+        self, probabilities: NDArray[Any], cuts: Cuts | None = None
+    ) -> NDArray[np.bool_] | None:
         """Marks the classes [N, C] that are candidates. The diagnosis is always one."""
         if self.least_candidate is None:
             return None
-        least = np.minimum(self.least_candidate, probabilities.max(1, keepdims=True))
-        marks: NDArray[np.bool_] = probabilities >= least
-        marks[np.arange(len(marks)), self.of(probabilities)] = True
+        least = np.asarray(
+            cuts.least_candidate if cuts else self.least_candidate, probabilities.dtype
+        )
+        marks: NDArray[np.bool_] = probabilities >= np.minimum(least, probabilities.max(1))[:, None]
+        marks[np.arange(len(marks)), self.of(probabilities, cuts)] = True
         return marks
 
     def in_words(self, classes: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from cbmzoo.data.image.decoding import DECODER_VERSION
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.conditions import image_statuses, status_count
 from cbmzoo.model.image_reader import ImageReader, device_of, finite
 from cbmzoo.nn import Backbone, BackboneOptions, Network
 from cbmzoo.nn.interfaces import weights_digest
@@ -48,9 +49,10 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Turns inputs into features: those of each of a case's images, and then its given inputs.
+    """Turns inputs into features: those of each of a case's images, and then its context.
 
-    A missing image, and a given input that is not known, are NaN.
+    The context is each image's status, where that can vary, and the given inputs. A missing image,
+    and a given input that is not known, are NaN.
     """
 
     backbone: Backbone
@@ -69,10 +71,14 @@ class Encoder:
 
     @property
     def width(self) -> int:
-        """How many features come before the given inputs."""
+        """How many features come before the context."""
         return self.image.per_case * (
             self.backbone.width + (self.regions.width if self.regions else 0)
         )
+
+    @property
+    def context_width(self) -> int:
+        return status_count(self.image) + len(self.given)
 
     def whole_images(self, features: Tensor) -> Tensor:
         """[N, images, D] the backbone's own part of `features`, which no mask changes."""
@@ -102,7 +108,7 @@ class Encoder:
         reader = self._reader(inputs, caches=caches, must_store=False)
         for start in range(0, len(inputs), BLOCK):
             block = inputs.take(range(start, min(start + BLOCK, len(inputs))))
-            values, errors = torch.zeros(len(block), self.width + len(self.given)), {}
+            values, errors = torch.zeros(len(block), self.width + self.context_width), {}
             for row, result in enumerate(self._each(block, reader)):
                 if isinstance(result, CbmzooError):
                     errors[row] = result
@@ -125,9 +131,9 @@ class Encoder:
         moments = self._on_all_cores(lambda n: reader.moments(*marked[n]), len(marked))
         self.regions.fit(progress(moments, "Learning to find the region", total=len(marked)))
 
-    def told(self, inputs: Inputs) -> Tensor:
-        """[N, J] the given inputs alone."""
-        return torch.stack([self._given(inputs, row) for row in range(len(inputs))])
+    def context(self, inputs: Inputs) -> Tensor:
+        """[N, I + J] the end of the features, which needs no backbone."""
+        return torch.stack([self._context(inputs, row) for row in range(len(inputs))])
 
     def check(self, inputs: Inputs) -> None:
         """Refuses inputs that the backbone cannot read, before any work is done."""
@@ -167,9 +173,9 @@ class Encoder:
     def _encode(self, inputs: Inputs) -> Tensor:
         if isinstance(inputs, Vectors):
             features = self._of_vectors(inputs, slice(None))
-            return torch.cat([features, self.told(inputs)], dim=1) if self.given else features
+            return torch.cat([features, self.context(inputs)], dim=1) if self.given else features
         features, reader = (
-            torch.empty(len(inputs), self.width + len(self.given)),
+            torch.empty(len(inputs), self.width + self.context_width),
             self._reader(inputs),
         )
         if reader.cache and (new := sum(one not in reader.cache for one in inputs.file_digests)):
@@ -189,15 +195,15 @@ class Encoder:
             if row in inputs.problems:
                 return CbmzooError(inputs.problems[row])
             try:
-                given = self._given(inputs, row)
+                context = self._context(inputs, row)
                 if isinstance(inputs, Vectors):
-                    return torch.cat([self._of_vectors(inputs, slice(row, row + 1))[0], given])
+                    return torch.cat([self._of_vectors(inputs, slice(row, row + 1))[0], context])
                 assert isinstance(inputs, Images)
                 each = (
                     missing if view.image is None else reader.features(view, file_digest)
                     for view, file_digest in _views(inputs, row)
                 )
-                return torch.cat([*each, given])
+                return torch.cat([*each, context])
             except CbmzooError as error:
                 # Its traceback would keep the image's pixels in memory.
                 error.__context__ = None
@@ -219,11 +225,12 @@ class Encoder:
         alone = device_of(self.backbone).type == "mps"
         return map(work, range(count)) if alone else side_by_side(work, range(count))
 
-    def _given(self, inputs: Inputs, row: int) -> Tensor:
+    def _context(self, inputs: Inputs, row: int) -> Tensor:
         cells = (
             inputs.given[one.name][row] if one.name in inputs.given else "" for one in self.given
         )
-        return torch.tensor(list(map(Given.value, self.given, cells)), dtype=torch.float32)
+        values = *image_statuses(inputs, row, self.image), *map(Given.value, self.given, cells)
+        return torch.tensor(values, dtype=torch.float32)
 
     @torch.no_grad()
     def _of_vectors(self, inputs: Vectors, rows: slice) -> Tensor:

@@ -1,5 +1,6 @@
 """Model: a trained network with its config, and the one path from inputs to predictions."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from torch import Tensor
 
 from cbmzoo._helpers.progress import progress
 from cbmzoo._helpers.text import OLDER_MODEL, model_labelled_caution
-from cbmzoo.data.case_views import with_masks
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE
-from cbmzoo.data.unlabelled import USES_NO_MASKS, Unlabelled, unlabelled
+from cbmzoo.data.model_facts import ModelFacts
+from cbmzoo.data.survey import surveyed
+from cbmzoo.data.unlabelled import Unlabelled, read_inputs
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.cautions import unfitted_cases
+from cbmzoo.model.conditions import MASKED, PLAIN
 from cbmzoo.model.config import Config
 from cbmzoo.model.corrections import (
     ManyCorrections,
@@ -24,6 +28,7 @@ from cbmzoo.model.corrections import (
     given_cells,
     refuse_another_order,
 )
+from cbmzoo.model.decision import Cuts
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.encoder import Encoder, about
 from cbmzoo.model.familiarity import Familiarity
@@ -36,6 +41,11 @@ from cbmzoo.nn.regions import Regions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.schema import UNKNOWN, Schema
 
+log = logging.getLogger(__name__)
+_UNFITTED = (
+    "too few held-out patients had just these images and masks to choose a threshold for them. "
+    "Leave out a mask or an image that was rare in training, or train on more such patients."
+)
 _TOO_FEW_TO_TELL = "This model learnt from too few patients to tell an unfamiliar image."
 
 
@@ -88,7 +98,7 @@ class Model:
     @property
     def notes(self) -> list[str]:
         """Lists the sentences that go with its predictions: its threshold, and what it lacks."""
-        notes = [*self.config.decision.in_words(self.schema.classes), *self.about_concepts]
+        notes = [*self.config.about_decision, *self.about_concepts]
         if self.config.calibration is None:
             return [*notes, OLDER_MODEL]
         return notes if self.familiarity else [*notes, _TOO_FEW_TO_TELL]
@@ -143,18 +153,23 @@ class Model:
         known = self.known(correct, count)
         classes = np.empty((count, len(self.schema.classes)), np.float32)
         states = np.empty((count, sum(self.schema.sizes) * self.has_concepts), np.float32)
-        familiar = np.ones(count, bool)
+        familiar, context = np.ones(count, bool), torch.empty(count, self.encoder.context_width)
         with progress(range(count), "Predicting") as bar:
             for block in self.encoder.blocks(asked.inputs):
-                for row, error in block.errors.items():
+                for row, error in sorted((self.refusals(block.values) | block.errors).items()):
                     if not keep_going:
                         raise about(error, asked.names[start + row])
                     errors[start + row] = _reason(error)
                 rows = slice(start, start := start + len(block.values))
                 classes[rows], states[rows] = self._row_by_row(block.values, known[rows])
                 familiar[rows] = self._familiar(block.values)
+                context[rows] = self.predictor.apart(block.values)[1]
                 bar.update(len(block.values))
-        done, unusable = self._decided(classes, states, known, familiar), list(errors)
+        done, unusable = self._decided(classes, states, known, familiar, context), list(errors)
+        # A model of format 2 predicts such cases as it did, but must not seem to keep its aim.
+        unfitted = int(np.delete(self.unfitted(context), unusable).sum())
+        for sentence in unfitted_cases(unfitted, self.config.decision.aim):
+            log.warning(sentence)
         classes[unusable], states[unusable], done.decided[unusable] = np.nan, np.nan, UNKNOWN
         done = done.of_inputs(asked.inputs, regions=self.config.image.regions)
         return replace(done, names=asked.names, errors=errors, ids=asked.ids, index=asked.index)
@@ -166,7 +181,24 @@ class Model:
         classes, states = (
             part.numpy() for part in self.predictor.given(hidden, torch.tensor(known))
         )
-        return self._decided(classes, states, known, self._familiar(features))
+        return self._decided(classes, states, known, self._familiar(features), features)
+
+    def cuts(self, features: Tensor) -> Cuts | None:
+        """Returns the cuts of each case's condition, from its `features`. None before format 3."""
+        if (table := self.predictor.table) is None:
+            return None
+        conditions = self.predictor.conditions(features).cpu()
+        return Cuts(
+            table.thresholds[conditions].numpy(), table.least_candidates[conditions].numpy()
+        )
+
+    def unfitted(self, features: Tensor) -> NDArray[np.bool_]:
+        """Marks the cases, by their `features`, whose condition the model was not fitted for."""
+        statuses, given = self.predictor.context(features.cpu())
+        if self.predictor.table:
+            return ~self.predictor.table.has_images(statuses).numpy()
+        fullest = MASKED if self.config.image.regions else PLAIN
+        return ((statuses < fullest).any(1) | given.isnan().any(1)).numpy()
 
     def encode(self, image: Any) -> Tensor:
         """Returns the features [D] of one `image`, or of one case from `read`."""
@@ -174,8 +206,8 @@ class Model:
         if len(asked.inputs) != 1:
             raise CbmzooError(f"Give one case, not {len(asked.inputs):,}.")
         block = next(self.encoder.blocks(asked.inputs))
-        if block.errors:
-            raise about(block.errors[0], asked.names[0])
+        if errors := self.refusals(block.values) | block.errors:
+            raise about(errors[0], asked.names[0])
         return block.values[0]
 
     def known(self, correct: ManyCorrections | None, count: int = 1) -> Indices:
@@ -203,12 +235,8 @@ class Model:
     ) -> Unlabelled:
         """Finds the cases that `images`, `mask` and `given` stand for in `predict`."""
         image, columns = self.config.image, self.config.data.columns
-        asked = unlabelled(images, columns, image)
-        inputs = asked.inputs
-        if mask is not None:
-            if not image.regions:
-                raise CbmzooError(USES_NO_MASKS)
-            inputs = with_masks(inputs, mask)
+        asked = read_inputs(images, mask, ModelFacts(columns, self.schema, image))
+        inputs = surveyed(asked.inputs, image, image.mask_convention, masks_in_table=mask is None)
         refuse_another_order(given, asked.index, "given")
         told = given_cells(given, len(inputs), self.schema, columns)
         return replace(asked, inputs=replace(inputs, given={**inputs.given, **told}))
@@ -218,21 +246,43 @@ class Model:
             return np.ones(len(features), bool)
         return self.familiarity(self.encoder.whole_images(features.cpu())).numpy()
 
+    def refusals(self, features: Tensor) -> dict[int, CbmzooError]:
+        """Returns an error for each row of `features` whose images and masks have no threshold."""
+        rows = np.flatnonzero(self.unfitted(features)).tolist() if self.config.conditions else []
+        return {row: CbmzooError(_UNFITTED) for row in rows}
+
     def _decided(
-        self, classes: Floats, states: Floats, known: Indices, familiar: NDArray[np.bool_]
+        self,
+        classes: Floats,
+        states: Floats,
+        known: Indices,
+        familiar: NDArray[np.bool_],
+        context: Tensor,
     ) -> Predictions:
-        rule, names = self.config.decision, self.schema.classes
+        rule, cuts, thresholds = self.config.decision, self.cuts(context), {}
+        if rule.threshold is not None:
+            each = cuts.threshold if cuts else np.full(len(classes), rule.threshold)
+            thresholds = {self.schema.classes[rule.positive or 0]: each}
         return Predictions(
             self.schema,
             [None] * len(classes),
             classes,
             states,
             known,
-            rule.of(classes),
-            candidates=rule.candidates(classes),
+            rule.of(classes, cuts),
+            candidates=rule.candidates(classes, cuts),
             familiar=familiar if self.familiarity else None,
-            threshold={} if rule.threshold is None else {names[rule.positive or 0]: rule.threshold},
+            thresholds=thresholds,
+            ignored=self._ignored(context),
         )
+
+    def _ignored(self, context: Tensor) -> NDArray[np.bool_] | None:
+        """Marks the known given inputs [N, J] that a case's condition goes without."""
+        if (table := self.predictor.table) is None:
+            return None
+        given = self.predictor.context(context)[1]
+        used = table.used(given, self.predictor.conditions(context))
+        return (used.isnan() & ~given.isnan()).cpu().numpy()
 
     def _row_by_row(self, features: Tensor, known: Indices) -> Probabilities:
         """Predicts one case at a time, so that not even its rounding depends on the others."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 _ROWS_AT_ONCE = 2048
 _REGIONS = ("found", "given")
+_BY_CASE = (
+    *("names", "classes", "known", "decided", "ids", "given", "marked", "missing"),
+    *("familiar", "candidates", "thresholds", "ignored"),
+)
+"""The fields of `Predictions` that are cut and joined alike: an entry for each case, or none."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Prediction:
         candidates: A short list of diagnoses, likeliest first. None in format 1.
         threshold: The positive class with the probability from which it is named, if it has one.
         model_labelled: The concepts whose training labels came from an image-text model.
+        ignored: The given inputs that were left out, because too few patients had them together.
     """
 
     image: str | None
@@ -58,6 +64,7 @@ class Prediction:
     candidates: list[str] | None = None
     threshold: dict[str, float] = field(default_factory=dict)
     model_labelled: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,8 @@ class Predictions:
         missing: How many images each case lacked. Empty if a case is one image.
         familiar: Whether each case [N] is like the training data. None if the model cannot tell.
         candidates: Marks the classes [N, C] that are candidates. None in format 1.
-        threshold: As in a `Prediction`.
+        thresholds: The positive class with each case's threshold [N], if the model has one.
+        ignored: Marks the given inputs [N, J] that were left out. None if the model leaves none.
     """
 
     schema: Schema
@@ -111,7 +119,8 @@ class Predictions:
     missing: Sequence[int] = ()
     familiar: NDArray[np.bool_] | None = None
     candidates: NDArray[np.bool_] | None = None
-    threshold: Mapping[str, float] = field(default_factory=dict)
+    thresholds: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    ignored: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.decided)
@@ -137,9 +146,18 @@ class Predictions:
             self.missing[row] if self.missing else 0,
             None if self.familiar is None else bool(self.familiar[row]),
             self._candidates(row),
-            dict(self.threshold),
+            {name: float(each[row]) for name, each in self.thresholds.items()},
             self.schema.model_labelled * bool(self.concepts),
+            self._ignored(row),
         )
+
+    @property
+    def threshold(self) -> dict[str, float]:
+        """Returns the positive class with its threshold, if all usable cases have the same."""
+        usable = {
+            name: set(each[self.decided != UNKNOWN]) for name, each in self.thresholds.items()
+        }
+        return {name: float(values.pop()) for name, values in usable.items() if len(values) == 1}
 
     @cached_property
     def concepts(self) -> list[tuple[Concept, NDArray[np.float32]]]:
@@ -154,39 +172,61 @@ class Predictions:
         return [row for row in rows if row not in self.errors]
 
     @classmethod
-    def joined(cls, parts: Sequence[Self], schema: Schema) -> Self:
-        """Returns the probabilities and answers of all `parts`, in a `schema` with room for all."""
+    def joined(cls, parts: Sequence[Self], schema: Schema | None = None) -> Self:
+        """Returns all `parts` one after another, in a `schema` with room for all.
+
+        The default is the first one's. Their `truth` is left out, as is what only some have.
+        """
+        schema, first = schema or parts[0].schema, parts[0]
 
         def states(part: Self) -> NDArray[np.float32]:
             blocks = zip(part.concepts, schema.sizes, strict=False)
             padded = [np.pad(own, [(0, 0), (0, size - own.shape[1])]) for (_, own), size in blocks]
             return np.hstack(padded) if padded else part.states
 
+        def joined(values: Sequence[Any]) -> Any:
+            if isinstance(values[0], Mapping):
+                shared = [key for key in values[0] if all(key in each for each in values)]
+                return {key: joined([each[key] for each in values]) for key in shared}
+            if any(each is None for each in values):
+                return None
+            if isinstance(values[0], np.ndarray):
+                return np.concatenate(values)
+            cells = [cell for each in values for cell in each]
+            return cells if len(cells) == starts[-1] else ()
+
+        starts = list(accumulate(map(len, parts), initial=0))
+        indexed = all(part.index is not None for part in parts)
         return cls(
             schema,
-            [name for part in parts for name in part.names],
-            np.concatenate([part.classes for part in parts]),
-            np.concatenate([states(part) for part in parts]),
-            np.concatenate([part.known for part in parts]),
-            np.concatenate([part.decided for part in parts]),
-            familiar=_joined([part.familiar for part in parts]),
-            candidates=_joined([part.candidates for part in parts]),
-            threshold=parts[0].threshold if len({str(p.threshold) for p in parts}) == 1 else {},
+            states=np.concatenate([states(part) for part in parts]),
+            errors={
+                start + row: error
+                for start, part in zip(starts, parts, strict=False)
+                for row, error in part.errors.items()
+            },
+            index=first.index.append([part.index for part in parts[1:]]) if indexed else None,
+            **{name: joined([getattr(part, name) for part in parts]) for name in _BY_CASE},
         )
 
     def take(self, rows: Sequence[int]) -> Self:
-        """Returns the probabilities and answers of some `rows`, in that order."""
-        chosen = list(rows)
-        return type(self)(
-            self.schema,
-            [self.names[row] for row in chosen],
-            self.classes[chosen],
-            self.states[chosen],
-            self.known[chosen],
-            self.decided[chosen],
-            familiar=None if self.familiar is None else self.familiar[chosen],
-            candidates=None if self.candidates is None else self.candidates[chosen],
-            threshold=self.threshold,
+        """Returns the predictions of some `rows`, in that order."""
+        chosen = np.arange(len(self))[list(rows)].tolist()
+
+        def taken(values: Any) -> Any:
+            if isinstance(values, Mapping):
+                return {key: taken(each) for key, each in values.items()}
+            if isinstance(values, np.ndarray):
+                return values[chosen]
+            return values and [values[row] for row in chosen]
+
+        return replace(
+            self,
+            states=self.states[chosen],
+            errors={new: self.errors[row] for new, row in enumerate(chosen) if row in self.errors},
+            index=None if self.index is None else self.index[chosen],
+            truth=None if self.truth is None else self.truth.take(chosen),
+            **{name: taken(getattr(self, name)) for name in _BY_CASE},
         )
 
     def of_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
@@ -247,8 +287,9 @@ class Predictions:
             yield "candidates", ["; ".join(self._candidates(row) or ()) or None for row in numbers]
         for name, column in zip(self.schema.classes, self.classes[rows].T, strict=True):
             yield f"p({name})", _numbers(column)
-        for name, threshold in self.threshold.items():
-            yield f"threshold({name})", [threshold if ok else None for ok in usable]
+        for name, each in self.thresholds.items():
+            thresholds = zip(each[rows].tolist(), usable, strict=True)
+            yield f"threshold({name})", [threshold if ok else None for threshold, ok in thresholds]
         for position, (concept, block) in enumerate(self.concepts):
             likeliest = np.where(usable, block[rows].argmax(1), UNKNOWN)
             yield concept.name, _named(concept.states, likeliest)
@@ -259,6 +300,8 @@ class Predictions:
             yield "model-labelled concepts", [guessed] * len(numbers)
         for name, cells in self.given.items():
             yield f"given {name}", [cell or None for cell in cells[rows]]
+        if self._ignores_any:
+            yield "ignored", ["; ".join(self._ignored(row)) or None for row in numbers]
         if self.marked:
             yield (
                 "region",
@@ -277,6 +320,15 @@ class Predictions:
     @cached_property
     def _is_corrected(self) -> bool:
         return bool((self.known != UNKNOWN).any())
+
+    @cached_property
+    def _ignores_any(self) -> bool:
+        return self.ignored is not None and bool(self.ignored[self.decided != UNKNOWN].any())
+
+    def _ignored(self, row: int) -> list[str]:
+        if self.ignored is None or row in self.errors:
+            return []
+        return [self.schema.given[column].name for column in np.flatnonzero(self.ignored[row])]
 
     def _candidates(self, row: int) -> list[str] | None:
         if self.candidates is None or row in self.errors:
@@ -310,11 +362,6 @@ class PredictionList(list[Prediction]):
 
     def _repr_html_(self) -> str:
         return self._table._repr_html_()
-
-
-def _joined(parts: Sequence[NDArray[np.bool_] | None]) -> NDArray[np.bool_] | None:
-    present = [part for part in parts if part is not None]
-    return np.concatenate(present) if len(present) == len(parts) else None
 
 
 def _named(names: Sequence[str], positions: Indices) -> list[str | None]:

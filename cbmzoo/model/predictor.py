@@ -1,6 +1,7 @@
 """Predictor: from features and corrections to probabilities.
 
-N is cases, D features, G concepts, K the states of all concepts together, and C classes.
+N is cases, D features, G concepts, K the states of all concepts together, and C classes. A case's
+features end in its context: the status of each of its I images, and its J given inputs.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cbmzoo.model.calibration import sharpened
+from cbmzoo.model.conditions import ConditionTable, status_count
 from cbmzoo.model.config import Config
 from cbmzoo.nn import Bottleneck, Network
 from cbmzoo.nn.layers import Neck
@@ -32,28 +34,46 @@ class Predictor(nn.Module):
         super().__init__()
         self.network, self.temperature = network, config.temperature
         self.concepts, self.terms = len(config.concepts), None
-        if own := config.calibration:
+        self.context_sizes = status_count(config.image), len(config.given)
+        conditions = config.conditions
+        self.table = (
+            ConditionTable(conditions, config.vocabulary, config.image) if conditions else None
+        )
+        if calibration := config.calibration:
             sizes = torch.tensor(config.vocabulary.sizes, dtype=torch.long)
-            self.terms, self.owner = own.terms, torch.repeat_interleave(sizes)
-            self.powers = 1 / torch.tensor(own.concept_temperatures)[self.owner]
+            self.terms, self.owner = calibration.terms, torch.repeat_interleave(sizes)
+            usual = torch.tensor([calibration.concept_temperatures or [1.0] * self.concepts])
+            temperatures = self.table.concept_temperatures if self.table else usual
+            self.powers = 1 / temperatures[:, self.owner]
         self._rows_at_once: int | None = None
 
     def forward(self, features: Tensor, known: Tensor) -> Probabilities:
         """Predicts from features [N, D] and corrections [N, G], -1 for none, in one pass."""
-        own, told = self.apart(features)
+        own, context = self.apart(features)
         bottleneck = self.network.concept_head(self.network.neck(own), known)
-        return self._probabilities(bottleneck, known, told)
+        return self._probabilities(bottleneck, known, context)
 
     def apart(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Splits features, or the neck's output, from the given inputs that follow them."""
-        end = values.shape[1] - (self.network.given.count if self.network.given else 0)
+        """Splits features, or the neck's output, from the context that follows them."""
+        end = values.shape[1] - sum(self.context_sizes)
         return values[:, :end], values[:, end:]
+
+    def context(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The images' statuses [N, I] and the given inputs [N, J] that `values` end in."""
+        context, images = self.apart(values)[1], self.context_sizes[0]
+        return context[:, :images], context[:, images:]
+
+    def conditions(self, values: Tensor) -> Tensor:
+        """Each case's position [N] among the model's conditions, from the context in `values`."""
+        if self.table is None:
+            return torch.zeros(values.shape[0], dtype=torch.long, device=values.device)
+        return self.table.match(*self.context(values))
 
     @torch.no_grad()
     def hidden(self, features: Tensor) -> Tensor:
         """The neck's output, which no correction changes. Compute it once to try many."""
-        own, told = self.apart(features.to(next(self.parameters()).device))
-        return torch.cat([self.network.neck(own), told], dim=1)
+        own, context = self.apart(features.to(next(self.parameters()).device))
+        return torch.cat([self.network.neck(own), context], dim=1)
 
     @torch.no_grad()
     def scaled(self, features: Tensor) -> Tensor:
@@ -93,17 +113,39 @@ class Predictor(nn.Module):
             self._rows_at_once = max(1, min(256, _CODE_AT_ONCE // size))
         return self._rows_at_once
 
-    def _probabilities(self, bottleneck: Bottleneck, known: Tensor, told: Tensor) -> Probabilities:
-        logits = self.network.diagnose(bottleneck) / self.temperature
-        logits = logits + self.network.given(told) if self.network.given else logits
-        states = logits[:, :0] if bottleneck.probs is None else bottleneck.probs.clamp(0, 1)
-        if self.terms is not None:
-            logits = sharpened(logits, known.to(logits.device), self.terms.to(logits))
-            states = self._tempered(states) if states.shape[1] else states
-        return Probabilities(logits.softmax(-1), states)
+    def sharpened(self, logits: Tensor, known: Tensor) -> Tensor:
+        """Passes `logits` [N, C] through the calibration's curve."""
+        if self.terms is None:
+            return logits
+        return sharpened(logits, known.to(logits.device), self.terms.to(logits))
 
-    def _tempered(self, states: Tensor) -> Tensor:
+    def _diagnosis(
+        self, logits: Tensor, known: Tensor, given: Tensor, conditions: Tensor
+    ) -> Tensor:
+        layer = self.network.given
+        if self.table is None:
+            # Before format 3, the given inputs went through the curve too.
+            return self.sharpened(logits + layer(given) if layer else logits, known)
+        of_given = layer(self.table.used(given, conditions)) if layer else None
+        share = (known != UNKNOWN).to(logits).sum(1, keepdim=True) / max(self.concepts, 1)
+        return self.table.scaled(self.sharpened(logits, known), of_given, conditions, share)
+
+    def _probabilities(
+        self, bottleneck: Bottleneck, known: Tensor, context: Tensor
+    ) -> Probabilities:
+        conditions, given = self.conditions(context), self.context(context)[1]
+        logits = self.network.diagnose(bottleneck) / self.temperature
+        classes = self._diagnosis(logits, known, given, conditions).softmax(-1)
+        if bottleneck.probs is None:
+            return Probabilities(classes, classes[:, :0])
+        states = bottleneck.probs.clamp(0, 1)
+        is_calibrated = self.terms is not None and states.shape[1]
+        return Probabilities(
+            classes, self._tempered(states, conditions) if is_calibrated else states
+        )
+
+    def _tempered(self, states: Tensor, conditions: Tensor) -> Tensor:
         """Gives each concept its temperature. A power, unlike a softmax, keeps a certainty."""
-        raised, owner = states ** self.powers.to(states), self.owner.to(states.device)
+        raised, owner = states ** self.powers.to(states)[conditions], self.owner.to(states.device)
         totals = raised.new_zeros(len(states), self.concepts).index_add(1, owner, raised)
         return raised / totals[:, owner]

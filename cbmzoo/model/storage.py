@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from cbmzoo._helpers.devices import choose_device
 from cbmzoo._helpers.folders import CONFIG, WEIGHTS
 from cbmzoo.errors import CbmzooError
-from cbmzoo.model.config import Config
+from cbmzoo.model.config import MAX_CONFIG_BYTES, Config
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.familiarity import Familiarity
 from cbmzoo.model.model import Model, build_network
@@ -27,7 +27,10 @@ _PROBE = "probe"
 
 def save_folder(model: Model, folder: Path) -> None:
     """Writes the config and the weights into an existing folder."""
-    (folder / CONFIG).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    content = model.config.model_dump_json(indent=2)
+    if len(content.encode()) >= MAX_CONFIG_BYTES:
+        content = model.config.model_dump_json()
+    (folder / CONFIG).write_text(content + "\n", encoding="utf-8")
     weights = detached(model.network.state_dict())
     beside = {
         "familiarity": model.familiarity.tensors() if model.familiarity else {},

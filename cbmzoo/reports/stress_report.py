@@ -139,16 +139,19 @@ def report_files(results: StressResults) -> dict[str, bytes]:
     from cbmzoo.reports.figures.stress import stress_figure
 
     drawn, shown = render(lambda: stress_figure(results), ["png", "pdf"]), tables(results)
-    notes = [*(f"Caution: {text}" for text in results.cautions), protocol(results), _TERMS]
+    cautions, notes = [f"Caution: {text}" for text in results.cautions], [protocol(results), _TERMS]
     texts = {
-        "results.md": "".join(f"{markdown(text)}\n\n" for text in [*in_brief(results), *notes])
+        "results.md": "".join(
+            f"{markdown(text)}\n\n" for text in [*cautions, *in_brief(results), *notes]
+        )
         + "\n".join(table.as_markdown() for table in shown),
         "results.tex": "% Needs \\usepackage{booktabs,adjustbox}\n"
-        + "".join(f"{latex(text)}\n\n" for text in notes)
+        + "".join(f"{latex(text)}\n\n" for text in [*cautions, *notes])
         + "\n".join(table.as_latex() for table in shown),
         "results.csv": csv_text(COLUMNS, numbers(results)),
         "report.html": PAGES.get_template("stress.html").render(
             results=results,
+            cautions=cautions,
             brief=in_brief(results),
             notes=notes,
             tables=shown,

@@ -23,6 +23,7 @@ from cbmzoo.comparison.contenders import contenders
 from cbmzoo.comparison.folder import claim_folder, default_folder, shareable, write_outputs
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.cautions import after_tuning
 from cbmzoo.reports import stress_report
 from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.stressing.interface import StressTest
@@ -132,7 +133,11 @@ def stress(
             n=len({case for split in splits for case in split.test.ids}),
             repeats=repeats,
             bootstrap_over=splits[0].unit,
-            cautions=[*experiment.findings().cautions, *source.dataset.about.notes],
+            cautions=[
+                *after_tuning(experiment.tuning_trials(splits)),
+                *experiment.findings().cautions,
+                *source.dataset.about.notes,
+            ],
             command=command_line(stress, asked, source),
             cbmzoo_version=version("cbmzoo"),
         )

@@ -114,6 +114,15 @@ class Experiment:
         found = self._audit
         return found.over_all_folds(self.used, self.source.added_group) if all_folds else found
 
+    def tuning_trials(self, splits: Sequence[Split]) -> int:
+        """How many trials chose the recipe, unless they left alone all that `splits` test."""
+        tuned = self.recipe.tuned
+        if tuned is None:
+            return 0
+        untouched = {(tuned.fingerprint, tuned.test_digest)}
+        tested = {(self.cases.fingerprint, split.test_digest) for split in splits}
+        return 0 if tested == untouched and all(split.test for split in splits) else tuned.trials
+
     def split_options(self, fold: int) -> SplitOptions:
         return SplitOptions.parse(self._split_values | {"fold": fold}, "of the split")
 

@@ -4,7 +4,7 @@ import logging
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from cbmzoo._helpers.team import on_first
@@ -15,6 +15,7 @@ from cbmzoo.model.model import Model
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.fitting import Fitting
 from cbmzoo.training.job import Job
+from cbmzoo.training.reduced import reduced_features
 from cbmzoo.training.run import OnEpoch, Run
 
 log = logging.getLogger(__name__)
@@ -60,11 +61,15 @@ class FinalJob(Job):
 
     def _trials(self, model: Model, fitting: Fitting) -> list[Trial]:
         # If nothing was held out of this model, the folds' models and their test cases stand in.
-        return super()._trials(model, fitting) or [
-            Trial(run.model, run.tested.cases, run.tested.features)
-            for run in self.folds
-            if run.tested
-        ]
+        return super()._trials(model, fitting) or list(map(self._trial_of, self.folds))
+
+    def _trial_of(self, fold: Run) -> Trial:
+        assert fold.tested is not None
+        encoder, cases, features = fold.model.encoder, fold.tested.cases, fold.tested.features
+        encode = partial(self.experiment.features, encoder)
+        return Trial(
+            fold.model, cases, features, reduced_features(encoder, cases, features, encode)
+        )
 
     def _tested(self, model: Model) -> list[Assessment]:
         return [run.tested for run in self.folds if run.tested]

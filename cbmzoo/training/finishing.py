@@ -1,10 +1,10 @@
-"""What is fitted once the weights are: calibration, decision, familiarity and effects."""
+"""What is fitted once the weights are: calibration, conditions, familiarity and effects."""
 
 from collections.abc import Sequence
 
 from cbmzoo.analysis.calibration import Trial, calibrate
+from cbmzoo.analysis.conditions import fit_conditions
 from cbmzoo.analysis.learnt import fit_effects, over_folds
-from cbmzoo.analysis.thresholds import decide
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.familiarity import Familiarity, distances
 from cbmzoo.model.model import Model
@@ -19,7 +19,10 @@ PLENTY = 200
 def finish(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> None:
     """Completes a model from its training cases, and from the held-out ones of `trials`."""
     calibrate(model, trials)
-    decide(model, trials)
+    heads = fitting.taught_heads
+    fit_conditions(
+        model, trials, Model(model.config, fitting.settings, heads[0]) if heads else None
+    )
     key = ("familiarity", *fitting.taught.key)
     model.familiarity = fitting.experiment.once(
         fitting.encoder, key, lambda: _familiarity(model, fitting, trials)
@@ -33,7 +36,7 @@ def _familiarity(model: Model, fitting: Fitting, trials: Sequence[Trial]) -> Fam
         return None
     # A tuned backbone knows its training cases too well for them to stand for new ones.
     tuned = fitting.settings.backbone.finetune
-    for other, cases, features in trials:
+    for other, cases, features, _ in trials:
         if other is model:
             measured.append(Measured(distances(spreads, images_of(features)), cases.people))
         elif tuned and other.familiarity:

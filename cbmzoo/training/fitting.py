@@ -20,6 +20,7 @@ from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.loop import Trainer
 from cbmzoo.training.probes import fit_probes
+from cbmzoo.training.reduced import Reduced, basic_statuses, reduced_features, reduced_scores
 
 
 class HeldOut(NamedTuple):
@@ -28,7 +29,9 @@ class HeldOut(NamedTuple):
     network: Network
     cases: Cases
     features: Tensor
-    """What that network reads of them."""
+    """The network's input for these cases."""
+    reduced: Reduced
+    """The same without some masks or images."""
 
 
 @dataclass
@@ -74,9 +77,11 @@ class Fitting:
         if network.regions and not network.regions.finder.any():
             start_afresh()  # The method has not tuned the backbone after all.
         if network.given:
-            network.given.measure(self.encoder.told(self.taught.inputs))
+            context = self.encoder.context(self.taught.inputs)
+            network.given.measure(context[:, -network.given.count :])
         if split.val and len(self.taught) == len(split.train):
-            self.held_out.append(HeldOut(network, split.val, features("val")))
+            reduced = reduced_features(self.encoder, split.val, features("val"), self.features)
+            self.held_out.append(HeldOut(network, split.val, features("val"), reduced))
         return history
 
     def features(self, cases: Cases) -> Tensor:
@@ -96,8 +101,9 @@ class Fitting:
         """Fits the probes. Then trains heads on their left-out scores: in each fold, and on all."""
         taught, network = self.taught, self.network
         groups = [self.split.groups[case] for case in taught.ids]
-        own, given = self.taught_features.tensor_split([self.encoder.width], dim=1)
-        scores = self._left_out_scores(own, np.unique(groups, return_inverse=True)[1])
+        own, context = self.taught_features.tensor_split([self.encoder.width], dim=1)
+        scores, *variants = self._left_out_scores(own, np.unique(groups, return_inverse=True)[1])
+        basic = dict(zip(basic_statuses(self.encoder), variants, strict=True))
 
         def trainer(heads: Network, **rows: Indices) -> Trainer:
             parts = {part: taught.take(own) for part, own in rows.items()}
@@ -109,20 +115,22 @@ class Fitting:
             heads, rehearsal = self._new_heads(scores.shape[1])
             inner = replace(trainer(heads, train=kept, val=held), checkpoint=None, after_epoch=None)
             histories.append(inner.fit(rehearsal, State()))
-            features = torch.cat([scores[held], given[held]], dim=1)
-            self.held_out.append(HeldOut(heads, taught.take(held), features))
+            features = torch.cat([scores[held], context[held]], dim=1)
+            reduced = reduced_scores({key: own[held] for key, own in basic.items()}, context[held])
+            self.held_out.append(HeldOut(heads, taught.take(held), features, reduced))
 
         assert isinstance(network.neck, Neck)
         own_heads = network.neck.layers, network.concept_head, network.label_head
         heads = Network(Unchanged(), *own_heads, given=network.given)
-        self.taught_heads = heads, torch.cat([scores, given], dim=1)
+        self.taught_heads = heads, torch.cat([scores, context], dim=1)
         last = trainer(heads, train=np.arange(len(taught)))
         last.validation = lambda stage, epoch: _mean_validation(histories, stage, epoch)
         return last.fit(strategy, state)
 
     @torch.no_grad()
     def _left_out_scores(self, features: Tensor, groups: Indices) -> Tensor:
-        neck, cases = self.network.neck, self.taught
+        """[1 + V, N, P] the scores of the cases as they are, and then in the `basic_statuses`."""
+        neck, cases, width = self.network.neck, self.taught, self.encoder.width
         assert isinstance(neck, Neck)
         features = features.to(self.experiment.fabric.device)
         neck.eval().measure(features)
@@ -134,8 +142,14 @@ class Fitting:
 
         def fitted() -> tuple[Tensor, dict[str, Tensor]]:
             assert isinstance(neck.probes, torch.nn.Linear)
-            scores = fit_probes(neck.probes, scaled, torch.tensor(truth), groups, people, schema)
-            return scores[0], detached(neck.probes.state_dict())
+            reduced = reduced_features(self.encoder, cases, self.taught_features, self.features)
+            variants = [
+                neck.scaled(reduced(statuses)[:, :width].to(features.device)).cpu()
+                for statuses in basic_statuses(self.encoder)
+            ]
+            targets = torch.tensor(truth)
+            scores = fit_probes(neck.probes, scaled, targets, groups, people, schema, variants)
+            return scores, detached(neck.probes.state_dict())
 
         # They are the same for every method with concepts.
         scaling = self.settings.neck.model_dump_json(

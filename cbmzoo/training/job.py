@@ -95,6 +95,8 @@ class Job:
             flat |= {f"{section}.{key}": value for key, value in values.items()}
         # The number of loader processes changes no result, so a run may resume with another.
         flat.pop("train.workers", None)
+        # The masks' convention is no option. What it makes of them is in the data's digest.
+        flat.pop("image.mask_convention", None)
         return flat
 
     def _with_defaults(self, destination: Destination) -> Destination:
@@ -192,7 +194,7 @@ class Job:
     def held_out(self, fitted: Fitted) -> Assessment:
         """The predictions of the cases that a model was calibrated on, beside their true states."""
         each = [
-            Assessment.of(m, c.with_true_concepts(or_none=True), f) for m, c, f in fitted.trials
+            Assessment.of(m, c.with_true_concepts(or_none=True), f) for m, c, f, _ in fitted.trials
         ]
         # All trials share one calibration, so their cases can be ranked together.
         return replace(Assessment.joined(each, self.split.joined), folds=None)
@@ -254,8 +256,9 @@ class Job:
                 model if heads is model.network else Model(model.config, self.settings, heads),
                 cases,
                 features,
+                reduced,
             )
-            for heads, cases, features in fitting.held_out
+            for heads, cases, features, reduced in fitting.held_out
         ]
 
     def _tested(self, model: Model) -> list[Assessment]:

@@ -7,6 +7,7 @@ import numpy as np
 from cbmzoo import plugins
 from cbmzoo.data.split import Split
 from cbmzoo.hub.words import rare_words
+from cbmzoo.model.cautions import after_tuning
 from cbmzoo.model.config import Caveats, Component, Config, TrainedOn
 from cbmzoo.nn import Backbone
 from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
@@ -15,8 +16,12 @@ from cbmzoo.training.experiment import Experiment
 
 
 def caveats_of(experiment: Experiment, split: Split) -> Caveats:
-    cautions = tuple(experiment.findings(all_folds=not split.test).cautions)
-    return Caveats(unit=split.unit, cautions=cautions, handling=tuple(split.joined.handling))
+    findings, handling = experiment.findings(all_folds=not split.test), list(split.joined.handling)
+    trials = experiment.tuning_trials([split])
+    if experiment.recipe.tuned and not trials:
+        handling.append("The recipe was tuned for this split, without its test part.")
+    cautions = *after_tuning(trials), *findings.cautions
+    return Caveats(unit=split.unit, cautions=cautions, handling=tuple(handling))
 
 
 def config_of(
@@ -62,6 +67,7 @@ def config_of(
             id_columns=tuple(cases.id_columns),
             pixels_digest=cases.pixels_digest,
             caveats=caveats_of(experiment, split),
+            tuning_trials=experiment.tuning_trials([split]),
             rare_words=tuple(rare_words(cases)),
         ),
     )
