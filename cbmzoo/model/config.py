@@ -50,7 +50,7 @@ class ConceptQuality(Options):
     majority_accuracy: float | None
     auroc: float | None
     reliable: bool
-    """False if it was not shown to beat the states' base rates."""
+    """False unless its accuracy clearly beat the base rate, or its AUROC was clearly over 0.6."""
 
 
 class Score(Options):

@@ -86,7 +86,7 @@ class Model:
 
     @property
     def unreliable_concepts(self) -> list[str]:
-        """Lists the concepts that it predicted no better than their base rate in validation."""
+        """Lists the concepts whose accuracy and AUROC were both poor on held-out cases."""
         return [name for name, own in self.config.concept_quality.items() if not own.reliable]
 
     @property
@@ -236,7 +236,9 @@ class Model:
         """Finds the cases that `images`, `mask` and `given` stand for in `predict`."""
         image, columns = self.config.image, self.config.data.columns
         asked = read_inputs(images, mask, ModelFacts(columns, self.schema, image))
-        inputs = surveyed(asked.inputs, image, image.mask_convention, masks_in_table=mask is None)
+        inputs = surveyed(
+            asked.inputs, image, image.mask_convention, masks_in_table=asked.masks_in_table
+        )
         refuse_another_order(given, asked.index, "given")
         told = given_cells(given, len(inputs), self.schema, columns)
         return replace(asked, inputs=replace(inputs, given={**inputs.given, **told}))

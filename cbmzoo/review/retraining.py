@@ -57,6 +57,9 @@ class _Revised(Experiment):
         self.recipe_name, self.model, self.review = config.recipe, model, review
         self.facts["review"] = str(review.folder)
 
+    def tuning_trials(self, splits: Sequence[Split]) -> int:
+        return self.model.config.data.tuning_trials
+
     def drawn(self, fold: int | None) -> Split:
         return revised(super().drawn(fold), self.review, self.model, only_some=self._final)
 

@@ -217,6 +217,7 @@ class Job:
         model.effects = effects_of(model, fitting, trials) if model.has_concepts else None
         held_out = self.held_out(fitted)
         tested = Assessment.joined(self._tested(model), split.joined)
+        tested = replace(tested, majority_class=model.config.data.majority_class)
         model.encoder = replace(fitting.encoder, caches=True)
         validated = held_out
         if "val" in split.val.parts and fitting.held_out[1:]:
