@@ -172,6 +172,8 @@ def _are_labels(distinct: Values, flat: NDArray[np.bool_], position: Values) -> 
     """Whether each of three or more values was drawn on purpose. `flat` ones fill an area."""
     if len(distinct) > _FEW_VALUES:
         return bool(flat.mean() > 0.5)
+    if flat.all() or distinct[-1] >= _COLOUR_CODES:
+        return True
     are_small = distinct[-2] <= LARGEST_SMALL_LABEL and (distinct == distinct.round()).all()
     return bool(are_small or flat[(position > 0) & (position < 1 - _LEVELS_APART)].any())
 
