@@ -158,7 +158,7 @@ def _levels(values: Values, *, is_compressed: bool) -> Values:
     kept: list[int] = []
     for candidate in sorted(np.flatnonzero(is_level), key=lambda index: -counts[index]):
         if all(abs(position[candidate] - position[level]) > _LEVELS_APART for level in kept):
-            kept.append(candidate)
+            kept.append(int(candidate))
     is_between = np.abs(position[:, None] - position[kept]).min(1) > 0.1
     if counts[is_between].sum() > _MOST_BLURRED * values.size:
         raise ValueError(
