@@ -12,6 +12,7 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import inner_folds
 from cbmzoo.model.familiarity import Familiarity, Spread, distances, strangeness
 from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.training.patient_shares import case_weights, merge_small_classes
 
 FALSE_ALARMS = 0.05
 MOST_AXES, MOST_CASES = 64, 4000
@@ -32,12 +33,15 @@ def fit_spreads(cases: Cases, images: Tensor, fewest: float = FEWEST_SHARED) -> 
     Each class's mean, and each axis, needs `fewest` patients.
     """
     people, spreads = np.unique(cases.people, return_inverse=True)[1], []
+    weights = case_weights(people)
     for features in images.unbind(1):
         rows = np.flatnonzero(~features[:, 0].isnan().numpy())
         rows = rows[:: max(1, math.ceil(len(rows) / MOST_CASES))]
         enough = len(set(people[rows])) >= fewest
         spreads.append(
-            _spread(features[rows], cases.labels[rows], people[rows], fewest) if enough else None
+            _spread(features[rows], cases.labels[rows], people[rows], weights[rows], fewest)
+            if enough
+            else None
         )
     return spreads
 
@@ -71,15 +75,18 @@ def with_limit(spreads: Sequence[Spread | None], parts: Sequence[Measured]) -> F
     return Familiarity(kept, usual, torch.tensor(LIMIT_STEP * (math.floor(limit / LIMIT_STEP) + 1)))
 
 
-def _spread(features: Tensor, labels: Indices, people: Indices, fewest: float) -> Spread:
-    mean, variance = features.mean(0), features.var(0, correction=0)
+def _spread(
+    features: Tensor, labels: Indices, people: Indices, weights: Tensor, fewest: float
+) -> Spread:
+    weights = weights / weights.sum()
+    mean = weights @ features
+    rest = features - mean
+    variance = weights @ rest.square()
     deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
-    rest, classes = (
-        (features - mean).div_(deviation),
-        torch.tensor(_large_classes(labels, people, fewest)),
-    )
-    centres = _means(rest, classes, torch.ones(len(rest)))
-    axes = _axes(rest.sub_(centres[classes]), classes, people, fewest)
+    merged = merge_small_classes(labels, people, fewest)
+    classes = torch.tensor(np.unique(merged, return_inverse=True)[1])
+    centres = _means(rest.div_(deviation), classes, weights)
+    axes = _axes(rest.sub_(centres[classes]), people, fewest)
 
     along = (rest @ axes).square().mean(0)
     across = (rest.norm().square() / len(rest) - along.sum()) / (len(axes) - len(along))
@@ -105,28 +112,13 @@ def _means(rows: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
     return members @ rows / members.sum(1, keepdim=True)
 
 
-def _large_classes(labels: Indices, people: Indices, fewest: float) -> Indices:
-    """Merges each class of too few patients into the next smallest.
-
-    Leaving it out would not do, since its mean would follow from the others' and the whole's.
-    """
-    labels = labels.copy()
-    while True:
-        sizes = {label: len(set(people[labels == label])) for label in np.unique(labels).tolist()}
-        smallest, *others = sorted(sizes, key=sizes.__getitem__)
-        if sizes[smallest] >= fewest or not others:
-            return np.asarray(np.unique(labels, return_inverse=True)[1])
-        labels[labels == smallest] = others[0]
-
-
-def _axes(rest: Tensor, classes: Tensor, people: Indices, fewest: float) -> Tensor:
+def _axes(rest: Tensor, people: Indices, fewest: float) -> Tensor:
     """[D, A] the main directions of `rest` [N, D], without any that a few patients make up."""
     count = min(MOST_AXES, int(len(set(people)) / fewest), rest.shape[1] - 1)
     # Each patient gets the same total weight, so that no odd or frequent one gets their own axis.
     owners = torch.tensor(people)
-    weighted = rest - _means(rest, classes, 1 / owners.bincount()[owners])[classes]
-    totals = rest.new_zeros(people.max() + 1).index_add_(0, owners, weighted.norm(dim=1).square())
-    weighted /= totals[owners, None].sqrt().clamp(min=1e-6)
+    totals = rest.new_zeros(people.max() + 1).index_add_(0, owners, rest.norm(dim=1).square())
+    weighted = rest / totals[owners, None].sqrt().clamp(min=1e-6)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         loadings, _, axes = torch.svd_lowrank(weighted, min(count + 10, *rest.shape))

@@ -19,6 +19,7 @@ from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.loop import Trainer
+from cbmzoo.training.patient_shares import case_weights
 from cbmzoo.training.probes import fit_probes
 from cbmzoo.training.reduced import Reduced, basic_statuses, reduced_features, reduced_scores
 
@@ -133,7 +134,7 @@ class Fitting:
         neck, cases, width = self.network.neck, self.taught, self.encoder.width
         assert isinstance(neck, Neck)
         features = features.to(self.experiment.fabric.device)
-        neck.eval().measure(features)
+        neck.eval().measure(features, case_weights(cases.people))
         schema, truth = cases.schema, np.column_stack([cases.concepts, cases.labels])
         if not self.settings.method.needs_concepts:
             schema, truth = schema.model_copy(update={"concepts": ()}), truth[:, -1:]

@@ -26,6 +26,7 @@ from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, Position, State
 from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows, epoch_rows
 from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
+from cbmzoo.training.patient_shares import case_weights
 from cbmzoo.training.step import Step
 
 
@@ -58,7 +59,8 @@ class Trainer:
             module.to(self.fabric.device)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
         if not finetune and isinstance(self.network.neck, Neck):
-            self.network.neck.measure(self.encode("train").to(self.fabric.device))
+            weights = case_weights(self.parts["train"].people)
+            self.network.neck.measure(self.encode("train").to(self.fabric.device), weights)
         for number, stage in enumerate(strategy.stages(self.network)):
             if number < state.position.stage:
                 continue

@@ -2,7 +2,7 @@
 
 A few hundred cases can fit such probes well, but no trainable layer on all the features. The
 heads then learn from the scores that each case gets when its own patient is left out, so they
-meet concepts as wrong as a new case's.
+meet concepts as wrong as a new case's. No combination of the probes singles out a patient.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cbmzoo.data.cases import Indices
 from cbmzoo.nn import States
 from cbmzoo.schema import Schema
+from cbmzoo.training.patient_shares import case_weights, merge_small_classes, safe_mixing
 from cbmzoo.training.ridge import Ridge
 
 FEWEST_PATIENTS = 3
@@ -47,27 +48,34 @@ def fit_probes(
         variants: Other standardised features [N, D] of the same cases, such as those without
             masks. They are scored, but not fitted.
     """
-    targets = _targets(truth, schema)
+    classes, weights = len(schema.classes), case_weights(people)
+    labels = merge_small_classes(truth[:, -1].numpy(), people, FEWEST_PATIENTS)
+    targets = _targets(torch.column_stack([truth[:, :-1], torch.tensor(labels)]), schema)
     known = ~targets.isnan()
     usable = _common(targets > 0, people) & _common(targets == 0, people)
     # Halfway to standardised, so that a rare state counts without drowning the others in noise.
-    centred = targets - targets.nanmean(0)
-    targets = (centred / centred.square().nanmean(0) ** 0.25).nan_to_num(0)
-    targets[:, -len(schema.classes) :] *= CLASS_WEIGHT
+    shares = known * weights.double()[:, None]
+    shares /= shares.sum(0)
+    centred = targets.double() - (shares * targets).nansum(0)
+    targets = (centred / (shares * centred.square()).nansum(0) ** 0.25).nan_to_num(0)
+    targets[:, -classes:] *= CLASS_WEIGHT
 
     weight, bias = torch.zeros(probes.weight.shape), torch.zeros(probes.out_features)
     scores, ridge = torch.zeros(1 + len(variants), *targets.shape), None
-    for rows, columns in _blocks(known.numpy(), usable.numpy(), len(schema.classes)):
+    for rows, columns in _blocks(known.numpy(), usable.numpy(), classes):
         if ridge is None or not np.array_equal(rows, ridge.rows):
             units = groups if len(set(groups[rows])) > 2 else people
-            ridge = Ridge(features, units, rows, torch.ones(len(features)), variants)
+            ridge = Ridge(features, units, rows, weights, variants)
         fit = ridge.fit(targets[rows][:, columns])
         weight[columns], bias[columns], scores[..., columns] = fit.weight.T, fit.bias, fit.left_out
-    scale = SPREAD / scores[0].square().mean().sqrt().clamp(min=1e-6)
+
+    mixing = safe_mixing(weights[:, None] * targets * usable, features, people, classes)
+    mixing *= SPREAD / (scores[0].double() @ mixing).square().mean().sqrt().clamp(min=1e-6)
+    # In double precision, or the rounding would leave a trace of what the mixing takes out.
     with torch.no_grad():
-        probes.weight.copy_(scale * weight)
-        probes.bias.copy_(scale * bias)
-    return scale * scores
+        probes.weight.copy_(mixing.T @ weight.double())
+        probes.bias.copy_(bias.double() @ mixing)
+    return scores @ mixing.float()
 
 
 def _targets(truth: Tensor, schema: Schema) -> Tensor:

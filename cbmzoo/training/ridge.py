@@ -76,13 +76,9 @@ class Ridge:
         self.coordinates = [coordinates, *map(self._coordinates, variants)]
         self.batches = self._batches(groups)
 
-    def centred(self, targets: Tensor) -> Tensor:
-        """Subtracts their weighted mean from `targets` [rows, T]."""
-        return targets.double() - self.weights @ targets.double()
-
     def fit(self, targets: Tensor) -> Fit:
         """Fits `targets` [rows, T] with the penalty that predicts left-out groups best."""
-        scaled = self.basis[:, -1:] * self.centred(targets)
+        scaled = self.basis[:, -1:] * (targets.double() - self.weights @ targets.double())
         along = self.basis.T @ scaled
         penalties = (PENALTIES * self.values.sum() / min(len(self.rows), len(self.centre))).tolist()
         tried = ((self._errors(scaled, along, penalty), penalty) for penalty in penalties)
