@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,7 +60,7 @@ def train(
     if (test := run.split.test).images:
         views = test.views[0] if test.views else [(test.images[0], None)]
         words = [str(image or "-") for image, _ in views]
-        if all(isinstance(region, Path) for _, region in views):
+        if all(isinstance(region, PathLike) for _, region in views):
             words += [f"--mask={region}" for _, region in views]
         words += [f"--given={name}={cells[0]}" for name, cells in test.given.items() if cells[0]]
         command = shlex.join(["cbmzoo", "predict", str(run.folder), *words])

@@ -17,7 +17,7 @@ from cbmzoo._helpers.text import counted
 from cbmzoo.data.case_views import as_array, several_images, with_masks
 from cbmzoo.data.choice import Data
 from cbmzoo.data.dataset import NEEDS_IMAGES
-from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.description import Description
 from cbmzoo.data.image.decoding import looks_like_an_image
 from cbmzoo.data.image.volumes import unsupported_reason
 from cbmzoo.data.inputs import Images, Inputs, Vectors
@@ -33,7 +33,6 @@ from cbmzoo.data.table.input_columns import InputColumn
 from cbmzoo.data.table.own import NO_LABEL, OwnTable
 from cbmzoo.data.table.rows import Rows
 from cbmzoo.errors import CbmzooError, quoted
-from cbmzoo.schema import Given, Schema
 
 log = logging.getLogger(__name__)
 _HOW_TO_USE_MASKS = (
@@ -85,16 +84,6 @@ def read_inputs(given: Any, mask: Any, model: ModelFacts) -> Unlabelled:
     if mask is None:
         return cases
     return replace(cases, inputs=with_masks(cases.inputs, mask), masks_in_table=False)
-
-
-USES_NO_MASKS = "This model was trained without masks. Leave the mask out."
-
-
-def unlabelled(given: Any, columns: Columns | None, image: Any) -> Unlabelled:
-    """Serves `Model.read` until it calls `read_inputs`."""
-    inputs = tuple(Given(name=name) for name in (columns.given if columns else ()))
-    schema = Schema(concepts=(), classes=("",), given=inputs)
-    return read_inputs(given, None, ModelFacts(columns, schema, image))
 
 
 def _as_data(given: Any, model: ModelFacts) -> Data | None:

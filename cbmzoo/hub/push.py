@@ -18,6 +18,7 @@ from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.hub.words import words_from_data, words_needing_consent
 from cbmzoo.model.card import model_card
 from cbmzoo.model.config import Config
+from cbmzoo.model.risk import saved_scores
 from cbmzoo.model.storage import save_folder
 
 log = logging.getLogger(__name__)
@@ -97,7 +98,7 @@ def push(
                 repository, additions, commit_message="Upload a cbmzoo model"
             )
         config = model.config
-        scores = {name: s.mean for name, s in config.test.scores.items() if s.mean is not None}
+        scores = {name: s.mean for name, s in saved_scores(config).items() if s.mean is not None}
         published = Published(
             repository=repository, commit=commit.oid, checksum=checksum(folder), scores=scores
         )

@@ -10,7 +10,7 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Images
 from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
 from cbmzoo.model.config import Config
-from cbmzoo.schema import Schema
+from cbmzoo.schema import Concept, Given, Schema
 
 
 def rare_words(cases: Cases) -> list[str]:
@@ -55,9 +55,10 @@ def neutral_names(schema: Schema, rare: Sequence[str]) -> dict[str, str]:
     A word that is also a common class or state names nobody, and gets none.
     """
     words = [("class", name, name in rare) for name in schema.classes]
+    columns: list[Concept | Given] = [*schema.concepts, *schema.given]
     words += [
         ("state", state, f"{column.name} = {state}" in rare)
-        for column in (*schema.concepts, *schema.given)
+        for column in columns
         for state in column.states or ()
     ]
     # A concept that was made from an item of a list is named after that cell.
