@@ -78,8 +78,11 @@ def test_files_and_cells_get_the_answers_of_predict(exported):
         age=["999", "41,5", "999.0", "-1", "", "n/a", "30"],
         sex=["f", "MALE", "9", " Female", "-1", "unknown"],
     )
-    write_rows("new.csv", rows)
-    expected = cbmzoo.predict(model, cbmzoo.Data("new.csv"))
+    write_rows("new.csv", rows[:-1])
+    # One call refuses files of two depths, so the last file goes alone.
+    write_rows("last.csv", rows[-1:])
+    parts = [cbmzoo.predict(model, cbmzoo.Data(name)) for name in ("new.csv", "last.csv")]
+    expected = type(parts[0]).joined(parts)
     for row, classes, states in zip(rows, expected.classes, expected.states, strict=True):
         inputs = {
             "pixels": manual["fit"](manual["decode"](row["file"])),

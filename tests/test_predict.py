@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,10 @@ def folder(pictures):
     return "new"
 
 
-@pytest.mark.parametrize(("name", "read"), [("a.csv", pd.read_csv), ("a.xlsx", pd.read_excel)])
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("a.csv", pd.read_csv), ("a.xlsx", partial(pd.read_excel, engine="openpyxl"))],
+)
 def test_a_folder_gives_a_row_for_each_image(runs, folder, command, name, read):
     model = runs["coop"].model
     outcome = command("predict", model.folder, folder, "--out", name)
@@ -149,7 +153,10 @@ def test_linked_folders_and_names_in_other_encodings_get_their_rows(runs, pictur
     Path("new/site").symlink_to("../real")
     Path("real/back").symlink_to("../new")
     cbmzoo.predict(runs["coop"].model, "new", out="a.xlsx")
-    assert pd.read_excel("a.xlsx")["image"].tolist() == ["new/caf\\udce9.png", "new/site/a"]
+    assert pd.read_excel("a.xlsx", engine="openpyxl")["image"].tolist() == [
+        "new/caf\\udce9.png",
+        "new/site/a",
+    ]
 
 
 def test_a_dataframes_index_is_kept_and_never_silently_ignored(runs, pictures):

@@ -5,17 +5,14 @@ import inspect
 import re
 import reprlib
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from cbmzoo.errors import CbmzooError
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def checks_types(function: Callable[P, T]) -> Callable[P, T]:
+def checks_types[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Makes an argument of the wrong type a `CbmzooError`, and converts one such as `np.int64`."""
     signature, owner = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from threading import Event
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 CHOICES = ("auto", "cpu", "cuda", "mps")
 MOST_IMAGES_AT_ONCE = 8
 """The most images to encode side by side. Each takes its own memory."""
-T = TypeVar("T")
 _BFLOAT16_IS_OFF = Event()
 
 
@@ -76,7 +75,7 @@ def multiplying_in(arithmetic: str) -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def side_by_side(work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+def side_by_side[T](work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
     """Gives each core its own image, which is faster than all cores on one, and hides decoding."""
     cores = torch.get_num_threads()
     workers = min(cores, MOST_IMAGES_AT_ONCE)
@@ -93,7 +92,7 @@ def _use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-def gather(fabric: "Fabric | None", value: T) -> list[T]:
+def gather[T](fabric: "Fabric | None", value: T) -> list[T]:
     """Every process's `value`, in the order of their ranks."""
     if fabric is None or fabric.world_size == 1:
         return [value]

@@ -1,13 +1,11 @@
 """Progress bars on stderr. They stay out of logs and pipes."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from cbmzoo._helpers.launch import is_first_process
 
-T = TypeVar("T")
 _is_hidden = False
 
 
@@ -16,7 +14,7 @@ def hide_progress() -> None:
     _is_hidden = True
 
 
-def progress(
+def progress[T](
     items: Iterable[T], title: str, unit: str = "image", total: int | None = None
 ) -> "tqdm[T]":
     hidden = None if is_first_process() and not _is_hidden else True

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from lightning_fabric import Fabric
@@ -15,7 +15,6 @@ from cbmzoo._helpers.devices import choose_device, gather
 from cbmzoo._helpers.launch import is_srun_team, launched_layout
 from cbmzoo.errors import CbmzooError
 
-T = TypeVar("T")
 # Importing Fabric turns this on, for a launcher that forks. Ours does not, and it would make
 # every optimiser step ask the driver anew whether there is a GPU.
 os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
@@ -66,7 +65,7 @@ def _fabric(accelerator: str, nodes: int, count: int, *, launched: bool) -> Fabr
     return fabric
 
 
-def on_first(fabric: Fabric, action: Callable[[], T]) -> T:
+def on_first[T](fabric: Fabric, action: Callable[[], T]) -> T:
     """Runs `action` in the first process alone. All get its result, or its error."""
     outcome: tuple[Any, Exception | None] = None, None
     if fabric.is_global_zero:

@@ -62,6 +62,13 @@ _FEWEST_TRUE_LABELS = 20
 _SHARES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "coverage", "unfamiliar")
 _NO_INTERVAL = "too few patients for an interval"
 _FORMULA_STARTS = ("=", "+", "-", "@")
+LEADING_CAUTIONS = (
+    "is worse than chance",
+    "misses its aim",
+    "does not hold for",
+    "after selection",
+)
+"""What marks a caution that decides how all scores are to be read, and so comes before them."""
 
 
 def spreadsheet_cell(value: object) -> object:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -19,11 +19,10 @@ from cbmzoo._helpers.progress import hide_progress
 from cbmzoo.errors import CbmzooError
 
 MOST_WORKERS = 8
-T = TypeVar("T")
 _works: Sequence[Callable[[], Any]] = ()
 
 
-def in_workers(works: Sequence[Callable[[], T]]) -> Iterator[T]:
+def in_workers[T](works: Sequence[Callable[[], T]]) -> Iterator[T]:
     """Does `works` in forks of this process, which share its features. Only Linux forks safely."""
     count = min(torch.get_num_threads(), len(works), MOST_WORKERS)
     if count < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:

@@ -109,6 +109,9 @@ class Bootstrap:
         draws = self._bounded(means, self._patients(known), *limits)
         if limits == (0, 1) and 0 < means[0] < 1:
             return replace(draws, exact=_clopper_pearson(values[known], self.group[known]))
+        if limits == (0, 1) and known.any():
+            bound = 0.025 ** (1 / self._patients(known))
+            return replace(draws, exact=(bound, 1.0) if means[0] else (0.0, 1 - bound))
         return draws
 
     def classification(
@@ -205,7 +208,9 @@ class Bootstrap:
             return {"mean": value, "low": None, "high": None}
         low = float(np.quantile((draws.values - draws.down)[resampled], 0.025))
         high = float(np.quantile((draws.values + draws.up)[resampled], 0.975))
-        ends = [low, value, high, *draws.exact]
+        # Where every resample is alike, the exact interval has nothing to gain from them.
+        alike = draws.exact and np.ptp(draws.values[resampled]) == 0
+        ends = [value, *draws.exact, *([] if alike else [low, high])]
         return {"mean": value, "low": min(ends), "high": max(ends)}
 
     def mean_interval(self, values: Array) -> Interval:
@@ -298,7 +303,8 @@ def _mean_of_defined(values: Array) -> Array:
     leaving them out would shift the whole interval upwards.
     """
     missing = np.isnan(values)
-    return np.where(missing.all(0), np.nan, np.where(missing, values[:, :1], values).mean(0))
+    means = np.where(missing, values[:, :1], values).mean(0)
+    return np.asarray(np.where(missing.all(0), np.nan, means))
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -160,9 +160,11 @@ class _Fitter:
         """The cases that have these images and masks, as they are predicted without any others."""
         trials = [trial.with_images(statuses) for trial in self.trials]
         logits = np.concatenate([self._logits(trial.model, trial) for trial in trials])
-        final = (
-            np.concatenate([self._logits(self.final, t) for t in trials]) if self.final else logits
-        )
+        final = logits
+        if self.final:
+            # An official validation part is a trial of the whole model, and not of inner heads.
+            heads = [self.model if trial.model is self.model else self.final for trial in trials]
+            final = np.concatenate(list(map(self._logits, heads, trials)))
         known = np.concatenate([trial.cases.concepts for trial in trials]) != UNKNOWN
         return Sample(
             statuses,

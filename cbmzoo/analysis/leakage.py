@@ -32,7 +32,7 @@ def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
     rows = rows[np.sort(firsts)][:MOST_CASES]
     unknown = torch.full((len(rows), len(cases.schema.concepts)), UNKNOWN)
     generator, codes = torch.Generator().manual_seed(0), []
-    for bottleneck in model.predictor.bottlenecks(hidden[rows], unknown):
+    for bottleneck in model.predictor.bottlenecks(hidden[rows.tolist()], unknown):
         # The label head reads one sample at a time, so that is what may leak.
         drawn = torch.multinomial(bottleneck.log_weight.exp().cpu(), 1, generator=generator)[:, 0]
         codes.append(bottleneck.code.cpu()[torch.arange(len(drawn)), drawn])

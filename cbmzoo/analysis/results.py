@@ -6,7 +6,7 @@ An undefined score is None. Nothing here imports torch, for the command line's s
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.record import Record
@@ -31,10 +31,7 @@ class Difference(Interval):
     """One of "better", "worse" and "no detectable difference"."""
 
 
-Value = TypeVar("Value")
-
-
-class DiagnosisScores(Record, Generic[Value]):
+class DiagnosisScores[Value](Record):
     """Holds the scores of the diagnosis, as plain numbers or with their intervals.
 
     Those that begin with `corrected_` have every known concept set to its truth, in the cases that

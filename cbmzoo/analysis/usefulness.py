@@ -22,9 +22,10 @@ NOISE = 0.5
 def most_useful_first(model: Model, features: Tensor, lacking: Array) -> list[int]:
     """The rows of `features` [N, D] that lack some share [N] of their concepts, the best first."""
     rows = np.arange(len(features))[:: math.ceil(len(features) / MOST_WEIGHED)]
-    scaled = model.predictor.scaled(features[rows])
+    weighed = features[rows.tolist()]
+    scaled = model.predictor.scaled(weighed)
     scaled /= scaled.square().sum(1).mean().sqrt().clamp(min=1e-6)
-    points = torch.cat([scaled, torch.tensor(model.from_features(features[rows]).classes)], dim=1)
+    points = torch.cat([scaled, torch.tensor(model.from_features(weighed).classes)], dim=1)
     ranked = rows[greedy_design(points, torch.tensor(lacking[rows]).float())].tolist()
     return list(dict.fromkeys([*ranked, *np.flatnonzero(lacking).tolist()]))
 

@@ -6,6 +6,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper
@@ -51,10 +52,17 @@ def root(
     """
 
 
+def _skip_the_last_collection() -> None:
+    """Saves seconds at the exit. Triton would list its uncollected objects on stderr, as leaks."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main(arguments: list[str] | None = None) -> None:
-    # Collecting garbage among torch's modules would take a second, while importing and at the exit.
+    # Collecting garbage among torch's modules is slow, while importing and at the exit.
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")

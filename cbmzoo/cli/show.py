@@ -14,6 +14,7 @@ from rich.table import Table
 
 import cbmzoo
 from cbmzoo._helpers.text import (
+    LEADING_CAUTIONS,
     MAIN_SCORES,
     UNFAMILIAR,
     UNRELIABLE_CONCEPT,
@@ -106,7 +107,8 @@ def run(done: "Run", *, in_json: bool) -> None:
 
 
 def scores(title: str, test: "ReportedScores") -> None:
-    cautions(test.cautions)
+    leading = [text for text in test.cautions if any(mark in text for mark in LEADING_CAUTIONS)]
+    cautions(leading)
     intervals = test.intervals
     taken = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
     rows_of = {
@@ -137,6 +139,7 @@ def scores(title: str, test: "ReportedScores") -> None:
         if any(own.mean_error is not None for own in test.concepts.values()):
             header += ["Steps off", "Within one"]
         tables(TextTable("Concepts", header, [row[: len(header)] for row in rows]))
+    cautions(text for text in test.cautions if text not in leading)
 
 
 def cautions(texts: Iterable[str]) -> None:

@@ -13,12 +13,13 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.record import Record
 from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import neutral_names, rare_words
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.reports.comparison_files import FIGURES
-from cbmzoo.reports.withholding import Results, without_rare_words
+from cbmzoo.reports.withholding import without_rare_words
 from cbmzoo.training.experiment import Experiment
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,9 @@ def claim_folder(folder: Path, held: ExitStack) -> set[str]:
     return set()
 
 
-def shareable(results: Results, experiment: Experiment, *, allow_rare: bool) -> Results:
+def shareable[Results: Record](
+    results: Results, experiment: Experiment, *, allow_rare: bool
+) -> Results:
     """A report's results, without the words of a user's own data that hardly any patients have."""
     if allow_rare or experiment.source.is_listed:
         return results

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
 from cbmzoo.schema import TRUE_STATES, UNKNOWN, Concept, Given, Schema
 
 Indices = NDArray[np.int64]
-T = TypeVar("T")
 
 
 def digest(value: Any) -> str:
@@ -148,7 +147,7 @@ class Cases:
     def take(self, rows: Iterable[int]) -> Self:
         chosen = list(rows)
 
-        def pick(values: Sequence[T]) -> list[T]:
+        def pick[T](values: Sequence[T]) -> list[T]:
             return [values[row] for row in chosen] if values else []
 
         inputs = self.inputs.take(chosen)
@@ -324,7 +323,7 @@ class Cases:
                 names = [number_name(value) for value in distinct]
                 indices = np.where(np.isnan(values), UNKNOWN, inverse)
         states = _positions(names, target.states, fold)
-        lost = [names[i] for i in np.unique(indices[indices >= 0]) if states[i] < 0]
+        lost = [names[i] for i in np.unique(indices[indices >= 0]).tolist() if states[i] < 0]
         return np.append(states, UNKNOWN)[indices], lost
 
 

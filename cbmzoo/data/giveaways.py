@@ -107,7 +107,7 @@ def guess_from_concepts(split: Split) -> Indices:
     if not len(train):
         return np.full(len(split.test), UNKNOWN)
     best = max(_fitted(train), key=lambda m: m.score(_one_hot(val), val.labels) if len(val) else 0)
-    return np.where(split.test.annotated, best.predict(_one_hot(split.test)), UNKNOWN)
+    return np.asarray(np.where(split.test.annotated, best.predict(_one_hot(split.test)), UNKNOWN))
 
 
 def _fitted(train: Cases) -> Iterator[Any]:
@@ -117,7 +117,7 @@ def _fitted(train: Cases) -> Iterator[Any]:
         yield tree
     else:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            # Equal to C=10, which scikit-learn 1.10 renames: its versions share no name for it.
+            # Counting each case ten times weakens the penalty tenfold.
             linear = LogisticRegression().fit(inputs, train.labels, np.full(len(train), 10.0))
         yield linear
     yield tree

@@ -142,7 +142,7 @@ def inner_folds(cases: Cases, groups: Sequence[str]) -> list[tuple[Indices, Indi
     order = np.unique([digest(["inner", group]) for group in groups], return_inverse=True)[1]
     # Cases with concepts are spread evenly too, in case they are few.
     strata = 2 * cases.labels + cases.annotated
-    count = min(FOLDS, order.max() + 1, np.bincount(strata).max())
+    count = min(FOLDS, int(order.max()) + 1, int(np.bincount(strata).max()))
     if count < 2:
         raise CbmzooError(_TOO_FEW_GROUPS)
     drawn = _folds(tuple(strata.tolist()), tuple(order.tolist()), count)
@@ -220,7 +220,7 @@ def _with_leaks_noted(cases: Cases, groups: Sequence[str]) -> Cases:
 def _hold_out(
     rows: Indices, labels: Indices, groups: Indices, folds: int, number: int
 ) -> tuple[Indices, Indices]:
-    folds = min(folds, len(np.unique(groups[rows])), np.bincount(labels[rows]).max())
+    folds = min(folds, len(np.unique(groups[rows])), int(np.bincount(labels[rows]).max()))
     if folds < 2:
         raise CbmzooError(_TOO_FEW_GROUPS)
     kept, held = _folds(tuple(labels[rows].tolist()), tuple(groups[rows].tolist()), folds)[number]

@@ -12,7 +12,6 @@ from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
 
 from cbmzoo._helpers.cache import Cache
 from cbmzoo.data.image.decoding import ImageSource, extremes_of, read_bytes, upright_frame
@@ -24,12 +23,10 @@ from cbmzoo.data.inputs import Images, Inputs, View, Views
 from cbmzoo.errors import CbmzooError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-R = TypeVar("R")
 _CHUNK = 256
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Maps `work` over the items in order, with only a chunk of results in memory at a time."""
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for start in range(0, len(items), _CHUNK):

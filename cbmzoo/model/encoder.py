@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
@@ -37,7 +37,6 @@ BATCHING_DEVICES, _CASES_AHEAD = ("cuda", "mps"), 64
 _FEWEST_TO_CACHE = 8
 """Fewer images skip the cache, because hashing the weights would take longer than they do."""
 _MOST_TO_TEACH_THE_FINDER = 1000
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -220,7 +219,7 @@ class Encoder:
                 reader.read_ahead([view for row in rows for view in _views(inputs, row)])
                 yield from map(attempt, rows)
 
-    def _on_all_cores(self, work: Callable[[int], T], count: int) -> Iterator[T]:
+    def _on_all_cores[T](self, work: Callable[[int], T], count: int) -> Iterator[T]:
         # Apple's backend is not known to be safe in threads.
         alone = device_of(self.backbone).type == "mps"
         return map(work, range(count)) if alone else side_by_side(work, range(count))

@@ -133,14 +133,14 @@ class Standardize(nn.Module):
         self.register_buffer("batches", torch.tensor(0))
 
     def fit(self, features: Tensor, weights: Tensor) -> None:
-        """Measures `features` [N, D] with `weights` [N]. A NaN counts as its feature's mean."""
+        """Measures `features` [N, D], whose mean has the cases' `weights` [N]. NaN is missing."""
         # In blocks, to need no second copy of the features.
         blocks = list(zip(features.split(1024), weights[:, None].split(1024), strict=True))
         total = torch.stack([(weight * block).nansum(0) for block, weight in blocks]).sum(0)
         count = torch.stack([(weight * ~block.isnan()).sum(0) for block, weight in blocks]).sum(0)
         self.mean.copy_((total / count).nan_to_num(0))
-        squares = [(weight * (block - self.mean).square()).nansum(0) for block, weight in blocks]
-        variance = torch.stack(squares).sum(0) / weights.sum()
+        squares = [(block - self.mean).square().nansum(0) for block, _ in blocks]
+        variance = torch.stack(squares).sum(0) / len(features)
         # A feature that hardly varies in training must not blow up on a new image.
         self.variance.copy_(variance.clamp(min=1e-3 * float(variance.mean())))
 

@@ -4,13 +4,12 @@ import logging
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import printable
 
 log = logging.getLogger(__name__)
-Results = TypeVar("Results", bound=Record)
 
 _KEYED_BY_DATA = {"classes", "concepts"}
 _NOT_FROM_DATA = {
@@ -20,7 +19,9 @@ _NOT_FROM_DATA = {
 """Fields of cbmzoo's own words, which a class or a state may equal by chance."""
 
 
-def without_rare_words(results: Results, neutral_names: Mapping[str, str]) -> Results:
+def without_rare_words[Results: Record](
+    results: Results, neutral_names: Mapping[str, str]
+) -> Results:
     """Copies `results` with each rare word replaced by its neutral name, and logs which were."""
     if not neutral_names:
         return results

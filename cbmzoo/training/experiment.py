@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from lightning_fabric import Fabric
@@ -29,7 +29,6 @@ from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.recipes.settings import Settings
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 SMALL = 2000
 """With fewer training cases that have concepts, a frozen backbone's heads are cross-fitted."""
 
@@ -221,14 +220,14 @@ class Experiment:
 
         regions.finder.copy_(self.once(encoder, ("finder", *cases.key), fitted))
 
-    def once(self, encoder: Encoder, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, encoder: Encoder, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, which all runs share that have this `key` and this frozen backbone."""
         kept: dict[Hashable, T] = self._kept_for(encoder) if encoder.caches else {}
         if key not in kept:
             kept[key] = make()
         return kept[key]
 
-    def do_all(
+    def do_all[T](
         self,
         works: Sequence[Callable[[], T]],
         settings: Sequence[Settings],

@@ -35,7 +35,7 @@ def fit_spreads(cases: Cases, images: Tensor, fewest: float = FEWEST_SHARED) -> 
     people, spreads = np.unique(cases.people, return_inverse=True)[1], []
     weights = case_weights(people)
     for features in images.unbind(1):
-        rows = np.flatnonzero(~features[:, 0].isnan().numpy())
+        rows = np.flatnonzero(~features[:, 0].isnan().numpy()).tolist()
         rows = rows[:: max(1, math.ceil(len(rows) / MOST_CASES))]
         enough = len(set(people[rows])) >= fewest
         spreads.append(
@@ -81,7 +81,7 @@ def _spread(
     weights = weights / weights.sum()
     mean = weights @ features
     rest = features - mean
-    variance = weights @ rest.square()
+    variance = rest.square().mean(0)
     deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
     merged = merge_small_classes(labels, people, fewest)
     classes = torch.tensor(np.unique(merged, return_inverse=True)[1])
@@ -117,7 +117,7 @@ def _axes(rest: Tensor, people: Indices, fewest: float) -> Tensor:
     count = min(MOST_AXES, int(len(set(people)) / fewest), rest.shape[1] - 1)
     # Each patient gets the same total weight, so that no odd or frequent one gets their own axis.
     owners = torch.tensor(people)
-    totals = rest.new_zeros(people.max() + 1).index_add_(0, owners, rest.norm(dim=1).square())
+    totals = rest.new_zeros(int(people.max()) + 1).index_add_(0, owners, rest.norm(dim=1).square())
     weighted = rest / totals[owners, None].sqrt().clamp(min=1e-6)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)

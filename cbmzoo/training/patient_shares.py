@@ -20,7 +20,7 @@ LARGEST_SHARE = 0.3
 def case_weights(people: Sequence[str] | Indices) -> Tensor:
     """[N] weights under which each patient counts once, however many cases they have.
 
-    Every saved statistic of the features takes these same weights. Otherwise the difference
+    Every saved weighted sum of the features takes these same weights. Otherwise the difference
     between two of them would be the features of the patients with several cases.
     """
     _, owners, counts = np.unique(people, return_inverse=True, return_counts=True)
@@ -74,7 +74,7 @@ def _contributions(targets: Tensor, features: Tensor, people: Indices) -> tuple[
     A patient's cases add up as far as their features are alike. Also returns each row's patient.
     """
     single = np.bincount(people)[people] == 1
-    rows, owners = [targets[single]], [people[single]]
+    rows, owners = [targets[torch.tensor(single)]], [people[single]]
     for patient, cases in positions_by_value(people).items():
         if len(cases) > 1:
             directions = torch.nn.functional.normalize(features[cases].double(), dim=1)

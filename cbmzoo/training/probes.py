@@ -92,7 +92,7 @@ def _targets(truth: Tensor, schema: Schema) -> Tensor:
 
 def _common(marks: Tensor, people: Indices) -> Tensor:
     """[N, P] -> [P]: whether enough patients have a mark."""
-    totals = torch.zeros(people.max() + 1, marks.shape[1])
+    totals = torch.zeros(int(people.max()) + 1, marks.shape[1])
     return (totals.index_add_(0, torch.tensor(people), marks.float()) > 0).sum(0) >= FEWEST_PATIENTS
 
 

@@ -69,7 +69,7 @@ class Ridge:
         # [rows, K]. The last column is the intercept, which is not penalised.
         self.basis = torch.cat([left, root], dim=1)
 
-        unfitted = np.setdiff1d(np.arange(len(features)), rows)
+        unfitted = np.setdiff1d(np.arange(len(features)), rows).tolist()
         coordinates = self.basis.new_empty(len(features), self.basis.shape[1])
         coordinates[rows] = self.basis / root
         coordinates[unfitted] = self._coordinates(features[unfitted])

@@ -227,7 +227,7 @@ def _multi_valued(
     found, positions = categories(items)
     if rules.values is None:
         remedy = "Check the separator, or list the ones to keep under `values`."
-        _refuse_identifiers(column, items, [patients[row] for row in rows], rules, remedy)
+        _refuse_identifiers(column, items, [patients[int(row)] for row in rows], rules, remedy)
         refuse_free_text(column, len(found), MAX_STATES, "the values of a column", remedy)
     keys, concepts = list(map(spelling_key, found)), []
     for value in found if rules.values is None else rules.values:

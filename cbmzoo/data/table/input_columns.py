@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +19,13 @@ from cbmzoo.data.table.identifiers import names_ids
 from cbmzoo.data.table.unknowns import is_no_value
 from cbmzoo.errors import CbmzooError
 
-Found = TypeVar("Found")
 _ITS_OWN_MASK = (
     "the image and its mask are one file. Write each with its folder, as in masks/1.png, and give "
     "the folder that holds both."
 )
 
 
-class InputColumn(ABC, Generic[Found]):
+class InputColumn[Found](ABC):
     """Finds each row's input. Two rows with equal finds have the same input."""
 
     name: str | None

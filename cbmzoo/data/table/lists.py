@@ -110,7 +110,8 @@ def combinations(names: Sequence[str]) -> dict[str, str]:
             first = {keys[0] for keys in split.values()}
             later = {key for keys in split.values() for key in keys[1:]}
             hierarchy = len(split) == len(names) and first.isdisjoint(later)
-            joined = [] if hierarchy else list(split)
+            worded = [name for name, keys in split.items() if all(k[:1].isalnum() for k in keys)]
+            joined = [] if hierarchy else worded
         else:
             joined = [name for name, keys in split.items() if len(alone.intersection(keys)) > 1]
         if len(joined) >= (3 if separator in ("/", " and ", " ") else 1):

@@ -109,7 +109,7 @@ def confusion_figure(results: ComparisonResults) -> Figure:
             axes.set_xticks(range(len(classes)), classes, rotation=45, ha="right", fontsize=8)
             axes.set_yticks(range(len(classes)), classes, fontsize=8)
             few = len(classes) <= 5
-            for true, given in np.argwhere((counts >= 0.5) | few):
+            for true, given in np.argwhere((counts >= 0.5) | few).tolist():
                 share, count = shares[true, given], f"{counts[true, given]:.0f}"
                 text = axes.text(given, true, f"{count}\n({share:.0%})" if few else count)
                 text.set(color="white" if share > 0.55 else "black", fontsize=9 if few else 7)

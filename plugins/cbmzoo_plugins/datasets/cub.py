@@ -45,7 +45,9 @@ class Cub(Dataset):
         positions = {str(number): position for position, number in enumerate(classes)}
         labels = np.array([positions.get(of_image[image], UNKNOWN) for image in files])
         parts = ["train" if in_training[image] == "1" else "test" for image in files]
-        voters = {i: c for i, c, part in zip(files, labels, parts, strict=True) if part == "train"}
+        voters = {
+            i: int(c) for i, c, part in zip(files, labels, parts, strict=True) if part == "train"
+        }
         votes = _majorities(top / "attributes" / "image_attribute_labels.txt", voters, len(classes))
         concepts = tuple(
             Concept(name=names[index + 1], states=("absent", "present"))
