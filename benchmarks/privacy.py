@@ -19,7 +19,7 @@ from cbmzoo.nn import States
 def measure(run: cbmzoo.Run) -> dict[str, float]:
     model, cases = run.model, run.split.joined
     neck, trained = model.network.neck, np.isin(cases.ids, run.split.teaching.ids)
-    features = torch.cat([block.values for block in model.encoder.blocks(cases.inputs)])
+    features = model.encoder.encode(cases.inputs)
     scaled = neck.scaled(features[:, : model.encoder.width])
     _, lengths, axes = torch.linalg.svd(neck.probes.weight.double(), full_matrices=False)
     row_space = axes[lengths > 1e-5 * lengths[0]].float()

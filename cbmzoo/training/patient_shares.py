@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo.data.cases import Indices
+from cbmzoo.schema import FEWEST_SHARED
 from cbmzoo.training.ridge import positions_by_value
 
 LARGEST_SHARE = 0.3
@@ -20,11 +21,21 @@ LARGEST_SHARE = 0.3
 def case_weights(people: Sequence[str] | Indices) -> Tensor:
     """[N] weights under which each patient counts once, however many cases they have.
 
-    Every saved weighted sum of the features takes these same weights. Otherwise the difference
-    between two of them would be the features of the patients with several cases.
+    Every saved mean takes these same weights. Otherwise the difference between two of them would
+    be the features of the patients with several cases.
     """
     _, owners, counts = np.unique(people, return_inverse=True, return_counts=True)
     return torch.tensor(1 / counts[owners], dtype=torch.float32)
+
+
+def regression_weights(people: Indices) -> Tensor:
+    """[N] weights under which a patient counts for at most as many cases as ten patients have.
+
+    Where many have several lesions, each lesion teaches. Where few have, these are `case_weights`.
+    """
+    counts = np.bincount(people)
+    most = max(np.sort(counts)[-FEWEST_SHARED], 1) if len(counts) >= FEWEST_SHARED else 1
+    return torch.tensor(np.minimum(1, most / counts[people]), dtype=torch.float32)
 
 
 def merge_small_classes(labels: Indices, people: Indices, fewest: float) -> Indices:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cbmzoo.data.cases import Indices
 from cbmzoo.nn import States
 from cbmzoo.schema import Schema
-from cbmzoo.training.patient_shares import case_weights, merge_small_classes, safe_mixing
+from cbmzoo.training.patient_shares import merge_small_classes, regression_weights, safe_mixing
 from cbmzoo.training.ridge import Ridge
 
 FEWEST_PATIENTS = 3
@@ -48,7 +48,7 @@ def fit_probes(
         variants: Other standardised features [N, D] of the same cases, such as those without
             masks. They are scored, but not fitted.
     """
-    classes, weights = len(schema.classes), case_weights(people)
+    classes, weights = len(schema.classes), regression_weights(people)
     labels = merge_small_classes(truth[:, -1].numpy(), people, FEWEST_PATIENTS)
     targets = _targets(torch.column_stack([truth[:, :-1], torch.tensor(labels)]), schema)
     known = ~targets.isnan()
