@@ -165,7 +165,7 @@ def test_a_conditions_scaling_is_a_logistic_regressions():
     of_images, of_given = (np.column_stack([0 * part, part]) for part in parts.T)
     both = np.stack([of_images, of_images], axis=1)
     scaling, _ = best_scalings(both, of_given, np.zeros(5000), labels, np.ones(5000))
-    plain = LogisticRegression(C=1e6).fit(parts, labels)
+    plain = LogisticRegression(alpha=0).fit(parts, labels)
     fitted = [scaling.images, scaling.given, np.diff(scaling.intercepts)[0]]
     assert fitted == pytest.approx([*plain.coef_[0], *plain.intercept_], abs=0.01)
 

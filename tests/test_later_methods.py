@@ -93,7 +93,7 @@ def test_pcbms_probes_are_balanced_logistic_regressions_on_the_known_cases():
     concepts[:50] = -1
     head = ProbeHead(4, States([3]), Pcbm(probe_c=0.1))
     head.fit(Batch(features, concepts, concepts[:, 0]))
-    theirs = LogisticRegression(C=0.1, class_weight="balanced", tol=1e-8).fit(
+    theirs = LogisticRegression(alpha=10, class_weight="balanced", tol=1e-8).fit(
         features[50:], concepts[50:, 0]
     )
     distances = theirs.decision_function(features) / np.linalg.norm(theirs.coef_)

@@ -40,7 +40,7 @@ def test_slope_and_intercept_agree_with_scikit_learn_and_scipy(classes):
     one = replace(one, maskless=one.predictions)
     scores = one.reported(one.cases.ids, Caveats(unit="cases"))
     log_odds, outcome = special.logit(probs[:, 0]), labels == 0
-    slope = LogisticRegression(C=1e12, tol=1e-10).fit(log_odds[:, None], outcome).coef_.item()
+    slope = LogisticRegression(alpha=0, tol=1e-10).fit(log_odds[:, None], outcome).coef_.item()
     intercept = optimize.brentq(lambda a: (outcome - special.expit(a + log_odds)).sum(), -9, 9)
     for way in ("", "maskless_"):
         line = [scores[f"{way}calibration_{name}"] for name in ("slope", "intercept")]

@@ -84,7 +84,9 @@ def test_the_given_inputs_weights_are_a_logistic_regressions():
     labels = (rng.logistic(size=3000) < score / 2 + code @ [1.0, -0.5]).astype(int)
     log_probs = torch.tensor(np.column_stack([0 * score, score])).log_softmax(1)
     temperature, weight = _with_given(log_probs, torch.tensor(code), torch.tensor(labels))
-    plain = LogisticRegression(C=2, fit_intercept=False).fit(np.column_stack([score, code]), labels)
+    plain = LogisticRegression(alpha=0.5, fit_intercept=False).fit(
+        np.column_stack([score, code]), labels
+    )
     found = [1 / temperature, *(weight[:, 1] - weight[:, 0])]
     np.testing.assert_allclose(found, plain.coef_[0], atol=0.01)
 
