@@ -76,6 +76,8 @@ class Given(Options):
         They catch another unit, or a code for unknown. They are rounded to be nobody's own number.
         """
         values = [] if self.states else sorted(self.value(cell) for cell in cells if cell.strip())
+        # One or two typing errors must not widen them.
+        values = values[2:-2] if len(values) >= 20 else values
         if not values or values[0] == values[-1]:
             return self
         least, median, greatest = values[0], values[len(values) // 2], values[-1]

@@ -90,7 +90,7 @@ def test_each_case_has_its_own_threshold_in_every_output(with_age):
         2,
     )
     assert list(table.predicted == "malignant") == list(table["p(malignant)"] >= thresholds)
-    assert "without any of 'age', 'psa' has its own threshold" in model.notes[1]
+    assert "without one or more of 'age', 'psa' has its own threshold" in model.notes[1]
 
     session = onnxruntime.InferenceSession(cbmzoo.export(model, "model.onnx").file)
     for row, prediction in enumerate(predictions):
@@ -125,6 +125,7 @@ def test_a_given_number_far_from_those_of_training_is_that_cases_error(with_age,
         (["-2.5", "0.1", "1.5"], (-5, 4)),
         (["1.52", "1.7", "1.93"], (1.3, 2.2)),
         (["7", "7"], None),
+        ([*map(str, range(30, 81)), "540", "20000"], (0, 120)),
     ],
 )
 def test_a_given_numbers_limits_are_wide_and_round(cells, limits):

@@ -104,7 +104,10 @@ def test_a_model_that_took_lists_for_states_and_classes_still_does(rows, monkeyp
 @pytest.mark.parametrize(
     "cells",
     [
-        *(["Effusion", "Pneumonia", f"Effusion{s}Pneumonia"] for s in ("|", "; ", ",", " + ", "&")),
+        *(
+            ["Effusion", "Pneumonia", f"Effusion{s}Pneumonia"]
+            for s in ("|", "; ", ",", " + ", "&", " and ")
+        ),
         ["No Finding", "Mass", "Effusion|Pneumonia"],
         ["['Effusion']", "[]", "['Effusion', 'Pneumonia']"],
     ],
@@ -219,3 +222,10 @@ def test_a_join_tells_slide_1_10_from_slide_1_1(rows):
     rules = 'label = "dx"\nconcepts = ["halo"]\njoin = { table = "second.csv", key = "slide" }'
     cases = locate(described(with_cells(rows, slide=["1.1", "1.10"]), rules)).usable_cases()
     assert named(cases, "halo")[:2] == ["thin", "thick"]
+
+
+@pytest.mark.parametrize("form", ["{0},{1}", "{0}.{1}", "{0} months"])
+def test_a_survival_time_is_named_as_such_under_any_title(rows, form):
+    times = [form.format(3 + number, number % 9 + 1) for number in range(len(rows))]
+    with pytest.raises(CbmzooError, match="Survival analysis and regression are not supported"):
+        cases_of(with_cells(rows, dx=times))

@@ -12,7 +12,7 @@ from PIL import Image
 import cbmzoo
 from cbmzoo import CbmzooError
 from conftest import write_rows
-from lesions import make_lesions
+from lesions import lesion_data, make_lesions
 
 TRAINING = """
 table = "lesions.csv"
@@ -115,3 +115,26 @@ def test_a_box_in_one_column_gets_the_right_form(new):
     with pytest.raises(CbmzooError, match=r'box = \{ left = "') as stop:
         cbmzoo.check_data("new.toml")
     assert "BoxColumns" not in str(stop.value)
+
+
+def test_a_given_column_that_the_model_does_not_know_is_refused(model, new):
+    new.rename(columns={"age": "years"}).to_csv("new.csv", index=False)
+    with pytest.raises(CbmzooError, match=r"no given input 'years'\. It takes 'age'"):
+        cbmzoo.evaluate(model, cbmzoo.Data("new.csv", given="years"))
+
+
+def test_each_of_two_masks_stays_with_its_image_and_an_absent_column_is_named():
+    table = pd.DataFrame(make_lesions(30))
+    table["second outline"] = list(table.outline[::-1])
+    table.to_csv("lesions.csv", index=False)
+    data = lesion_data(image=["file", "second"], mask=["outline", "second outline"])
+    options = {"size": 32, "channels": 2, "width": 8, "probes": False}
+    run = cbmzoo.train("cbm", data, recipe="demo", finetune=False, options=options, epochs=1)
+    unasked, asked = (
+        cbmzoo.predict(run.model, cbmzoo.Data(table, image="second,file", mask=masks)).classes
+        for masks in (None, "second outline,outline")
+    )
+    np.testing.assert_array_equal(unasked, asked)
+    for column, kind in [("second", "images"), ("second outline", "masks")]:
+        with pytest.raises(CbmzooError, match=f"columns of {kind}.*lacks '{column}'.*blank cells"):
+            cbmzoo.predict(run.model, table.drop(columns=column))

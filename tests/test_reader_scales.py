@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
+import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.reader import Reader
 from cbmzoo.data.source import locate
-from vectors import cohort
+from vectors import cohort, data
 
 
 def read(column, cells, rules=""):
@@ -66,3 +68,22 @@ def test_scales_and_rules(column, cells, rules, expected):
 def test_an_unclear_scale_says_what_to_declare(cells, rules, message):
     with pytest.raises(CbmzooError, match=message):
         read("call", cells, rules)
+
+
+def test_percentages_are_a_scale():
+    assert read("risk", "20%|5%|80 %|") == [1, 0, 2, -1]
+
+
+def test_of_three_classes_a_scale_is_set_against_the_positive_classs_auroc():
+    frame, vectors = cohort(240, width=30)
+    frame.loc[(frame.diagnosis == "well") & (frame.luck == "yes"), "diagnosis"] = "other"
+    frame["call"] = 1 + (frame.diagnosis == "ill") + frame.index % 3
+    asked = data(frame, vectors)
+    run = cbmzoo.train("standard", asked, epochs=3, positive="ill")
+    scored = cbmzoo.evaluate(run.folder, asked, reader="call")
+    table, reader = scored.predictions.to_frame(), scored.reader
+    expected = roc_auc_score(table.label == "ill", table["p(ill)"])
+    assert reader.methods["standard"]["auroc"]["mean"] == pytest.approx(expected)
+    gap = expected - reader.scores["auroc"]["mean"]
+    assert reader.versus["standard"]["auroc"]["mean"] == pytest.approx(gap)
+    assert scored.test.auroc < expected - 0.05

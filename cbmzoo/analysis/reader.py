@@ -123,6 +123,7 @@ def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
 def _usual_scale(column: Column, classes: Sequence[str]) -> tuple[Sequence[str], Indices]:
     """The steps of a scale whose order is plain, and each case's position among them."""
     # No rating runs into the thousands, so a comma is a decimal mark.
+    column = replace(column, cells=[cell.rstrip(" %") for cell in column.cells])
     numbers = read_numbers(column, "," if any("," in cell for cell in column.cells) else ".")
     cells = [number_name(numbers[cell]) if cell in numbers else cell for cell in column.cells]
     if {spelling_key(cell) for cell in cells if cell} <= {*YES, *NO}:
@@ -190,5 +191,6 @@ def _unreadable(column: Column, classes: Sequence[str]) -> CbmzooError:
         f"answers must all be classes ({quoted(classes, 5)}), yes or no, or two or more steps of a "
         "scale such as 2, 3, 4a, 4b, 5. For another scale, write "
         f"{_order_example(column.name, sorted(ranked[:12]))}, with the steps put in order from the "
-        "least to the most suspicious. Otherwise correct or blank the cell, or add --reader none."
+        "least to the most suspicious. If the cell is no answer, name it with --unknown. Otherwise "
+        "correct it, or add --reader none."
     )

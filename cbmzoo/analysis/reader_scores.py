@@ -51,6 +51,11 @@ def reader_scores(
     elif reader.steps:
         ranks = np.column_stack([-said, said])
         scores = {"auroc": bootstrap.auroc(ranks, is_positive, first.folds)}
+        # The scale speaks of the positive class alone, so a mean over the classes would not match.
+        for name, answers in answered.items():
+            risk = answers.ways[""].classes[:, first.positive]
+            risks = np.column_stack([-risk, risk])
+            method_draws[name]["auroc"] = bootstrap.auroc(risks, is_positive, first.folds)
         if len(steps := np.unique(said)[1:].tolist()) <= MOST_CUTS:
             cuts = [cut(step) for step in steps]
     else:

@@ -28,7 +28,7 @@ from cbmzoo.data.table.own import OwnTable
 from cbmzoo.data.table.path_ids import FILENAME, FOLDER
 from cbmzoo.data.table.rows import BLANK_GROUP
 from cbmzoo.data.table.unknowns import is_no_value
-from cbmzoo.errors import CbmzooError, find_name, fold
+from cbmzoo.errors import CbmzooError, find_name, fold, quoted
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -178,6 +178,13 @@ def locate(
             if flag in data.chosen:
                 raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --{flag}.")
         return source
+    inputs = [given.name for given in model.schema.given] if model else []
+    for name in data.columns("given") or () if model else ():
+        if header_key(name) not in map(header_key, inputs):
+            raise CbmzooError(
+                f"The model takes no given input '{name}'. It takes {quoted(inputs) or 'none'}. "
+                "Rename the column as the model calls it, or leave --given out."
+            )
     own, dataset.embeddings = dataset.description, data.embeddings
     # A column adds to the description's own groups. Anything else takes their place.
     replaces = not own.group or _is_none(own.group) or not source.added_group

@@ -193,7 +193,7 @@ class Config(Options):
     def about_decision(self) -> list[str]:
         """Sentences about the threshold, and about the cases that it does not hold for."""
         sentences, optional = self.decision.in_words(self.classes), self.optional_inputs
-        lacking = optional[0] if len(optional) == 1 else f"any of {', '.join(optional)}"
+        lacking = optional[0] if len(optional) == 1 else f"one or more of {', '.join(optional)}"
         if optional and self.saved_in_format == 2:
             promises = "that aim, its probabilities" if sentences else "its probabilities"
             sentences.append(

@@ -44,7 +44,8 @@ from cbmzoo.schema import UNKNOWN, Schema
 log = logging.getLogger(__name__)
 _UNFITTED = (
     "too few held-out patients had just these images and masks to choose a threshold for them. "
-    "Leave out a mask or an image that was rare in training, or train on more such patients."
+    "Leave out a mask (--mask none) or an image that was rare in training, or train on more such "
+    "patients."
 )
 _TOO_FEW_TO_TELL = "This model learnt from too few patients to tell an unfamiliar image."
 

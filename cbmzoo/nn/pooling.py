@@ -29,7 +29,7 @@ def importance(images: Tensor, weighting: Weighting) -> Tensor:
 def around_centre(images: Tensor, spread: float) -> Tensor:
     """[B, H, W] a Gaussian at the centre, whose deviation is `spread` times the side."""
     rows, columns = (
-        # Integers would be traced to float64, in which ONNX Runtime 1.22 to 1.24 cannot pool.
+        # Integers would be traced to float64, in which older ONNX Runtimes cannot pool.
         (torch.arange(n, device=images.device).float() + 0.5) / n - 0.5
         for n in images.shape[2:]
     )

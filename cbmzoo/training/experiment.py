@@ -181,7 +181,7 @@ class Experiment:
 
     def announce(self, fold: int, settings: Settings, *, all_folds: bool) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
-        beyond_the_readers = self.split(fold).joined.handling[len(self.cases.handling) :]
+        beyond_the_readers = self.split(fold).joined.notes[len(self.cases.notes) :]
         for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
         if settings.neck.probes:

@@ -18,14 +18,15 @@ _AMOUNTS = {
     *("survival", "surv", "os", "pfs", "dfs", "rfs", "dss", "time", "duration", "followup"),
     *("days", "weeks", "months", "years", "age", "boneage", "size", "volume", "diameter", "mm"),
 }
-_CLASSES = {"class", "category", "diagnosis", "dx", "code", "icd", "id", "morphology", "histology"}
+_CODES = {"code", "icd"}
+_CLASSES = {*_CODES, "class", "category", "diagnosis", "dx", "id", "morphology", "histology"}
 
 
 def check_label(description: Columns, label: Column, patients: Sequence[str]) -> None:
     """Refuses several diagnoses in a cell, amounts, and identifiers. Unknown cells are blank."""
     undeclared = replace(label, cells=respell(label.cells, {}, description.label_spellings))
-    _refuse_several_diagnoses(undeclared, sorted(set(label.cells)))
     _refuse_amounts(undeclared, patients)
+    _refuse_several_diagnoses(undeclared, sorted(set(label.cells)))
     unlisted, remedy = respell(label.cells, {}, description.keep), "Choose another label."
     refuse_identifiers(label.name, label.place, unlisted, patients, remedy)
     refuse_free_text(label, len(categories(label.cells)[0]), MAX_CLASSES, "classes", remedy)
@@ -59,7 +60,9 @@ def _refuse_amounts(label: Column, patients: Sequence[str]) -> None:
     if len(numbers) <= max(MOST_NUMBERS_AS_STATES, 0.6 * len(holders)) or holds_dates(label.cells):
         return
     class_numbers = numbers <= set(range(len(numbers) + 1)) or not words.isdisjoint(_CLASSES)
-    if named_amount or (not class_numbers and median(holders.values()) < 3):
+    has_units = any(not _AMOUNTS.isdisjoint(title_words(cell)) for cell in holders)
+    class_numbers &= all(number.is_integer() for number in numbers) or not words.isdisjoint(_CODES)
+    if named_amount or has_units or (not class_numbers and median(holders.values()) < 3):
         raise CbmzooError(
             f"{label.place} holds {len(numbers):,} different numbers, so it looks like a survival "
             "time or another amount. Survival analysis and regression are not supported: a model "

@@ -114,7 +114,7 @@ def combinations(names: Sequence[str]) -> dict[str, str]:
             joined = [] if hierarchy else worded
         else:
             joined = [name for name, keys in split.items() if len(alone.intersection(keys)) > 1]
-        if len(joined) >= (3 if separator in ("/", " and ", " ") else 1):
+        if len(joined) >= (3 if separator in ("/", " ") else 1):
             found = dict.fromkeys(joined, separator) | found
     return found
 

@@ -1,5 +1,6 @@
 """A user's own table, described by flags, by a TOML file, or by the model that is to read it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +132,8 @@ class OwnTable(TableDataset):
             usual = [header_key(description.split or "split"), header_key(PART_COLUMN)]
             changes["split"] = min(whole, key=lambda n: header_key(n) not in usual, default=NONE)
         description = description.model_copy(update=changes)
+        if description.image and description.further_images:
+            _need_all(table, description.image_columns, "images")
         if not self._declines_given:
             names = [given.name for given in model.schema.given if table.has(given.name)]
             description = description.with_given(names)
@@ -145,12 +148,34 @@ class OwnTable(TableDataset):
             return description
         trained = self.model.columns
         if trained and len(trained.image_columns) == len(description.image_columns):
-            names = region_columns(trained.mask, trained.box)
-            if names and all(map(table.has, names)):
-                description = description.model_copy(
-                    update={"mask": trained.mask, "box": trained.box}
-                )
+            description = description.model_copy(update=_regions_of(trained, description, table))
         names = region_columns(description.mask, description.box)
         if not any(any(table.column(name).cells) for name in names):
             refuse_unused_regions(description, table, folder)
         return description
+
+
+def _regions_of(trained: Columns, description: Description, table: Table) -> dict[str, Any]:
+    """The model's columns of masks or boxes, if the table has them, each beside its own image."""
+    names = region_columns(trained.mask, trained.box)
+    if len(trained.mask) > 1 and any(map(table.has, names)):
+        _need_all(table, names, "masks")
+    if not (names and all(map(table.has, names))):
+        return {}
+    usual = list(map(header_key, trained.image_columns))
+    asked = list(map(header_key, description.image_columns))
+    order = [usual.index(key) for key in asked] if sorted(asked) == sorted(usual) else None
+    return {
+        key: tuple(regions[place] for place in order) if regions and order else regions
+        for key, regions in {"mask": trained.mask, "box": trained.box}.items()
+    }
+
+
+def _need_all(table: Table, columns: Sequence[str], kind: str) -> None:
+    if lacking := [name for name in columns if not table.has(name)]:
+        flag = "--image" if kind == "images" else "--mask"
+        raise CbmzooError(
+            f"The model reads {len(columns)} columns of {kind}, and {table.name} lacks "
+            f"{quoted(lacking)}. If no case has such {kind}, add that column with blank cells. If "
+            f"it has another name, name all {len(columns)} with {flag}."
+        )
