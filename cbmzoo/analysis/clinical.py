@@ -69,12 +69,17 @@ def _net_benefit(probability: Array, positive: Array) -> Line:
 
 
 def _calibration(claimed: Array, true: Array, patients: Array) -> Line:
-    """How often a claim is true against its mean probability, in bins of equally many patients."""
-    sizes = np.bincount(patients)
-    count = int(np.clip(len(sizes) // FEWEST_PATIENTS, 1, 10))
-    levels = np.arange(1, count) / count
-    edges = np.quantile(claimed, levels, weights=1 / sizes[patients], method="inverted_cdf")
-    bins = np.unique(np.searchsorted(edges, claimed), return_inverse=True)[1]
+    """How often a claim is true against its mean probability, in as many bins as patients allow.
+
+    A patient whose images fall into several bins counts in each.
+    """
+    weights = 1 / np.bincount(patients)[patients]
+    for count in range(10, 0, -1):
+        levels = np.arange(1, count) / count
+        edges = np.quantile(claimed, levels, weights=weights, method="inverted_cdf")
+        bins = np.unique(np.searchsorted(edges, claimed), return_inverse=True)[1]
+        if np.bincount(np.unique([bins, patients], axis=1)[0]).min() >= FEWEST_PATIENTS:
+            break
     return _line(*(np.bincount(bins, values) / np.bincount(bins) for values in (claimed, true)))
 
 
