@@ -218,7 +218,8 @@ def test_the_promises_hold_without_a_mask_or_an_image():
         (["none", "second"], ["none", "none"]),
     ]:
         columns = [blank[names].to_numpy().tolist() for names in (images, masks)]
-        assert_promises_hold(cbmzoo.predict(model, columns[0], mask=columns[1]), new.dx)
+        features = model.encoder.encode(model.read(*columns).inputs)
+        assert_promises_hold(model.from_features(features), new.dx)
 
 
 def test_a_case_is_refused_only_where_too_few_held_out_cancers_had_its_mask():

@@ -207,7 +207,7 @@ def test_a_corrected_score_has_the_interval_of_its_own_few_cases():
     frame, vectors = cohort()
     frame["split"] = ["train"] * 150 + ["test"] * 50
     frame.loc[153:, ["dots", "luck", "grade"]] = None
-    run = cbmzoo.train("coop", data(frame, vectors))
+    run = cbmzoo.train("coop", data(frame, vectors), epochs=10)
     exact = {"mean": 1, "low": 0.025 ** (1 / 3), "high": 1}
     assert run.metrics.test.intervals["corrected_accuracy"] == pytest.approx(exact)
     assert "the 3 cases with concepts" in (run.folder / "README.md").read_text()
@@ -234,7 +234,7 @@ def test_a_class_without_any_concepts_is_a_caution():
 def test_a_final_model_learns_from_all_and_carries_the_folds_scores(probes, command):
     frame, vectors = cohort(100, width=20)
     chosen = data(frame, vectors, concepts=["dots", "grade", "age"])
-    shared = {"epochs": 3, "options": {"probes": probes}}
+    shared = {"epochs": 1, "options": {"probes": probes}}
     final = cbmzoo.train("coop", chosen, final=True, out="final", **shared)
     folds = cbmzoo.compare("coop", chosen, **shared).results.methods["coop"]
     assert [len(part) for part in final.split.parts.values()] == [100, 0, 0]

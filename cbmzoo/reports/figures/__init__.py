@@ -37,6 +37,7 @@ def render(draw: Callable[[], Figure | None], kinds: Sequence[str]) -> dict[str,
             assert figure
             figure.savefig(content := BytesIO(), format=kind)
             files[kind] = content.getvalue()
+            figure.set_layout_engine("none")  # The next kind takes the same layout.
     return files
 
 
