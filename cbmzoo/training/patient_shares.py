@@ -34,7 +34,7 @@ def regression_weights(people: Indices) -> Tensor:
     Where many have several lesions, each lesion teaches. Where few have, these are `case_weights`.
     """
     counts = np.bincount(people)
-    most = max(np.sort(counts)[-FEWEST_SHARED], 1) if len(counts) >= FEWEST_SHARED else 1
+    most = max(int(np.sort(counts)[-FEWEST_SHARED]), 1) if len(counts) >= FEWEST_SHARED else 1
     return torch.tensor(np.minimum(1, most / counts[people]), dtype=torch.float32)
 
 
