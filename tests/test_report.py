@@ -39,7 +39,7 @@ def clinic():
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
     chosen = data(*clinic(), skip_unusable=True, given=["age"])
-    asked = {"positive": "ill", "sensitivity": 0.9, "reader": "birads", "by": "sex", "epochs": 4}
+    asked = {"positive": "ill", "sensitivity": 0.9, "reader": "birads", "by": "sex", "epochs": 6}
     return cbmzoo.compare(["standard", "cbm"], chosen, out=tmp_path_factory.mktemp("out"), **asked)
 
 
