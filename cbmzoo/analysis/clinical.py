@@ -6,6 +6,7 @@ from sklearn.metrics import roc_curve
 from cbmzoo.analysis.answers import Answers
 from cbmzoo.analysis.bootstrap import Array, claims
 from cbmzoo.analysis.results import ClinicalCurves, Line
+from cbmzoo.analysis.thresholds import patient_weights
 from cbmzoo.schema import UNKNOWN
 
 GRID = np.linspace(0, 1, 101)
@@ -73,7 +74,7 @@ def _calibration(claimed: Array, true: Array, patients: Array) -> Line:
 
     A patient whose images fall into several bins counts in each.
     """
-    weights = 1 / np.bincount(patients)[patients]
+    weights = patient_weights(patients)
     for count in range(10, 0, -1):
         levels = np.arange(1, count) / count
         edges = np.quantile(claimed, levels, weights=weights, method="inverted_cdf")

@@ -122,8 +122,8 @@ def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
 
 def _usual_scale(column: Column, classes: Sequence[str]) -> tuple[Sequence[str], Indices]:
     """The steps of a scale whose order is plain, and each case's position among them."""
-    # No rating runs into the thousands, so a comma is a decimal mark.
     column = replace(column, cells=[cell.rstrip(" %") for cell in column.cells])
+    # No rating runs into the thousands, so a comma is a decimal mark.
     numbers = read_numbers(column, "," if any("," in cell for cell in column.cells) else ".")
     cells = [number_name(numbers[cell]) if cell in numbers else cell for cell in column.cells]
     if {spelling_key(cell) for cell in cells if cell} <= {*YES, *NO}:

@@ -44,18 +44,18 @@ def reader_scores(
         intervals = bootstrap.intervals(scores)
         return ReaderCut(at_least=reader.steps[step], **intervals, versus=versus(scores))
 
+    def auroc(risk: Array) -> Draws:
+        return bootstrap.auroc(np.column_stack([-risk, risk]), is_positive, first.folds)
+
     cuts = []
     if len(reader.steps) == 2:
         # One point of a ROC curve has no fair AUROC, so it is set against the models' own.
         scores = means(call_rates(said, is_positive, 1))
     elif reader.steps:
-        ranks = np.column_stack([-said, said])
-        scores = {"auroc": bootstrap.auroc(ranks, is_positive, first.folds)}
+        scores = {"auroc": auroc(said)}
         # The scale speaks of the positive class alone, so a mean over the classes would not match.
         for name, answers in answered.items():
-            risk = answers.ways[""].classes[:, first.positive]
-            risks = np.column_stack([-risk, risk])
-            method_draws[name]["auroc"] = bootstrap.auroc(risks, is_positive, first.folds)
+            method_draws[name]["auroc"] = auroc(answers.ways[""].classes[:, first.positive])
         if len(steps := np.unique(said)[1:].tolist()) <= MOST_CUTS:
             cuts = [cut(step) for step in steps]
     else:

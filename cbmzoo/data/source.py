@@ -163,6 +163,16 @@ class DataSource:
         return vars(self.data) | {key: path and str(path) for key, path in paths.items()}
 
 
+def _check_given_columns(data: Data, model: ModelFacts) -> None:
+    inputs = [given.name for given in model.schema.given]
+    for name in data.columns("given") or ():
+        if header_key(name) not in map(header_key, inputs):
+            raise CbmzooError(
+                f"The model takes no given input '{name}'. It takes {quoted(inputs) or 'none'}. "
+                "Rename the column as the model calls it, or leave --given out."
+            )
+
+
 def locate(
     choice: DataLike, model: ModelFacts | None = None, *, labelled: bool = True
 ) -> DataSource:
@@ -178,13 +188,8 @@ def locate(
             if flag in data.chosen:
                 raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --{flag}.")
         return source
-    inputs = [given.name for given in model.schema.given] if model else []
-    for name in data.columns("given") or () if model else ():
-        if header_key(name) not in map(header_key, inputs):
-            raise CbmzooError(
-                f"The model takes no given input '{name}'. It takes {quoted(inputs) or 'none'}. "
-                "Rename the column as the model calls it, or leave --given out."
-            )
+    if model:
+        _check_given_columns(data, model)
     own, dataset.embeddings = dataset.description, data.embeddings
     # A column adds to the description's own groups. Anything else takes their place.
     replaces = not own.group or _is_none(own.group) or not source.added_group

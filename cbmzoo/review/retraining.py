@@ -150,10 +150,8 @@ def revised(split: Split, review: Review, model: Model, *, only_some: bool = Fal
     added = _as_cases(labelled, cases) if labelled else cases.take([])
     if len(added) and len(split.test):
         met = find_matches(added, traces_of(split.test), [], None).patient
-        added, counts["tested"] = (
-            added.take(np.flatnonzero(~met)),
-            counts["tested"] + int(met.sum()),
-        )
+        added = added.take(np.flatnonzero(~met))
+        counts["tested"] += int(met.sum())
     lacking = len(loose) - len(labelled)
     note = (
         f"From the review: answers for {counted(counts['revised'], 'training case')}, and "

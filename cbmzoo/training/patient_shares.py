@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmzoo.analysis.thresholds import patient_weights
 from cbmzoo.data.cases import Indices
 from cbmzoo.schema import FEWEST_SHARED
 from cbmzoo.training.ridge import positions_by_value
@@ -24,8 +25,7 @@ def case_weights(people: Sequence[str] | Indices) -> Tensor:
     Every saved mean takes these same weights. Otherwise the difference between two of them would
     be the features of the patients with several cases.
     """
-    _, owners, counts = np.unique(people, return_inverse=True, return_counts=True)
-    return torch.tensor(1 / counts[owners], dtype=torch.float32)
+    return torch.tensor(patient_weights(np.asarray(people)), dtype=torch.float32)
 
 
 def regression_weights(people: Indices) -> Tensor:
