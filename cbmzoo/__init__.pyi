@@ -34,6 +34,7 @@ from .nn import Strategy as Strategy
 from .reports.figures.curves import draw_curves as draw_curves
 from .reports.figures.effects import draw_effects as draw_effects
 from .reports.figures.explanation import draw_explanation as draw_explanation
+from .review.location import open_review as open_review
 from .review.retraining import retrain as retrain
 from .review.scoring import score_review as score_review
 from .review.server import serve as serve

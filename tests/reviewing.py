@@ -2,7 +2,8 @@
 
 import cbmzoo
 from cbmzoo.review import worklist
-from cbmzoo.review.session import Action, Caller, ReviewSession
+from cbmzoo.review.session import Action, ReviewSession
+from cbmzoo.review.store import Caller
 
 ME = Caller("A", "first tab")
 

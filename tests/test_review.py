@@ -19,8 +19,8 @@ from cbmzoo.data.source import locate
 from cbmzoo.review import worklist
 from cbmzoo.review.commands import next_commands
 from cbmzoo.review.location import review_folder
-from cbmzoo.review.session import Caller
 from cbmzoo.review.sights import Sights
+from cbmzoo.review.store import Caller
 from cbmzoo_plugins.datasets import demo
 from cohort import QUICK, make_cohort, table
 from conftest import read_rows

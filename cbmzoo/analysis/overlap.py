@@ -42,9 +42,7 @@ def find_matches(
     """Finds the cases that a model has met. Its own patients were known by `id_columns`."""
     image = np.zeros(len(cases), dtype=bool)
     for row, one in cases.inputs.every_identity:
-        image[row] |= any(
-            d[:DIGEST_LENGTH] in traces.digests for d in (one.file_digest, one.pixel_digest)
-        )
+        image[row] |= traces.has(one)
     image[_saved_another_way(cases, traces, image)] = True
     patient, counters = image.copy(), dict[int, str]()
     for row, cell, kind in () if other_people else _ids(cases, traces, id_columns):

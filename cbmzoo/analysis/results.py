@@ -314,43 +314,6 @@ class MapsChecked(Record):
     """The scores of a map that always points where the other cases' lesions mostly are."""
 
 
-class ReviewerScores(Record):
-    """Holds what one reviewer did in so many `cases`, some of them `blind`."""
-
-    cases: int
-    answers: int
-    blind: int
-    scored: int
-    """How many of the cases have a recorded diagnosis, and are new to the model."""
-    before: Interval | None
-    """The model's accuracy in those, without the reviewer's answers."""
-    after: Interval | None
-    change: Difference | None
-
-
-class Agreement(Record):
-    """Holds the `share` of `n` cases in which two reviewers agree, and Cohen's `kappa`."""
-
-    n: int
-    share: float
-    kappa: float | None
-
-
-class PairScores(Record):
-    """Holds the agreement of two `reviewers` on each of the `concepts` that both answered."""
-
-    reviewers: list[str]
-    concepts: dict[str, Agreement]
-
-
-class ReviewScores(Record):
-    """Holds the scores of the `reviewers` in a `folder`, and of all `pairs` that share a case."""
-
-    folder: str
-    reviewers: dict[str, ReviewerScores]
-    pairs: list[PairScores]
-
-
 class Evaluation(Record):
     """Holds what `evaluate` found.
 

@@ -21,7 +21,7 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.model.cautions import after_tuning
 from cbmzoo.model.config import Caveats, TrainedOn
 from cbmzoo.model.model import Model
-from cbmzoo.runs.records import DIGEST_LENGTH, Records
+from cbmzoo.runs.records import Records
 
 _LEARNT = "the model was trained or validated on their image or their patient"
 _FINAL = (
@@ -113,25 +113,23 @@ def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = Fa
 
 def training_cases(model: Model, dataset: DataLike | None = None) -> Cases:
     """The cases of a model's own data that it learnt from, in the model's terms."""
-    trained, records = model.config.data, Records.read(model.folder)
     cases = source_of(model, dataset).usable_cases()
-    if records:
-        digests = cases.inputs.file_digests, cases.inputs.pixel_digests
-        met = [
-            {d[:DIGEST_LENGTH] for d in own} & records.used.digests
-            for own in zip(*digests, strict=True)
-        ]
-        rows = [row for row, own in enumerate(met) if own]
-    elif not _is_own(cases, trained):
-        rows = []
-    elif model.config.test.cross_validated:
-        rows = list(range(len(cases)))
-    else:
-        split = _drawn_again(cases, trained)
-        rows = np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()
-    if not rows:
+    if not (rows := training_rows(model, cases)):
         raise CbmzooError("This data holds none of the cases that the model was trained on.")
     return cases.take(rows).sorted().in_terms_of(model.schema)
+
+
+def training_rows(model: Model, cases: Cases) -> list[int]:
+    """The rows of some `cases` that a model was trained or validated on."""
+    trained, records = model.config.data, Records.read(model.folder)
+    if records:
+        return [row for row, one in enumerate(cases.inputs.identities) if records.used.has(one)]
+    if not _is_own(cases, trained):
+        return []
+    if model.config.test.cross_validated:
+        return list(range(len(cases)))
+    split = _drawn_again(cases, trained)
+    return [*np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()]
 
 
 def _about_regions(cases: Cases, *, used: bool) -> list[str]:

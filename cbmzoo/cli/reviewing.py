@@ -10,7 +10,7 @@ from typer import Option
 import cbmzoo
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
-from cbmzoo.reports import score_tables
+from cbmzoo.reports.review_tables import review_tables
 
 app = typer.Typer()
 ReviewFolder = Annotated[
@@ -75,17 +75,24 @@ def retrain(
 def review_(
     model: flags.ModelName,
     review: ReviewFolder = None,
-    export: Annotated[bool, Option("--export", help="Also write the answers as a table.")] = False,
+    export: Annotated[
+        bool, Option("--export", help="Also write everyone's answers, and a table to train on.")
+    ] = False,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
-    """Report the accuracy before and after a review, and how far its reviewers agree."""
+    """Score each reviewer's corrections and own diagnoses, and how far the reviewers agree."""
     loaded = cbmzoo.load(model, device=device)
     result = cbmzoo.score_review(loaded, review)
     if as_json:
         show.as_json(result)
     else:
-        show.tables(*score_tables.review(result))
+        show.tables(*review_tables(result))
     if export:
-        done = cbmzoo.Review(result.folder, loaded.schema).export()
-        show.messages([f"The table is {done.table}, and its description {done.description}."])
+        done = cbmzoo.open_review(loaded, review).export()
+        show.messages(
+            [
+                f"Every reviewer's answers are in {done.answers}.",
+                f"The table to train on is {done.table}, and its description {done.description}.",
+            ]
+        )

@@ -8,12 +8,11 @@ from cbmzoo._helpers.text import (
     SCORE_TITLES,
     by_cases,
     counted,
-    decimal,
     difference,
     percent,
     with_interval,
 )
-from cbmzoo.analysis.results import ClassScores, MapsChecked, PeakScores, ReaderScores, ReviewScores
+from cbmzoo.analysis.results import ClassScores, MapsChecked, PeakScores, ReaderScores
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]
@@ -207,32 +206,3 @@ def maps(found: MapsChecked) -> TextTable:
         rows.append(["(always the usual place)", "", "", "", *peak(found.usual_place)])
         note += " The model was not given the masks. The region must beat the usual place."
     return TextTable(f"Heat maps of {counted(found.n, 'case')}", header, rows, note, words=2)
-
-
-def review(found: ReviewScores) -> list[TextTable]:
-    rows = [
-        [
-            name,
-            *(f"{own[count]:,}" for count in ("cases", "blind", "answers", "scored")),
-            *(with_interval("accuracy", share) for share in (own.before, own.after)),
-            difference("accuracy", own.change) if own.change else "n/a",
-        ]
-        for name, own in found.reviewers.items()
-    ]
-    header = ["Reviewer", "Cases", "Blind", "Answers", "Scored", "Before", "After", "Change"]
-    note = (
-        "The model's accuracy is scored on the reviewed cases that have a recorded diagnosis, and "
-        "that it did not learn from. The page offers the least certain first, so these are harder "
-        "than most."
-    )
-    kappa = "Cohen's kappa is 0 for agreement by chance, and 1 for perfect agreement."
-    pairs = [
-        TextTable(
-            f"Agreement of {' and '.join(pair.reviewers)}",
-            ["Concept", "Cases", "Agree", "Kappa"],
-            [[n, f"{a.n:,}", percent(a.share), decimal(a.kappa)] for n, a in pair.concepts.items()],
-            kappa,
-        )
-        for pair in found.pairs
-    ]
-    return [TextTable("Accuracy before and after the review", header, rows, note), *pairs]

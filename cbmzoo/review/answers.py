@@ -1,12 +1,15 @@
 """A case with the answers about it, in a model's terms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
+from cbmzoo.data.checks import identified
 from cbmzoo.data.image.regions import Box, MaskFile, Region
-from cbmzoo.data.inputs import View, Views, first_image
-from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Subject
+from cbmzoo.data.inputs import Identity, View, Views, first_image
+from cbmzoo.review.lines import BOX, CONCEPT, DIAGNOSIS, Changes, Subject
 from cbmzoo.schema import Schema
 
 
@@ -58,7 +61,33 @@ class ReviewedCase:
 
     @property
     def is_answered(self) -> bool:
-        return bool(self.corrections or self.diagnosis or self.boxes)
+        return bool(self.answers)
+
+    @property
+    def answers(self) -> Changes:
+        """Returns all its answers, keyed as in the journal."""
+        return as_changes(self.corrections, self.boxes) | (
+            {DIAGNOSIS: self.diagnosis} if self.diagnosis else {}
+        )
+
+    @property
+    def image_state(self) -> Literal["there", "gone", "changed"]:
+        """Tells whether its files are where they were, and show what was reviewed."""
+        files = [file for view in self.views for file in view if isinstance(file, PathLike)]
+        if not all(Path(file).is_file() for file in files):
+            return "gone"
+        found, subject = identified(self.image), self.subject
+        if not isinstance(found, Identity):
+            return "changed"
+        if subject.key == found.file_digest or subject.pixels == found.pixel_digest:
+            return "there"
+        # The key of a table's case may cover its masks too, so alone it proves no change.
+        return "there" if subject.recorded and not subject.pixels else "changed"
+
+
+def as_changes(concepts: Mapping[str, str | None], boxes: Mapping[int, Box | None]) -> Changes:
+    changes: Changes = {CONCEPT + name: state for name, state in concepts.items()}
+    return changes | {f"{BOX}{number}": box for number, box in boxes.items()}
 
 
 def _region(saved: str | Box | None, subject: Subject, folder: Path) -> Region | None:

@@ -22,9 +22,9 @@ from starlette.staticfiles import StaticFiles
 
 from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.errors import CbmzooError
-from cbmzoo.review.commands import next_commands
-from cbmzoo.review.session import MOST_UPLOAD_BYTES, Action, Caller, Json, ReviewSession
+from cbmzoo.review.session import MOST_UPLOAD_BYTES, Action, ReviewSession
 from cbmzoo.review.sights import Sights
+from cbmzoo.review.store import Caller
 
 log = logging.getLogger(__name__)
 HOST = "127.0.0.1"
@@ -69,17 +69,6 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
             lambda key, caller, **parts: show(session.case(key, caller), **parts),
         )
 
-    def export(caller: Caller) -> Json:
-        done = session.review.export()
-        return {
-            "file": done.table.name,
-            "text": done.table.read_text(encoding="utf-8"),
-            "cases": done.cases,
-            "unlabelled": done.unlabelled,
-            "disputed": session.review.disputed(),
-            "commands": next_commands(session.model, session.review, done),
-        }
-
     async def act(request: Request) -> Response:
         action, key = Action.model_validate_json(await request.body()), request.path_params["key"]
         return JSONResponse(await run_in_threadpool(session.act, key, caller(request), action))
@@ -93,7 +82,7 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
                     if file.tell() + len(chunk) > MOST_UPLOAD_BYTES:
                         raise CbmzooError(f"Cannot use {name}: an upload may have 100 MiB.")
                     file.write(chunk)
-            return JSONResponse(await run_in_threadpool(session.upload, path))
+            return JSONResponse(await run_in_threadpool(session.upload, path, caller(request)))
         except Exception:
             shutil.rmtree(path.parent)
             raise
@@ -112,16 +101,18 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
         route("/cases", session.cases),
         route("/case/{key}", session.view),
         Route("/case/{key}", act, methods=["POST"]),
-        route("/case/{key}/record", session.record),
+        route("/case/{key}/record", session.record, "POST"),
+        route("/case/{key}/remove", session.remove, "POST"),
+        sight("thumbnail", sights.thumbnail),
         sight("image/{number:int}", sights.image),
         sight("shape/{number:int}", sights.shape),
         sight("outline/{number:int}", sights.outline),
         sight("heat/{number:int}/{which:int}", sights.heat),
         sight("check/{which:int}", sights.check),
         sight("similar", sights.similar),
-        route("/training/{row:int}", lambda row, caller: sights.training_image(row)),
+        route("/training/{row:int}/{side:int}", lambda caller, **at: sights.training_image(**at)),
         Route("/upload", upload, methods=["POST"]),
-        route("/export", export, "POST"),
+        route("/export", session.export, "POST"),
         Mount("/", StaticFiles(directory=str(files(__package__) / "page"), html=True)),
     ]
     return Starlette(
@@ -142,5 +133,5 @@ def _refusal(request: Request, error: Exception) -> Response:
         log.warning(message)
         message = f"This case's image cannot be used: {error.reason} The terminal names the file."
     elif isinstance(error, OSError):
-        message = f"That was not saved: {error.strerror}."
+        message = f"The review's folder cannot be used: {error.strerror}."
     return JSONResponse({"error": message}, 400)

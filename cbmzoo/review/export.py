@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -15,21 +15,30 @@ from cbmzoo.data.image.regions import Box, MaskFile, plain_mask
 from cbmzoo.data.inputs import View
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
+from cbmzoo.review.answer_table import AnswerRow
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.schema import Concept, Schema
 
 
 @dataclass(frozen=True)
 class Export:
-    """Names the `table` of so many `cases`, some `unlabelled`, and its `description`."""
+    """Names the `table` of so many `cases`, some `unlabelled`, and its `description`.
+
+    `answers` is the table of every reviewer's answers, and `keys` are those of the cases.
+    """
 
     table: Path
     description: Path
     cases: int
     unlabelled: int
+    answers: Path
+    keys: list[str] = field(repr=False)
 
 
-def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) -> Export:
+def write_export(
+    cases: Sequence[ReviewedCase], rows: Sequence[AnswerRow], schema: Schema, folder: Path
+) -> Export:
+    cases = [_without_changed_images(case) for case in cases]
     given = [one.name for one in schema.given]
     taken = set(map(header_key, [*schema.names, *given]))
 
@@ -37,7 +46,7 @@ def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) ->
         return next(t for t in ("case " * n + role for n in count()) if header_key(t) not in taken)
 
     columns: dict[str, list[str]] = {}
-    per_case = max(len(case.views) for case in cases)
+    per_case = max((len(case.views) for case in cases), default=1)
     has_regions = any(view.region is not None for case in cases for view in case.views)
     roles: dict[str, list[str]] = {"image": [], "mask": []}
     for number in range(per_case):
@@ -54,7 +63,8 @@ def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) ->
     columns |= states | {n: [case.subject.given.get(n, "") for case in cases] for n in given}
 
     # An earlier export may have been filled in by hand since.
-    table = next(path for n in count(1) if not (path := folder / f"export-{n}.csv").exists())
+    pairs = ((folder / f"export-{n}.csv", folder / f"answers-{n}.csv") for n in count(1))
+    table, answers = next(pair for pair in pairs if not any(map(Path.exists, pair)))
     keys = {
         "table": table.name,
         **{role: titles if titles[1:] else titles[0] for role, titles in roles.items() if titles},
@@ -69,7 +79,18 @@ def write_export(cases: Sequence[ReviewedCase], schema: Schema, folder: Path) ->
     with replacing(table) as partial:
         write_csv(partial, list(columns), zip(*columns.values(), strict=True))
     write_whole(table.with_suffix(".toml"), tomli_w.dumps(keys).encode())
-    return Export(table, table.with_suffix(".toml"), len(cases), labels.count(""))
+    with replacing(answers) as partial:
+        write_csv(partial, AnswerRow._fields, rows)
+    case_keys = [case.subject.key for case in cases]
+    description = table.with_suffix(".toml")
+    return Export(table, description, len(cases), labels.count(""), answers, case_keys)
+
+
+def _without_changed_images(case: ReviewedCase) -> ReviewedCase:
+    """Answers must not be trained on with another picture that has taken their image's name."""
+    if case.image_state != "changed":
+        return case
+    return replace(case, views=(View(None),) * len(case.views))
 
 
 def _rules(concept: Concept, cells: Sequence[str]) -> dict[str, list[str]]:

@@ -4,112 +4,103 @@ Format 1 kept only the last answers, in `review.json`. That file stays as it is,
 which name no reviewer, lie beneath those of the journal.
 """
 
+import hashlib
 import json
+import logging
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, Field
 
-from cbmzoo.data.image.mask_convention import MaskConvention
-from cbmzoo.data.image.regions import Box
+from cbmzoo._helpers.folders import write_whole, writing
 from cbmzoo.errors import CbmzooError
+from cbmzoo.review.lines import (
+    CONCEPT,
+    DIAGNOSIS,
+    Changes,
+    Entry,
+    Happening,
+    Line,
+    StudyMark,
+    Subject,
+)
 
-FORMAT_VERSION = 2
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 3
 JOURNAL, FORMAT_1 = "answers.jsonl", "review.json"
-CONCEPT, BOX, DIAGNOSIS = "concept:", "box:", "diagnosis"
-"""What an answer can be about. A concept's name, or an image's position, follows the first two."""
-Changes = dict[str, str | Box | None]
-"""Answers by what they are about. None takes one back."""
-
-
-class Subject(BaseModel):
-    """A case as its data describes it. No reviewer can change any of this."""
-
-    key: str
-    """A digest of its images and regions, so that it finds its answers under any name."""
-    name: str
-    views: list[tuple[str | None, str | Box | None]]
-    """Each image's file with its mask or box. A relative path starts at the review's folder."""
-    source: Literal["test", "training", "folder", "upload"] = "folder"
-    recorded: str | None = None
-    """The diagnosis in its table."""
-    group: str | None = None
-    given: dict[str, str] = Field(default_factory=dict)
-    mask_convention: MaskConvention | None = None
-    """How its table's masks are read."""
-
-
-class Entry(BaseModel):
-    """One thing that a reviewer did to a case."""
-
-    case: str
-    reviewer: str | None = None
-    time: str | None = None
-    blind: bool = False
-    """Whether the model's guesses were hidden."""
-    tab: str = ""
-    changes: Changes = Field(default_factory=dict)
-    undoes: int | None = None
-    """The position, among the case's entries in the journal, of one that no longer counts."""
-
-
-class _Line(BaseModel):
-    format_version: int | None = None
-    subject: Subject | None = None
-    entry: Entry | None = None
 
 
 class Journal:
-    """Reads what other tabs and processes have added, and never the whole file twice."""
+    """Follows what other tabs and processes add to the file, and parses each line once."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / JOURNAL
+        self.warnings: list[str] = []
+        """A sentence for each time that the file lost lines while it was open."""
+        self._busy = threading.RLock()
+        self._start_over()
+        self.refresh()
+
+    def _start_over(self) -> None:
+        self.studies: list[StudyMark] = []
         self.subjects: dict[str, Subject] = {}
+        self.numbers: dict[str, int] = {}
+        """Each case's number in this review, which never changes."""
+        self.uploads: dict[str, bool] = {}
+        """The cases that were uploaded, each with whether it is still on the list."""
         self.unsigned: dict[str, Changes] = {}
         """The answers of format 1."""
         self.entries: dict[str, list[Entry]] = defaultdict(list)
-        self.latest: dict[str | None, str] = {}
+        self.events: set[tuple[Happening, str, str]] = set()
+        """What has happened, with the case and the reviewer."""
+        self.latest: dict[str, str] = {}
         """The case of each reviewer's last entry."""
-        self._read_bytes, self._read_lines, self._busy = 0, 0, threading.RLock()
+        self.reviewers: dict[str, None] = {}
+        """Everyone who has answered or been shown anything, in order."""
+        self._format = 0
+        self._parsed = bytearray()
+        self._file_state: tuple[int, ...] = ()
         self._read_format_1()
-        self.refresh()
 
     def refresh(self) -> None:
+        """Reads the lines that were added, or all of them if earlier ones were changed."""
         with self._busy:
-            if not self.path.exists():
+            if not self.path.exists() or (state := self._state_of_file()) == self._file_state:
                 return
-            with self.path.open("rb") as file:
-                file.seek(self._read_bytes)
-                # A line without its end is still being written, or was cut off by a crash.
-                for line in (line for line in file if line.endswith(b"\n")):
-                    self._take(line)
-                    self._read_bytes += len(line)
-                    self._read_lines += 1
+            content = self.path.read_bytes()
+            if not content.startswith(self._parsed):
+                self._keep_lost_lines(content)
+                self._start_over()
+            for text in content[len(self._parsed) :].splitlines(keepends=True):
+                try:
+                    line = Line.model_validate(json.loads(_trimmed(text) or "{}"))
+                except ValueError:
+                    # Half a last line is still being written, or was cut off by a crash.
+                    if not text.endswith((b"\n", b"\r")):
+                        break
+                    raise CbmzooError(
+                        f"Line {self._parsed.count(b'\n') + 1:,} of {self.path} is damaged. Repair "
+                        "or remove that line, or choose another --review."
+                    ) from None
+                self._apply(line)
+                self._parsed += text
+            self._file_state = state
 
     @contextmanager
-    def writing(self) -> Iterator[list[Subject | Entry]]:
+    def writing(self) -> Iterator[list[Line]]:
         """Yields a list to fill, which is added at once, while nobody else writes."""
+        if self._parsed and not self.path.exists():
+            raise CbmzooError(f"{self.path} has gone. Put it back, or start again.")
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._busy, FileLock(self.folder / ".lock"):
             self.refresh()
-            if self._read_bytes and not self.path.exists():
-                raise CbmzooError(f"{self.path} has gone. Put it back, or start again.")
-            yield (added := list[Subject | Entry]())
-            lines = [_Line(format_version=FORMAT_VERSION)] * (not self._read_bytes)
-            lines += [_Line(entry=a) if isinstance(a, Entry) else _Line(subject=a) for a in added]
-            texts = (json.dumps(line.model_dump(exclude_defaults=True)) + "\n" for line in lines)
-            with self.path.open("ab") as file:
-                file.truncate(self._read_bytes)
-                file.write("".join(texts).encode())
-                file.flush()
-                os.fsync(file.fileno())
-            self.refresh()
+            yield (lines := list[Line]())
+            if lines:
+                self._append(lines)
 
     def standing(self, case: str, reviewer: str) -> dict[int, Entry]:
         """A reviewer's entries for a case that have not been undone, by their position."""
@@ -133,21 +124,77 @@ class Journal:
             if reviewer is not None
         }
 
-    def _take(self, text: bytes) -> None:
-        try:
-            line = _Line.model_validate(json.loads(text) if text.strip() else {})
-        except ValueError:
-            raise CbmzooError(
-                f"Line {self._read_lines + 1:,} of {self.path} is damaged. Repair or remove that "
-                "line, or choose another --review."
-            ) from None
+    def has_seen(self, case: str, reviewer: str) -> bool:
+        """Whether a reviewer was ever shown a case's record, or the model's guesses about it."""
+        if {("guesses shown", case, reviewer), ("record shown", case, reviewer)} & self.events:
+            return True
+        return any(e.reviewer == reviewer and not e.blind for e in self.entries.get(case, []))
+
+    def _append(self, lines: list[Line]) -> None:
+        if self._format < FORMAT_VERSION:
+            lines = [Line(format_version=FORMAT_VERSION), *lines]
+        text = "".join(json.dumps(line.model_dump(exclude_defaults=True)) + "\n" for line in lines)
+        if self._parsed and not self._parsed.endswith(b"\n"):
+            text = "\n" + text
+        with writing(self.path), self.path.open("a+b") as file:
+            file.seek(len(self._parsed))
+            if half_a_line := file.read():
+                copy = self._set_aside("cut-off", half_a_line)
+                log.warning("The last line of %s was not whole. It is now in %s.", self.path, copy)
+                file.truncate(len(self._parsed))
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        self._parsed += text.encode()
+        self._file_state = self._state_of_file()
+        for line in lines:
+            self._apply(line)
+
+    def _apply(self, line: Line) -> None:
         if (line.format_version or 0) > FORMAT_VERSION:
             raise CbmzooError(f"{self.path} is from a newer cbmzoo. Upgrade cbmzoo.")
-        if line.subject:
-            self.subjects[line.subject.key] = line.subject
-        if line.entry:
-            self.entries[line.entry.case].append(line.entry)
-            self.latest[line.entry.reviewer] = line.entry.case
+        self._format = line.format_version or self._format
+        if line.study:
+            self.studies.append(line.study)
+        for key in [line.subject.key] if line.subject else line.numbered:
+            self.numbers.setdefault(key, len(self.numbers) + 1)
+        if subject := line.subject:
+            self.subjects[subject.key] = subject
+            if subject.source == "upload":
+                self.uploads.setdefault(subject.key, True)
+        if entry := line.entry:
+            # Format 2 forgot at each restart what had been shown.
+            entry.blind &= not self.has_seen(entry.case, entry.reviewer or "")
+            self.entries[entry.case].append(entry)
+            if entry.reviewer:
+                self.latest[entry.reviewer] = entry.case
+                self.reviewers[entry.reviewer] = None
+        if event := line.event:
+            self.events.add((event.what, event.case, event.reviewer))
+            self.reviewers[event.reviewer] = None
+            if event.what in ("uploaded", "removed"):
+                self.uploads[event.case] = event.what == "uploaded"
+
+    def _keep_lost_lines(self, content: bytes) -> None:
+        """Saves the journal as it was, if an editor or a synchronised folder took lines out."""
+        before = bytes(self._parsed)
+        if lost := _lines_of(before) - _lines_of(content):
+            copy = self._set_aside("before-change", before)
+            self.warnings.append(
+                f"Another program removed or changed {len(lost):,} of the lines in {self.path}. "
+                f"Answers in those no longer count. To have them back, see {copy.name} beside it, "
+                "which is the file as it was."
+            )
+            log.warning(self.warnings[-1])
+
+    def _set_aside(self, name: str, content: bytes) -> Path:
+        path = self.folder / f"{name}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
+        write_whole(path, content)
+        return path
+
+    def _state_of_file(self) -> tuple[int, ...]:
+        found = self.path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns
 
     def _read_format_1(self) -> None:
         if not (path := self.folder / FORMAT_1).exists():
@@ -159,7 +206,7 @@ class Journal:
             for case in content["cases"]:
                 # Only a dataset's case had a group. An upload's label was the clinician's.
                 key, is_listed = case["key"], case["group"] is not None
-                self.subjects[key] = Subject(
+                subject = Subject(
                     key=key,
                     name=case["name"],
                     views=[(case["image"], None)],
@@ -167,6 +214,7 @@ class Journal:
                     recorded=case["label"] if is_listed else None,
                     group=case["group"],
                 )
+                self._apply(Line(subject=subject))
                 self.unsigned[key] = {CONCEPT + n: s for n, s in case["corrections"].items()}
                 self.unsigned[key][DIAGNOSIS] = None if is_listed else case["label"]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -177,3 +225,12 @@ class Journal:
 
 def holds_a_review(folder: Path) -> bool:
     return (folder / JOURNAL).is_file() or (folder / FORMAT_1).is_file()
+
+
+def _lines_of(content: bytes) -> set[bytes]:
+    return set(filter(None, map(_trimmed, content.splitlines())))
+
+
+def _trimmed(line: bytes) -> bytes:
+    """A line without what an editor adds, and without the gaps that 0.2.0 filled with NULs."""
+    return line.removeprefix(b"\xef\xbb\xbf").strip(b"\0 \t\r\n")

@@ -18,10 +18,9 @@ from cbmzoo.errors import CbmzooError, missing_extra
 from cbmzoo.hub.loading import ModelLike, load
 from cbmzoo.model.model import Model
 from cbmzoo.review import worklist
-from cbmzoo.review.location import review_folder
+from cbmzoo.review.location import open_review
 from cbmzoo.review.session import ReviewSession
 from cbmzoo.review.sights import Sights
-from cbmzoo.review.store import Review
 
 if TYPE_CHECKING:
     from uvicorn import Server
@@ -51,7 +50,7 @@ def serve(
         dataset: The data, of which the page offers the cases that `evaluate` would score. The
             default is the model's own, if it is on this machine.
         port: The default is 7860, or the next free one.
-        review: The folder for the answers. The default is one in `reviews/`, beside the model.
+        review: The folder for the answers. The default is its study's, in `reviews/`.
         reviewer: Who answers. The default is the account's name. The page can change it.
         annotate: Offer the training cases that lack concepts instead.
         folder: Offer the images in this folder instead.
@@ -70,7 +69,7 @@ def serve(
     model = model if isinstance(model, Model) else load(model, device=device, bits=bits)
     if not model.reads_images:
         raise CbmzooError("This model reads vectors, not images. Use `cbmzoo explain` for it.")
-    store, data = Review(review_folder(model, review), model.schema, reviewer), as_data(dataset)
+    store, data = open_review(model, review, reviewer), as_data(dataset)
     with _listening(HOST, port) as listener, scratch_folder("uploads") as uploads:
         if folder is not None:
             cases = worklist.in_folder(model, Path(folder).expanduser())

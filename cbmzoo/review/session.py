@@ -4,42 +4,58 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, csv_text
 from cbmzoo.analysis.explanation import explain_encoded
-from cbmzoo.data.cases import LeftOut
-from cbmzoo.data.checks import identified
+from cbmzoo.data.cases import digest
+from cbmzoo.data.checks import identity_of
 from cbmzoo.data.image.regions import Box
 from cbmzoo.data.inputs import Images, View, Views, first_image
+from cbmzoo.data.table.scales import in_reading_order
 from cbmzoo.data.unlabelled import Unlabelled
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
-from cbmzoo.review.answers import ReviewedCase
-from cbmzoo.review.journal import BOX, CONCEPT, DIAGNOSIS, Changes, Entry
-from cbmzoo.review.store import Review
-from cbmzoo.review.worklist import Offered, OwnCases, Worklist, loose_subject
+from cbmzoo.model.risk import risk_class
+from cbmzoo.reports.figures.heat import heat_key
+from cbmzoo.review.answer_table import BLIND_COLUMNS, answer_rows
+from cbmzoo.review.answers import ReviewedCase, as_changes
+from cbmzoo.review.case_list import CaseList
+from cbmzoo.review.commands import next_commands
+from cbmzoo.review.lines import DIAGNOSIS, Changes
+from cbmzoo.review.store import Caller, ChangedSinceShownError, Review
+from cbmzoo.review.study import Study
+from cbmzoo.review.worklist import Worklist
 
 MOST_UPLOAD_BYTES = 100 * 2**20
+MOST_NAMED_AS_LACKING = 4
 Json = dict[str, Any]
+_TRAINED_ON = "The model was trained on this case, so it may do better here than on a new one."
+_NEARLY_TRAINED_ON = "This image is nearly the same as one that the model was trained on."
 
 
-class Caller(NamedTuple):
-    reviewer: str
-    tab: str
-
-
-class Action(BaseModel):
-    """What a click asks for. Only what it names changes, and None takes an answer back."""
+class Answers(BaseModel):
+    """Some answers of each kind. None takes one back, and what is not named stays as it is."""
 
     concepts: dict[str, str | None] = Field(default_factory=dict)
     diagnosis: str | None = None
     boxes: dict[int, Box | None] = Field(default_factory=dict)
+
+    def as_changes(self) -> Changes:
+        changes = as_changes(self.concepts, self.boxes)
+        if "diagnosis" in self.model_fields_set:
+            changes[DIAGNOSIS] = self.diagnosis
+        return changes
+
+
+class Action(Answers):
+    """What a click asks for."""
+
     undo: bool = False
-    seen: dict[str, str] | None = None
+    seen: Answers | None = None
     """The answers that the tab showed. It may not replace any other."""
 
 
@@ -49,29 +65,37 @@ class ReviewSession:
     def __init__(
         self, model: Model, worklist: Worklist, review: Review, *, blind: bool = False
     ) -> None:
-        self.model, self.worklist, self.review, self.blind = model, worklist, review, blind
-        self.offered = {one.subject.key: one for one in worklist.cases}
-        self._own_cases, self._records_shown = OwnCases(model), set[tuple[str, str]]()
+        self.model, self.review, self.blind = model, review, blind
+        self.study = review.study or Study.of(model)
+        if review.study is None:
+            review.restrict_to(self.study)
+        self.worklist = worklist.for_blind_page() if blind else worklist
+        self.list = CaseList(model, self.worklist, review)
+        self.offered = self.list.offered
         self._encoded: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
+        self._is_near_copy = lru_cache(maxsize=None)(self._resembles_a_learnt_case)
 
     def setting(self) -> Json:
         """What holds for the whole session."""
         model, config = self.model, self.model.config
         concepts = model.schema.concepts if model.has_concepts else ()
+        risk = risk_class(config.classes, config.decision.positive, config.data.majority_class)
         return {
             "title": f"{config.method.name} on {config.data.name}",
-            "order": self.worklist.title,
+            "review": digest(str(self.review.folder))[:16],
+            "order": self.worklist.order,
             "concepts": [
                 {
                     "name": c.name,
-                    "states": c.states,
-                    "ordinal": c.ordinal,
+                    "states": c.states if c.ordered or c.edges else in_reading_order(c.states),
                     "guessed": c.model_labelled,
                 }
                 for c in concepts
             ],
-            "classes": model.schema.classes,
+            "classes": in_reading_order(model.schema.classes),
+            "risk_of": None if risk is None else config.classes[risk],
             "legend": self.worklist.legend or config.data.about.legend,
+            "heat_key": heat_key(),
             "regions": config.image.regions,
             "blind": self.blind,
             "reviewer": self.review.reviewer,
@@ -82,88 +106,103 @@ class ReviewSession:
 
     def cases(self, caller: Caller) -> Json:
         """Every case with how far it has got, and the one to go on with. No name is in it."""
-        journal = self.review.journal
-        journal.refresh()
-        for key, subject in list(journal.subjects.items()):
-            if (
-                subject.source == "upload"
-                and len(subject.views) == self.model.config.image.per_case
-            ):
-                self.offered.setdefault(key, Offered(subject))
+        self.list.refresh()
         rows = [self._progress(self.case(key, caller)) for key in list(self.offered)]
-        keys = [row["key"] for row in rows]
-        last = journal.latest.get(caller.reviewer)
-        untouched = (row["key"] for row in rows if not row["reviewed"])
-        return {
-            "cases": rows,
-            "resume": last if last in keys else next(untouched, [*keys, None][0]),
-        }
+        to_do = [row for row in rows if row["key"] not in self.worklist.learnt] or rows
+        last = self.review.journal.latest.get(caller.reviewer)
+        choices = [
+            *(row for row in to_do if row["key"] == last),
+            *(row for row in to_do if not row["reviewed"]),
+            *to_do,
+        ]
+        return {"cases": rows, "resume": choices[0]["key"] if choices else None}
 
     def case(self, key: str, caller: Caller) -> ReviewedCase:
-        if key not in self.offered:
-            raise CbmzooError("That case is no longer on offer. Load the page again.")
-        return self.review.answered(self.offered[key].subject, caller.reviewer)
+        subject = self.list.get(key).subject
+        return self.review.answered(subject, caller.reviewer, on_blind_page=self.blind)
 
     def view(self, key: str, caller: Caller) -> Json:
         """A case with the reviewer's answers, and with what the model makes of them."""
-        self.review.journal.refresh()
-        case, explained = self.case(key, caller), None
+        self.list.refresh()
+        case, explained, journal = self.case(key, caller), None, self.review.journal
         if not self.blind:
             corrections = case.corrections if self.model.has_concepts else None
             explained = asdict(explain_encoded(self.model, self.features(case), corrections))
+            self.review.note_shown("guesses shown", [key], caller.reviewer)
         return self._progress(case) | {
             "images": [
-                {"number": number, "marked": region is not None, "box": case.boxes.get(number)}
+                {"number": number, "marked": region is not None}
                 for number, (image, region) in enumerate(self.inputs(case).views_of(0))
                 if image is not None
             ],
             "corrections": case.corrections,
             "diagnosis": case.diagnosis,
+            "boxes": case.boxes,
             "given": case.subject.given,
-            "can_undo": self.review.undoable(key, *caller) is not None,
+            "can_undo": self.review.undoable(key, caller) is not None,
+            "is_blind": self.blind and not journal.has_seen(key, caller.reviewer),
+            "record_shown": ("record shown", key, caller.reviewer) in journal.events,
+            "notes": self._notes(case),
+            "warnings": journal.warnings,
             "explanation": explained,
         }
 
     def act(self, key: str, caller: Caller, action: Action) -> Json:
-        """Saves an action, and returns the new view."""
-        self.review.journal.refresh()
-        case = self.case(key, caller)
-        seen = case.corrections if action.seen is None else action.seen
-        if any(case.corrections.get(name) != seen.get(name) for name in action.concepts):
+        """Saves an action, and returns the new view. `was_stale` marks one that was refused."""
+        self.list.refresh()
+        case, caller = self.case(key, caller), caller._replace(on_blind_page=self.blind)
+        shown = action.seen.as_changes() if action.seen else None
+        self._check(case, action)
+        try:
+            if action.undo:
+                self.review.undo(case.subject, caller, shown)
+            else:
+                self.review.record(case.subject, action.as_changes(), caller, shown)
+        except ChangedSinceShownError:
             return self.view(key, caller) | {"was_stale": True}
-        is_blind = self.blind and (key, caller.reviewer) not in self._records_shown
-        entry = Entry(case=key, blind=is_blind, tab=caller.tab)
-        if action.undo:
-            entry.undoes = self.review.undoable(key, *caller)
-        else:
-            entry.changes = self._changes(case, action)
-        self.review.record(case.subject, entry, caller.reviewer)
         return self.view(key, caller)
 
     def record(self, key: str, caller: Caller) -> Json:
         """What the table says. A file's name may give the diagnosis away, so it is here too."""
-        subject = self.case(key, caller).subject
-        self._records_shown.add((key, caller.reviewer))
-        stored = self.review.journal.subjects.get(key, subject)
-        recorded, concepts = subject.recorded or stored.recorded, self.offered[key].concepts
-        return {"name": subject.name, "diagnosis": recorded, "concepts": concepts}
+        offered = self.list.get(key)
+        self.review.note_shown("record shown", [key], caller.reviewer)
+        stored = self.review.journal.subjects.get(key, offered.subject)
+        recorded = offered.subject.recorded or stored.recorded
+        return {"name": offered.subject.name, "diagnosis": recorded, "concepts": offered.concepts}
 
-    def upload(self, path: Path) -> Json:
-        """Offers an image. A copy of a case on offer, or of the model's data, is that case."""
-        identity = identified(path)
-        if isinstance(identity, LeftOut):
-            raise CbmzooError(f"Cannot use {path.name}: {identity.reason}")
-        for key, one in list(self.offered.items()):
-            same = one.identity and one.identity.pixel_digest == identity.pixel_digest
-            if same or key == identity.file_digest:
-                return {"key": key, "is_copy": True}
-        if original := self._own_cases.original_of(identity):
-            self.offered.setdefault(original.subject.key, original)
-            return {"key": original.subject.key, "is_copy": True}
-        self.model.config.image.check_shape(*identity.shape, path.name)
-        subject = loose_subject(self.model, path, identity, "upload")
-        self.offered[subject.key] = Offered(subject, identity=identity)
-        return {"key": subject.key, "is_copy": False}
+    def upload(self, path: Path, caller: Caller | None = None) -> Json:
+        """Offers an image. If it has a known case's very pixels, it is that case."""
+        key, is_copy = self.list.upload(path, caller.reviewer if caller else self.review.reviewer)
+        return {"key": key, "is_copy": is_copy}
+
+    def remove(self, key: str, caller: Caller) -> Json:
+        self.list.remove(key, caller._replace(on_blind_page=self.blind))
+        return self.cases(caller)
+
+    def export(self, caller: Caller) -> Json:
+        """A table to download. A blind page gets only the caller's own answers, and no record."""
+        review = self.review
+        if self.blind:
+            rows = answer_rows(review.journal, review.subjects, review.schema)
+            if not (rows := [row for row in rows if row.reviewer == caller.reviewer]):
+                raise CbmzooError("You have given no answer yet, so there is nothing to export.")
+            return {
+                "file": "my-answers.csv",
+                "text": csv_text(BLIND_COLUMNS, (row[: len(BLIND_COLUMNS)] for row in rows)),
+                "cases": len({row.case for row in rows}),
+                "commands": next_commands(self.model, review, None),
+            }
+        done = review.export()
+        review.note_shown("record shown", done.keys, caller.reviewer)
+        return {
+            "file": done.table.name,
+            "text": done.table.read_text(encoding="utf-8"),
+            "cases": done.cases,
+            "unlabelled": done.unlabelled,
+            "disputed": review.disputed(),
+            "answers": done.answers.name,
+            "commands": next_commands(self.model, review, done),
+        }
 
     def inputs(self, case: ReviewedCase) -> Images:
         """The case as the model gets it."""
@@ -179,40 +218,67 @@ class ReviewSession:
         return self._encoded(case.subject.key, self.inputs(case).views_of(0))
 
     def _inputs(self, key: str, views: Views) -> Images:
-        subject = self.offered[key].subject
-        return Images(
-            [first_image(views)],
-            [views],
-            given={name: [cell] for name, cell in subject.given.items()},
-            extremes={} if subject.source == "upload" else self.worklist.extremes,
-        )
+        offered = self.offered[key]
+        given = {name: [cell] for name, cell in offered.subject.given.items()}
+        return Images([first_image(views)], [views], given=given, extremes=offered.extremes)
 
     def _encode(self, key: str, views: Views) -> Tensor:
         return self.model.encode(Unlabelled(self._inputs(key, views), ["this case"], {}))
 
-    def _changes(self, case: ReviewedCase, action: Action) -> Changes:
-        schema, changes = self.model.schema, Changes()
-        states = {concept.name: concept.states for concept in schema.concepts}
-        for name, state in action.concepts.items():
-            if name not in states or state not in (None, *states[name]):
-                raise CbmzooError("This page is out of date, so nothing changed. Load it again.")
-            changes[CONCEPT + name] = state
-        if "diagnosis" in action.model_fields_set and action.diagnosis in (None, *schema.classes):
-            changes[DIAGNOSIS] = action.diagnosis
+    def _check(self, case: ReviewedCase, action: Action) -> None:
+        """Refuses an answer that the model cannot take."""
+        schema = self.model.schema
+        states = {concept.name: (None, *concept.states) for concept in schema.concepts}
+        fits = all(state in states.get(name, ()) for name, state in action.concepts.items())
+        if not (fits and action.diagnosis in (None, *schema.classes)):
+            raise CbmzooError("This page is out of date, so nothing changed. Load it again.")
         for number, box in action.boxes.items():
-            if not (self.model.config.image.regions and 0 <= number < len(case.views)):
+            if box and not (self.model.config.image.regions and 0 <= number < len(case.views)):
                 raise CbmzooError("This model was trained without masks, so it cannot use a box.")
-            if box:  # One that the model cannot read is refused before it is saved.
+            if box:
                 views = list(case.views)
                 views[number] = views[number]._replace(region=box)
                 self._encoded(case.subject.key, tuple(views))
-            changes[f"{BOX}{number}"] = box
-        return changes
 
     def _progress(self, case: ReviewedCase) -> Json:
+        key, offered = case.subject.key, self.offered[case.subject.key]
+        in_table = offered.concepts if self.worklist.fills_a_table else {}
+        names = self.model.schema.names if self.model.has_concepts else []
+        lacking = [name for name in names if name not in case.corrections and name not in in_table]
+        needs_diagnosis = not (self.worklist.fills_a_table and case.subject.recorded)
         return {
-            "key": case.subject.key,
-            "uploaded": case.subject.source == "upload",
+            "key": key,
+            "number": self.review.journal.numbers[key],
+            "uploaded": self.list.is_upload(key),
+            "trained_on": self.study.has_learnt(case.subject),
+            "learnt": key in self.worklist.learnt,
             "reviewed": case.is_answered,
             "checked": len(case.corrections),
+            "lacking": lacking[:MOST_NAMED_AS_LACKING],
+            "lacking_count": len(lacking),
+            "lacks_diagnosis": needs_diagnosis and case.diagnosis is None,
         }
+
+    def _notes(self, case: ReviewedCase) -> list[str]:
+        """Sentences about how the case relates to the model's own data."""
+        notes, subject = [], case.subject
+        if self.study.has_learnt(subject):
+            notes.append(_TRAINED_ON)
+        elif not subject.recorded and self._is_near_copy(case.image):
+            notes.append(_NEARLY_TRAINED_ON)
+        has_region = self.model.config.image.regions and any(r for _, r in subject.views)
+        from_table = {
+            "mask": has_region and not case.boxes,
+            "other images": sum(image is not None for image, _ in subject.views) > 1,
+            "given inputs": any(subject.given.values()),
+        }
+        used = " and ".join(name for name, is_used in from_table.items() if is_used)
+        if used and self.offered[subject.key].is_copy:
+            notes.append(
+                f"This image is a case of the table, and is read with its stored {used}. So "
+                "cbmzoo predict, on the image alone, can give another result."
+            )
+        return notes
+
+    def _resembles_a_learnt_case(self, image: Path) -> bool:
+        return self.list.own_cases.resembles_a_learnt_case(identity_of(image))

@@ -20,7 +20,7 @@ from cbmzoo.reports.figures.heat import heat_layer, region_layer
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.review.session import Json, ReviewSession
 
-LARGEST_SIDE, LAYER_SIDE, SIMILAR = 4096, 1024, 6
+LARGEST_SIDE, LAYER_SIDE, THUMBNAIL_SIDE, SIMILAR = 4096, 1024, 160, 6
 
 
 class Sights:
@@ -33,6 +33,11 @@ class Sights:
 
     def image(self, case: ReviewedCase, number: int) -> bytes:
         return _png(self._picture(case, number)[0])
+
+    def thumbnail(self, case: ReviewedCase) -> bytes:
+        inputs = self.session.inputs(case)
+        rule = self.model.config.image.fitted(inputs.extremes)
+        return _png(case_picture(inputs.views_of(0), THUMBNAIL_SIDE, rule))
 
     def shape(self, case: ReviewedCase, number: int) -> tuple[int, int]:
         return self._picture(case, number)[1]
@@ -73,11 +78,12 @@ class Sights:
             for one in neighbours.nearest(features, SIMILAR, but=case.subject.group)
         ]
 
-    def training_image(self, row: int) -> bytes:
+    def training_image(self, row: int, side: int) -> bytes:
         self._refuse_if_blind()
         cases = self._neighbours.cases
         rule = self.model.config.image.fitted(cases.inputs.extremes)
-        return _png(case_picture(Images(cases.images, cases.views).views_of(row), 400, rule))
+        views = Images(cases.images, cases.views).views_of(row)
+        return _png(case_picture(views, max(1, min(side, LARGEST_SIDE)), rule))
 
     @cached_property
     def _neighbours(self) -> Neighbours:

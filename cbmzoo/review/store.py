@@ -3,25 +3,51 @@
 import getpass
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.folders import write_whole
 from cbmzoo.data.image.decoding import read_bytes
 from cbmzoo.errors import CbmzooError, find_name, fold
+from cbmzoo.review.answer_table import answer_rows
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.review.export import Export, write_export
-from cbmzoo.review.journal import CONCEPT, DIAGNOSIS, Changes, Entry, Journal, Subject
+from cbmzoo.review.journal import Journal
+from cbmzoo.review.lines import (
+    CONCEPT,
+    DIAGNOSIS,
+    Changes,
+    Entry,
+    Event,
+    Happening,
+    Line,
+    StudyMark,
+    Subject,
+)
+from cbmzoo.review.study import Study
 from cbmzoo.schema import Schema
+
+
+class Caller(NamedTuple):
+    """Who is answering, in which tab, and whether their page is a blind one."""
+
+    reviewer: str
+    tab: str = ""
+    on_blind_page: bool = False
+
+
+class ChangedSinceShownError(CbmzooError):
+    """An answer would have replaced one that its tab had not shown."""
 
 
 class Review:
     """Keeps clinicians' answers in a folder, which several tabs or processes may share.
 
     Args:
-        folder: Where they are kept. It is made with the first answer.
+        folder: Where they are kept. It is made when it is first needed.
         schema: The model's concepts, as in `model.schema`.
         reviewer: Whose answers `open` and `save` are about. The default is the account's name.
     """
@@ -33,20 +59,25 @@ class Review:
             raise CbmzooError(f"{self.folder} is a file. Give a review's folder.")
         self.journal = Journal(self.folder)
         self.reviewer = self.named(getpass.getuser() if reviewer is None else reviewer)
+        self.study: Study | None = None
+        self._mark: StudyMark | None = None
+        self._of_other_studies: dict[str, Subject] = {}
 
     def named(self, reviewer: str) -> str:
         """Returns the name `reviewer` as this review already spells it, if it has that person."""
         if not 0 < len(name := " ".join(reviewer.split())) <= 80:
             raise CbmzooError("Give the reviewer's name or initials, in at most 80 characters.")
-        return next((one for one in self.journal.latest if one and fold(one) == fold(name)), name)
+        return next((one for one in list(self.journal.reviewers) if fold(one) == fold(name)), name)
 
     def open(self, image: str | Path) -> ReviewedCase:
         """Returns the case of the file `image`, with the answers that were saved for it."""
         path = Path(image).absolute()
         key = hashlib.sha256(read_bytes(path)).hexdigest()
         self.journal.refresh()
-        new = Subject(key=key, name=path.name, views=[(str(path), None)])
-        return self.answered(self.journal.subjects.get(key, new), self.reviewer)
+        stored = self.journal.subjects.get(key)
+        views = [(str(path), None), *(stored.views[1:] if stored else ())]
+        subject = self._completed(Subject(key=key, name=path.name, views=views))
+        return self.answered(subject, self.reviewer)
 
     def save(
         self, case: ReviewedCase, states: Mapping[str, str | None], diagnosis: str | None = None
@@ -64,68 +95,163 @@ class Review:
             changes[CONCEPT + concept.name] = state and concept.states[concept.position(state)]
         if diagnosis is not None:
             changes[DIAGNOSIS] = schema.classes[find_name("class", diagnosis, schema.classes)]
-        self.record(case.subject, Entry(case=case.subject.key, changes=changes), self.reviewer)
+        self.record(case.subject, changes, Caller(self.reviewer))
         return self.answered(case.subject, self.reviewer)
 
     def checked(self) -> list[ReviewedCase]:
         """Returns the cases with an answer. Where reviewers differ, only a majority's counts."""
-        self.journal.refresh()
-        subjects = list(self.journal.subjects.values())
         cases = (
-            ReviewedCase.of(s, self._agreed(s.key), self.schema, self.folder) for s in subjects
+            ReviewedCase.of(s, self._agreed(s.key), self.schema, self.folder) for s in self.subjects
         )
         return [case for case in cases if case.is_answered]
 
     def disputed(self) -> int:
         """Counts the answers that `checked` leaves blank, because the reviewers are tied."""
         return sum(
-            answer is None and any(own.get(about) for own in self.journal.answers(key).values())
-            for key in list(self.journal.subjects)
-            for about, answer in self._agreed(key).items()
+            answer is None and any(own.get(about) for own in self.journal.answers(s.key).values())
+            for s in self.subjects
+            for about, answer in self._agreed(s.key).items()
         )
 
     def export(self) -> Export:
-        """Writes a new table to train on, with its description. Unchecked concepts stay blank."""
-        if not (cases := self.checked()):
+        """Writes a new table to train on with its description, and one of everyone's answers."""
+        if not (rows := answer_rows(self.journal, self.subjects, self.schema)):
             raise CbmzooError("No case has an answer yet, so there is nothing to export.")
         with self.journal.writing():
-            return write_export(cases, self.schema, self.folder)
+            return write_export(self.checked(), rows, self.schema, self.folder)
 
-    def answered(self, subject: Subject, reviewer: str) -> ReviewedCase:
-        """Returns the case `subject` as a `reviewer` left it. Others' answers do not show."""
-        answers = self._own(subject.key, reviewer)
+    @property
+    def subjects(self) -> list[Subject]:
+        """Lists the cases that the journal describes, without those of another study."""
+        self.journal.refresh()
+        subjects = list(self.journal.subjects.values())
+        return [s for s in subjects if self._of_other_studies.get(s.key) != s]
+
+    def restrict_to(self, study: Study, *, may_be_mixed: bool = False) -> None:
+        """Refuses to be the review of another `study`, and hides the cases of any other.
+
+        If it `may_be_mixed`, a table's case that names no study must be one of the model's own.
+        """
+        marks = [mark for mark in self.journal.studies if study.has_same_pictures(mark)]
+        ids, subjects = {mark.id for mark in marks}, list(self.journal.subjects.values())
+
+        def is_ours(subject: Subject) -> bool:
+            is_doubtful = may_be_mixed and subject.recorded and study.records
+            if subject.study in ids or (subject.study is None and not is_doubtful):
+                return True
+            return study.has_case(subject, self.folder)
+
+        is_taken = self.journal.studies and not marks
+        if is_taken and not any(study.has_case(subject, self.folder) for subject in subjects):
+            raise CbmzooError(
+                f"{self.folder} is the review of another study, '{self.journal.studies[0].name}', "
+                "and this model was trained on other images. Leave --review out, or give another "
+                "folder. To train on both, export that review and add it to your table."
+            )
+        self.study, self._mark = study, next(filter(study.is_same, marks), study.mark)
+        self._of_other_studies = {s.key: s for s in subjects if not is_ours(s)}
+
+    def enrol(self, subjects: Sequence[Subject]) -> None:
+        """Numbers those `subjects` that are new, and notes where the others' files are now."""
+        with self.journal.writing() as lines:
+            if self._mark and self._mark not in self.journal.studies:
+                lines.append(Line(study=self._mark))
+            if new := [s.key for s in subjects if s.key not in self.journal.numbers]:
+                lines.append(Line(numbered=new))
+            for subject in subjects:
+                if subject.key in self.journal.subjects:
+                    lines += self._describing(subject)
+
+    def answered(
+        self, subject: Subject, reviewer: str, *, on_blind_page: bool = False
+    ) -> ReviewedCase:
+        """Returns the case `subject` as a `reviewer` left it. Others' answers do not show.
+
+        Nor do those of format 1 `on_blind_page`, since they may be anyone's.
+        """
+        answers = {} if on_blind_page else self.journal.unsigned.get(subject.key, {})
+        answers = answers | self.journal.answers(subject.key).get(reviewer, {})
         return ReviewedCase.of(subject, answers, self.schema, self.folder)
 
-    def record(self, subject: Subject, entry: Entry, reviewer: str) -> None:
-        """Signs and saves what `entry` changes about the case `subject`, for a `reviewer`."""
-        with self.journal.writing() as added:
-            before = self._own(subject.key, reviewer)
-            changes = {key: new for key, new in entry.changes.items() if before.get(key) != new}
-            if not changes and entry.undoes is None:
-                return
-            stored = self.journal.subjects.get(subject.key)
-            # A copy of a dataset's case must not take the place of what its table says.
-            if not (stored and stored.recorded and not subject.recorded):
-                subject = self._with_copy(subject) if subject.source == "upload" else subject
-                added += [subject] * (subject != stored)
-            time = datetime.now(UTC).isoformat(timespec="seconds")
-            signed = {"changes": changes, "reviewer": reviewer, "time": time}
-            added.append(entry.model_copy(update=signed))
+    def record(
+        self, subject: Subject, changes: Changes, caller: Caller, shown: Changes | None = None
+    ) -> None:
+        """Signs and saves a `caller`'s `changes` to their answers about the case `subject`.
 
-    def undoable(self, case: str, reviewer: str, tab: str) -> int | None:
-        """Returns the position of the entry about a `case` that a `reviewer` may undo in a `tab`.
+        If the caller's tab has `shown` some answers, it may replace no others.
+        """
+        with self.journal.writing() as lines:
+            before = self._answers_of(subject, caller)
+            if changes := {key: new for key, new in changes.items() if before.get(key) != new}:
+                _refuse_unless_shown(changes, before, shown)
+                entry = self._entry(subject.key, caller).model_copy(update={"changes": changes})
+                lines += [*self._describing(subject), Line(entry=entry)]
+
+    def undo(self, subject: Subject, caller: Caller, shown: Changes | None = None) -> None:
+        """Undoes the `caller`'s last change to the case `subject`. `shown` is as in `record`."""
+        with self.journal.writing() as lines:
+            if (place := self.undoable(subject.key, caller)) is not None:
+                undone = self.journal.entries[subject.key][place].changes
+                _refuse_unless_shown(undone, self._answers_of(subject, caller), shown)
+                entry = self._entry(subject.key, caller).model_copy(update={"undoes": place})
+                lines += [*self._describing(subject), Line(entry=entry)]
+
+    def undoable(self, case: str, caller: Caller) -> int | None:
+        """Returns the position of the entry about a `case` that a `caller` may undo.
 
         That is the tab's own last. One that only took answers back may be undone from any tab.
         """
-        standing = self.journal.standing(case, reviewer)
+        standing = self.journal.standing(case, caller.reviewer)
         for place, entry in reversed(standing.items()):
             only_takes_back = not any(entry.changes.values())
-            if entry.tab == tab or (only_takes_back and place == max(standing)):
+            if entry.tab == caller.tab or (only_takes_back and place == max(standing)):
                 return place
         return None
 
-    def _own(self, case: str, reviewer: str) -> Changes:
-        return self.journal.unsigned.get(case, {}) | self.journal.answers(case).get(reviewer, {})
+    def note_shown(self, what: Happening, cases: Iterable[str], reviewer: str) -> None:
+        """Records `what` a `reviewer` was shown of some `cases`, unless that is known already."""
+        if new := [case for case in cases if (what, case, reviewer) not in self.journal.events]:
+            with self.journal.writing() as lines:
+                lines += [_event(what, case, reviewer) for case in new]
+
+    def add_upload(self, subject: Subject, reviewer: str) -> None:
+        """Lists the case `subject` as a `reviewer`'s upload. A new image waits for an answer."""
+        with self.journal.writing() as lines:
+            lines.append(_event("uploaded", subject.key, reviewer))
+            if subject.source != "upload":
+                lines += self._describing(subject)
+
+    def remove_upload(self, subject: Subject, caller: Caller) -> None:
+        """Removes the upload `subject`: from the list, with a `caller`'s answers, and its copy."""
+        with self.journal.writing() as lines:
+            key = subject.key
+            for reviewer, answers in self.journal.answers(key).items():
+                if reviewer != caller.reviewer and any(answers.values()):
+                    raise CbmzooError(
+                        "Another reviewer has answered this upload, so it stays. It can be removed "
+                        "once they have reset it."
+                    )
+            if answers := self.answered(subject, caller.reviewer).answers:
+                taken_back = {"changes": dict.fromkeys(answers)}
+                lines.append(Line(entry=self._entry(key, caller).model_copy(update=taken_back)))
+            lines.append(_event("removed", key, caller.reviewer))
+        stored = self.journal.subjects.get(key)
+        copy = stored and self.folder / stored.image
+        if copy and copy.resolve().parent == (self.folder / "images").resolve():
+            copy.unlink(missing_ok=True)
+
+    def _answers_of(self, subject: Subject, caller: Caller) -> Changes:
+        return self.answered(subject, caller.reviewer, on_blind_page=caller.on_blind_page).answers
+
+    def _entry(self, case: str, caller: Caller) -> Entry:
+        return Entry(
+            case=case,
+            reviewer=caller.reviewer,
+            time=_now(),
+            blind=caller.on_blind_page and not self.journal.has_seen(case, caller.reviewer),
+            after_record=("record shown", case, caller.reviewer) in self.journal.events,
+            tab=caller.tab,
+        )
 
     def _agreed(self, case: str) -> Changes:
         agreed, each = (
@@ -139,11 +265,46 @@ class Review:
             agreed[about] = votes[0][0] if votes and not is_tie else None
         return agreed
 
+    def _describing(self, subject: Subject) -> list[Line]:
+        """The line that brings the journal's description of a case up to date, if one is needed."""
+        stored = self.journal.subjects.get(subject.key)
+        subject = self._completed(subject)
+        if subject.source == "upload":
+            subject = self._with_copy(subject)
+        study = self._mark.id if self._mark else stored and stored.study
+        subject = subject.model_copy(update={"study": study})
+        return [] if subject == stored else [Line(subject=subject)]
+
+    def _completed(self, subject: Subject) -> Subject:
+        """A loose image, with what the journal knows of it: its table's row, or its kept copy."""
+        stored = self.journal.subjects.get(subject.key)
+        if stored is None or subject.recorded:
+            return subject
+        if (stored.recorded or stored.source == "upload") and (self.folder / stored.image).exists():
+            return stored
+        if stored.recorded:
+            found_again = self._with_copy(subject) if subject.source == "upload" else subject
+            return stored.model_copy(update={"views": found_again.views})
+        return subject.model_copy(update={"pixels": subject.pixels or stored.pixels})
+
     def _with_copy(self, upload: Subject) -> Subject:
         """The upload with its file in the review's folder, because its own will not last."""
-        source = self.folder / str(upload.views[0][0])
+        source = self.folder / upload.image
         relative = f"images/{upload.key[:32]}{source.suffix.lower()}"
         if not (self.folder / relative).is_file():
             (self.folder / "images").mkdir(exist_ok=True)
             write_whole(self.folder / relative, read_bytes(source))
         return upload.model_copy(update={"views": [(relative, None), *upload.views[1:]]})
+
+
+def _refuse_unless_shown(changes: Changes, before: Changes, shown: Changes | None) -> None:
+    if shown is not None and any(before.get(about) != shown.get(about) for about in changes):
+        raise ChangedSinceShownError("Another tab has changed this answer since it was shown.")
+
+
+def _event(what: Happening, case: str, reviewer: str) -> Line:
+    return Line(event=Event(what=what, case=case, reviewer=reviewer, time=_now()))
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,76 +1,50 @@
 """The cases that the page offers, in the order in which they are worth a clinician's time."""
 
 import logging
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Self
 
 import numpy as np
 from torch import Tensor
 
 from cbmzoo._helpers.text import counted, printable
-from cbmzoo.analysis.overlap import rows_showing
-from cbmzoo.analysis.scored_cases import cases_to_score, source_of, training_cases
+from cbmzoo.analysis.bootstrap import Array
+from cbmzoo.analysis.scored_cases import cases_to_score, training_cases
 from cbmzoo.analysis.usefulness import most_useful_first
-from cbmzoo.data.cases import Cases, LeftOut, digest
+from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.checks import identified
 from cbmzoo.data.choice import Data
-from cbmzoo.data.image.picture import Ranges
-from cbmzoo.data.image.regions import Box
-from cbmzoo.data.inputs import Identity, Images
+from cbmzoo.data.inputs import Identity
 from cbmzoo.data.model_facts import ModelFacts
 from cbmzoo.data.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
-from cbmzoo.review.journal import Subject
+from cbmzoo.review.own_cases import Offered, OwnCases, key_of, loose_subject, offered_row
+from cbmzoo.review.store import Review
 from cbmzoo.runs.records import Records
 from cbmzoo.schema import UNKNOWN
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Offered:
-    subject: Subject
-    features: Tensor | None = None
-    """None until the case is opened."""
-    identity: Identity | None = None
-    concepts: dict[str, str] = field(default_factory=dict)
-    """The states in its table."""
+LEAST_CERTAIN, MOST_USEFUL = "least certain first", "most useful first"
 
 
 @dataclass(frozen=True)
 class Worklist:
-    title: str = "your own images"
+    order: str = "as they were uploaded"
     cases: list[Offered] = field(default_factory=list)
-    extremes: Ranges = field(default_factory=dict)
     legend: dict[str, str] = field(default_factory=dict)
+    learnt: set[str] = field(default_factory=set)
+    """The keys of the cases whose answers the model was retrained on. They come last."""
+    fills_a_table: bool = False
+    """Whether only the concepts that a case's table lacks are asked for."""
 
-
-@dataclass
-class OwnCases:
-    """The model's own data, if it is on this machine, to know its cases again in loose images."""
-
-    model: Model
-
-    def original_of(self, image: Identity) -> Offered | None:
-        if self._cases is None or not (rows := rows_showing(self._cases, image)):
-            return None
-        is_learnt = self._parts.get(self._cases.ids[rows[0]]) in ("train", "val")
-        return _offered(self._cases, rows[0], "training" if is_learnt else "test", None)
-
-    @cached_property
-    def _cases(self) -> Cases | None:
-        with suppress(CbmzooError):
-            return source_of(self.model).usable_cases().in_terms_of(self.model.schema)
-        return None
-
-    @cached_property
-    def _parts(self) -> dict[str, str]:
-        records = Records.read(self.model.folder)
-        return records.parts if records else {}
+    def for_blind_page(self) -> Self:
+        """The same cases, in an order that does not tell how certain the model is."""
+        if self.order != LEAST_CERTAIN:
+            return self
+        shuffled = sorted(self.cases, key=lambda one: one.subject.key)
+        return replace(self, order="in random order", cases=shuffled)
 
 
 def held_out(model: Model, data: Data) -> Worklist:
@@ -85,23 +59,31 @@ def held_out(model: Model, data: Data) -> Worklist:
     for note in scored.notes:
         log.info(note)
     cases, features = scored.cases, model.encoder.encode(scored.cases.inputs)
+    records = Records.read(model.folder)
+
+    def offered(row: int) -> Offered:
+        is_own = records.tested.has(cases.inputs.identities[row]) if records else scored.held_out
+        if is_own:
+            return offered_row(cases, row, "test", features[row])
+        other_people = bool(data.other_people)
+        return offered_row(cases, row, "other table", features[row], other_people=other_people)
+
     order = model.from_features(features).classes.max(1).argsort(kind="stable").tolist()
-    offered = [_offered(cases, row, "test", features[row]) for row in order]
-    legend = scored.source.dataset.about.legend
-    return Worklist("least certain first", offered, cases.inputs.extremes, legend)
+    return Worklist(LEAST_CERTAIN, list(map(offered, order)), scored.source.dataset.about.legend)
 
 
 def unannotated(model: Model, data: Data) -> Worklist:
-    """The training cases that lack a concept."""
+    """The training cases that lack a concept in their table."""
     model.need_concepts()
-    cases = training_cases(model, data)
+    cases, learnt = training_cases(model, data), _learnt_from_review(model)
     lacking = (cases.concepts == UNKNOWN).mean(1)
     if not lacking.any():
         raise CbmzooError("Every training case has all its concepts. Leave --annotate out.")
     features = model.encoder.encode(cases.inputs)
-    order = most_useful_first(model, features, lacking)
-    offered = [_offered(cases, row, "training", features[row]) for row in order]
-    return Worklist("most useful first", offered, cases.inputs.extremes)
+    is_learnt = np.array([key_of(one) in learnt for one in cases.inputs.identities])
+    order = _new_cases_first(model, features, lacking, is_learnt)
+    offered = [offered_row(cases, row, "training", features[row]) for row in order]
+    return Worklist(MOST_USEFUL, offered, learnt=learnt, fills_a_table=True)
 
 
 def in_folder(model: Model, folder: Path) -> Worklist:
@@ -110,54 +92,39 @@ def in_folder(model: Model, folder: Path) -> Worklist:
         raise CbmzooError(f"{folder} is not a folder. Give --folder one that holds images.")
     facts = ModelFacts(model.config.data.columns, model.schema, model.config.image)
     paths = [path.absolute() for path in images_in(folder, facts)]
-    found = dict(zip(paths, map(identified, paths), strict=True))
-    for lost in (one for one in found.values() if isinstance(one, LeftOut)):
-        log.info(printable(f"Cannot use {lost.place}: {lost.reason}"))
-    usable = {path: one for path, one in found.items() if isinstance(one, Identity)}
-    if not usable:
+    distinct: dict[str, tuple[Path, Identity]] = {}
+    for path in paths:
+        if isinstance(found := identified(path), LeftOut):
+            log.info(printable(f"Cannot use {found.place}: {found.reason}"))
+        else:
+            distinct.setdefault(found.pixel_digest, (path, found))
+    if not distinct:
         raise CbmzooError(f"None of the {counted(len(paths), 'image')} in {folder} can be used.")
     rest = [None] * (model.config.image.per_case - 1)
-    cases = [[path, *rest] if rest else path for path in usable]
-    inputs = model.read(cases).inputs
-    features = model.encoder.encode(inputs)
-    own_cases = OwnCases(model)
+    inputs = model.read([[path, *rest] if rest else path for path, _ in distinct.values()]).inputs
+    features, own_cases = model.encoder.encode(inputs), OwnCases(model)
     offered = [
-        own_cases.original_of(identity)
-        or Offered(loose_subject(model, path, identity, "folder"), own, identity)
-        for (path, identity), own in zip(usable.items(), features, strict=True)
+        own_cases.with_pixels(identity.pixel_digest)
+        or Offered(loose_subject(model, path, identity, "folder"), own, extremes=inputs.extremes)
+        for (path, identity), own in zip(distinct.values(), features, strict=True)
     ]
-    order = most_useful_first(model, features, np.ones(len(offered)))
-    return Worklist("most useful first", [offered[row] for row in order], inputs.extremes)
+    learnt = _learnt_from_review(model)
+    is_learnt = np.array([one.subject.key in learnt for one in offered])
+    order = _new_cases_first(model, features, np.ones(len(offered)), is_learnt)
+    return Worklist(MOST_USEFUL, [offered[row] for row in order], learnt=learnt)
 
 
-def loose_subject(
-    model: Model, path: Path, identity: Identity, source: Literal["folder", "upload"]
-) -> Subject:
-    """An image that no table describes."""
-    views = [(str(path), None), *[(None, None)] * (model.config.image.per_case - 1)]
-    return Subject(key=identity.file_digest, name=path.name, views=views, source=source)
+def _new_cases_first(model: Model, features: Tensor, lacking: Array, is_learnt: Array) -> list[int]:
+    """The rows that lack some share [N] of their concepts, with those that were learnt last."""
+    useful = most_useful_first(model, features, np.where(is_learnt, 0, lacking))
+    return [*useful, *np.flatnonzero(is_learnt & (lacking > 0)).tolist()]
 
 
-def key_of(identity: Identity) -> str:
-    further = [identity.regions, *(one.file_digest for one in identity.others)]
-    return digest([identity.file_digest, *further]) if any(further) else identity.file_digest
-
-
-def _offered(
-    cases: Cases, row: int, source: Literal["test", "training"], features: Tensor | None
-) -> Offered:
-    def saved(file: Any) -> Any:
-        return file if file is None or isinstance(file, Box) else str(Path(file).absolute())
-
-    identity, views = cases.inputs.identities[row], Images(cases.images, cases.views).views_of(row)
-    subject = Subject(
-        key=key_of(identity),
-        name=cases.ids[row],
-        views=[(saved(image), saved(region)) for image, region in views],
-        source=source,
-        recorded=cases.schema.classes[cases.labels[row]],
-        group=cases.groups[row],
-        mask_convention=cases.inputs.mask_convention,
-        given={name: cells[row] for name, cells in cases.given.items()},
-    )
-    return Offered(subject, features, identity, cases.schema.decode(cases.concepts[row].tolist()))
+def _learnt_from_review(model: Model) -> set[str]:
+    """The keys of the cases whose answers a model was retrained on."""
+    records = Records.read(model.folder)
+    if records is None or records.review is None:
+        return set()
+    if records.reviewed is None:  # A run of format 2 names only the review.
+        return {case.subject.key for case in Review(records.review, model.schema).checked()}
+    return set(records.reviewed)

@@ -11,6 +11,7 @@ from typing import Any, Self
 from cbmzoo._helpers.text import plain_cell
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.paths import without_extension
+from cbmzoo.data.inputs import Identity
 from cbmzoo.data.split import PARTS, Split
 from cbmzoo.data.table.grouping import person_key
 from cbmzoo.data.table.identifiers import id_rank
@@ -38,6 +39,11 @@ class Traces:
     in_other_parts: set[str] = field(default_factory=set)
     """The pixel digests of the split's other cases, which training took for other pictures."""
 
+    def has(self, image: Identity) -> bool:
+        """Whether an image's very file, or its very pixels, are among them."""
+        digests = image.file_digest, image.pixel_digest
+        return any(digest[:DIGEST_LENGTH] in self.digests for digest in digests)
+
 
 @dataclass(frozen=True)
 class Records:
@@ -49,6 +55,10 @@ class Records:
     used: Traces
     """The traces of the training and validation parts."""
     tested: Traces
+    review: Path | None
+    """The folder of the review that it was retrained with."""
+    reviewed: list[str] | None
+    """The keys of the cases whose answers it learnt from that review. None before format 3."""
 
     @classmethod
     def read(cls, folder: Path | None) -> Self | None:
@@ -63,6 +73,8 @@ class Records:
             {case: group for case, group, _ in rows},
             _traces(facts, rows, PARTS[:2]),
             _traces(facts, rows, PARTS[2:]),
+            Path(facts["review"]) if facts.get("review") else None,
+            facts.get("reviewed"),
         )
 
 

@@ -38,7 +38,8 @@ class Experiment:
 
     The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
     memory from one run to the next. So they do with `final`, under which an official split gives
-    way to five folds. `aim` stands for `sensitivity` and `specificity`.
+    way to five folds. `aim` stands for `sensitivity` and `specificity`. The audit is of the cases
+    that `fold` uses.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Experiment:
         dataset: DataLike,
         *,
         recipe: str | Path | None = None,
+        fold: int = 0,
         split_seed: int = 0,
         limit: int | None = None,
         device: str = "auto",
@@ -60,7 +62,7 @@ class Experiment:
         self.recipe_name, general = read_recipe(chosen)
         self.recipe = general.for_dataset(source.name if source.is_listed else None)
         self._split_values = {"seed": split_seed, "group": source.added_group, "limit": limit}
-        self.split_options(0)
+        self._audited_fold = self.split_options(fold).fold
         self._team, self._final = (device, devices), final
         self._positive, self._aim = positive, aim
         self._keeps = keep_features or final
@@ -100,7 +102,7 @@ class Experiment:
     @cached_property
     def used(self) -> Cases:
         """The cases, without those that the split or a limit leaves out."""
-        if len(ids := set(self.split(0).joined.ids)) == len(self.cases):
+        if (ids := set(self.split(self._audited_fold).joined.ids)).issuperset(self.cases.ids):
             return self.cases
         return self.cases.take(row for row, case in enumerate(self.cases.ids) if case in ids)
 

@@ -78,6 +78,7 @@ def train(
     experiment = Experiment(
         dataset,
         recipe=recipe,
+        fold=fold,
         split_seed=split_seed,
         limit=limit,
         device=device,

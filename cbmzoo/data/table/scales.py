@@ -25,6 +25,26 @@ _USUAL_TITLE = re.compile(
     rf"^(grade|stage|type|score|level|class|category|[a-z -]*rads|tr|lr|g|t|n){_BEFORE_A_STEP}"
 )
 _ANY_TITLE = re.compile(rf"^[^\W\d_][^\d]*?((?=\d)|[ :_-]+{_BEFORE_A_STEP})")
+_NUMBER = re.compile(r"((?:(?<![\w.])[-\u2212])?\d+(?:,\d{3}(?!\d))*(?:[.,]\d+)?)")
+_OPEN_BELOW = re.compile(r"^(<|≤|(under|below|less than|fewer than|up to)\b)")
+_BOUND_SIGN = re.compile(
+    r"^([<>]=?|[≤≥(\[]|under|below|(less|fewer|more|greater) than|up to|over|above|at least)\s*"
+    r"(?=[-\u2212]?\d)"
+)
+
+
+def in_reading_order(states: Sequence[str]) -> list[str]:
+    """The states as a list should show them: numbers and ranges by value, and words by letter."""
+
+    def key(state: str) -> tuple[object, ...]:
+        text = fold(state)
+        pieces: list[object] = list(parts := _NUMBER.split(_BOUND_SIGN.sub("", text)))
+        pieces[1::2] = [next(iter(readings(number).values()), 0.0) for number in parts[1::2]]
+        # "<5" comes before "5-9", and "9-9.5" before ">9".
+        side = -1 if _OPEN_BELOW.match(text) else int(text.startswith((">", "over", "above")))
+        return pieces[:2], side, pieces[2:]
+
+    return scale_order(states) or sorted(states, key=key)
 
 
 def scale_order(

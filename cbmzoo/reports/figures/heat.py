@@ -14,9 +14,18 @@ FOUND = (0, 229, 255)
 def heat_layer(heat: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
     """Colours the hot places of a map from 0 to 1, and leaves the cold ones clear."""
     values = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR))
-    colours = colormaps["inferno"](0.35 + 0.65 * values, bytes=True)
+    return Image.fromarray(_coloured(values))
+
+
+def heat_key(steps: int = 9) -> list[str]:
+    """The layer's colours from the coldest to the hottest, as #RRGGBBAA."""
+    return [f"#{colour.tobytes().hex()}" for colour in _coloured(np.linspace(0, 1, steps))]
+
+
+def _coloured(values: NDArray[np.floating]) -> NDArray[np.uint8]:
+    colours = np.asarray(colormaps["inferno"](0.35 + 0.65 * values, bytes=True))
     colours[..., 3] = 200 * np.clip(1.6 * values - 0.15, 0, 1)
-    return Image.fromarray(colours)
+    return colours
 
 
 def region_layer(likeness: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:

@@ -1,4 +1,4 @@
-// What every part of the page uses: elements, messages and requests. No text is ever read as HTML.
+// What every part of the page uses: elements and requests. No text is ever read as HTML.
 export const $ = (selector, within = document) => within.querySelector(selector);
 
 export function make(tag, properties, ...children) {
@@ -7,14 +7,11 @@ export function make(tag, properties, ...children) {
   return element;
 }
 
+export const quiet = (text, tag = "span") => make(tag, { className: "quiet" }, text);
+export const button = (text, onclick) => make("button", { onclick: () => void onclick() }, text);
 export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 export const points = (change) =>
   Math.abs(change) < 0.005 ? "0" : `${change > 0 ? "+" : ""}${(100 * change).toFixed(0)}`;
-
-export function say(text) {
-  $("#message").hidden = !text;
-  $("#message span").textContent = text ?? "";
-}
 
 // A copied tab inherits sessionStorage, so a tab takes its name out of there while it is open.
 export const caller = { tab: sessionStorage.tab ?? crypto.randomUUID() };
@@ -28,10 +25,10 @@ async function request(path, body, more) {
   const response = await fetch(address(path, more), options).catch(() => null);
   if (response?.ok) return response;
   const refusal = await response?.json().catch(() => null);
+  if (response?.status >= 500) throw new Error("The server failed. Its terminal says why.");
   throw new Error(
     refusal?.error ??
-      "Nothing was saved, because the server does not answer. Start cbmzoo serve again, and open " +
-        "the new address that it prints.",
+      "The server does not answer. Start cbmzoo serve again, and open the new address that it prints.",
   );
 }
 

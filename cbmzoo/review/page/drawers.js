@@ -1,7 +1,13 @@
 // What opens over the concepts while the image stays in view.
-import { $, address, ask, make } from "./basics.js";
+import { $, address, ask, button, make, quiet } from "./basics.js";
+import { setting } from "./state.js";
 
 const dialog = $("#drawer");
+const SMALL_SIDE = 400, LARGE_SIDE = 1600;
+const paragraph = (text) => make("p", {}, text);
+const listed = (states) => Object.entries(states).map((pair) => pair.join(": ")).join("; ");
+
+export const closeDrawer = () => dialog.close();
 
 export function drawer(title, ...content) {
   $("#drawer-title").textContent = title;
@@ -9,41 +15,46 @@ export function drawer(title, ...content) {
   if (!dialog.open) dialog.showModal();
 }
 
-const listed = (states) => Object.entries(states).map((pair) => pair.join(": ")).join("; ");
+// Asks before something that cannot be undone. The keyboard starts on Close.
+export function warn(title, consequence, action, goOn) {
+  drawer(title, paragraph(consequence),
+    make("button", { className: "warned", onclick: () => (closeDrawer(), goOn()) }, action));
+  $(".close", dialog).focus();
+}
 
-export function showCases(cases, current, setting, open) {
-  const button = (one) =>
-    make("button", { ariaCurrent: one.key === current, onclick: () => (dialog.close(), open(one.key)) },
-      String(cases.indexOf(one) + 1),
-      one.checked && make("small", {}, ` (${one.checked}/${setting.concepts.length})`));
-  const groups = {
-    Reviewed: cases.filter((one) => one.reviewed),
-    Uploaded: cases.filter((one) => one.uploaded),
-    Open: cases.filter((one) => !one.reviewed),
-  };
-  drawer(`The cases, ${setting.order}`, ...Object.entries(groups).flatMap(([title, own]) => [
-    make("h3", {}, `${title}: ${own.length}`),
-    own.reduce((box, one) => (box.append(button(one)), box), make("div", { className: "cases" })),
-  ]));
+export function warnOfRecord(goOn) {
+  const blind = setting.blind ? "Your further answers to this case will not count as blind, and a" : "A";
+  warn("Show the record?",
+    `It has the case's name and its recorded diagnosis. ${blind} diagnosis that you give afterwards will not be scored. ` +
+      "The review notes that you saw it, and that cannot be undone.",
+    "Show it", goOn);
 }
 
 export async function showRecord(key) {
-  const record = await ask(`case/${key}/record`);
+  const record = await ask(`case/${key}/record`, "");
   drawer("The record",
-    make("p", {}, `Name: ${record.name}`),
-    make("p", {}, record.diagnosis ? `Recorded diagnosis: ${record.diagnosis}` : "No diagnosis is recorded."),
-    make("p", {}, listed(record.concepts)));
+    paragraph(`Name: ${record.name}`),
+    paragraph(record.diagnosis ? `Recorded diagnosis: ${record.diagnosis}` : "No diagnosis is recorded."),
+    paragraph(listed(record.concepts)));
+}
+
+function similarCase({ row, label, concepts }) {
+  const image = make("img", { src: address(`training/${row}/${SMALL_SIDE}`), alt: "A training case" });
+  const toggle = make("button", { ariaExpanded: false, title: "Enlarge, or shrink again" }, image);
+  toggle.onclick = () => {
+    toggle.ariaExpanded = toggle.ariaExpanded !== "true";
+    image.src = address(`training/${row}/${LARGE_SIDE}`);
+    toggle.scrollIntoView({ block: "nearest" });
+  };
+  return make("div", { className: "similar" }, toggle, make("div", {}, make("b", {}, label), quiet(listed(concepts), "p")));
 }
 
 export async function showSimilar(key) {
   const title = "The most similar training cases";
-  drawer(title, make("p", {}, "Searching. The first search reads all training images."));
+  drawer(title, paragraph("Searching. The first search reads all training images."));
   const found = await ask(`case/${key}/similar`).then(
-    (cases) => cases.map((one) =>
-      make("div", { className: "similar" },
-        make("img", { src: address(`training/${one.row}`), alt: "A training case" }),
-        make("div", {}, make("b", {}, one.label), make("p", { className: "quiet" }, listed(one.concepts))))),
-    (error) => [make("p", {}, error.message)]);
+    (cases) => [quiet("Click a picture to enlarge it.", "p"), ...cases.map(similarCase)],
+    (error) => [paragraph(error.message)]);
   if (dialog.open && $("#drawer-title").textContent === title) drawer(title, ...found);
 }
 
@@ -51,17 +62,27 @@ export async function showExport() {
   const done = await ask("export", "");
   const href = URL.createObjectURL(new Blob([done.text], { type: "text/csv" }));
   make("a", { href, download: done.file }).click();
+  const canTrain = Object.keys(done.commands).some((purpose) => purpose.startsWith("Train"));
   drawer(`Exported: ${done.file}`,
-    make("p", {}, `Cases in it: ${done.cases}. The review's folder has a copy, with a description of it.`),
-    done.disputed && make("p", {}, `Answers left blank, because the reviewers disagree: ${done.disputed}.`),
-    done.unlabelled && make("p", {}, `Without a diagnosis, and so of no use in training: ${done.unlabelled}.`),
-    !Object.keys(done.commands).some((purpose) => purpose.startsWith("Train")) &&
-      make("p", {}, "There is nothing to train on yet. A model never learns from its test cases: start cbmzoo serve with --annotate or --folder to review others."),
+    paragraph(setting.blind
+      ? `Cases in it: ${done.cases}. This page is blind, so it has only your own answers, and no record.`
+      : `Cases in it: ${done.cases}. The review's folder has a copy with its description, and every reviewer's answers in ${done.answers}.`),
+    done.disputed && paragraph(`Answers left blank, because the reviewers disagree: ${done.disputed}.`),
+    done.unlabelled && paragraph(`Without a diagnosis, and so of no use in training: ${done.unlabelled}.`),
+    !canTrain && !setting.blind &&
+      paragraph("There is nothing to train on yet. A model never learns from its test cases: start cbmzoo serve with --annotate or --folder to review others."),
     ...Object.entries(done.commands).flatMap(([purpose, command]) => [
       make("h3", {}, purpose),
       make("pre", {}, command),
-      make("button", { onclick: () => navigator.clipboard.writeText(command) }, "Copy"),
+      button("Copy", () => navigator.clipboard.writeText(command)),
     ]));
+}
+
+export function showHelp() {
+  const help = $("#help").content.cloneNode(true);
+  const absent = [setting.blind ? ".guess" : ".blind", !setting.regions && ".regions"];
+  for (const part of help.querySelectorAll(absent.filter((name) => name).join())) part.remove();
+  drawer("Help", help);
 }
 
 export function askReviewer(current, change) {
@@ -69,11 +90,11 @@ export function askReviewer(current, change) {
   const onsubmit = (event) => {
     event.preventDefault();
     if (!input.value.trim()) return;
-    dialog.close();
+    closeDrawer();
     change(input.value.trim());
   };
   drawer("Who is reviewing?",
-    make("p", {}, "Each answer is saved with this name. Reviewers do not see each other's answers."),
+    paragraph("Each answer is saved with this name. Reviewers do not see each other's answers."),
     make("form", { onsubmit }, input, " ", make("button", {}, "Go on")));
   input.select();
 }

@@ -1,43 +1,69 @@
-// A list of states to search. Moving and typing only mark one: Enter or a click chooses it.
+// A list of a row's states to search. Moving and typing only mark one: Enter or a click chooses it.
 import { $, make, percent } from "./basics.js";
+import { canAnswer, now } from "./state.js";
 
 const dialog = $("#picker"), search = $("#search"), list = $("#options");
 const words = (text) => text.match(/[\p{L}\p{N}]+/gu) ?? [text];
-let asked, shown, marked;
+const MARGIN = 6, WIDTH = 380;
+let row, shown, marked;
 
-export function pick({ title, states, current, chances, typed = "", choose }) {
-  asked = { states, current, chances, choose };
-  $("#picker-title").textContent = title;
+// It opens while the next case is still on its way too, so that no letter is lost.
+export function pick(chosenRow, typed = "") {
+  if (!now.view) return;
+  row = chosenRow;
+  $("#picker-title").textContent = $(".name", row).firstChild.textContent;
   search.value = typed;
   dialog.showModal();
   // A tablet's own keyboard would cover a short list.
-  search.inputMode = states.length > 8 ? "text" : "none";
+  search.inputMode = row.states.length > 8 ? "text" : "none";
   search.focus();
   filter();
+  placeBesideRow();
+}
+
+// Once a case has opened, the list shows that case's probabilities.
+export function refreshPicker() {
+  if (dialog.open && now.view) filter();
+  else dialog.close();
+}
+
+// The list opens under or over its row and never on it, so a second tap finds no state there.
+function placeBesideRow() {
+  const button = $(".state", row).getBoundingClientRect(), panel = $("#panel").getBoundingClientRect();
+  const below = innerHeight - button.bottom - 2 * MARGIN, above = button.top - 2 * MARGIN;
+  const width = Math.min(Math.max(WIDTH, button.width), panel.width - 2 * MARGIN);
+  const left = Math.max(panel.left + MARGIN, button.right - width);
+  Object.assign(dialog.style, { left: `${left}px`, width: `${width}px`, maxHeight: "none" });
+  const opensDown = below >= Math.min(dialog.offsetHeight, above);
+  Object.assign(dialog.style, {
+    top: opensDown ? `${button.bottom + MARGIN}px` : "auto",
+    bottom: opensDown ? "auto" : `${innerHeight - button.top + MARGIN}px`,
+    maxHeight: `${opensDown ? below : above}px`,
+  });
 }
 
 function filter() {
-  const wanted = search.value.trim().toLowerCase();
+  const wanted = search.value.trim().toLowerCase(), chances = canAnswer() && row.chances;
   const fit = (state) => {
     // Only the starts of words count: "regular" must not find "irregular".
     const name = state.toLowerCase(), own = words(name);
     const hasAll = words(wanted).every((word) => own.some((one) => one.startsWith(word)));
     return [name === wanted, name.startsWith(wanted), hasAll].indexOf(true);
   };
-  shown = asked.states.filter((state) => fit(state) >= 0).sort((a, b) => fit(a) - fit(b));
+  shown = row.states.filter((state) => fit(state) >= 0).sort((a, b) => fit(a) - fit(b));
   const options = shown.map((state, place) =>
     make(
       "div",
       { id: `option-${place}`, role: "option", onclick: () => take(state) },
       make("span", {}, state),
-      asked.chances && make("span", { className: "quiet", ariaHidden: true }, percent(asked.chances[state])),
+      chances && make("span", { className: "quiet", ariaHidden: true }, percent(chances[state])),
     ),
   );
   list.replaceChildren(...(options.length ? options : ["No state has these words."]));
   // Enter alone never chooses among several, and never takes the model's guess.
   const fits = shown.map(fit);
   mark(wanted && (fits[0] === 0 || (fits[0] === 1 && fits[1] !== 1)) ? 0 : -1);
-  list.children[shown.indexOf(asked.current)]?.classList.add("current");
+  if (canAnswer()) list.children[shown.indexOf(row.state)]?.classList.add("current");
 }
 
 function mark(place) {
@@ -48,14 +74,15 @@ function mark(place) {
 }
 
 function take(state) {
+  if (!canAnswer()) return;
   dialog.close();
-  asked.choose(state);
+  row.choose(state);
 }
 
 search.oninput = filter;
 search.onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (step || event.key === "Enter") event.preventDefault();
-  if (step) mark(Math.max(0, marked < 0 && !search.value ? shown.indexOf(asked.current) : marked + step));
+  if (step) mark(Math.max(0, marked < 0 && !search.value ? shown.indexOf(row.state) : marked + step));
   else if (event.key === "Enter" && marked >= 0 && !event.isComposing) take(shown[marked]);
 };
