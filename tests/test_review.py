@@ -1,32 +1,26 @@
-"""A review's answers: how they are kept, exported, scored and learnt from."""
+"""A review's answers: how they are given, kept and exported."""
 
-import json
 import random
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.usefulness import NOISE, greedy_design
 from cbmzoo.data.source import locate
+from cbmzoo.data.table.scales import in_reading_order
 from cbmzoo.review import worklist
 from cbmzoo.review.commands import next_commands
-from cbmzoo.review.location import review_folder
-from cbmzoo.review.sights import Sights
-from cbmzoo.review.store import Caller
+from cbmzoo.review.revision import revise
 from cbmzoo_plugins.datasets import demo
-from cohort import QUICK, make_cohort, table
 from conftest import read_rows
-from reviewing import ME, act, session_of
-
-OTHER_TAB, COLLEAGUE = Caller("A", "second tab"), Caller("B", "third tab")
+from lesions import make_lesions
+from reviewing import COLLEAGUE, ME, OTHER_TAB, act, drawn, session_of
 
 
 @pytest.fixture
@@ -37,12 +31,6 @@ def session(runs):
 @pytest.fixture
 def key(session):
     return next(iter(session.offered))
-
-
-def drawn(name, seed=0):
-    states = {concept: choices[0] for concept, choices in demo.STATES.items()}
-    demo.draw(states, 0.5, np.random.RandomState(10_000 + seed)).save(name)
-    return Path(name).absolute()
 
 
 def test_cases_come_least_certain_first_and_resume_at_the_last_answer(runs, session):
@@ -73,21 +61,111 @@ def test_undo_takes_back_only_the_tabs_own_answer(session, key):
     assert act(session, key, OTHER_TAB, undo=True)["corrections"] == {}
 
 
-def test_a_tab_cannot_replace_an_answer_that_it_has_not_shown(session, key):
-    act(session, key, OTHER_TAB, concepts={"colour": "black"}, seen={})
-    view = act(session, key, concepts={"colour": "red"}, seen={})
-    assert (view["corrections"], view["was_stale"]) == ({"colour": "black"}, True)
+@pytest.mark.parametrize(
+    ("theirs", "mine"),
+    [
+        ({"concepts": {"colour": "black"}}, {"concepts": {"colour": "red"}}),
+        ({"concepts": {"colour": "black"}}, {"concepts": {"colour": None, "size": "small"}}),
+        ({"diagnosis": "benign"}, {"diagnosis": "malignant"}),
+        ({"diagnosis": "benign"}, {"diagnosis": None}),
+    ],
+)
+def test_a_tab_cannot_replace_an_answer_that_it_has_not_shown(session, key, theirs, mine):
+    before = act(session, key, OTHER_TAB, **theirs, seen={}) | {"can_undo": False}
+    assert act(session, key, **mine, seen={}) == before | {"was_stale": True}
+    # To give the same answer replaces nothing.
+    assert act(session, key, **theirs, seen={}) == before
+    assert "was_stale" not in act(session, key, **mine, seen=theirs)
 
 
-def test_a_compressed_copy_of_a_training_image_is_that_case(runs, session):
+def test_a_tab_cannot_undo_a_reset_that_it_has_not_shown(session, key):
+    act(session, key, diagnosis="benign")
+    act(session, key, OTHER_TAB, diagnosis=None)
+    assert act(session, key, undo=True, seen={"diagnosis": "benign"})["was_stale"]
+
+
+def test_of_servers_that_answer_at_once_only_one_is_accepted(runs, key):
+    sessions = [session_of(runs["coop"].model, blind=True) for _ in demo.STATES["colour"]]
+    with ThreadPoolExecutor(len(sessions)) as threads:
+        views = threads.map(
+            lambda session, state: act(session, key, concepts={"colour": state}, seen={}),
+            sessions,
+            demo.STATES["colour"],
+        )
+    assert sum("was_stale" not in view for view in views) == 1
+
+
+def test_only_equal_pixels_are_the_same_image(runs, session):
     train = runs["coop"].split.train
-    Image.open(train.images[4]).save("copy.jpg", quality=90)
-    subject = session.case(session.upload(Path("copy.jpg").absolute())["key"], ME).subject
-    assert (subject.name, subject.group, subject.source) == (
-        train.ids[4],
-        train.groups[4],
-        "training",
+    image = Image.open(train.images[4])
+    image.save("same.bmp")
+    image.save("compressed.jpg", quality=90)
+    image.paste("white", (0, 0, 3, 2))
+    image.save("edited.png")
+    for name, opened, note in [
+        ("same.bmp", train.ids[4], "was trained on this case"),
+        ("compressed.jpg", "compressed.jpg", "nearly the same as one"),
+        ("edited.png", "edited.png", "nearly the same as one"),
+    ]:
+        key = session.upload(Path(name).absolute())["key"]
+        view = act(session, key, concepts={"size": "large"})
+        assert (session.case(key, ME).subject.name, note in view["notes"][0]) == (opened, True)
+    listed = session_of(runs["coop"].model).cases(ME)["cases"]
+    assert [(c["number"], c["trained_on"]) for c in listed if c["uploaded"]] == [
+        (25, True),
+        (26, False),
+        (27, False),
+    ]
+    revision = revise(runs["coop"].split, session.review.checked(), session.model)
+    assert revision.summary.endswith(
+        "1 training case, and 0 new cases. Left out: 2 nearly the same as a training image."
     )
+
+
+def test_an_upload_says_when_it_is_read_with_its_stored_mask():
+    rows, model = make_lesions(), cbmzoo.load(Path(__file__).parent / "released/0.2.0/run")
+    key = session_of(model).upload(Path(rows[0]["file"]).absolute())["key"]
+    assert "its stored mask and given inputs" in session_of(model).view(key, ME)["notes"][-1]
+
+
+def test_an_upload_is_removed_unless_another_reviewer_has_answered(runs, session, key):
+    upload = session.upload(drawn("mine.png"))["key"]
+    for caller in (ME, COLLEAGUE):
+        act(session, upload, caller, diagnosis="benign")
+    for refused, reason in [(key, "Only an upload"), (upload, "Another reviewer")]:
+        with pytest.raises(CbmzooError, match=reason):
+            session.remove(refused, ME)
+    other_server = session_of(runs["coop"].model)
+    act(session, upload, COLLEAGUE, diagnosis=None)
+    assert len(session.remove(upload, ME)["cases"]) == len(other_server.cases(ME)["cases"]) == 24
+    assert (session.review.checked(), list(Path("review/images").iterdir())) == ([], [])
+    # No number is given twice, and the same pixels get theirs back.
+    keys = [session.upload(path)["key"] for path in (drawn("next.png", 1), drawn("mine.bmp"))]
+    assert [session.view(key, ME)["number"] for key in keys] == [26, 25]
+
+
+def test_the_list_says_what_each_case_lacks(session, key):
+    def lacks():
+        (row,) = (row for row in session.cases(ME)["cases"] if row["key"] == key)
+        return row["lacking"], row["lacking_count"], row["lacks_diagnosis"]
+
+    assert lacks() == (["shape", "border", "colour", "size"], 5, True)
+    act(session, key, concepts={"shape": "round", "size": "small"}, diagnosis="benign")
+    assert lacks() == (["border", "colour", "dots"], 3, False)
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        ["< -1000", "-1000 to -500", "-500 to 0", "0", "0 to 500", "1000 to 1500", ">= 1500"],
+        ["< -30K", "-30K - -20K", "-10K - 0", "0 - 10K", "20K - 30K", "> 30K"],
+        ["under 0.5", "0.5-2", "2-10", "10-1,000", "over 1,000", "not measured"],
+        ["none", "mild", "moderate", "severe"],
+        ["Acinar", "basal", "type 2", "type 10"],
+    ],
+)
+def test_ranges_are_listed_by_value(states):
+    assert in_reading_order(sorted(states)) == in_reading_order(states[::-1]) == states
 
 
 def test_a_reset_can_be_undone_after_a_restart(runs, session, key):
@@ -112,19 +190,6 @@ def test_any_answers_and_undos_end_as_a_plain_stack_of_states_would(runs, key, s
             now = {n: s for n, s in (stack[-1] | {name: state}).items() if s}
             stack += [now] * (now != stack[-1])
         assert view["corrections"] == stack[-1]
-
-
-def test_a_line_that_a_crash_cut_off_costs_nothing_else(runs, session, key):
-    act(session, key, concepts={"colour": "red"})
-    with session.review.journal.path.open("a") as file:
-        file.write('{"entry": {"case": "cut')
-    act(session_of(runs["coop"].model), key, concepts={"size": "large"})
-    (case,) = cbmzoo.Review("review", session.model.schema).checked()
-    assert case.corrections == {"colour": "red", "size": "large"}
-    with session.review.journal.path.open("a") as file:
-        file.write("damage\n")
-    with pytest.raises(CbmzooError, match=r"Line 5 of .*answers.jsonl is damaged"):
-        cbmzoo.Review("review", session.model.schema)
 
 
 def test_a_copy_of_a_test_image_is_that_case_and_its_label_stays(session, key):
@@ -156,44 +221,6 @@ def test_an_upload_with_only_a_diagnosis_is_kept_exported_and_withdrawn(runs, se
     assert act(again, key, undo=True)["diagnosis"] == "atypical"
 
 
-def test_nothing_but_the_record_names_a_case_and_a_blind_page_gets_no_guess(runs, key):
-    session = session_of(runs["coop"].model, blind=True)
-    sent = json.dumps([session.cases(ME), session.view(key, ME)])
-    assert not any(word in sent for word in ["synthetic-", *runs["coop"].model.schema.classes])
-    assert session.record(key, ME)["name"].startswith("synthetic-")
-    act(session, key, concepts={"size": "large"})
-    assert not session.review.journal.entries[key][0].blind
-    sights, case = Sights(session, cbmzoo.Data()), session.case(key, ME)
-    for sight in (lambda: sights.heat(case, 0, 0), lambda: sights.similar(case)):
-        with pytest.raises(CbmzooError, match="is blind"):
-            sight()
-
-
-def test_readers_are_apart_and_only_what_they_agree_on_is_exported(session, command, runs):
-    keys = list(session.offered)[:10]
-    answers = {ME: "LLLLLLSSSS", COLLEAGUE: "LLLLSSLSSS"}
-    for caller, own in answers.items():
-        for key, letter in zip(keys, own, strict=True):
-            assert session.view(key, caller)["corrections"] == {}
-            act(session, key, caller, concepts={"size": {"L": "large", "S": "small"}[letter]})
-    exported = [row["size"][0].upper() for row in read_rows(session.review.export().table)]
-    assert ("".join(exported), session.review.disputed()) == ("LLLLSSS", 3)
-    found = command("review", runs["coop"].folder, "--review", "review", "--json").json
-    by_chance = 0.6 * 0.5 + 0.4 * 0.5
-    kappa = pytest.approx((0.7 - by_chance) / (1 - by_chance))
-    assert found["pairs"] == [
-        {"reviewers": ["A", "B"], "concepts": {"size": {"n": 10, "share": 0.7, "kappa": kappa}}}
-    ]
-    cases = [session.case(key, ME) for key in keys]
-    for when, correct in [("before", None), ("after", [case.corrections for case in cases])]:
-        said = session.model.predict([case.image for case in cases], correct)
-        right = np.mean([one.label == case.label for one, case in zip(said, cases, strict=True)])
-        assert found["reviewers"]["A"][when]["mean"] == pytest.approx(right)
-    assert (
-        "Agreement of A and B" in command("review", runs["coop"].folder, "--review", "review").out
-    )
-
-
 def test_every_command_of_an_export_runs_from_anywhere(runs, command, monkeypatch):
     session = session_of(runs["coop"].model, folder="my review")
     for number, key in enumerate(session.offered):
@@ -216,97 +243,3 @@ def test_every_command_of_an_export_runs_from_anywhere(runs, command, monkeypatc
         quickly = ["--recipe", "demo", "--epochs", 1] * (words[1] == "train")
         assert command(*words[1:], *quickly).code == 0
     assert len(commands) == 3
-
-
-def test_the_review_is_found_from_any_folder(runs, monkeypatch):
-    model = cbmzoo.load(shutil.copytree(runs["coop"].folder, Path("runs/coop").absolute()))
-    usual = review_folder(model, None)
-    assert usual.parent == Path("reviews").resolve()
-    monkeypatch.chdir("runs")
-    assert review_folder(model, None) == usual
-
-
-@pytest.fixture
-def sparse():
-    """A run on a table that has a number and a shape for every third patient."""
-    rows = make_cohort(30, 2, patient=lambda p: f"P{p}", width=lambda p: 1.5 * p + 0.25)
-    for number, row in enumerate(rows):
-        row["width"] += number / 100
-        row |= {"shape": "", "width": ""} if number // 2 % 3 else {}
-    return cbmzoo.train("coop", table(rows, concepts=["shape", "width"]), epochs=2, **QUICK)
-
-
-def test_retraining_learns_the_answers_and_leaves_the_test_part_and_the_edges(sparse, command):
-    model, split = sparse.model, sparse.split
-    session, width = session_of(model, worklist.unannotated), model.schema.concepts[1]
-    names = {one.subject.name for one in session.offered.values()}
-    assert names == {
-        i
-        for p in (split.train, split.val)
-        for i, a in zip(p.ids, p.annotated, strict=True)
-        if not a
-    }
-    tested = session_of(model)
-    for key in tested.offered:
-        act(tested, key, concepts={"shape": "round"})
-    with pytest.raises(CbmzooError, match=r"nothing new to learn.*12 test cases"):
-        cbmzoo.retrain(model, "review")
-    for key in session.offered:
-        act(session, key, concepts={"width": width.states[-1]})
-    Image.open(split.test.images[0]).resize((32, 32)).save("of a test case.jpg", quality=95)
-    session.review.save(session.review.open("of a test case.jpg"), {"shape": "oval"}, "benign")
-    for path, diagnosis in [
-        (drawn("new.png"), "benign"),
-        (drawn("unsure.png", 1), None),
-    ]:
-        key = session.upload(Path(path).absolute())["key"]
-        act(session, key, concepts={"shape": "oval"}, diagnosis=diagnosis)
-
-    again = cbmzoo.retrain(model, "review")
-    assert (again.model.schema, width.edges is not None) == (model.schema, True)
-    assert (again.split.test.ids, again.split.val.ids) == (split.test.ids, split.val.ids)
-    assert (again.split.test.concepts == split.test.concepts).all()
-    assert (again.split.train.ids[:-1], again.split.train.annotated.all()) == (
-        split.train.ids,
-        True,
-    )
-    assert (
-        again.split.train.concepts[:-1][~split.train.annotated, 1] == len(width.states) - 1
-    ).all()
-    scored = command("evaluate", again.folder, "--json").json
-    assert (scored["test"]["accuracy"], scored["held_out"]) == (again.metrics.test.accuracy, True)
-    assert review_folder(again.model, None) == session.review.folder
-    assert command("retrain", again.folder, "--json").json["test"]["n"] == len(split.test)
-
-
-def test_a_final_model_is_retrained_on_every_case():
-    rows = make_cohort(20, 1, patient=lambda p: f"P{p}")
-    rows[0]["shape"] = ""
-    run = cbmzoo.train("cbm", table(rows), epochs=1, final=True, **QUICK)
-    session = session_of(run.model, worklist.unannotated)
-    act(session, *session.offered, concepts={"shape": "oval"})
-    again = cbmzoo.retrain(run.model, "review")
-    assert (int(again.split.train.annotated.sum()), again.metrics.cross_validated) == (20, True)
-
-
-def test_a_folder_is_offered_without_what_cannot_be_read(runs):
-    Path("new").mkdir()
-    paths = {drawn(f"new/{n}.png", n) for n in range(3)}
-    Path("new/broken.png").write_bytes(b"not a picture")
-    offered = worklist.in_folder(runs["coop"].model, Path("new")).cases
-    assert {Path(one.subject.views[0][0]) for one in offered} == paths
-
-
-def test_each_next_case_lowers_the_uncertainty_most():
-    points = torch.randn(12, 4, generator=torch.Generator().manual_seed(0)).double()
-    lacking = torch.tensor([0.0] * 3 + [1.0] * 9)
-
-    def uncertainty(rows):
-        precision = torch.eye(4) + points[rows].T @ points[rows] / NOISE
-        return float((points @ precision.inverse() @ points.T).trace())
-
-    seen = [0, 1, 2]
-    for row in greedy_design(points.float(), lacking):
-        assert row == min(set(range(12)) - set(seen), key=lambda r: uncertainty([*seen, r]))
-        seen.append(row)
-    assert len(seen) == 12

@@ -105,7 +105,7 @@ class Journal:
     def standing(self, case: str, reviewer: str) -> dict[int, Entry]:
         """A reviewer's entries for a case that have not been undone, by their position."""
         entries = self.entries.get(case, [])
-        undone = {entry.undoes for entry in entries}
+        undone = {entry.undoes for entry in entries if entry.reviewer == reviewer}
         return {
             place: entry
             for place, entry in enumerate(entries)

@@ -179,12 +179,9 @@ def _own_diagnoses(
 def _is_blind(journal: Journal, case: str, reviewer: str) -> bool:
     """Whether all that shaped a reviewer's answers about a case was done blind."""
     entries, standing = journal.entries.get(case, []), journal.standing(case, reviewer).values()
-    undoing_blind_ones = [
-        entry
-        for entry in entries
-        if entry.reviewer == reviewer and entry.undoes is not None and entries[entry.undoes].blind
-    ]
-    return bool(standing) and all(entry.blind for entry in [*standing, *undoing_blind_ones])
+    blind_places = {place for place, entry in enumerate(entries) if entry.blind}
+    undoing = [e for e in entries if e.reviewer == reviewer and e.undoes in blind_places]
+    return bool(standing) and all(entry.blind for entry in [*standing, *undoing])
 
 
 def _recorded(cases: Sequence[ReviewedCase], schema: Schema) -> Array:

@@ -15,7 +15,7 @@ let filter = "All";
 
 function lacks(one) {
   const more = one.lacking_count - one.lacking.length;
-  const concepts = one.lacking.join(", ").replaceAll("_", "_\u200b") + (more ? `, and ${more} more` : "");
+  const concepts = one.lacking.join(", ").replaceAll("_", " ") + (more ? `, and ${more} more` : "");
   const parts = [concepts, one.lacks_diagnosis && "your own diagnosis"].filter((part) => part);
   return parts.length ? `Lacks ${parts.join("; ")}.` : "Finished.";
 }

@@ -33,7 +33,7 @@ export async function renderLayers() {
       await lay($("#outline"), `outline/${image}`);
     }
     if (map === null || !isCurrent()) return;
-    const name = setting.concepts[map]?.name ?? "the diagnosis";
+    const name = setting.concepts[map]?.name.replaceAll("_", " ") ?? "the diagnosis";
     write(`Where the model decides ${name}. Checking this map…`);
     await lay($("#heat"), `heat/${image}/${map}`);
     if (!isCurrent()) return;

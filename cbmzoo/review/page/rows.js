@@ -10,7 +10,7 @@ function buildRow(name, about, states) {
   const row = $("#row").content.firstElementChild.cloneNode(true);
   Object.assign(row, { about, states, choose: (state) => answer([[about, state]]) });
   row.dataset.name = name;
-  $(".name", row).textContent = name.replaceAll("_", "_\u200b");
+  $(".name", row).textContent = name.replaceAll("_", " ");
   for (const button of row.querySelectorAll("button:not(.state)")) {
     button.ariaLabel = `${button.textContent} ${name}`;
   }

@@ -18,6 +18,7 @@ export const canAnswer = () => Boolean(now.view) && !now.opening;
 export function say(text) {
   $("#message").hidden = !text;
   $("#message span").textContent = text ?? "";
+  if (text) document.activeElement.closest(".row")?.scrollIntoView({ block: "nearest" });
 }
 
 let queue = Promise.resolve(), waiting = 0;

@@ -1,0 +1,170 @@
+"""Several reviewers: what a blind one is shown, and how their answers are tabled and scored."""
+
+import csv
+import json
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import recall_score
+
+import cbmzoo
+from cbmzoo import CbmzooError
+from cbmzoo.review import worklist
+from cbmzoo.review.sights import Sights
+from cbmzoo.review.store import Caller
+from cohort import make_cohort, table, train, with_cells
+from conftest import read_rows
+from reviewing import COLLEAGUE, ME, act, session_of
+
+
+@pytest.fixture
+def session(runs):
+    return session_of(runs["coop"].model)
+
+
+@pytest.fixture
+def key(session):
+    return next(iter(session.offered))
+
+
+def test_nothing_but_the_record_names_a_case_and_a_blind_page_gets_no_guess(runs, key):
+    session = session_of(runs["coop"].model, blind=True)
+    sent = json.dumps([session.cases(ME), session.view(key, ME)])
+    assert not any(word in sent for word in ["synthetic-", *runs["coop"].model.schema.classes])
+    assert session.record(key, ME)["name"].startswith("synthetic-")
+    act(session, key, concepts={"size": "large"})
+    assert not session.review.journal.entries[key][0].blind
+    sights, case = Sights(session, cbmzoo.Data()), session.case(key, ME)
+    for sight in (lambda: sights.heat(case, 0, 0), lambda: sights.similar(case)):
+        with pytest.raises(CbmzooError, match="is blind"):
+            sight()
+
+
+def test_readers_are_apart_and_only_what_they_agree_on_is_exported(session, command, runs):
+    keys = list(session.offered)[:10]
+    answers = {ME: "LLLLLLSSSS", COLLEAGUE: "LLLLSSLSSS"}
+    for caller, own in answers.items():
+        for key, letter in zip(keys, own, strict=True):
+            assert session.view(key, caller)["corrections"] == {}
+            act(session, key, caller, concepts={"size": {"L": "large", "S": "small"}[letter]})
+    exported = [row["size"][0].upper() for row in read_rows(session.review.export().table)]
+    assert ("".join(exported), session.review.disputed()) == ("LLLLSSS", 3)
+    found = command("review", runs["coop"].folder, "--review", "review", "--json").json
+    by_chance = 0.6 * 0.5 + 0.4 * 0.5
+    kappa = pytest.approx((0.7 - by_chance) / (1 - by_chance))
+    assert found["pairs"] == [
+        {"reviewers": ["A", "B"], "concepts": {"size": {"n": 10, "share": 0.7, "kappa": kappa}}}
+    ]
+    cases = [session.case(key, ME) for key in keys]
+    for when, correct in [("before", None), ("after", [case.corrections for case in cases])]:
+        said = session.model.predict([case.image for case in cases], correct)
+        right = np.mean([one.label == case.label for one, case in zip(said, cases, strict=True)])
+        assert found["reviewers"]["A"][when]["mean"] == pytest.approx(right)
+    assert (
+        "Agreement of A and B" in command("review", runs["coop"].folder, "--review", "review").out
+    )
+
+
+def test_a_blind_export_has_only_the_reviewers_own_answers(runs, key):
+    session = session_of(runs["coop"].model, blind=True)
+    act(session, key, COLLEAGUE, concepts={"colour": "black"}, diagnosis="benign")
+    with pytest.raises(CbmzooError, match="You have given no answer"):
+        session.export(ME)
+    act(session, key, concepts={"size": "large"})
+    done = session.export(ME)
+    (row,) = csv.DictReader(done["text"].splitlines())
+    assert (row["reviewer"], row["question"], row["answer"]) == ("A", "size", "large")
+    hidden = ["synthetic-", "black", *session.model.schema.classes]
+    assert not any(word in json.dumps(done) for word in hidden)
+    assert session.view(key, ME)["is_blind"]
+
+
+def test_a_blind_page_hides_the_models_certainty_and_the_answers_of_format_1(session):
+    assert list(session_of(session.model, blind=True).offered) == sorted(session.offered)
+    released = Path(__file__).parent / "released" / "0.1.0"
+    model, folder = cbmzoo.load(released / "run"), shutil.copytree(released / "review", "old")
+    blind = session_of(model, lambda *_: worklist.Worklist(), folder, blind=True)
+    assert [blind.view(key, ME)["corrections"] for key in blind.offered] == [{}, {}]
+    for key in blind.offered:
+        assert act(blind, key, concepts={"shape": "oval"})["corrections"] == {"shape": "oval"}
+
+
+@pytest.mark.parametrize("shown", ["record", "guesses", "export"])
+def test_what_a_reviewer_has_seen_is_remembered_after_a_restart(runs, session, key, shown):
+    model, unseen = runs["coop"].model, list(session.offered)[1]
+    blind = session_of(model, blind=True)
+    act(blind, key, concepts={"size": "large"})
+    if shown == "export":
+        session.export(ME)
+    else:
+        (blind.record if shown == "record" else session.view)(key, ME)
+    again = session_of(model, blind=True)
+    for case, caller in [(key, Caller("A")), (unseen, ME), (key, COLLEAGUE)]:
+        act(again, case, caller, concepts={"colour": "red"})
+    assert [entry.blind for entry in again.review.journal.entries[key]] == [True, False, True]
+    scores = cbmzoo.score_review(model, "review").reviewers
+    assert [(own.cases, own.blind) for own in scores.values()] == [(2, 1), (1, 1)]
+
+
+def test_one_table_has_every_reviewers_answers_even_if_they_are_tied(runs, session, key, command):
+    act(session_of(session.model, blind=True), key, diagnosis="benign")
+    session.record(key, ME)
+    act(session, key, diagnosis="atypical", concepts={"size": "large"})
+    act(session, key, Caller("=B"), diagnosis="malignant", concepts={"size": "small"})
+    said = command("review", runs["coop"].folder, "--review", "review", "--export")
+    assert "answers-1.csv" in said.out + said.err
+    rows, subject = read_rows("review/answers-1.csv"), session.case(key, ME).subject
+    columns = ["reviewer", "question", "answer", "blind", "after_record", "answer_while_blind"]
+    assert [[row[name] for name in columns] for row in rows] == [
+        ["A", "size", "large", "no", "yes", ""],
+        ["A", "own diagnosis", "atypical", "no", "yes", "benign"],
+        ["'=B", "size", "small", "no", "no", ""],
+        ["'=B", "own diagnosis", "malignant", "no", "no", ""],
+    ]
+    for row in rows:
+        assert abs(datetime.now(UTC) - datetime.fromisoformat(row["time"])).total_seconds() < 60
+        assert (row["case"], row["name"], row["recorded_diagnosis"]) == (
+            "1",
+            subject.name,
+            subject.recorded,
+        )
+
+
+def test_own_diagnoses_are_scored_beside_the_models_and_grades_by_weighted_kappa(command):
+    grades = ["none", "mild", "moderate", "severe"]
+    rows = with_cells(make_cohort(60, 1, patient=lambda p: f"P{p}"), grade=grades)
+    run = train(table(rows, concepts=["grade"]), positive="malignant")
+    session, rng = session_of(run.model, blind=True), np.random.default_rng(0)
+    copied, *keys = session.offered
+    session.record(copied, ME)
+    act(session, copied, diagnosis=session.case(copied, ME).label)
+    calls = rng.choice(["benign", "malignant"], len(keys)).tolist()
+    # Nobody says "moderate", which must still count as a step.
+    steps = rng.choice([0, 1, 3], (2, len(keys)))
+    for key, call, (mine, theirs) in zip(keys, calls, steps.T, strict=True):
+        act(session, key, diagnosis=call, concepts={"grade": grades[mine]})
+        act(session, key, COLLEAGUE, concepts={"grade": grades[theirs]})
+
+    found = cbmzoo.score_review(run.model, "review")
+    scores, cases = found.reviewers["A"].diagnosis, [session.case(key, ME) for key in keys]
+    truth = [case.subject.recorded for case in cases]
+    models = [one.label for one in run.model.predict([case.image for case in cases])]
+    assert (scores.n, scores.blind, scores.after_record) == (11, 11, 1)
+    for own, said in [(scores.reviewer, calls), (scores.model, models)]:
+        assert {name: interval["mean"] for name, interval in own.items()} == pytest.approx(
+            {
+                "accuracy": np.mean(np.equal(said, truth)),
+                "sensitivity": recall_score(truth, said, pos_label="malignant"),
+                "specificity": recall_score(truth, said, pos_label="benign"),
+            }
+        )
+    gap = scores.reviewer["accuracy"]["mean"] - scores.model["accuracy"]["mean"]
+    assert scores.difference["accuracy"]["mean"] == pytest.approx(gap)
+    by_chance = np.mean((steps[0][:, None] - steps[1]) ** 2)
+    kappa = 1 - np.mean((steps[0] - steps[1]) ** 2) / by_chance
+    assert found.pairs[0].concepts["grade"].kappa == pytest.approx(kappa)
+    printed = command("review", run.folder, "--review", "review").out
+    assert ("Own diagnosis of A" in printed, "grade *" in printed) == (True, True)
