@@ -15,6 +15,7 @@ from apart import child
 from cbmzoo import cli, plugins
 from cbmzoo_plugins.datasets import demo
 from fake_hub import TOKEN, FakeHub
+from reviewing import session_of
 
 METHODS = ["standard", "cbm", "cem", "ar", "coop"]
 TIL_TABLE = "data/TCGA-TIL-Data-Harmonized.csv"
@@ -86,6 +87,18 @@ def quick(small, tmp_path_factory):
 @pytest.fixture(scope="session")
 def runs(quick):
     return {method: quick(method) for method in METHODS}
+
+
+@pytest.fixture
+def session(runs):
+    """A review of the test cases of a model, without a browser."""
+    return session_of(runs["coop"].model)
+
+
+@pytest.fixture
+def key(session):
+    """The key of its first case."""
+    return next(iter(session.offered))
 
 
 @dataclass

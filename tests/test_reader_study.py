@@ -20,16 +20,6 @@ from conftest import read_rows
 from reviewing import COLLEAGUE, ME, act, session_of
 
 
-@pytest.fixture
-def session(runs):
-    return session_of(runs["coop"].model)
-
-
-@pytest.fixture
-def key(session):
-    return next(iter(session.offered))
-
-
 def test_nothing_but_the_record_names_a_case_and_a_blind_page_gets_no_guess(runs, key):
     session = session_of(runs["coop"].model, blind=True)
     sent = json.dumps([session.cases(ME), session.view(key, ME)])

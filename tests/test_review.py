@@ -23,16 +23,6 @@ from lesions import make_lesions
 from reviewing import COLLEAGUE, ME, OTHER_TAB, act, drawn, session_of
 
 
-@pytest.fixture
-def session(runs):
-    return session_of(runs["coop"].model)
-
-
-@pytest.fixture
-def key(session):
-    return next(iter(session.offered))
-
-
 def test_cases_come_least_certain_first_and_resume_at_the_last_answer(runs, session):
     listed = session.cases(ME)
     keys = [case["key"] for case in listed["cases"]]

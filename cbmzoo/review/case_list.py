@@ -31,19 +31,12 @@ class CaseList:
 
     def refresh(self) -> None:
         with self._busy:
-            subjects, journal = self.review.subjects, self.review.journal
-            for subject in subjects:
-                is_whole = len(subject.views) == self.model.config.image.per_case
-                if (
-                    is_whole
-                    and journal.uploads.get(subject.key)
-                    and subject.key not in self.offered
-                ):
-                    own = self.own_cases.with_key(subject.key) if subject.recorded else None
-                    self.offered[subject.key] = own or Offered(subject, is_copy=True)
+            (journal := self.review.journal).refresh()
             for key, is_listed in list(journal.uploads.items()):
                 if not is_listed and self.is_upload(key):
                     del self.offered[key]
+                elif is_listed and key not in self.offered:
+                    self._offer_again(key)
             # The journal may have been replaced by an older copy.
             if not self.offered.keys() <= journal.numbers.keys():
                 self.review.enrol([one.subject for one in self.offered.values()])
@@ -85,6 +78,13 @@ class CaseList:
             if received := self._received.pop(key, None):
                 received.unlink(missing_ok=True)
             self.refresh()
+
+    def _offer_again(self, key: str) -> None:
+        """Offers an earlier upload, if the review has kept it and the model can read it."""
+        subject = self.review.subject(key)
+        if subject and len(subject.views) == self.model.config.image.per_case:
+            own = self.own_cases.with_key(key) if subject.recorded else None
+            self.offered[key] = own or Offered(subject, is_copy=True)
 
     def _loose_keys(self) -> dict[str, str]:
         """The keys of the review's loose images, by their pixels."""

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.overlap import rows_showing
+from cbmzoo.analysis.overlap import Mask, rows_showing
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.checks import checked, identity_of, refusal
 from cbmzoo.data.inputs import Images, View, Views
@@ -68,7 +68,7 @@ def revise(split: Split, reviewed: Sequence[ReviewedCase], model: Model) -> Revi
     revised_rows = {row for row, _ in answered}
     summary = _summary(len(revised_rows), len(added), left_out)
     whole = _joined(*_with_answers(cases, answered), added).noting(summary)
-    if len(split.test) and any(case.subject.group is None for case in new):
+    if len(split.test) and not all(case.subject.ids for case in new):
         whole = whole.noting(_UNKNOWN_PATIENTS)
     new_rows = len(cases) + np.arange(len(added))
     parts = [
@@ -109,10 +109,12 @@ def _place(case: ReviewedCase, cases: Cases, model: Model) -> tuple[list[int], s
     return [], None if case.label in model.schema.classes else _NO_DIAGNOSIS
 
 
-def _of_patients_in(part: Cases, added: Cases) -> np.ndarray:
+def _of_patients_in(part: Cases, added: Cases) -> Mask:
     if not (len(part) and len(added)):
         return np.zeros(len(added), bool)
-    return share_a_patient(added, traces_of(part))
+    # A group may also be a whole hospital. One that is a single case's name says nothing.
+    in_group = np.isin(added.groups, list(set(part.groups) - set(part.ids)))
+    return in_group | share_a_patient(added, traces_of(part))
 
 
 def _summary(revised: int, added: int, left_out: Counter[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, csv_text
+from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explanation import explain_encoded
 from cbmzoo.data.cases import digest
 from cbmzoo.data.checks import identity_of
@@ -21,10 +21,9 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.model.risk import risk_class
 from cbmzoo.reports.figures.heat import heat_key
-from cbmzoo.review.answer_table import BLIND_COLUMNS, answer_rows
 from cbmzoo.review.answers import ReviewedCase, as_changes
 from cbmzoo.review.case_list import CaseList
-from cbmzoo.review.commands import next_commands
+from cbmzoo.review.downloads import own_answers, training_table
 from cbmzoo.review.lines import DIAGNOSIS, Changes
 from cbmzoo.review.store import Caller, ChangedSinceShownError, Review
 from cbmzoo.review.study import Study
@@ -66,8 +65,8 @@ class ReviewSession:
         self, model: Model, worklist: Worklist, review: Review, *, blind: bool = False
     ) -> None:
         self.model, self.review, self.blind = model, review, blind
-        self.study = review.study or Study.of(model)
-        if review.study is None:
+        self.study = review.share.study if review.share else Study.of(model)
+        if review.share is None:
             review.restrict_to(self.study)
         self.worklist = worklist.for_blind_page() if blind else worklist
         self.list = CaseList(model, self.worklist, review)
@@ -142,7 +141,7 @@ class ReviewSession:
             "can_undo": self.review.undoable(key, caller) is not None,
             "is_blind": self.blind and not journal.has_seen(key, caller.reviewer),
             "record_shown": ("record shown", key, caller.reviewer) in journal.events,
-            "notes": self._notes(case),
+            "notes": [] if self.blind else self._notes(case),
             "warnings": journal.warnings,
             "explanation": explained,
         }
@@ -180,29 +179,8 @@ class ReviewSession:
         return self.cases(caller)
 
     def export(self, caller: Caller) -> Json:
-        """A table to download. A blind page gets only the caller's own answers, and no record."""
-        review = self.review
-        if self.blind:
-            rows = answer_rows(review.journal, review.subjects, review.schema)
-            if not (rows := [row for row in rows if row.reviewer == caller.reviewer]):
-                raise CbmzooError("You have given no answer yet, so there is nothing to export.")
-            return {
-                "file": "my-answers.csv",
-                "text": csv_text(BLIND_COLUMNS, (row[: len(BLIND_COLUMNS)] for row in rows)),
-                "cases": len({row.case for row in rows}),
-                "commands": next_commands(self.model, review, None),
-            }
-        done = review.export()
-        review.note_shown("record shown", done.keys, caller.reviewer)
-        return {
-            "file": done.table.name,
-            "text": done.table.read_text(encoding="utf-8"),
-            "cases": done.cases,
-            "unlabelled": done.unlabelled,
-            "disputed": review.disputed(),
-            "answers": done.answers.name,
-            "commands": next_commands(self.model, review, done),
-        }
+        download = own_answers if self.blind else training_table
+        return download(self.model, self.review, caller.reviewer)
 
     def inputs(self, case: ReviewedCase) -> Images:
         """The case as the model gets it."""

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import write_whole
 from cbmzoo.data.image.decoding import read_bytes
 from cbmzoo.errors import CbmzooError, find_name, fold
 from cbmzoo.review.answer_table import answer_rows
@@ -24,10 +23,10 @@ from cbmzoo.review.lines import (
     Event,
     Happening,
     Line,
-    StudyMark,
     Subject,
 )
-from cbmzoo.review.study import Study
+from cbmzoo.review.loose_images import completed, delete_kept_copy, with_kept_copy
+from cbmzoo.review.study import Share, Study
 from cbmzoo.schema import Schema
 
 
@@ -59,9 +58,7 @@ class Review:
             raise CbmzooError(f"{self.folder} is a file. Give a review's folder.")
         self.journal = Journal(self.folder)
         self.reviewer = self.named(getpass.getuser() if reviewer is None else reviewer)
-        self.study: Study | None = None
-        self._mark: StudyMark | None = None
-        self._of_other_studies: dict[str, Subject] = {}
+        self.share: Share | None = None
 
     def named(self, reviewer: str) -> str:
         """Returns the name `reviewer` as this review already spells it, if it has that person."""
@@ -76,7 +73,7 @@ class Review:
         self.journal.refresh()
         stored = self.journal.subjects.get(key)
         views = [(str(path), None), *(stored.views[1:] if stored else ())]
-        subject = self._completed(Subject(key=key, name=path.name, views=views))
+        subject = completed(Subject(key=key, name=path.name, views=views), stored, self.folder)
         return self.answered(subject, self.reviewer)
 
     def save(
@@ -124,38 +121,23 @@ class Review:
     def subjects(self) -> list[Subject]:
         """Lists the cases that the journal describes, without those of another study."""
         self.journal.refresh()
-        subjects = list(self.journal.subjects.values())
-        return [s for s in subjects if self._of_other_studies.get(s.key) != s]
+        return list(filter(None, map(self.subject, list(self.journal.subjects))))
+
+    def subject(self, key: str) -> Subject | None:
+        """Returns the case with this `key`, unless the journal lacks it or it is hidden."""
+        found = self.journal.subjects.get(key)
+        is_hidden = self.share and key in self.share.others and self.share.others[key] == found
+        return None if is_hidden else found
 
     def restrict_to(self, study: Study, *, may_be_mixed: bool = False) -> None:
-        """Refuses to be the review of another `study`, and hides the cases of any other.
-
-        If it `may_be_mixed`, a table's case that names no study must be one of the model's own.
-        """
-        marks = [mark for mark in self.journal.studies if study.has_same_pictures(mark)]
-        ids, subjects = {mark.id for mark in marks}, list(self.journal.subjects.values())
-
-        def is_ours(subject: Subject) -> bool:
-            is_doubtful = may_be_mixed and subject.recorded and study.records
-            if subject.study in ids or (subject.study is None and not is_doubtful):
-                return True
-            return study.has_case(subject, self.folder)
-
-        is_taken = self.journal.studies and not marks
-        if is_taken and not any(study.has_case(subject, self.folder) for subject in subjects):
-            raise CbmzooError(
-                f"{self.folder} is the review of another study, '{self.journal.studies[0].name}', "
-                "and this model was trained on other images. Leave --review out, or give another "
-                "folder. To train on both, export that review and add it to your table."
-            )
-        self.study, self._mark = study, next(filter(study.is_same, marks), study.mark)
-        self._of_other_studies = {s.key: s for s in subjects if not is_ours(s)}
+        """Hides the cases of all but this `study`. `may_be_mixed` is as in `Study.share_of`."""
+        self.share = study.share_of(self.journal, may_be_mixed=may_be_mixed)
 
     def enrol(self, subjects: Sequence[Subject]) -> None:
         """Numbers those `subjects` that are new, and notes where the others' files are now."""
         with self.journal.writing() as lines:
-            if self._mark and self._mark not in self.journal.studies:
-                lines.append(Line(study=self._mark))
+            if self.share and self.share.mark not in self.journal.studies:
+                lines.append(Line(study=self.share.mark))
             if new := [s.key for s in subjects if s.key not in self.journal.numbers]:
                 lines.append(Line(numbered=new))
             for subject in subjects:
@@ -235,10 +217,8 @@ class Review:
                 taken_back = {"changes": dict.fromkeys(answers)}
                 lines.append(Line(entry=self._entry(key, caller).model_copy(update=taken_back)))
             lines.append(_event("removed", key, caller.reviewer))
-        stored = self.journal.subjects.get(key)
-        copy = stored and self.folder / stored.image
-        if copy and copy.resolve().parent == (self.folder / "images").resolve():
-            copy.unlink(missing_ok=True)
+        if stored := self.journal.subjects.get(key):
+            delete_kept_copy(stored, self.folder)
 
     def _answers_of(self, subject: Subject, caller: Caller) -> Changes:
         return self.answered(subject, caller.reviewer, on_blind_page=caller.on_blind_page).answers
@@ -268,33 +248,10 @@ class Review:
     def _describing(self, subject: Subject) -> list[Line]:
         """The line that brings the journal's description of a case up to date, if one is needed."""
         stored = self.journal.subjects.get(subject.key)
-        subject = self._completed(subject)
-        if subject.source == "upload":
-            subject = self._with_copy(subject)
-        study = self._mark.id if self._mark else stored and stored.study
-        subject = subject.model_copy(update={"study": study})
+        subject = completed(subject, stored, self.folder)
+        study = self.share.mark.id if self.share else stored and stored.study
+        subject = with_kept_copy(subject, self.folder).model_copy(update={"study": study})
         return [] if subject == stored else [Line(subject=subject)]
-
-    def _completed(self, subject: Subject) -> Subject:
-        """A loose image, with what the journal knows of it: its table's row, or its kept copy."""
-        stored = self.journal.subjects.get(subject.key)
-        if stored is None or subject.recorded:
-            return subject
-        if (stored.recorded or stored.source == "upload") and (self.folder / stored.image).exists():
-            return stored
-        if stored.recorded:
-            found_again = self._with_copy(subject) if subject.source == "upload" else subject
-            return stored.model_copy(update={"views": found_again.views})
-        return subject.model_copy(update={"pixels": subject.pixels or stored.pixels})
-
-    def _with_copy(self, upload: Subject) -> Subject:
-        """The upload with its file in the review's folder, because its own will not last."""
-        source = self.folder / upload.image
-        relative = f"images/{upload.key[:32]}{source.suffix.lower()}"
-        if not (self.folder / relative).is_file():
-            (self.folder / "images").mkdir(exist_ok=True)
-            write_whole(self.folder / relative, read_bytes(source))
-        return upload.model_copy(update={"views": [(relative, None), *upload.views[1:]]})
 
 
 def _refuse_unless_shown(changes: Changes, before: Changes, shown: Changes | None) -> None:

@@ -10,8 +10,9 @@ from typing import Self
 from cbmzoo.data.checks import identified
 from cbmzoo.data.inputs import Identity
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import fold
+from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.model.model import Model
+from cbmzoo.review.journal import Journal
 from cbmzoo.review.lines import StudyMark, Subject
 from cbmzoo.runs.records import DIGEST_LENGTH, Records
 
@@ -69,9 +70,44 @@ class Study:
             return found.pixel_digest[:DIGEST_LENGTH] in self.pictures
         return subject.name in self.records.parts
 
+    def share_of(self, journal: Journal, *, may_be_mixed: bool) -> "Share":
+        """Finds its cases in a review, and refuses one that is wholly another study's.
+
+        If the review `may_be_mixed`, a table's case that names no study must be one of the model's.
+        """
+        marks = [mark for mark in journal.studies if self.has_same_pictures(mark)]
+        ids, subjects = {mark.id for mark in marks}, list(journal.subjects.values())
+
+        def is_ours(subject: Subject) -> bool:
+            is_doubtful = may_be_mixed and subject.recorded and self.records
+            if subject.study in ids or (subject.study is None and not is_doubtful):
+                return True
+            return self.has_case(subject, journal.folder)
+
+        is_taken = journal.studies and not marks
+        if is_taken and not any(self.has_case(subject, journal.folder) for subject in subjects):
+            raise CbmzooError(
+                f"{journal.folder} is the review of another study, '{journal.studies[0].name}', "
+                "and this model was trained on other images. Leave --review out, or give another "
+                "folder. To train on both, export that review and add it to your table."
+            )
+        mark = next(filter(self.is_same, marks), self.mark)
+        return Share(self, mark, {s.key: s for s in subjects if not is_ours(s)})
+
     def has_learnt(self, subject: Subject) -> bool:
         """Whether the model was trained or validated on the image of a case on offer."""
         if self.records is None:
             return subject.source == "training"
         digests = {digest[:DIGEST_LENGTH] for digest in (subject.key, subject.pixels or "")}
         return bool(digests & self.records.used.digests)
+
+
+@dataclass(frozen=True)
+class Share:
+    """A study's part of a review."""
+
+    study: Study
+    mark: StudyMark
+    """How the review names the study."""
+    others: dict[str, Subject]
+    """The cases of other studies, by their keys. One that this study serves is described anew."""
