@@ -245,13 +245,26 @@ def test_an_answer_shows_while_it_is_saved_and_confirm_cannot_replace_it(page, s
     release()
     assert saved() == [{"colour": other}]
 
+    # An answer whose reply was lost is not said to be unsaved.
+    page.route(re.compile("/case/"), lambda route: (route.fetch(), route.abort()), times=1)
+    choose(page, "size", "large")
+    assert saved() == [{"colour": other, "size": "large"}]
+    expect(page.get_by_role("alert")).to_be_hidden()
+    # Those that wait their turn outlast a reload.
+    hold(page, "/case/")
+    for name in ("shape", "border", "dots"):
+        button(page, name, "confirm").click()
+    page.reload()
+    expect(page.get_by_role("button", name="Try again")).to_have_count(3)
+
 
 def test_a_failed_answer_stays_until_it_is_saved_even_after_a_restart(
     page, process, apart, run, open_tab, saved
 ):
-    page.route(re.compile("/case/"), lambda route: route.abort(), times=2)
-    choose(page, "colour", SEROUS)
-    choose(page, "size", "large")
+    for name, state in [("colour", SEROUS), ("size", "large")]:
+        page.route(re.compile("/case/"), lambda route: route.abort(), times=1)
+        choose(page, name, state)
+        idle(page)
     for key in ["PageDown", "Escape"]:
         page.keyboard.press(key)
     choose(idle(page), "size", "small")

@@ -12,11 +12,13 @@ from sklearn.metrics import recall_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
+from cbmzoo.analysis.scored_cases import training_cases
 from cbmzoo.review import worklist
 from cbmzoo.review.sights import Sights
 from cbmzoo.review.store import Caller
 from cohort import make_cohort, table, train, with_cells
 from conftest import read_rows
+from lesions import make_lesions
 from reviewing import COLLEAGUE, ME, act, session_of
 
 
@@ -97,6 +99,67 @@ def test_what_a_reviewer_has_seen_is_remembered_after_a_restart(runs, session, k
     assert [entry.blind for entry in again.review.journal.entries[key]] == [True, False, True]
     scores = cbmzoo.score_review(model, "review").reviewers
     assert [(own.cases, own.blind) for own in scores.values()] == [(2, 1), (1, 1)]
+
+
+def test_numbers_on_a_blind_page_do_not_tell_the_models_certainty(session):
+    def numbers(session):
+        return {case["key"]: case["number"] for case in session.cases(ME)["cases"]}
+
+    ranked, blind = numbers(session), session_of(session.model, blind=True)
+    assert list(numbers(blind).items()) == list(zip(sorted(ranked), range(25, 49), strict=True))
+    assert numbers(session_of(session.model)) == ranked
+    for key in ranked:
+        act(blind, key, diagnosis="benign")
+    exported = csv.DictReader(blind.export(ME)["text"].splitlines())
+    assert [int(row["case"]) for row in exported] == list(range(25, 49))
+    # Numbers that a blind page gave first hold for every page.
+    first = numbers(session_of(session.model, folder="other", blind=True))
+    assert numbers(session_of(session.model, folder="other")) == first
+
+
+def test_what_was_shown_holds_for_the_image_under_any_mask_and_for_similar_cases():
+    make_lesions()
+    model = cbmzoo.load(Path(__file__).parent / "released/0.2.0/run")
+    plain = session_of(model, lambda model, _: worklist.held_out(model, cbmzoo.Data(mask="none")))
+    key = next(iter(plain.offered))
+    plain.record(key, ME)
+    similar = Sights(plain, cbmzoo.Data()).similar(plain.case(key, ME))
+    blind = session_of(model, blind=True)
+    seen = [blind.case(k, ME).image for k in blind.offered if not blind.view(k, ME)["is_blind"]]
+    assert (key in blind.offered, seen) == (False, [plain.case(key, ME).image])
+    learnt = training_cases(model).images[similar[0]["row"]]
+    assert not blind.view(blind.upload(learnt.absolute())["key"], ME)["is_blind"]
+
+
+@pytest.mark.parametrize("change", [{"undo": True}, {"diagnosis": None}, {"diagnosis": "benign"}])
+def test_a_diagnosis_is_scored_as_it_stood_before_the_record(runs, change):
+    blind = session_of(runs["coop"].model, blind=True)
+    key = next(key for key in blind.offered if blind.case(key, ME).label == "benign")
+    for caller, diagnosis in [(ME, "benign"), (ME, "malignant"), (COLLEAGUE, "malignant")]:
+        act(blind, key, caller, diagnosis=diagnosis, concepts={"size": "large"})
+    blind.record(key, ME)
+    act(blind, key, **change)
+    found = cbmzoo.score_review(blind.model, "review")
+    own = found.reviewers["A"]
+    assert (own.blind, own.after_record, own.diagnosis.blind) == (0, 1, 1)
+    assert own.diagnosis.reviewer["accuracy"]["mean"] == 0
+    assert found.pairs[0].concepts["(their own diagnosis)"].share == 1
+    for row in read_rows(blind.review.export().answers):
+        if row["answer"] == "benign":
+            assert (row["blind"], row["answer_while_blind"]) == ("no", "malignant")
+
+
+def test_a_label_that_was_corrected_in_the_table_counts_at_once():
+    rows = make_cohort(20, 1, patient=lambda p: f"P{p}")
+    model = train(table(rows)).model
+    session = session_of(model)
+    case = session.case(next(iter(session.offered)), ME)
+    (other,) = set(model.schema.classes) - {case.label}
+    act(session, case.subject.key, diagnosis=other)
+    table([row | {"dx": other} if row["patient"] == case.subject.group else row for row in rows])
+    scores = cbmzoo.score_review(model, "review").reviewers["A"].diagnosis
+    (row,) = read_rows(cbmzoo.open_review(model, "review").export().answers)
+    assert (scores.reviewer["accuracy"]["mean"], row["recorded_diagnosis"]) == (1, other)
 
 
 def test_one_table_has_every_reviewers_answers_even_if_they_are_tied(runs, session, key, command):

@@ -223,6 +223,18 @@ def test_a_folder_is_found_again_and_a_changed_image_is_not_learnt(caplog):
     assert session.case(session.cases(ME)["resume"], ME).image.name == "0.png"
 
 
+def test_a_project_that_has_moved_is_retrained_with_only_its_tables_new_place(monkeypatch):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    _, run = study("first", 0)
+    session = served(run.model)
+    act(session, session.upload(drawn("new.png"))["key"], diagnosis="benign")
+    monkeypatch.chdir("..")
+    Path("old").rename("new")
+    again = cbmzoo.retrain("new/runs/first", dataset="new/first.csv")
+    assert len(again.split.train) == len(run.split.train) + 1
+
+
 def test_another_fold_is_retrained_on_the_first_folds_test_cases():
     _, first = study("first", 0)
     other = train(cbmzoo.Data("first.csv", **FLAGS), fold=2, out="runs/other")

@@ -11,7 +11,7 @@ class DiagnosisScores(Record):
     blind: int
     """How many of those were given blind."""
     after_record: int
-    """How many more were left out, because the reviewer had been shown the recorded diagnosis."""
+    """How many more were left out, because they were only diagnosed after seeing the record."""
     reviewer: dict[str, Interval]
     model: dict[str, Interval]
     """The model's scores on the same cases, without any correction."""
@@ -26,6 +26,8 @@ class ReviewerScores(Record):
     answers: int
     blind: int
     """How many of the cases had all their answers given blind."""
+    after_record: int
+    """How many had an answer changed after their record was shown."""
     scored: int
     """How many of the cases have a recorded diagnosis, and are new to the model."""
     before: Interval | None

@@ -24,12 +24,16 @@ def _corrections(found: ReviewScores) -> TextTable:
         ]
         for name, own in found.reviewers.items()
     ]
-    header = ["Reviewer", "Cases", "Blind", "Answers", "Scored", "Before", "After", "Change"]
+    header = ["Reviewer", "Cases", "Blind", "Concepts", "Scored", "Before", "After", "Change"]
     note = (
         "A case is blind if all its answers were. The model's accuracy is scored on the reviewed "
         "cases that have a recorded diagnosis, and that it did not learn from. Unless it is blind, "
         "the page offers the least certain first, so those are harder than most."
     )
+    for name, own in found.reviewers.items():
+        if own.after_record:
+            cases = counted(own.after_record, "case")
+            note += f" {name} changed answers after seeing the record in {cases}."
     return TextTable("Accuracy before and after the review", header, rows, note)
 
 
@@ -48,7 +52,7 @@ def _own_diagnosis(reviewer: str, scores: DiagnosisScores, positive: str | None)
         note += f" Sensitivity and specificity are about '{positive}'."
     if scores.after_record:
         left_out = counted(scores.after_record, "case")
-        note += f" Left out, because the record had been shown: {left_out}."
+        note += f" Left out, because the record was shown first: {left_out}."
     header = ["Score", "Reviewer", "Model", "Difference"]
     return TextTable(f"Own diagnosis of {reviewer}, beside the model's", header, rows, note)
 

@@ -29,6 +29,8 @@ class AnswerRow(NamedTuple):
     name: str
     patient: str
     recorded_diagnosis: str
+    blind_case: int | None
+    """The case's number on blind pages."""
 
 
 BLIND_COLUMNS = AnswerRow._fields[: AnswerRow._fields.index("name")]
@@ -40,11 +42,10 @@ def answer_rows(journal: Journal, subjects: Iterable[Subject], schema: Schema) -
     rows = []
     for subject in sorted(subjects, key=lambda subject: journal.numbers[subject.key]):
         for reviewer, case in by_reviewer(journal, subject, schema):
-            entries = journal.standing(subject.key, reviewer).values()
             for about, answer in case.answers.items():
-                history = [entry for entry in entries if about in entry.changes]
-                last = history[-1] if history else Entry(case=subject.key)
-                while_blind = [entry.changes[about] for entry in history if entry.blind]
+                history = journal.history(subject.key, reviewer, about)
+                last = history[-1].entry if history else Entry(case=subject.key)
+                while_blind = [step.answer for step in history if step.entry.blind]
                 rows.append(
                     AnswerRow(
                         journal.numbers[subject.key],
@@ -58,6 +59,7 @@ def answer_rows(journal: Journal, subjects: Iterable[Subject], schema: Schema) -
                         subject.name,
                         subject.group or "",
                         subject.recorded or "",
+                        journal.blind_numbers.get(subject.key),
                     )
                 )
     return rows

@@ -109,7 +109,10 @@ def application(session: ReviewSession, sights: Sights, secret: str, uploads: Pa
         sight("outline/{number:int}", sights.outline),
         sight("heat/{number:int}/{which:int}", sights.heat),
         sight("check/{which:int}", sights.check),
-        sight("similar", sights.similar),
+        route(
+            "/case/{key}/similar",
+            lambda key, caller: sights.similar(session.case(key, caller), caller.reviewer),
+        ),
         route("/training/{row:int}/{side:int}", lambda caller, **at: sights.training_image(**at)),
         Route("/upload", upload, methods=["POST"]),
         route("/export", session.export, "POST"),

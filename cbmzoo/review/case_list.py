@@ -7,18 +7,20 @@ from pathlib import Path
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.checks import identified
 from cbmzoo.errors import CbmzooError
-from cbmzoo.model.model import Model
 from cbmzoo.review.lines import Subject
 from cbmzoo.review.own_cases import Offered, OwnCases, loose_subject
 from cbmzoo.review.store import Caller, Review
-from cbmzoo.review.worklist import Worklist
+from cbmzoo.review.worklist import LEAST_CERTAIN, Worklist
 
 
 class CaseList:
     """Keeps step with the review, to which other servers may add uploads."""
 
-    def __init__(self, model: Model, worklist: Worklist, review: Review) -> None:
-        self.model, self.review, self.own_cases = model, review, OwnCases(model)
+    def __init__(
+        self, own_cases: OwnCases, worklist: Worklist, review: Review, *, blind: bool
+    ) -> None:
+        self.model, self.own_cases, self.review = own_cases.model, own_cases, review
+        self._blind, self._is_ranked = blind, worklist.order == LEAST_CERTAIN
         self._busy = threading.RLock()
         self._received: dict[str, Path] = {}
         """The temporary file of each upload to this server."""
@@ -26,7 +28,7 @@ class CaseList:
         cases = [replace(one, subject=_rekeyed(one.subject, loose_keys)) for one in worklist.cases]
         self.offered = {one.subject.key: one for one in cases}
         self._in_worklist = set(self.offered)
-        review.enrol([one.subject for one in cases])
+        review.enrol([one.subject for one in cases], ranked=self._is_ranked, on_blind_page=blind)
         self.refresh()
 
     def refresh(self) -> None:
@@ -37,9 +39,13 @@ class CaseList:
                     del self.offered[key]
                 elif is_listed and key not in self.offered:
                     self._offer_again(key)
-            # The journal may have been replaced by an older copy.
-            if not self.offered.keys() <= journal.numbers.keys():
-                self.review.enrol([one.subject for one in self.offered.values()])
+            # An upload may lack a number for blind pages, and an older journal may be back.
+            if new := [one.subject for k, one in self.offered.items() if k not in self.numbers]:
+                self.review.enrol(new, ranked=self._is_ranked, on_blind_page=self._blind)
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        return self.review.journal.blind_numbers if self._blind else self.review.journal.numbers
 
     def get(self, key: str) -> Offered:
         if (found := self.offered.get(key)) is None:
@@ -64,7 +70,7 @@ class CaseList:
                 self.model.config.image.check_shape(*identity.shape, path.name)
                 subject = loose_subject(self.model, path, identity, "upload")
                 offered = Offered(_rekeyed(subject, self._loose_keys()))
-            self.review.enrol([offered.subject])
+            self.review.enrol([offered.subject], ranked=False, on_blind_page=self._blind)
             self.review.add_upload(offered.subject, reviewer)
             self.offered[offered.subject.key], self._received[offered.subject.key] = offered, path
             return offered.subject.key, offered.is_copy
@@ -88,7 +94,8 @@ class CaseList:
 
     def _loose_keys(self) -> dict[str, str]:
         """The keys of the review's loose images, by their pixels."""
-        return {s.pixels: s.key for s in self.review.subjects if s.pixels and not s.recorded}
+        subjects = map(self.review.subject, list(self.review.journal.subjects))
+        return {s.pixels: s.key for s in subjects if s and s.pixels and not s.recorded}
 
 
 def _rekeyed(subject: Subject, loose_keys: dict[str, str]) -> Subject:

@@ -15,6 +15,9 @@ def own_answers(model: Model, review: Review, reviewer: str) -> dict[str, Any]:
     every_row = answer_rows(review.journal, review.subjects, review.schema)
     if not (rows := [row for row in every_row if row.reviewer == reviewer]):
         raise CbmzooError("You have given no answer yet, so there is nothing to export.")
+    rows = sorted(
+        (row._replace(case=row.blind_case or row.case) for row in rows), key=lambda row: row.case
+    )
     return {
         "file": "my-answers.csv",
         "text": csv_text(BLIND_COLUMNS, (row[: len(BLIND_COLUMNS)] for row in rows)),
@@ -26,7 +29,7 @@ def own_answers(model: Model, review: Review, reviewer: str) -> dict[str, Any]:
 def training_table(model: Model, review: Review, reviewer: str) -> dict[str, Any]:
     """The table to train on. It holds the recorded diagnoses, so those count as shown."""
     done = review.export()
-    review.note_shown("record shown", done.keys, reviewer)
+    review.note_shown("record shown", done.subjects, reviewer)
     return {
         "file": done.table.name,
         "text": done.table.read_text(encoding="utf-8"),

@@ -17,6 +17,7 @@ from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
 from cbmzoo.review.answer_table import AnswerRow
 from cbmzoo.review.answers import ReviewedCase
+from cbmzoo.review.lines import Subject
 from cbmzoo.schema import Concept, Schema
 
 
@@ -24,7 +25,7 @@ from cbmzoo.schema import Concept, Schema
 class Export:
     """Names the `table` of so many `cases`, some `unlabelled`, and its `description`.
 
-    `answers` is the table of every reviewer's answers, and `keys` are those of the cases.
+    `answers` is the table of every reviewer's answers, and `subjects` describe the cases.
     """
 
     table: Path
@@ -32,7 +33,7 @@ class Export:
     cases: int
     unlabelled: int
     answers: Path
-    keys: list[str] = field(repr=False)
+    subjects: list[Subject] = field(repr=False)
 
 
 def write_export(
@@ -81,9 +82,9 @@ def write_export(
     write_whole(table.with_suffix(".toml"), tomli_w.dumps(keys).encode())
     with replacing(answers) as partial:
         write_csv(partial, AnswerRow._fields, rows)
-    case_keys = [case.subject.key for case in cases]
+    subjects = [case.subject for case in cases]
     description = table.with_suffix(".toml")
-    return Export(table, description, len(cases), labels.count(""), answers, case_keys)
+    return Export(table, description, len(cases), labels.count(""), answers, subjects)
 
 
 def _without_changed_images(case: ReviewedCase) -> ReviewedCase:

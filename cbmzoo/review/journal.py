@@ -13,10 +13,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from cbmzoo._helpers.folders import write_whole, writing
+from cbmzoo.data.image.regions import Box
 from cbmzoo.errors import CbmzooError
 from cbmzoo.review.lines import (
     CONCEPT,
@@ -32,6 +34,13 @@ from cbmzoo.review.lines import (
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 3
 JOURNAL, FORMAT_1 = "answers.jsonl", "review.json"
+
+
+class Step(NamedTuple):
+    """An `entry`, with the `answer` that stood after it."""
+
+    entry: Entry
+    answer: str | Box | None
 
 
 class Journal:
@@ -50,13 +59,16 @@ class Journal:
         self.subjects: dict[str, Subject] = {}
         self.numbers: dict[str, int] = {}
         """Each case's number in this review, which never changes."""
+        self.blind_numbers: dict[str, int] = {}
+        """Those for blind pages. They differ where the first number tells the model's certainty."""
+        self._last_number = 0
         self.uploads: dict[str, bool] = {}
         """The cases that were uploaded, each with whether it is still on the list."""
         self.unsigned: dict[str, Changes] = {}
         """The answers of format 1."""
         self.entries: dict[str, list[Entry]] = defaultdict(list)
         self.events: set[tuple[Happening, str, str]] = set()
-        """What has happened, with the case and the reviewer."""
+        """What has happened, with the case's key or its pixels' digest, and the reviewer."""
         self.latest: dict[str, str] = {}
         """The case of each reviewer's last entry."""
         self.reviewers: dict[str, None] = {}
@@ -102,33 +114,48 @@ class Journal:
             if lines:
                 self._append(lines)
 
-    def standing(self, case: str, reviewer: str) -> dict[int, Entry]:
-        """A reviewer's entries for a case that have not been undone, by their position."""
-        entries = self.entries.get(case, [])
-        undone = {entry.undoes for entry in entries if entry.reviewer == reviewer}
-        return {
-            place: entry
-            for place, entry in enumerate(entries)
-            if entry.reviewer == reviewer and entry.changes and place not in undone
-        }
+    def standing(self, case: str, reviewer: str, until: int | None = None) -> dict[int, Entry]:
+        """A reviewer's entries for a case that have not been undone, by their position.
+
+        With `until`, the entries from that position on are ignored.
+        """
+        entries = enumerate(self.entries.get(case, [])[:until])
+        own = {place: entry for place, entry in entries if entry.reviewer == reviewer}
+        undone = {entry.undoes for entry in own.values()}
+        return {place: e for place, e in own.items() if e.changes and place not in undone}
 
     def answers(self, case: str) -> dict[str, Changes]:
         """Each named reviewer's last word on a case, with None for what they took back."""
-        return {
-            reviewer: {
-                about: value
-                for entry in self.standing(case, reviewer).values()
-                for about, value in entry.changes.items()
-            }
-            for reviewer in dict.fromkeys(entry.reviewer for entry in self.entries.get(case, []))
-            if reviewer is not None
-        }
+        reviewers = dict.fromkeys(entry.reviewer for entry in self.entries.get(case, []))
+        return {reviewer: self._answers(case, reviewer) for reviewer in filter(None, reviewers)}
 
-    def has_seen(self, case: str, reviewer: str) -> bool:
+    def history(self, case: str, reviewer: str, about: str) -> list[Step]:
+        """Each change to one answer, be it by an undo."""
+        steps, before = list[Step](), None
+        for place, entry in enumerate(self.entries.get(case, [])):
+            if entry.reviewer == reviewer and (about in entry.changes or entry.undoes is not None):
+                answer = self._answers(case, reviewer, place + 1).get(about)
+                if answer != before:
+                    steps.append(Step(entry, before := answer))
+        return steps
+
+    def was_shown(self, what: Happening, subject: Subject, reviewer: str) -> bool:
+        return any((what, name, reviewer) in self.events for name in (subject.key, subject.pixels))
+
+    def has_seen(self, subject: Subject, reviewer: str) -> bool:
         """Whether a reviewer was ever shown a case's record, or the model's guesses about it."""
-        if {("guesses shown", case, reviewer), ("record shown", case, reviewer)} & self.events:
-            return True
+        return (
+            self.was_shown("guesses shown", subject, reviewer)
+            or self.was_shown("record shown", subject, reviewer)
+            or self._has_answered_aided(subject.key, reviewer)
+        )
+
+    def _has_answered_aided(self, case: str, reviewer: str | None) -> bool:
         return any(e.reviewer == reviewer and not e.blind for e in self.entries.get(case, []))
+
+    def _answers(self, case: str, reviewer: str, until: int | None = None) -> Changes:
+        entries = self.standing(case, reviewer, until).values()
+        return {about: answer for entry in entries for about, answer in entry.changes.items()}
 
     def _append(self, lines: list[Line]) -> None:
         if self._format < FORMAT_VERSION:
@@ -156,21 +183,27 @@ class Journal:
         self._format = line.format_version or self._format
         if line.study:
             self.studies.append(line.study)
-        for key in [line.subject.key] if line.subject else line.numbered:
-            self.numbers.setdefault(key, len(self.numbers) + 1)
+        for key in [line.subject.key] if line.subject else line.ranked:
+            if key not in self.numbers:
+                self.numbers[key] = self._last_number = self._last_number + 1
+        for key in line.numbered:
+            if key not in self.blind_numbers:
+                self.blind_numbers[key] = self._last_number = self._last_number + 1
+                self.numbers.setdefault(key, self._last_number)
         if subject := line.subject:
             self.subjects[subject.key] = subject
             if subject.source == "upload":
                 self.uploads.setdefault(subject.key, True)
         if entry := line.entry:
             # Format 2 forgot at each restart what had been shown.
-            entry.blind &= not self.has_seen(entry.case, entry.reviewer or "")
+            entry.blind &= not self._has_answered_aided(entry.case, entry.reviewer)
             self.entries[entry.case].append(entry)
             if entry.reviewer:
                 self.latest[entry.reviewer] = entry.case
                 self.reviewers[entry.reviewer] = None
         if event := line.event:
-            self.events.add((event.what, event.case, event.reviewer))
+            names = filter(None, [event.case, event.pixels])
+            self.events.update((event.what, name, event.reviewer) for name in names)
             self.reviewers[event.reviewer] = None
             if event.what in ("uploaded", "removed"):
                 self.uploads[event.case] = event.what == "uploaded"

@@ -82,6 +82,8 @@ class Event(BaseModel):
     case: str
     reviewer: str
     time: str
+    pixels: str | None = None
+    """The digest of the case's image, which may be another case too, with another mask."""
 
 
 class Line(BaseModel):
@@ -91,6 +93,8 @@ class Line(BaseModel):
     study: StudyMark | None = None
     numbered: list[str] = Field(default_factory=list)
     """The keys of the cases that get the next numbers."""
+    ranked: list[str] = Field(default_factory=list)
+    """The same, in the order of the model's certainty. So a blind page numbers these anew."""
     subject: Subject | None = None
     entry: Entry | None = None
     event: Event | None = None

@@ -133,7 +133,19 @@ def original_split(model: Model, dataset: DataLike | None = None) -> Split:
 
 
 def _data(model: Model, dataset: DataLike | None) -> Data:
-    asked = as_data(dataset)
-    if asked.dataset is not None:
+    asked, records = as_data(dataset), Records.read(model.folder)
+    if asked.dataset is None:
+        return own_data(model.config.data, asked, records)
+    recorded = Data(**records.data) if records else Data()
+    if not (_is_table(recorded) and _is_table(asked)):
         return asked
-    return own_data(model.config.data, asked, Records.read(model.folder))
+    # The table has moved, and is read with the flags that it was trained with.
+    images = Path(str(recorded.data_dir))
+    if not images.is_dir() or images == Path(str(recorded.dataset)).parent:
+        recorded = replace(recorded, data_dir=None)
+    return replace(recorded, **asked.chosen)
+
+
+def _is_table(data: Data) -> bool:
+    """Whether the data is a file that needs flags, and not a description or a listed name."""
+    return isinstance(data.dataset, str | Path) and Path(data.dataset).suffix not in ("", ".toml")

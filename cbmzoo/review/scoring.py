@@ -1,7 +1,7 @@
 """`score_review`: what real reviewers' answers changed, how they diagnose, and how they agree."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, compress
 from pathlib import Path
@@ -24,13 +24,12 @@ from cbmzoo.data.inputs import View
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
 from cbmzoo.model.risk import risk_class
-from cbmzoo.review.answer_table import by_reviewer
+from cbmzoo.review.answer_table import UNSIGNED, by_reviewer
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.review.as_cases import as_cases, share_a_patient, warn_of_lost_images
-from cbmzoo.review.journal import Journal
-from cbmzoo.review.lines import DIAGNOSIS, Entry, Subject
+from cbmzoo.review.journal import Journal, Step
+from cbmzoo.review.lines import DIAGNOSIS, Entry
 from cbmzoo.review.location import existing_review
-from cbmzoo.review.own_cases import OwnCases
 from cbmzoo.runs.records import Records
 from cbmzoo.schema import Schema
 
@@ -47,45 +46,75 @@ def score_review(model: ModelLike, review: str | Path | None = None) -> ReviewSc
     """
     model = as_model(model)
     store, schema, config = existing_review(model, review), model.schema, model.config
-    each, own_cases = dict[str, dict[str, ReviewedCase]](), OwnCases(model)
-    untouched: dict[str, ReviewedCase] = {}
-    for stored in store.subjects:
-        subject = _found_again(stored, store.folder, own_cases)
-        for reviewer, case in by_reviewer(store.journal, subject, schema):
+    journal, subjects = store.journal, store.subjects
+    each, diagnosed = dict[str, dict[str, ReviewedCase]](), dict[str, dict[str, Step]]()
+    for subject in subjects:
+        for reviewer, case in by_reviewer(journal, subject, schema):
             each.setdefault(reviewer, {})[subject.key] = case
-            untouched[subject.key] = ReviewedCase.of(subject, {}, schema, store.folder)
-    fair = _new_to_the_model(model, list(untouched.values()))
+        for reviewer, step in _diagnoses_before_record(journal, subject.key, schema):
+            diagnosed.setdefault(reviewer, {})[subject.key] = step
+            each.setdefault(reviewer, {})
+    answered = set[str]().union(*each.values(), *diagnosed.values())
+    fair = _new_to_the_model(
+        model, [ReviewedCase.of(s, {}, schema, store.folder) for s in subjects if s.key in answered]
+    )
     unaided = dict(zip((case.subject.key for case in fair), _diagnoses(model, fair), strict=True))
     positive = risk_class(config.classes, config.decision.positive, config.data.majority_class)
 
     def scores(reviewer: str, cases: Mapping[str, ReviewedCase]) -> ReviewerScores:
         scored = [case for key, case in cases.items() if key in unaided]
+        changes = [_last_changes(journal, key, reviewer) for key in cases]
+        own = diagnosed.get(reviewer, {})
+        too_late = sum(bool(case.diagnosis) and case.subject.key not in own for case in scored)
         return ReviewerScores(
             cases=len(cases),
             answers=sum(len(case.corrections) for case in cases.values()),
-            blind=sum(_is_blind(store.journal, key, reviewer) for key in cases),
+            blind=sum(bool(last) and all(entry.blind for entry in last) for last in changes),
+            after_record=sum(any(entry.after_record for entry in last) for last in changes),
             **_before_and_after(model, scored, unaided),
-            diagnosis=_own_diagnoses(store.journal, reviewer, scored, unaided, schema, positive),
+            diagnosis=_own_diagnoses(own, too_late, fair, unaided, schema, positive),
         )
+
+    def agreement(pair: Sequence[str]) -> dict[str, Agreement]:
+        first, second = (diagnosed.get(reviewer, {}) for reviewer in pair)
+        both = [[str(first[key].answer), str(second[key].answer)] for key in first if key in second]
+        found = _concept_agreement(each[pair[0]], each[pair[1]], schema)
+        found[OWN_DIAGNOSIS] = _agreed(both, schema.classes, is_ordinal=False)
+        return {name: agreed for name, agreed in found.items() if agreed}
 
     return ReviewScores(
         folder=str(store.folder),
         reviewers={name: scores(name, cases) for name, cases in each.items()},
         pairs=[
-            PairScores(reviewers=[first, second], concepts=agreed)
-            for first, second in combinations(each, 2)
-            if (agreed := _agreement(each[first], each[second], schema))
+            PairScores(reviewers=list(pair), concepts=agreed)
+            for pair in combinations(each, 2)
+            if (agreed := agreement(pair))
         ],
         positive=None if positive is None else schema.classes[positive],
         ordinal=[concept.name for concept in schema.concepts if concept.ordinal],
     )
 
 
-def _found_again(subject: Subject, folder: Path, own_cases: OwnCases) -> Subject:
-    """The case as the model's own table has it now, if its image has moved."""
-    has_moved = subject.recorded and not (folder / subject.image).exists()
-    own = own_cases.with_key(subject.key) if has_moved else None
-    return own.subject if own else subject
+def _diagnoses_before_record(
+    journal: Journal, case: str, schema: Schema
+) -> Iterator[tuple[str, Step]]:
+    """Each reviewer's own diagnosis, as it stood until they were shown the record.
+
+    To leave out those that were changed afterwards would leave out mostly wrong ones.
+    """
+    if (unsigned := journal.unsigned.get(case, {}).get(DIAGNOSIS)) in schema.classes:
+        yield UNSIGNED, Step(Entry(case=case), unsigned)
+    for reviewer in journal.answers(case):
+        steps = [s for s in journal.history(case, reviewer, DIAGNOSIS) if not s.entry.after_record]
+        if steps and steps[-1].answer in schema.classes:
+            yield reviewer, steps[-1]
+
+
+def _last_changes(journal: Journal, case: str, reviewer: str) -> list[Entry]:
+    """The entry that last changed each of a reviewer's answers about a case, or took it back."""
+    abouts = {about for entry in journal.entries.get(case, []) for about in entry.changes}
+    histories = (journal.history(case, reviewer, about) for about in abouts)
+    return [history[-1].entry for history in histories if history]
 
 
 def _new_to_the_model(model: Model, cases: Sequence[ReviewedCase]) -> list[ReviewedCase]:
@@ -136,25 +165,18 @@ def _before_and_after(
 
 
 def _own_diagnoses(
-    journal: Journal,
-    reviewer: str,
-    cases: Sequence[ReviewedCase],
+    diagnosed: Mapping[str, Step],
+    too_late: int,
+    fair: Sequence[ReviewedCase],
     unaided: Mapping[str, int],
     schema: Schema,
     positive: int | None,
 ) -> DiagnosisScores | None:
-    def entry_of(case: ReviewedCase) -> Entry:
-        entries = reversed(journal.standing(case.subject.key, reviewer).values())
-        return next((e for e in entries if DIAGNOSIS in e.changes), Entry(case=case.subject.key))
-
-    if not (diagnosed := [case for case in cases if case.diagnosis]):
+    cases = [case for case in fair if case.subject.key in diagnosed]
+    steps = [diagnosed[case.subject.key] for case in cases]
+    counts = {"n": len(cases), "blind": sum(s.entry.blind for s in steps), "after_record": too_late}
+    if not (cases or too_late):
         return None
-    cases = [case for case in diagnosed if not entry_of(case).after_record]
-    counts = {
-        "n": len(cases),
-        "blind": sum(entry_of(case).blind for case in cases),
-        "after_record": len(diagnosed) - len(cases),
-    }
     if not cases:
         return DiagnosisScores(**counts, reviewer={}, model={}, difference={})
     truth, bootstrap = _recorded(cases, schema), _over_patients(cases)
@@ -166,7 +188,7 @@ def _own_diagnoses(
             rates |= {name: calls[name] for name in ("sensitivity", "specificity")}
         return {name: bootstrap.mean(values) for name, values in rates.items()}
 
-    theirs = draws(np.array([schema.classes.index(str(case.diagnosis)) for case in cases]))
+    theirs = draws(np.array([schema.classes.index(str(step.answer)) for step in steps]))
     models = draws(np.array([unaided[case.subject.key] for case in cases]))
     return DiagnosisScores(
         **counts,
@@ -174,14 +196,6 @@ def _own_diagnoses(
         model=bootstrap.intervals(models),
         difference={name: bootstrap.difference(theirs[name] - models[name]) for name in theirs},
     )
-
-
-def _is_blind(journal: Journal, case: str, reviewer: str) -> bool:
-    """Whether all that shaped a reviewer's answers about a case was done blind."""
-    entries, standing = journal.entries.get(case, []), journal.standing(case, reviewer).values()
-    blind_places = {place for place, entry in enumerate(entries) if entry.blind}
-    undoing = [e for e in entries if e.reviewer == reviewer and e.undoes in blind_places]
-    return bool(standing) and all(entry.blind for entry in [*standing, *undoing])
 
 
 def _recorded(cases: Sequence[ReviewedCase], schema: Schema) -> Array:
@@ -192,17 +206,15 @@ def _over_patients(cases: Sequence[ReviewedCase]) -> Bootstrap:
     return Bootstrap([case.subject.group or case.subject.key for case in cases])
 
 
-def _agreement(
+def _concept_agreement(
     first: Mapping[str, ReviewedCase], second: Mapping[str, ReviewedCase], schema: Schema
-) -> dict[str, Agreement]:
+) -> dict[str, Agreement | None]:
     shared = [(first[key], second[key]) for key in first if key in second]
     found = {}
     for concept in schema.concepts:
         pairs = [[case.corrections.get(concept.name) for case in pair] for pair in shared]
         found[concept.name] = _agreed(pairs, concept.states, is_ordinal=concept.ordinal)
-    diagnoses = [[case.diagnosis for case in pair] for pair in shared]
-    found[OWN_DIAGNOSIS] = _agreed(diagnoses, schema.classes, is_ordinal=False)
-    return {name: agreement for name, agreement in found.items() if agreement}
+    return found
 
 
 def _agreed(

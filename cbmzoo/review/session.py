@@ -69,7 +69,7 @@ class ReviewSession:
         if review.share is None:
             review.restrict_to(self.study)
         self.worklist = worklist.for_blind_page() if blind else worklist
-        self.list = CaseList(model, self.worklist, review)
+        self.list = CaseList(self.study.own_cases, self.worklist, review, blind=blind)
         self.offered = self.list.offered
         self._encoded: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
         self._is_near_copy = lru_cache(maxsize=None)(self._resembles_a_learnt_case)
@@ -93,6 +93,7 @@ class ReviewSession:
             ],
             "classes": in_reading_order(model.schema.classes),
             "risk_of": None if risk is None else config.classes[risk],
+            "aim": config.decision.aim and config.decision.aim.model_dump(),
             "legend": self.worklist.legend or config.data.about.legend,
             "heat_key": heat_key(),
             "regions": config.image.regions,
@@ -114,7 +115,11 @@ class ReviewSession:
             *(row for row in to_do if not row["reviewed"]),
             *to_do,
         ]
-        return {"cases": rows, "resume": choices[0]["key"] if choices else None}
+        return {
+            "cases": rows,
+            "resume": choices[0]["key"] if choices else None,
+            "has_other_reviewers": bool(self.review.journal.latest.keys() - {caller.reviewer}),
+        }
 
     def case(self, key: str, caller: Caller) -> ReviewedCase:
         subject = self.list.get(key).subject
@@ -127,7 +132,7 @@ class ReviewSession:
         if not self.blind:
             corrections = case.corrections if self.model.has_concepts else None
             explained = asdict(explain_encoded(self.model, self.features(case), corrections))
-            self.review.note_shown("guesses shown", [key], caller.reviewer)
+            self.review.note_shown("guesses shown", [case.subject], caller.reviewer)
         return self._progress(case) | {
             "images": [
                 {"number": number, "marked": region is not None}
@@ -139,8 +144,8 @@ class ReviewSession:
             "boxes": case.boxes,
             "given": case.subject.given,
             "can_undo": self.review.undoable(key, caller) is not None,
-            "is_blind": self.blind and not journal.has_seen(key, caller.reviewer),
-            "record_shown": ("record shown", key, caller.reviewer) in journal.events,
+            "is_blind": self.blind and not journal.has_seen(case.subject, caller.reviewer),
+            "record_shown": journal.was_shown("record shown", case.subject, caller.reviewer),
             "notes": [] if self.blind else self._notes(case),
             "warnings": journal.warnings,
             "explanation": explained,
@@ -164,7 +169,7 @@ class ReviewSession:
     def record(self, key: str, caller: Caller) -> Json:
         """What the table says. A file's name may give the diagnosis away, so it is here too."""
         offered = self.list.get(key)
-        self.review.note_shown("record shown", [key], caller.reviewer)
+        self.review.note_shown("record shown", [offered.subject], caller.reviewer)
         stored = self.review.journal.subjects.get(key, offered.subject)
         recorded = offered.subject.recorded or stored.recorded
         return {"name": offered.subject.name, "diagnosis": recorded, "concepts": offered.concepts}
@@ -226,7 +231,7 @@ class ReviewSession:
         needs_diagnosis = not (self.worklist.fills_a_table and case.subject.recorded)
         return {
             "key": key,
-            "number": self.review.journal.numbers[key],
+            "number": self.list.numbers[key],
             "uploaded": self.list.is_upload(key),
             "trained_on": self.study.has_learnt(case.subject),
             "learnt": key in self.worklist.learnt,

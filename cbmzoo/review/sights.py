@@ -18,6 +18,7 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.reports.figures.case import case_picture, outline_layer, plain_picture
 from cbmzoo.reports.figures.heat import heat_layer, region_layer
 from cbmzoo.review.answers import ReviewedCase
+from cbmzoo.review.own_cases import offered_row
 from cbmzoo.review.session import Json, ReviewSession
 
 LARGEST_SIDE, LAYER_SIDE, THUMBNAIL_SIDE, SIMILAR = 4096, 1024, 160, 6
@@ -65,17 +66,17 @@ class Sights:
                 "answer": maps.answers[maps.names[which]]
             }
 
-    def similar(self, case: ReviewedCase) -> list[Json]:
+    def similar(self, case: ReviewedCase, reviewer: str | None = None) -> list[Json]:
         """Training cases of other patients. They go by their row, and not by their name."""
         self._refuse_if_blind()
         neighbours, features = self._neighbours, self.session.features(case)
+        nearest = neighbours.nearest(features, SIMILAR, but=case.subject.group)
+        rows, review = [neighbours.cases.ids.index(one.id) for one in nearest], self.session.review
+        shown = [offered_row(neighbours.cases, row, "training").subject for row in rows]
+        review.note_shown("record shown", shown, reviewer or review.reviewer)
         return [
-            {
-                "row": neighbours.cases.ids.index(one.id),
-                "label": one.label,
-                "concepts": one.concepts,
-            }
-            for one in neighbours.nearest(features, SIMILAR, but=case.subject.group)
+            {"row": row, "label": one.label, "concepts": one.concepts}
+            for row, one in zip(rows, nearest, strict=True)
         ]
 
     def training_image(self, row: int, side: int) -> bytes:

@@ -121,7 +121,8 @@ class Review:
     def subjects(self) -> list[Subject]:
         """Lists the cases that the journal describes, without those of another study."""
         self.journal.refresh()
-        return list(filter(None, map(self.subject, list(self.journal.subjects))))
+        subjects = filter(None, map(self.subject, list(self.journal.subjects)))
+        return list(map(self.share.study.as_it_is_now, subjects) if self.share else subjects)
 
     def subject(self, key: str) -> Subject | None:
         """Returns the case with this `key`, unless the journal lacks it or it is hidden."""
@@ -133,13 +134,17 @@ class Review:
         """Hides the cases of all but this `study`. `may_be_mixed` is as in `Study.share_of`."""
         self.share = study.share_of(self.journal, may_be_mixed=may_be_mixed)
 
-    def enrol(self, subjects: Sequence[Subject]) -> None:
-        """Numbers those `subjects` that are new, and notes where the others' files are now."""
+    def enrol(self, subjects: Sequence[Subject], *, ranked: bool, on_blind_page: bool) -> None:
+        """Numbers those `subjects` that are new, and notes where the others' files are now.
+
+        They may be `ranked` by the model's certainty, which no number `on_blind_page` may tell.
+        """
         with self.journal.writing() as lines:
             if self.share and self.share.mark not in self.journal.studies:
                 lines.append(Line(study=self.share.mark))
-            if new := [s.key for s in subjects if s.key not in self.journal.numbers]:
-                lines.append(Line(numbered=new))
+            numbers = self.journal.blind_numbers if on_blind_page else self.journal.numbers
+            if new := [subject.key for subject in subjects if subject.key not in numbers]:
+                lines.append(Line(ranked=new) if ranked else Line(numbered=new))
             for subject in subjects:
                 if subject.key in self.journal.subjects:
                     lines += self._describing(subject)
@@ -166,7 +171,7 @@ class Review:
             before = self._answers_of(subject, caller)
             if changes := {key: new for key, new in changes.items() if before.get(key) != new}:
                 _refuse_unless_shown(changes, before, shown)
-                entry = self._entry(subject.key, caller).model_copy(update={"changes": changes})
+                entry = self._entry(subject, caller).model_copy(update={"changes": changes})
                 lines += [*self._describing(subject), Line(entry=entry)]
 
     def undo(self, subject: Subject, caller: Caller, shown: Changes | None = None) -> None:
@@ -175,7 +180,7 @@ class Review:
             if (place := self.undoable(subject.key, caller)) is not None:
                 undone = self.journal.entries[subject.key][place].changes
                 _refuse_unless_shown(undone, self._answers_of(subject, caller), shown)
-                entry = self._entry(subject.key, caller).model_copy(update={"undoes": place})
+                entry = self._entry(subject, caller).model_copy(update={"undoes": place})
                 lines += [*self._describing(subject), Line(entry=entry)]
 
     def undoable(self, case: str, caller: Caller) -> int | None:
@@ -190,16 +195,16 @@ class Review:
                 return place
         return None
 
-    def note_shown(self, what: Happening, cases: Iterable[str], reviewer: str) -> None:
-        """Records `what` a `reviewer` was shown of some `cases`, unless that is known already."""
-        if new := [case for case in cases if (what, case, reviewer) not in self.journal.events]:
+    def note_shown(self, what: Happening, subjects: Iterable[Subject], reviewer: str) -> None:
+        """Records `what` a `reviewer` was shown of some `subjects`, unless that is known."""
+        if new := [s for s in subjects if not self.journal.was_shown(what, s, reviewer)]:
             with self.journal.writing() as lines:
-                lines += [_event(what, case, reviewer) for case in new]
+                lines += [_event(what, subject, reviewer) for subject in new]
 
     def add_upload(self, subject: Subject, reviewer: str) -> None:
         """Lists the case `subject` as a `reviewer`'s upload. A new image waits for an answer."""
         with self.journal.writing() as lines:
-            lines.append(_event("uploaded", subject.key, reviewer))
+            lines.append(_event("uploaded", subject, reviewer))
             if subject.source != "upload":
                 lines += self._describing(subject)
 
@@ -215,21 +220,21 @@ class Review:
                     )
             if answers := self.answered(subject, caller.reviewer).answers:
                 taken_back = {"changes": dict.fromkeys(answers)}
-                lines.append(Line(entry=self._entry(key, caller).model_copy(update=taken_back)))
-            lines.append(_event("removed", key, caller.reviewer))
+                lines.append(Line(entry=self._entry(subject, caller).model_copy(update=taken_back)))
+            lines.append(_event("removed", subject, caller.reviewer))
         if stored := self.journal.subjects.get(key):
             delete_kept_copy(stored, self.folder)
 
     def _answers_of(self, subject: Subject, caller: Caller) -> Changes:
         return self.answered(subject, caller.reviewer, on_blind_page=caller.on_blind_page).answers
 
-    def _entry(self, case: str, caller: Caller) -> Entry:
+    def _entry(self, subject: Subject, caller: Caller) -> Entry:
         return Entry(
-            case=case,
+            case=subject.key,
             reviewer=caller.reviewer,
             time=_now(),
-            blind=caller.on_blind_page and not self.journal.has_seen(case, caller.reviewer),
-            after_record=("record shown", case, caller.reviewer) in self.journal.events,
+            blind=caller.on_blind_page and not self.journal.has_seen(subject, caller.reviewer),
+            after_record=self.journal.was_shown("record shown", subject, caller.reviewer),
             tab=caller.tab,
         )
 
@@ -259,8 +264,12 @@ def _refuse_unless_shown(changes: Changes, before: Changes, shown: Changes | Non
         raise ChangedSinceShownError("Another tab has changed this answer since it was shown.")
 
 
-def _event(what: Happening, case: str, reviewer: str) -> Line:
-    return Line(event=Event(what=what, case=case, reviewer=reviewer, time=_now()))
+def _event(what: Happening, subject: Subject, reviewer: str) -> Line:
+    return Line(
+        event=Event(
+            what=what, case=subject.key, pixels=subject.pixels, reviewer=reviewer, time=_now()
+        )
+    )
 
 
 def _now() -> str:

@@ -14,6 +14,7 @@ from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.model.model import Model
 from cbmzoo.review.journal import Journal
 from cbmzoo.review.lines import StudyMark, Subject
+from cbmzoo.review.own_cases import OwnCases
 from cbmzoo.runs.records import DIGEST_LENGTH, Records
 
 SAMPLE_SIZE = 200
@@ -28,6 +29,7 @@ class Study:
     """None for a model without its run folder, whose pictures are therefore unknown."""
     pictures: frozenset[str]
     """The digests of the files and the pixels in all parts of its split."""
+    own_cases: OwnCases
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -41,7 +43,7 @@ class Study:
             classes=sorted(map(fold, model.schema.classes)),
             sample=sorted(pictures)[:SAMPLE_SIZE],
         )
-        return cls(mark, records, pictures)
+        return cls(mark, records, pictures, OwnCases(model))
 
     def has_same_pictures(self, other: StudyMark) -> bool:
         """Whether at least half of the smaller data's pictures are in the larger."""
@@ -93,6 +95,11 @@ class Study:
             )
         mark = next(filter(self.is_same, marks), self.mark)
         return Share(self, mark, {s.key: s for s in subjects if not is_ours(s)})
+
+    def as_it_is_now(self, subject: Subject) -> Subject:
+        """A case as the model's table has it today, whose label or files may have changed."""
+        own = self.own_cases.with_key(subject.key) if subject.recorded else None
+        return own.subject.model_copy(update={"study": subject.study}) if own else subject
 
     def has_learnt(self, subject: Subject) -> bool:
         """Whether the model was trained or validated on the image of a case on offer."""

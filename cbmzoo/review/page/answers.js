@@ -5,18 +5,20 @@ import { canAnswer, inTurn, now, say, setting } from "./state.js";
 
 // Answers are a Map, from what they are about to their value. Null takes one back.
 export const DIAGNOSIS = "diagnosis", CONCEPT = "concept:", BOX = "box:";
-const STORED = `unsaved:${setting.review}:`;
+const STORED = `unsaved:${setting.review}:`, TRY_AGAIN = "Try again";
 const pending = new Set(), unsaved = new Map(), warned = new Set();
 let page;
 
-// `render` draws the open case again, and `open` opens the case with a key.
-export function connect(render, open) {
-  page = { render, open };
+// `render` draws the open case again, `reread` asks the server for it, and `open` opens another.
+export function connect(render, reread, open) {
+  page = { render, reread, open };
   // They outlast the tab, so that they can be saved once the server has been started again.
   for (const id of Object.keys(localStorage).filter((name) => name.startsWith(STORED))) {
-    unsaved.set(id, JSON.parse(localStorage[id]));
+    const save = JSON.parse(localStorage[id]);
+    unsaved.set(id, save.retry === TRY_AGAIN ? { ...save, reason: "It may not have been saved." } : save);
   }
   addEventListener("beforeunload", (event) => pending.size && event.preventDefault());
+  addEventListener("pagehide", () => pending.forEach((save) => keepFailed(save, "")));
 }
 
 function savedAnswers(view) {
@@ -64,14 +66,25 @@ function send(save) {
       forgetUnsaved(save);
       if (view.was_stale) keepRefused(save, savedAnswers(view));
     } catch (error) {
-      // The server never got the earlier answers that this one replaces.
-      const seen = [...new Map([...(save.seen ?? []), ...forgetUnsaved(save)])];
-      keep({ ...save, seen, reason: `Nothing was saved. ${error.message}`, retry: "Try again" });
+      // Only the reply may have been lost, so the server is asked what it has.
+      const view = await ask(`case/${save.key}`, undefined, { reviewer: save.reviewer }).catch(() => null);
+      if (view && view.key === now.view?.key) now.view = view;
+      if (view && isSaved(save, savedAnswers(view))) forgetUnsaved(save);
+      else keepFailed(save, `Nothing was saved${view ? "" : ", as far as this page can tell"}. ${error.message}`);
     } finally {
       pending.delete(save);
       page.render();
     }
   });
+}
+
+const isSaved = (save, saved) =>
+  !save.undo && save.changes.every(([about, value]) => JSON.stringify(saved.get(about) ?? null) === JSON.stringify(value));
+
+function keepFailed(save, reason) {
+  // The server never got the earlier answers that this one replaces.
+  const seen = [...new Map([...(save.seen ?? []), ...forgetUnsaved(save)])];
+  keep({ ...save, seen, reason, retry: TRY_AGAIN });
 }
 
 function keepRefused(save, saved) {
@@ -120,7 +133,7 @@ export function renderUnsaved() {
         [make("b", {}, `Case ${save.number}, ${save.changes.map(inWords).join("; ") || "undo"}. `), save.reason],
         isElsewhere && button("Open the case", () => page.open(save.key)),
         !save.undo && button(save.retry, () => send({ ...save })),
-        button("Discard", closing(() => discard(id))));
+        button("Discard", closing(() => (discard(id), page.reread()))));
     }),
     ...(now.view?.warnings ?? []).filter((text) => !warned.has(text)).map((text) =>
       notice([text], button("Close", closing(() => warned.add(text))))));

@@ -44,13 +44,14 @@ const isCorrected = (e) => Object.keys(e.corrections).length > 0;
 
 function riskBar(e, name, threshold) {
   const risk = e.probabilities[name], before = e.before.probabilities[name];
+  const aim = setting.aim ? `, to aim at ${percent(setting.aim.value, 1).replace(".0", "")} ${setting.aim.score}` : "";
   const element = make("div", { id: "risk", className: e.label === name ? "called" : "" },
     make("p", {}, `Probability of “${name}”: `, make("b", { className: "now" }, percent(risk, 1)),
       isCorrected(e) && quiet(` (○ ${percent(before, 1)} before the corrections)`)),
     make("div", { className: "bar", ariaHidden: true },
       make("span", { className: "fill" }), make("span", { className: "threshold" }),
       isCorrected(e) && make("span", { className: "before" })),
-    make("p", { className: "rule quiet" }, `Called “${name}” at ${percent(threshold, 1)} or more`));
+    make("p", { className: "rule quiet" }, `Called “${name}” at ${percent(threshold, 1)} or more${aim}`));
   for (const [property, share] of Object.entries({ risk, before, threshold })) {
     element.style.setProperty(`--${property}`, percent(share, 2));
   }

@@ -67,6 +67,7 @@ export async function showExport() {
     paragraph(setting.blind
       ? `Cases in it: ${done.cases}. This page is blind, so it has only your own answers, and no record.`
       : `Cases in it: ${done.cases}. The review's folder has a copy with its description, and every reviewer's answers in ${done.answers}.`),
+    !setting.blind && paragraph("It has their recorded diagnoses, so a diagnosis that you give them from now on is not scored."),
     done.disputed && paragraph(`Answers left blank, because the reviewers disagree: ${done.disputed}.`),
     done.unlabelled && paragraph(`Without a diagnosis, and so of no use in training: ${done.unlabelled}.`),
     !canTrain && !setting.blind &&

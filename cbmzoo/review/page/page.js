@@ -3,7 +3,7 @@ import { BOX, answer, answersUnderWay, connect, renderUnsaved, shownAnswers, und
 import { $, ask, caller, make, picture, show } from "./basics.js";
 import { showCases } from "./case-list.js";
 import { renderDiagnosis } from "./diagnosis.js";
-import { askReviewer, showExport, showHelp, showRecord, showSimilar, warnOfRecord } from "./drawers.js";
+import { askReviewer, showExport, showHelp, showRecord, showSimilar, warn, warnOfRecord } from "./drawers.js";
 import { listenToKeys, showFocusedRow } from "./input.js";
 import { renderLayers } from "./layers.js";
 import { refreshPicker } from "./picker.js";
@@ -68,6 +68,13 @@ const listCases = async () => takeList(await ask("cases"));
 const openKey = (key) => open(() => key);
 const step = (by) => open(() => now.cases[now.place + by]?.key);
 
+function reread() {
+  inTurn(async () => {
+    if (now.view) now.view = await ask(`case/${now.view.key}`);
+    render();
+  });
+}
+
 function render() {
   const { view } = now, answers = view ? shownAnswers() : new Map();
   if (view) now.cases[now.place].reviewed = view.reviewed;
@@ -102,7 +109,7 @@ function upload(file) {
     const found = await ask("upload", file, { name: file.name });
     await listCases();
     const { number } = now.cases.find((one) => one.key === found.key);
-    if (found.is_copy) say(`That image has the same pixels as case ${number}, so that case is open.`);
+    if (found.is_copy) say(`That image is known already, by its pixels. Here it is case ${number}.`);
     return found.key;
   });
 }
@@ -117,13 +124,16 @@ function removeUpload(key) {
 function showOpenRecord() {
   if (!canAnswer()) return;
   const { key, record_shown: wasShown } = now.view;
-  const goOn = () => inTurn(async () => {
-    await showRecord(key);
-    now.view = await ask(`case/${key}`);
-    render();
-  });
+  const goOn = () => (inTurn(() => showRecord(key)), reread());
   if (wasShown) goOn();
   else warnOfRecord(goOn);
+}
+
+async function exportAnswers() {
+  if (setting.blind || !(await ask("cases")).has_other_reviewers) return showExport();
+  warn("Export everyone's answers?",
+    "The table has the other reviewers' answers, and the recorded diagnoses. The review notes that you saw those, so its cases are no longer blind for you.",
+    "Export", () => inTurn(showExport));
 }
 
 function changeReviewer(name) {
@@ -146,7 +156,7 @@ const clicks = {
   "show-similar": () => showSimilar(now.view.key),
   "show-help": showHelp,
   "choose-file": () => $("#file").click(),
-  export: () => inTurn(showExport),
+  export: () => inTurn(exportAnswers),
   reviewer: () => askReviewer(caller.reviewer, changeReviewer),
 };
 for (const [id, handle] of Object.entries(clicks)) $(`#${id}`).onclick = () => void handle();
@@ -157,7 +167,7 @@ document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => (event.preventDefault(), upload(event.dataTransfer.files[0]));
 whenBoxIsDrawn((box) => answer([[BOX + now.image, box]]));
 listenToKeys(step);
-connect(render, openKey);
+connect(render, reread, openKey);
 
 // A typed number counts only with Enter. Leaving the field puts the open case's number back.
 $("#place").oninput = ({ target }) => target.classList.add("typing");

@@ -4,6 +4,7 @@ import { canAnswer, now } from "./state.js";
 
 const dialog = $("#picker"), search = $("#search"), list = $("#options");
 const words = (text) => text.match(/[\p{L}\p{N}]+/gu) ?? [text];
+const plain = (text) => text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f]/g, "");
 const MARGIN = 6, WIDTH = 380;
 let row, shown, marked;
 
@@ -43,10 +44,10 @@ function placeBesideRow() {
 }
 
 function filter() {
-  const wanted = search.value.trim().toLowerCase(), chances = canAnswer() && row.chances;
+  const wanted = plain(search.value.trim()), chances = canAnswer() && row.chances;
   const fit = (state) => {
     // Only the starts of words count: "regular" must not find "irregular".
-    const name = state.toLowerCase(), own = words(name);
+    const name = plain(state), own = words(name);
     const hasAll = words(wanted).every((word) => own.some((one) => one.startsWith(word)));
     return [name === wanted, name.startsWith(wanted), hasAll].indexOf(true);
   };
