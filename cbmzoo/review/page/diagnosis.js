@@ -47,7 +47,7 @@ function riskBar(e, name, threshold) {
   const aim = setting.aim ? `, to aim at ${percent(setting.aim.value, 1).replace(".0", "")} ${setting.aim.score}` : "";
   const element = make("div", { id: "risk", className: e.label === name ? "called" : "" },
     make("p", {}, `Probability of “${name}”: `, make("b", { className: "now" }, percent(risk, 1)),
-      isCorrected(e) && quiet(` (○ ${percent(before, 1)} before the corrections)`)),
+      isCorrected(e) && quiet(` (○ was ${percent(before, 1)})`)),
     make("div", { className: "bar", ariaHidden: true },
       make("span", { className: "fill" }), make("span", { className: "threshold" }),
       isCorrected(e) && make("span", { className: "before" })),
