@@ -39,7 +39,7 @@ def open_review(
     was_shared = store.folder.name == _unmarked_name(model) and not model.config.data.listed
     is_claimed = was_shared and (store.journal.studies or _has_unmarked_case(store.journal, study))
     store.restrict_to(study, may_be_mixed=bool(is_claimed))
-    if others := len(store.journal.subjects) - len(store.subjects):
+    if others := sum(store.subject(key) is None for key in store.journal.subjects):
         log.info(
             "Passed over %s in %s that may be another study's. If they are this study's, serve "
             "them once more.",

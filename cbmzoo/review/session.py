@@ -236,7 +236,6 @@ class ReviewSession:
             "trained_on": self.study.has_learnt(case.subject),
             "learnt": key in self.worklist.learnt,
             "reviewed": case.is_answered,
-            "checked": len(case.corrections),
             "lacking": lacking[:MOST_NAMED_AS_LACKING],
             "lacking_count": len(lacking),
             "lacks_diagnosis": needs_diagnosis and case.diagnosis is None,
