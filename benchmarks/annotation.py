@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import cbmzoo
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.review import worklist
 
 FIRST, IN_ALL = 10, 50

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 import cbmzoo
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 
 RATINGS = "subtlety,calcification,sphericity,margin,lobulation,spiculation,texture"
 

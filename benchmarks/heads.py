@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader
 from torch_concepts import AnnotatedTensor, Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel, ConceptLoss
 
-from cbmzoo._helpers.team import team
+from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import Split
@@ -68,7 +68,9 @@ def ours(method: Method, split: Split, epochs: int, arithmetic: str) -> None:
         checkpoint = Checkpoint(Path(scratch, "state"), {})
         parts = {"train": split.train, "val": split.val}
         features = {name: torch.from_numpy(part.vectors) for name, part in parts.items()}
-        trainer = Trainer(team("cpu", None), network, settings, parts, features.get, 0, checkpoint)
+        trainer = Trainer(
+            start_process_group("cpu", None), network, settings, parts, features.get, 0, checkpoint
+        )
         trainer.fit(strategy, State())
 
 

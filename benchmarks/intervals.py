@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from cbmzoo.analysis.answers import call_rates
-from cbmzoo.analysis.bootstrap import Array, Bootstrap, claims
-from cbmzoo.analysis.calibration_line import calibration_line
-from cbmzoo.analysis.results import Interval
+from cbmzoo.analysis.results.scores import Interval
+from cbmzoo.analysis.scoring.diagnoses import call_rates
+from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, claims
+from cbmzoo.analysis.statistics.calibration_line import calibration_line
 
 POPULATION = 200_000
 PAIRED = ("accuracy", "balanced_accuracy", "auroc", "sensitivity", "calibration_error")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from timing import report, run, seconds, side_by_side
 
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 
 RELEASE = "6eb81e3"
 

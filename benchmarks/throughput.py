@@ -26,9 +26,9 @@ from timing import CBMZOO, report, run, seconds, side_by_side
 from torch import Tensor, nn
 from torchvision import transforms
 
-from cbmzoo._helpers.team import team
+from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.image.decoding import decode
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.model import build_network
@@ -132,7 +132,7 @@ def finetuning() -> None:
         forward(trunk.eval(), [val])
 
     trainer = Trainer(
-        team("cpu", None),
+        start_process_group("cpu", None),
         network,
         settings,
         {"train": split.train, "val": split.val},

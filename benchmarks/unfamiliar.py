@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 
 import cbmzoo
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 
 EACH = 40
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import cbmzoo
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from conftest import write_rows
 
 FLAGS = {"image": "file", "label": "diagnosis", "concepts": ["shape", "grade", "size"]}

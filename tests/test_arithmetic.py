@@ -12,7 +12,7 @@ import torch
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.workers import in_workers
-from cbmzoo.analysis.interventions import measured_steps
+from cbmzoo.analysis.correcting.interventions import measured_steps
 from cbmzoo.data.inputs import Images
 from cbmzoo.model import encoder
 from cbmzoo.nn import Preprocessing
@@ -33,7 +33,7 @@ def built(way, name="resnet18"):
 @pytest.mark.parametrize(("way", "tolerance"), [("int8", 0.05), ("bfloat16", 0.01)])
 def test_an_arithmetic_is_near_float32_and_has_its_own_cache(way, tolerance, pictures, monkeypatch):
     monkeypatch.setattr(arithmetic, "has_bfloat16", lambda _: True)
-    inputs, plain, fast = Images(pictures[:3]), built("float32"), built(way)
+    inputs, plain, fast = Images.plain(pictures[:3]), built("float32"), built(way)
     expected, found = plain.encode(inputs), fast.encode(inputs)
     assert 0 < (found - expected).norm() / expected.norm() < tolerance
     before = fast.key(inputs)
@@ -133,6 +133,8 @@ def test_a_curve_of_many_concepts_is_exact_where_it_is_measured(monkeypatch, run
     assert (measured_steps(112), len(measured_steps(1000)) < 25) == (list(range(113)), True)
     run = runs["coop"]
     exact = cbmzoo.intervene(run.model).curves["random"]
-    monkeypatch.setattr("cbmzoo.analysis.interventions.measured_steps", lambda _: [0, 1, 3, 5])
+    monkeypatch.setattr(
+        "cbmzoo.analysis.correcting.interventions.measured_steps", lambda _: [0, 1, 3, 5]
+    )
     found = cbmzoo.intervene(run.model).curves["random"]
     assert found == pytest.approx(np.interp(range(6), [0, 1, 3, 5], np.take(exact, [0, 1, 3, 5])))

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import cbmzoo
+from cbmzoo.data.auditing.giveaways import cross_validated_accuracy, find_giveaways, group_folds
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.giveaways import cross_validated_accuracy, find_giveaways, group_folds
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.schema import Concept, Schema
 from clinic import COMMAND_FLAGS, FLAGS, describe, make_clinic, read

@@ -36,7 +36,7 @@ def test_it_downloads_itself_and_a_wrong_file_leaves_nothing(inside, monkeypatch
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=mirror))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr("cbmzoo.data.download.RETRIES", 0)
+    monkeypatch.setattr("cbmzoo.data.sources.download.RETRIES", 0)
     url = f"http://127.0.0.1:{server.server_port}"
     try:
         with pytest.raises(cbmzoo.CbmzooError, match="place the files by hand"):

@@ -6,7 +6,7 @@ import pytest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from clinic import named
 from cohort import cases_of, make_cohort, table, train, with_cells
 from conftest import read_rows, write_rows

@@ -14,8 +14,8 @@ from sklearn import metrics
 import cbmzoo
 import cohort
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.subgroups import BLANK, POOLED, subgroups_of
-from cbmzoo.data.source import locate
+from cbmzoo.analysis.scoring.subgroups import BLANK, POOLED, subgroups_of
+from cbmzoo.data.sources.source import locate
 from cbmzoo.plugins import Entry
 from cbmzoo.reports import comparison_files
 from cbmzoo.reports.figures import render

@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.conditions import _given_subsets, best_scalings
-from cbmzoo.analysis.thresholds import fitted_decision
+from cbmzoo.finishing.conditions import _given_subsets, best_scalings
+from cbmzoo.finishing.thresholds import fitted_decision
 from cbmzoo.model.conditions import MASKED, MISSING, PLAIN
 from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.schema import Given
@@ -178,11 +178,11 @@ def test_held_out_cases_lose_an_image_or_a_mask_as_a_new_case_would(monkeypatch,
         for statuses in [(PLAIN, MASKED), (MISSING, PLAIN), (MASKED, MISSING), (PLAIN, PLAIN)]:
             images = [
                 [v.image if s else None for v, s in zip(c, statuses, strict=True)]
-                for c in cases.views
+                for c in cases.inputs.views
             ]
             masks = [
                 [v.region if s == MASKED else None for v, s in zip(c, statuses, strict=True)]
-                for c in cases.views
+                for c in cases.inputs.views
             ]
             expected = model.encoder.encode(model.read(images, masks).inputs)
             reduced = trials[0].with_images(statuses).features

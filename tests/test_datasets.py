@@ -15,7 +15,7 @@ import pytest
 import cbmzoo
 import cbmzoo.testing
 from cbmzoo import CbmzooError, Data
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo_plugins.datasets import cub, skincon, wbcatt
 from clinic import named, picture
 from conftest import read_rows, real_data, write_rows
@@ -169,7 +169,7 @@ def test_fitzpatrick17k_has_3230_usable_rows():
     cases = skincon.Fitzpatrick17k().load(Path.cwd())
     assert classes_of(cases) == {"non-neoplastic": 2320, "malignant": 479, "benign": 431}
     assert (cases.concepts.sum(0) >= 50).sum() == 22
-    assert cases.question is None
+    assert cases.remarks.question is None
 
 
 def test_derm7pt_groups_as_its_authors_do_and_splits_by_position():

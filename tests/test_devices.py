@@ -11,7 +11,7 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers import devices
 from cbmzoo._helpers.launch import is_first_process, launched_layout
-from cbmzoo._helpers.team import team
+from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.training.batches import default_workers
 from conftest import bare, same_weights
 
@@ -47,10 +47,10 @@ def test_a_team_is_seen_exactly_where_fabric_sees_one(srun, monkeypatch, job, la
 
 def test_what_fabric_cannot_run_under_srun_is_refused_with_the_flag(srun, one_gpu, monkeypatch):
     with pytest.raises(CbmzooError, match="--gpus-per-node=2, rather than --gpus-per-task"):
-        team("cuda", None)
+        start_process_group("cuda", None)
     monkeypatch.delenv("SLURM_NTASKS_PER_NODE")
     with pytest.raises(CbmzooError, match="--ntasks-per-node=2"):
-        team("cpu", None)
+        start_process_group("cpu", None)
 
 
 def test_convolutions_on_a_gpu_keep_all_32_bits(one_gpu):

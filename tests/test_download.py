@@ -12,7 +12,7 @@ import pytest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data import download
+from cbmzoo.data.sources import download
 from cbmzoo_plugins.datasets.til import Til
 from conftest import TIL_TABLE
 

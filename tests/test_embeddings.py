@@ -8,7 +8,7 @@ import pytest
 
 import cbmzoo
 from cbmzoo import CbmzooError, Data
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from conftest import read_rows
 
@@ -165,9 +165,9 @@ def test_numbers_are_ids_under_names_of_ids(lab, title, spelt):
 def test_metadata_beside_the_features_is_not_a_feature(lab):
     cases, features = lab
     label = cases["dx"].eq("a").values * 1
-    assert read(features.assign(is_a=label, n_tiles=3)).feature_names == tuple(features)
+    assert read(features.assign(is_a=label, n_tiles=3)).remarks.feature_names == tuple(features)
     radiomics = features.set_axis(list("abcdefghijkl"), axis=1)
-    assert read(radiomics.assign(Target=label)).feature_names == tuple(radiomics)
+    assert read(radiomics.assign(Target=label)).remarks.feature_names == tuple(radiomics)
 
 
 def test_slides_1_1_and_1_10_are_two(lab):

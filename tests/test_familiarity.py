@@ -14,8 +14,8 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.text import UNFAMILIAR
 from cbmzoo.data.cases import Cases
+from cbmzoo.finishing.familiarity import cross_measured, fit_spreads, with_limit
 from cbmzoo.schema import Schema
-from cbmzoo.training.familiarity import cross_measured, fit_spreads, with_limit
 from conftest import read_rows
 from reviewing import ME, session_of
 from vectors import cohort, data

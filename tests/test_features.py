@@ -12,7 +12,7 @@ from PIL import Image
 import cbmzoo
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.inputs import Images
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.nn.pooling import importance, pool
 from cbmzoo.recipes.recipe import read_recipe
@@ -189,8 +189,8 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
     pixels = np.array(Image.open(pictures[0]))
     assert both.image.mean != alone.image.mean
     torch.testing.assert_close(
-        both.encode(Images([pixels]))[0][-alone.backbone.width :],
-        alone.encode(Images([pixels]))[0],
+        both.encode(Images.plain([pixels]))[0][-alone.backbone.width :],
+        alone.encode(Images.plain([pixels]))[0],
         atol=2e-3,
         rtol=0,
     )
@@ -220,8 +220,8 @@ def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):
     for views, same in [(1, False), (8, True)]:
         frozen = encoder(views=views)[0]
         frozen.backbone.eval()
-        turned = frozen.encode(Images([np.rot90(pixels)[::-1].copy()]))[0]
-        assert torch.allclose(frozen.encode(Images([pixels]))[0], turned, atol=1e-3) == same
+        turned = frozen.encode(Images.plain([np.rot90(pixels)[::-1].copy()]))[0]
+        assert torch.allclose(frozen.encode(Images.plain([pixels]))[0], turned, atol=1e-3) == same
 
 
 def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):

@@ -31,10 +31,10 @@ def test_int8_starts_on_two_threads_with_an_empty_cache_and_no_exporter(
 ):
     monkeypatch.setenv("CBMZOO_CACHE", str(tmp_path))
     monkeypatch.delattr(torch.onnx, "export")
-    inputs, encoder = Images(pictures[:4]), built("int8")
+    inputs, encoder = Images.plain(pictures[:4]), built("int8")
     together = encoder.encode(inputs)
     with torch.no_grad():
-        alone = encoder._reader(inputs, caches=False).features(inputs.views_of(3)[0])
+        alone = encoder._reader(inputs, caches=False).features(inputs.views[3][0])
     torch.testing.assert_close(together[3], alone)
 
 

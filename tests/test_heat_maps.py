@@ -146,7 +146,7 @@ def test_the_commands_write_the_maps_and_check_them_against_masks(spots, command
     found, test = command("evaluate", run.folder, "--maps", "--json").json["maps"], run.split.test
     inside = [
         np.asarray(Image.open(mask))[tuple(peak(cbmzoo.heat_maps(run.model, image).of("region")))]
-        for ((image, mask),) in test.views
+        for ((image, mask),) in test.inputs.views
         if mask
     ]
     assert found["maps"]["region"]["peak"]["inside"]["mean"] == pytest.approx(np.mean(inside))

@@ -184,7 +184,7 @@ def test_any_failure_names_the_file_and_can_be_skipped():
         with pytest.raises(CbmzooError, match=f"Cannot use the image {name}"):
             decode(name)
     rows = [{"file": n, "dx": "a", "shape": "b"} for n in [*names, saved(Image.fromarray(RGB))]]
-    assert len(cases_of(rows, skip_unusable=True).unusable) == 3
+    assert len(cases_of(rows, skip_unusable=True).remarks.unusable) == 3
 
 
 def test_deep_colour_that_pillow_would_misread_is_refused():

@@ -9,13 +9,13 @@ import pytest
 from scipy import stats
 
 from cbmzoo._helpers.text import difference, with_interval
-from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.clinical import clinical_curves
-from cbmzoo.analysis.concept_quality import beats_base_rates
-from cbmzoo.analysis.leakage import leakage
-from cbmzoo.analysis.learnt import associations
-from cbmzoo.analysis.scores import answers_of
-from cbmzoo.analysis.subgroups import subgroup_scores
+from cbmzoo.analysis.explaining.effects import associations
+from cbmzoo.analysis.scoring.assessment import answers_of
+from cbmzoo.analysis.scoring.clinical import clinical_curves
+from cbmzoo.analysis.scoring.concept_quality import beats_base_rates
+from cbmzoo.analysis.scoring.leakage import leakage
+from cbmzoo.analysis.scoring.subgroups import subgroup_scores
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.schema import Concept
 from test_scores import assessed
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.interventions import Clinician, correctness, find_policies
+from cbmzoo.analysis.correcting.interventions import Clinician, correctness, find_policies
 from cbmzoo.analysis.policy import Policy
 from cbmzoo.plugins import Entry
 from conftest import METHODS
@@ -90,7 +90,7 @@ def test_what_each_policy_sees_and_ranks_first(runs, name):
             for s in states
         }
         expected = {
-            "random": float(situation.lots[0, g]),
+            "random": float(situation.noise[0, g]),
             "uncertainty": -sum(p * np.log(p) for p in states.values()),
             "expected-change": sum(p * divergence[s] for s, p in states.items() if p >= 0.005),
             "oracle": after[list(states)[run.split.test.concepts[0, g]]][label],

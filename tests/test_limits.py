@@ -9,8 +9,8 @@ import pytest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.scored_cases import source_of
-from cbmzoo.data.source import locate
+from cbmzoo.analysis.evaluating.scored_cases import source_of
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.data.table import reader
 from clinic import named
@@ -77,7 +77,7 @@ def test_ranges_and_remarks_are_no_lists(rows, cells):
 
 
 def test_combined_states_are_noted_and_a_given_list_is_refused(rows):
-    notes = cases_of(with_cells(rows, shape=["a", "b", "a;b"])).notes
+    notes = cases_of(with_cells(rows, shape=["a", "b", "a;b"])).remarks.notes
     assert any("'a;b' is one state" in note and 'separator = ";"' in note for note in notes)
     with pytest.raises(CbmzooError, match="'signs' holds lists, but a given input"):
         cases_of(with_cells(rows, signs=LISTS), given="signs")

@@ -12,7 +12,7 @@ from cbmzoo import Box, CbmzooError
 from cbmzoo.data.image.decoding import upright_frame
 from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.regions import MaskFile, plain_mask, region_marks
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cohort import table
 from conftest import write_rows
 
@@ -54,7 +54,7 @@ def masked_table(masks, name="t"):
 
 def last_marks(masks):
     cases = locate(masked_table(masks)).cases()
-    return region_marks(cases.views[-1][0].region, SHAPE)
+    return region_marks(cases.inputs.views[-1][0].region, SHAPE)
 
 
 def rgba(marks, inside, outside):
@@ -152,7 +152,7 @@ def test_a_mask_must_be_known_to_turn_with_its_image(orientation):
     np.testing.assert_array_equal(Image.open(BytesIO(written)), LESION)
     if orientation > 4:  # Its shape shows that this one was drawn on the upright image.
         picture(upright).save("t-mask3.png")
-    region = locate(data).cases().views[-1][0].region
+    region = locate(data).cases().inputs.views[-1][0].region
     np.testing.assert_array_equal(region_marks(region, upright.shape), upright)
 
 
@@ -173,7 +173,7 @@ def test_boxes_in_per_cent_stop_the_run_unless_they_are_said_to_be_pixels(fracti
     boxes = [(20 + 12 * n + fraction, 60 - 9 * n, 20, 25) for n in range(4)]
     with pytest.raises(CbmzooError, match=r"per cent.*300x200.*in_pixels = true"):
         boxed_table(boxes).cases()
-    first = boxed_table(boxes, more=", in_pixels = true").cases().views[0][0]
+    first = boxed_table(boxes, more=", in_pixels = true").cases().inputs.views[0][0]
     assert first.region == pytest.approx(Box(20 + fraction, 60, 40 + fraction, 85))
     assert len(boxed_table([*boxes, (150, 90, 20, 25)]).cases()) == 5
     assert len(boxed_table(boxes, (128, 128)).cases()) == 4

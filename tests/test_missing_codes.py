@@ -9,9 +9,9 @@ import pytest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.table import reader
-from cbmzoo.data.table.missing_codes import likely_codes
+from cbmzoo.data.table.cells.missing_codes import likely_codes
 from clinic import named
 from cohort import COMMAND_FLAGS, FLAGS, cases_of, make_cohort, table, train, with_cells
 from conftest import write_rows

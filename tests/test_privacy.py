@@ -10,7 +10,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.subgroups import POOLED, subgroups_of
+from cbmzoo.analysis.scoring.subgroups import POOLED, subgroups_of
 from cbmzoo.hub.words import rare_words
 from cohort import cases_of, make_cohort, table, train, with_cells
 from conftest import write_rows

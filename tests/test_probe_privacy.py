@@ -9,8 +9,8 @@ from scipy.linalg import orth
 from sklearn.metrics import roc_auc_score
 
 import cbmzoo
+from cbmzoo.analysis.statistics.patient_shares import safe_mixing
 from cbmzoo.schema import Concept, Schema
-from cbmzoo.training.patient_shares import safe_mixing
 from cbmzoo.training.probes import fit_probes
 
 CASES, WIDTH = 160, 3000

@@ -14,7 +14,7 @@ import cbmzoo
 import cbmzoo.nn
 from cbmzoo import CbmzooError, Data
 from cbmzoo._helpers.cache import Cache
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.reports import comparison_files
 from clinic import content
 from cohort import FLAGS, QUICK, make_cohort, table, train, with_cells

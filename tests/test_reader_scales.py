@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.reader import Reader
-from cbmzoo.data.source import locate
+from cbmzoo.analysis.scoring.reader import Reader
+from cbmzoo.data.sources.source import locate
 from vectors import cohort, data
 
 

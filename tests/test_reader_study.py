@@ -12,7 +12,7 @@ from sklearn.metrics import recall_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.scored_cases import training_cases
+from cbmzoo.analysis.evaluating.scored_cases import training_cases
 from cbmzoo.review import worklist
 from cbmzoo.review.sights import Sights
 from cbmzoo.review.store import Caller

@@ -13,7 +13,7 @@ import cbmzoo
 from cbmzoo import Box, CbmzooError
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.image.regions import region_marks
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.nn.regions import Regions
 from conftest import read_rows, write_rows

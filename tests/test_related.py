@@ -11,9 +11,9 @@ from scipy.stats import binomtest
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
-from cbmzoo.data.table.grouping import person_key
+from cbmzoo.data.table.patients.grouping import person_key
 from cohort import COMMAND_FLAGS, cases_of, make_cohort, table, train, with_cells
 from conftest import read_rows, write_rows
 
@@ -31,7 +31,7 @@ def code(patient):
 )
 def test_a_column_named_like_an_id_groups_unasked(title):
     cases = cases_of(make_cohort(**{title: code}))
-    assert (len(set(cases.groups)), list(cases.grouped_by)) == (30, [title])
+    assert (len(set(cases.groups)), list(cases.remarks.grouped_by)) == (30, [title])
 
 
 LOOKALIKES = {
@@ -223,7 +223,7 @@ def test_rows_that_repeat_in_every_column_in_use_are_one_case():
     repeated = with_cells([*rows, *(r | {"dx": r["dx"].upper()} for r in rows)], drug="abc")
     cases = cases_of(repeated)
     assert list(cases.ids) == list(cases_of(rows).ids)
-    assert (set(cases.columns["drug"]), len(cases.set_aside)) == ({""}, 40)
+    assert (set(cases.columns["drug"]), len(cases.remarks.set_aside)) == ({""}, 40)
     assert len(cases_of([*rows, rows[0] | {"shape": "square"}])) == 41
 
     write_rows("images.csv", [{key: row[key] for key in ("file", "patient")} for row in rows])

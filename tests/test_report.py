@@ -13,11 +13,11 @@ from sklearn import metrics
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.clinical import clinical_curves
-from cbmzoo.analysis.learnt import associations
-from cbmzoo.analysis.reader import Reader
-from cbmzoo.analysis.scores import answers_of
-from cbmzoo.data.source import locate
+from cbmzoo.analysis.explaining.effects import associations
+from cbmzoo.analysis.scoring.assessment import answers_of
+from cbmzoo.analysis.scoring.clinical import clinical_curves
+from cbmzoo.analysis.scoring.reader import Reader
+from cbmzoo.data.sources.source import locate
 from test_scores import assessed
 from test_trust import drawn
 from vectors import cohort, data

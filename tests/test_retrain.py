@@ -10,7 +10,7 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.usefulness import NOISE, greedy_design
+from cbmzoo.analysis.correcting.usefulness import NOISE, greedy_design
 from cbmzoo.data.cases import digest
 from cbmzoo.review import worklist
 from cbmzoo.review.location import review_folder

@@ -12,8 +12,8 @@ from PIL import Image
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.data.source import locate
-from cbmzoo.data.table.scales import in_reading_order
+from cbmzoo.data.sources.source import locate
+from cbmzoo.data.table.cells.scales import in_reading_order
 from cbmzoo.review import worklist
 from cbmzoo.review.commands import next_commands
 from cbmzoo.review.revision import revise
@@ -167,16 +167,16 @@ def test_a_reset_can_be_undone_after_a_restart(runs, session, key):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_answers_and_undos_end_as_a_plain_stack_of_states_would(runs, key, seed):
-    lots, model, stack = random.Random(seed), runs["coop"].model, [{}]
+    rng, model, stack = random.Random(seed), runs["coop"].model, [{}]
     # Two servers share the folder.
     sessions = [session_of(model, blind=True) for _ in range(2)]
     for _ in range(40):
-        name = lots.choice(list(demo.STATES))
-        state = lots.choice([None, *demo.STATES[name]])
-        if lots.random() < 0.3:
-            view, stack = act(lots.choice(sessions), key, undo=True), stack[:-1] or stack
+        name = rng.choice(list(demo.STATES))
+        state = rng.choice([None, *demo.STATES[name]])
+        if rng.random() < 0.3:
+            view, stack = act(rng.choice(sessions), key, undo=True), stack[:-1] or stack
         else:
-            view = act(lots.choice(sessions), key, concepts={name: state})
+            view = act(rng.choice(sessions), key, concepts={name: state})
             now = {n: s for n, s in (stack[-1] | {name: state}).items() if s}
             stack += [now] * (now != stack[-1])
         assert view["corrections"] == stack[-1]

@@ -9,8 +9,8 @@ import pytest
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
-from cbmzoo.analysis.calibration_line import calibration_line
-from cbmzoo.analysis.results import Metrics
+from cbmzoo.analysis.results.scores import Metrics
+from cbmzoo.analysis.statistics.calibration_line import calibration_line
 from cbmzoo.model.card import model_card
 from cbmzoo.model.config import Caveats, Config
 from test_intervals import two_classes

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.calibration import _with_given
-from cbmzoo.data.table.scales import scale_order
+from cbmzoo.data.table.cells.scales import scale_order
+from cbmzoo.finishing.calibration import _with_given
 from cbmzoo.nn import States
 from clinic import describe, make_clinic, read
 from conftest import write_rows

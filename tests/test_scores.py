@@ -7,7 +7,7 @@ from torchmetrics.functional.classification import (
     multiclass_calibration_error,
 )
 
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.data.cases import Cases
 from cbmzoo.model.decision import Decision
 from cbmzoo.model.predictions import Predictions

@@ -11,13 +11,13 @@ from sklearn.metrics import roc_auc_score
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.concept_quality import beats_base_rates
+from cbmzoo.analysis.scoring.concept_quality import beats_base_rates
+from cbmzoo.analysis.statistics.ridge import PENALTIES, Ridge
 from cbmzoo.data.cases import Cases
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.schema import Concept, Schema
 from cbmzoo.training.batches import epoch_rows
 from cbmzoo.training.probes import fit_probes
-from cbmzoo.training.ridge import PENALTIES, Ridge
 from conftest import bare, read_rows, same_weights
 from vectors import cohort, data
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,10 +16,10 @@ def make_cases(folder, labels, groups, contents=None, **columns):
     schema = Schema(concepts=(), classes=tuple("abcd"))
     concepts = np.zeros((len(labels), 0), dtype=np.int64)
     ids, groups = [path.stem for path in paths], [f"p{group}" for group in groups]
-    inputs = Images(paths, identities=[Identity(digest, digest) for digest in digests])
-    return Cases(
-        schema, ids, paths, np.array(labels), concepts, groups, columns, checked_inputs=inputs
+    inputs = replace(
+        Images.plain(paths), identities=[Identity(digest, digest) for digest in digests]
     )
+    return Cases(schema, ids, (), np.array(labels), concepts, groups, columns, inputs=inputs)
 
 
 def parts(cases, **options):

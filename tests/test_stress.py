@@ -68,7 +68,7 @@ def test_a_plugins_test_is_scored_on_its_own_images(register, small, quick):
         def levels(self, cases):
             return [1]
 
-        def changed(self, image, level, lots):
+        def changed(self, image, level, rng):
             return 255 - image
 
     register(stress_tests=[Entry("inverted", "Negatives", Inverted)])

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.text import write_csv
+from cbmzoo.data.table.cells.numbers import read_numbers
 from cbmzoo.data.table.columns import Column
-from cbmzoo.data.table.files import read_table
-from cbmzoo.data.table.numbers import read_numbers
+from cbmzoo.data.table.formats.files import read_table
 from clinic import content, make_clinic, named, picture, read
 from conftest import write_rows
 
@@ -125,7 +125,7 @@ def test_a_few_words_leave_a_column_numeric(rows):
     cases = read()
     assert named(cases, "size")[:2] == [None, None]
     assert len(cases.schema.concepts[2].edges) == 3
-    assert "'n/a', 'not measured'" in cases.notes[-1]
+    assert "'n/a', 'not measured'" in cases.remarks.notes[-1]
 
 
 def numbers(*cells, decimal="."):

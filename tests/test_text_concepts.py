@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.text import model_labelled_caution
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.labelling import label
 from cbmzoo.labelling.prompts import read_prompts
 from cohort import make_cohort, table

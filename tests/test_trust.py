@@ -14,11 +14,11 @@ from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis import thresholds
-from cbmzoo.analysis.bootstrap import Bootstrap, error_by_chance
-from cbmzoo.analysis.calibration import best_terms, concept_temperature
-from cbmzoo.analysis.scores import some_corrections
-from cbmzoo.analysis.thresholds import fitted_decision
+from cbmzoo.analysis.scoring.assessment import some_corrections
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap, error_by_chance
+from cbmzoo.finishing import thresholds
+from cbmzoo.finishing.calibration import best_terms, concept_temperature
+from cbmzoo.finishing.thresholds import fitted_decision
 from cbmzoo.model.calibration import sharpened
 from cbmzoo.model.decision import Aim, Decision
 from conftest import read_rows

@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 from cbmzoo import CbmzooError, Data
-from cbmzoo.data.source import locate
-from cbmzoo.data.table.files import read_table
+from cbmzoo.data.sources.source import locate
+from cbmzoo.data.table.formats.files import read_table
 from cohort import FLAGS, cases_of, make_cohort
 
 SAVED = Path(__file__).parent / "workbooks"
@@ -96,7 +96,9 @@ def test_hidden_rows_are_said_and_uncalculated_patients_are_refused():
     data = Data("t.xlsx", **FLAGS)
     cases = locate(data).cases()
     assert cases.fingerprint == cases_of(rows).fingerprint
-    assert list(cases.handling) == ["Hidden in the workbook, and used like the others: 5 rows."]
+    assert list(cases.remarks.handling) == [
+        "Hidden in the workbook, and used like the others: 5 rows."
+    ]
     for row in range(2, 22):
         book.active.cell(row, 4, f"=LEFT(A{row}, 3)")
     book.save("t.xlsx")

@@ -10,13 +10,13 @@ def launched_layout() -> tuple[int, int]:
     if "TORCHELASTIC_RUN_ID" in environment:
         per_node = int(environment["LOCAL_WORLD_SIZE"])
         return int(environment["WORLD_SIZE"]) // per_node, per_node
-    if is_srun_team():
+    if is_srun_group():
         nodes = int(environment.get("SLURM_STEP_NUM_NODES", "1"))
         return nodes, int(environment["SLURM_STEP_NUM_TASKS"]) // nodes
     return 1, 1
 
 
-def is_srun_team() -> bool:
+def is_srun_group() -> bool:
     """Whether srun started several processes that Fabric will join into one team."""
     # Only srun sets this variable. A batch script is one process, whatever it was allotted.
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "TORCHELASTIC_RUN_ID" in os.environ:
@@ -29,5 +29,5 @@ def is_srun_team() -> bool:
 
 def is_first_process() -> bool:
     """Whether this is the process of a team that prints and writes files."""
-    names = ["RANK", "LOCAL_RANK", *["SLURM_PROCID"] * is_srun_team()]
+    names = ["RANK", "LOCAL_RANK", *["SLURM_PROCID"] * is_srun_group()]
     return next(filter(None, map(os.environ.get, names)), "0") == "0"

@@ -34,7 +34,7 @@ class Situation:
     """[N, C] the diagnosis given those corrections."""
     states: Tensor
     """[N, K] each state's probability given those corrections."""
-    lots: Tensor
+    noise: Tensor
     """[N, G] uniform random numbers. Every model gets the same ones."""
     truth: Truth | None = None
     """The true concepts and labels. Only a policy that declares `sees_truth` gets them."""
@@ -80,7 +80,7 @@ class Policy(ABC):
     sees_truth: ClassVar[bool] = False
     """Whether it is an oracle, which no clinic could follow. Reports label it so."""
     is_random: ClassVar[bool] = False
-    """Whether it uses `lots`, so that its curve is a mean over several draws of them."""
+    """Whether it uses `noise`, so that its curve is a mean over several draws of it."""
 
     def applies_to(self, model: Model) -> bool:
         """Tells whether this policy can choose for `model`."""

@@ -33,9 +33,9 @@ from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
     from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions, Run
-    from cbmzoo.analysis.heat_maps import MapCheck
-    from cbmzoo.analysis.results import ConceptScores, ReportedScores
-    from cbmzoo.analysis.similar import SimilarCase
+    from cbmzoo.analysis.explaining.heat_maps import MapCheck
+    from cbmzoo.analysis.explaining.similar import SimilarCase
+    from cbmzoo.analysis.results.scores import ConceptScores, ReportedScores
     from cbmzoo.labelling.label import Labelled
 
 MOST_EXAMPLES = 5

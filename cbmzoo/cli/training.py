@@ -58,12 +58,14 @@ def train(
         return
     show.run(run, in_json=as_json)
     if (test := run.split.test).images:
-        views = test.views[0] if test.views else [(test.images[0], None)]
+        views = test.inputs.views[0]
         words = [str(image or "-") for image, _ in views]
         fullest = run.model.config.conditions and run.model.config.conditions.fitted[0].images
         if "plain" not in (fullest or ()) and all(isinstance(r, PathLike) for _, r in views):
             words += [f"--mask={region}" for _, region in views]
-        words += [f"--given={name}={cells[0]}" for name, cells in test.given.items() if cells[0]]
+        words += [
+            f"--given={name}={cells[0]}" for name, cells in test.inputs.given.items() if cells[0]
+        ]
         command = shlex.join(["cbmzoo", "predict", str(run.folder), *words])
         show.messages([f"Try it on a test case:\n  {command}"])
 

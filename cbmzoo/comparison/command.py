@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cbmzoo._helpers.text import without_paths
-from cbmzoo.data.source import DataSource
+from cbmzoo.data.sources.source import DataSource
 
 _NO_EFFECT_ON_RESULTS = {"methods", "dataset", "device", "out", "overwrite", "on_epoch"}
 

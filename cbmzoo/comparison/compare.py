@@ -10,11 +10,10 @@ from torch import nn
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame, notebook_html
-from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.interventions import DEFAULT_POLICY, Clinician, find_policies
-from cbmzoo.analysis.reader import Reader
-from cbmzoo.analysis.subgroups import subgroups_of
-from cbmzoo.analysis.thresholds import asked_aim
+from cbmzoo._helpers.process_group import on_rank_zero
+from cbmzoo.analysis.correcting.interventions import DEFAULT_POLICY, Clinician, find_policies
+from cbmzoo.analysis.scoring.reader import Reader
+from cbmzoo.analysis.scoring.subgroups import subgroups_of
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.conclusion import defaults, results_of
 from cbmzoo.comparison.contenders import contenders
@@ -23,6 +22,7 @@ from cbmzoo.comparison.rounds import Rounds
 from cbmzoo.comparison.summary import Summary
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
+from cbmzoo.finishing.thresholds import asked_aim
 from cbmzoo.reports import comparison_tables as tables
 from cbmzoo.reports.comparison_files import NUMBER_COLUMNS, numbers, report_files
 from cbmzoo.reports.in_brief import in_brief
@@ -149,14 +149,14 @@ def compare(
         return results
 
     with ExitStack() as held:
-        reported = on_first(fabric, lambda: claim_folder(folder, held))
+        reported = on_rank_zero(fabric, lambda: claim_folder(folder, held))
         outcomes, failures = rounds.run(entrants, folder, overwrite=overwrite)
         failures = unloaded | failures
         if not outcomes or not reported.isdisjoint(failures):
             reasons = [f"{name} failed: {why}" for name, why in failures.items()]
             kept = [f"The report in {folder} stays as it was."] if reported else []
             raise CbmzooError("\n".join([*reasons, *kept]))
-        return Comparison(folder, on_first(fabric, conclude), failures)
+        return Comparison(folder, on_rank_zero(fabric, conclude), failures)
 
 
 def _clinicians(asked: Clinician, experiment: Experiment) -> dict[str, Clinician]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from cbmzoo._helpers.folders import registry_folder
 from cbmzoo._helpers.options import read_toml
-from cbmzoo.analysis.cohort import cohort_of
-from cbmzoo.analysis.reader import Reader
-from cbmzoo.analysis.results import Cohort
+from cbmzoo.analysis.results.cohort import Cohort
+from cbmzoo.analysis.scoring.cohort import cohort_of
+from cbmzoo.analysis.scoring.reader import Reader
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.comparison.rounds import Rounds
 from cbmzoo.comparison.summary import Outcomes, Summary, learnt_over
@@ -75,7 +75,7 @@ def results_of(
         classes=list(cases.schema.classes),
         cohort=cohort,
         cases=cohort.cases[0],
-        left_out=len(cases.unusable),
+        left_out=len(cases.remarks.unusable),
         n=len(set(summary.ids)),
         n_with_concepts=len(
             {i for s in rounds.splits for i in compress(s.test.ids, s.test.annotated)}
@@ -88,7 +88,7 @@ def results_of(
         grouped_by=source.added_group,
         bootstrap_over=split.unit,
         cautions=[*cautions, *[_OLDER_RUNS] * older],
-        handling=list(split.joined.handling),
+        handling=list(split.joined.remarks.handling),
         recipe=experiment.recipe_name,
         audit=[{"serious": one.serious, "text": one.text} for one in findings.findings],
         clinicians={title: one.model_dump(mode="json") for title, one in rounds.clinicians.items()},
@@ -101,7 +101,12 @@ def results_of(
 def _cohort(rounds: Rounds, summary: Summary) -> Cohort:
     cases, ids = rounds.experiment.cases, {i for one in rounds.splits for i in one.joined.ids}
     used = cases.take(row for row, case in enumerate(cases.ids) if case in ids)
-    excluded = dict(rounds.splits[0].joined.excluded)
-    if rest := len(cases) + sum(cases.excluded.values()) - sum(excluded.values()) - len(used):
+    excluded = dict(rounds.splits[0].joined.remarks.excluded)
+    if (
+        rest := len(cases)
+        + sum(cases.remarks.excluded.values())
+        - sum(excluded.values())
+        - len(used)
+    ):
         excluded["Not drawn, under --limit"] = rest
     return cohort_of(used, excluded, summary.subgroups)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from cbmzoo.analysis.bootstrap import Array
-from cbmzoo.analysis.interventions import Clinician, correctness
-from cbmzoo.analysis.leakage import leakage
+from cbmzoo.analysis.correcting.interventions import Clinician, correctness
 from cbmzoo.analysis.policy import Policy
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.scoring.assessment import Assessment
+from cbmzoo.analysis.scoring.leakage import leakage
+from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.model.config import Config
 from cbmzoo.model.effects import Effects
 from cbmzoo.training.run import Run

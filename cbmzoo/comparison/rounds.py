@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.interventions import Clinician
+from cbmzoo._helpers.process_group import on_rank_zero
+from cbmzoo.analysis.correcting.interventions import Clinician
 from cbmzoo.analysis.policy import Policy
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.comparison.outcome import Outcome, outcome_of
@@ -89,11 +89,13 @@ class Rounds:
         for number, (fold, seed) in enumerate(self.folds_and_seeds):
             job = Job(self.experiment, contender.method, contender.settings, seed, fold)
             out = folder / "runs" / f"{contender.folder_name}-{number}"
-            planned.append((job, on_first(self.experiment.fabric, partial(checked, job, out))))
+            planned.append((job, on_rank_zero(self.experiment.fabric, partial(checked, job, out))))
         return planned
 
     def _run(self, name: str, number: int, job: Job, destination: Destination) -> Outcome:
         log.info("%s, repeat %d of %d.", name, number + 1, self.repeats)
         run = job.run(destination, self.on_epoch)
         clinicians = {k: v.model_copy(update={"seed": number}) for k, v in self.clinicians.items()}
-        return on_first(self.experiment.fabric, lambda: outcome_of(run, self.policies, clinicians))
+        return on_rank_zero(
+            self.experiment.fabric, lambda: outcome_of(run, self.policies, clinicians)
+        )

@@ -7,23 +7,13 @@ from typing import Any
 import numpy as np
 
 from cbmzoo._helpers.text import collapse_caution, counted, without_paths
-from cbmzoo.analysis.answers import Answers
-from cbmzoo.analysis.bootstrap import Bootstrap, Draws
-from cbmzoo.analysis.clinical import clinical_curves
-from cbmzoo.analysis.interventions import Clinician, curve_of
-from cbmzoo.analysis.learnt import over_folds, state_effects
-from cbmzoo.analysis.reader import Reader
-from cbmzoo.analysis.reader_scores import reader_scores
-from cbmzoo.analysis.results import (
-    DIAGNOSIS_SCORES,
-    Curve,
-    Difference,
-    Interval,
-    Learnt,
-    ReaderScores,
-    picked,
-)
-from cbmzoo.analysis.scores import (
+from cbmzoo.analysis.correcting.interventions import Clinician, curve_of
+from cbmzoo.analysis.explaining.effects import over_folds, state_effects
+from cbmzoo.analysis.results.effects import Learnt
+from cbmzoo.analysis.results.evaluation import ReaderScores
+from cbmzoo.analysis.results.interventions import Curve
+from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, Difference, Interval, picked
+from cbmzoo.analysis.scoring.assessment import (
     CONCEPT_MEANS,
     OF_A_SCALE,
     answers_of,
@@ -32,9 +22,14 @@ from cbmzoo.analysis.scores import (
     concept_draws,
     mean_concept_draws,
 )
-from cbmzoo.analysis.subgroups import subgroup_scores
+from cbmzoo.analysis.scoring.clinical import clinical_curves
+from cbmzoo.analysis.scoring.diagnoses import Answers
+from cbmzoo.analysis.scoring.reader import Reader
+from cbmzoo.analysis.scoring.reader_scores import reader_scores
+from cbmzoo.analysis.scoring.subgroups import subgroup_scores
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap, Draws
 from cbmzoo.comparison.outcome import Outcome
-from cbmzoo.data.giveaways import guess_from_concepts
+from cbmzoo.data.auditing.giveaways import guess_from_concepts
 from cbmzoo.data.split import Split
 from cbmzoo.reports.comparison_tables import COMPARED
 from cbmzoo.reports.results import ConceptResults, MethodResults, Spread

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo._helpers.spellings import number_name, spelling_key
-from cbmzoo.data.inputs import Images, Inputs, Vectors, Views
+from cbmzoo.data.inputs import Images, Inputs, Vectors, first_image
+from cbmzoo.data.table.cells.numbers import Floats, digitise, quantile_edges
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.data.table.numbers import Floats, digitise, quantile_edges
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
 from cbmzoo.schema import TRUE_STATES, UNKNOWN, Concept, Given, Schema
 
@@ -41,64 +41,96 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
+class Remarks:
+    """What was noticed and decided while the data was read. It is about no single case."""
+
+    notes: Sequence[str] = ()
+    """What the reader decided, for the user to check."""
+    cautions: Sequence[str] = ()
+    """What the reader found that flatters the scores. Reports may hold it."""
+    handling: Sequence[str] = ()
+    """Counts of what was left out, merged or read as unknown. Reports may hold them."""
+    excluded: Mapping[str, int] = field(default_factory=dict)
+    """How many rows did not become cases, by the reason, in order. Reports may hold them."""
+    unusable: Sequence[LeftOut] = ()
+    """What should have been a case, but lacks an image, a label or a group."""
+    set_aside: Sequence[LeftOut] = ()
+    """The rows that were left out on purpose."""
+    question: str | None = None
+    """Why the cases may be related although nothing groups them. It stops a run."""
+    unclear_cells: str | None = None
+    """Which cells may be codes for "not known", and how to say so. It stops a run."""
+    rare_spellings: Sequence[str] = ()
+    """Cells that the description names, and that hardly any patients have."""
+    feature_names: Sequence[str] = ()
+    """The columns that the vectors were read from, if they had names."""
+    grouped_by: Sequence[str] = ()
+    """The names of the columns that the groups come from."""
+    id_columns: Sequence[str] = ()
+    """The names of the columns by which a patient is recognised in other data."""
+
+
+_NO_INDICES, _NO_REMARKS = np.empty(0, np.int64), Remarks()
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Cases:
-    """Holds N labelled cases. No result may depend on their order."""
+    """Holds N labelled cases. No result may depend on their order.
+
+    Give either `images` (a file for each case) or `vectors` [N, D]. Both are stored as `inputs`.
+    """
 
     schema: Schema
     ids: Sequence[str]
     """A unique name for each case."""
-    images: Sequence[Path]
-    """Each case's image file, or its first. Empty if the cases are `vectors`."""
+    inputs: Inputs
+    """What a model reads: the images with their masks, or the vectors, and the given inputs."""
     labels: Indices
     """[N] positions in `schema.classes`."""
     concepts: Indices
     """[N, G] positions in each concept's states, -1 where unknown."""
     groups: Sequence[str]
     """Each case's group, usually its patient. A group is never split apart."""
-    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]]
     """Further facts about each case, such as its hospital. No model reads them."""
-    parts: Sequence[str] = ()
+    parts: Sequence[str]
     """An official split: "train", "val" or "test" for each case."""
-    vectors: NDArray[np.float32] | None = None
-    """[N, D] plain inputs, in place of images."""
-    numbers: Mapping[str, Numbers] = field(default_factory=dict)
-    unusable: Sequence[LeftOut] = ()
-    """What should have been a case, but lacks an image, a label or a group."""
-    notes: Sequence[str] = ()
-    """What the reader decided, for the user to check."""
-    checked_inputs: Inputs | None = None
-    """The images or vectors with their digests, once they have been checked."""
-    feature_names: Sequence[str] = ()
-    """The columns that the `vectors` were read from, if they had names."""
-    patients: Sequence[str] = ()
-    """Who each case is, where `groups` also hold whole hospitals together."""
-    grouped_by: Sequence[str] = ()
-    """The names of the `columns` that the groups come from."""
-    id_columns: Sequence[str] = ()
-    """The names of the `columns` by which a patient is known again in other data."""
-    question: str | None = None
-    """Why the cases may be related although nothing groups them. It stops a run."""
-    unclear_cells: str | None = None
-    """Which cells may be codes for "not known", and how to say so. It stops a run."""
-    cautions: Sequence[str] = ()
-    """What the reader found that flatters the scores. Reports may hold it."""
-    handling: Sequence[str] = ()
-    """Counts of what was left out, merged or read as unknown. Reports may hold them."""
-    set_aside: Sequence[LeftOut] = ()
-    """The rows that were left out on purpose."""
-    rare_spellings: Sequence[str] = ()
-    """Cells that the description names, and that hardly any patients have."""
-    views: Sequence[Views] = ()
-    """Each case's images with their masks or boxes, if it is more than one plain image."""
-    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For each of `schema.given`, each case's number or state. A blank is not known."""
-    places: Sequence[str] = ()
+    numbers: Mapping[str, Numbers]
+    patients: Sequence[str]
+    """Each case's patient, if `groups` hold whole hospitals together. Otherwise it is empty."""
+    places: Sequence[str]
     """Each case's file and row, for messages."""
-    excluded: Mapping[str, int] = field(default_factory=dict)
-    """How many rows did not become cases, by the reason, in order. Reports may hold them."""
+    remarks: Remarks
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        ids: Sequence[str],
+        images: Sequence[Path] = (),
+        labels: Indices = _NO_INDICES,
+        concepts: Indices = _NO_INDICES,
+        groups: Sequence[str] = (),
+        columns: Mapping[str, Sequence[str]] = {},
+        parts: Sequence[str] = (),
+        vectors: NDArray[np.float32] | None = None,
+        *,
+        inputs: Inputs | None = None,
+        numbers: Mapping[str, Numbers] = {},
+        patients: Sequence[str] = (),
+        places: Sequence[str] = (),
+        remarks: Remarks = _NO_REMARKS,
+    ) -> None:
+        given = inputs.given if inputs else {}
+        if vectors is not None:
+            inputs = Vectors(vectors, given=given)
+        elif images or inputs is None:
+            inputs = replace(Images.plain(images), given=given)
+        arguments = locals()
+        vars(self).update({stored.name: arguments[stored.name] for stored in fields(self)})
+        self._check()
+
+    def _check(self) -> None:
         count = len(self.ids)
         parts: list[Sized] = [self.inputs, self.labels, self.groups, *self.columns.values()]
         if any(len(part) != count for part in [*parts, self.parts or self.ids]):
@@ -119,14 +151,15 @@ class Cases:
     def __repr__(self) -> str:
         return f"<Cases: {len(self):,} {self.inputs.kind}, {len(self.schema.concepts)} concepts>"
 
+    @cached_property
+    def images(self) -> list[Path]:
+        """Returns each case's image file, or its first. It is empty if the cases are vectors."""
+        return [first_image(views) for views in self.inputs.views]
+
     @property
-    def inputs(self) -> Inputs:
-        """Returns what a model reads of the cases."""
-        if self.checked_inputs is not None:
-            return self.checked_inputs
-        if self.vectors is None:
-            return Images(self.images, self.views, given=self.given)
-        return Vectors(self.vectors, given=self.given)
+    def vectors(self) -> NDArray[np.float32] | None:
+        """Returns the vectors [N, D], or None if the cases are images."""
+        return self.inputs.values if isinstance(self.inputs, Vectors) else None
 
     @property
     def annotated(self) -> NDArray[np.bool_]:
@@ -134,7 +167,7 @@ class Cases:
         return np.asarray((self.concepts != UNKNOWN).any(1))
 
     @property
-    def taught_count(self) -> int:
+    def training_count(self) -> int:
         """Counts the cases with concepts, or all if none has any. Small data goes by this."""
         return int(self.annotated.sum()) or len(self)
 
@@ -150,22 +183,17 @@ class Cases:
         def pick[T](values: Sequence[T]) -> list[T]:
             return [values[row] for row in chosen] if values else []
 
-        inputs = self.inputs.take(chosen)
         return replace(
             self,
             ids=pick(self.ids),
-            images=pick(self.images),
+            inputs=self.inputs.take(chosen),
             labels=self.labels[chosen],
             concepts=self.concepts[chosen],
             groups=pick(self.groups),
             columns={name: pick(cells) for name, cells in self.columns.items()},
             parts=pick(self.parts),
-            vectors=inputs.values if isinstance(inputs, Vectors) else None,
             numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
-            checked_inputs=None if self.checked_inputs is None else inputs,
             patients=pick(self.patients),
-            views=pick(self.views),
-            given=inputs.given,
             places=pick(self.places),
         )
 
@@ -176,13 +204,18 @@ class Cases:
         excluded: Mapping[str, int] | None = None,
     ) -> Self:
         """The same cases, with a record of something that was done to the data."""
-        return replace(
-            self,
-            notes=[*self.notes, *counts],
-            handling=[*self.handling, *counts],
-            set_aside=[*self.set_aside, *set_aside],
-            excluded=Counter(self.excluded) + Counter(excluded),
+        return self.with_remarks(
+            notes=[*self.remarks.notes, *counts],
+            handling=[*self.remarks.handling, *counts],
+            set_aside=[*self.remarks.set_aside, *set_aside],
+            excluded=Counter(self.remarks.excluded) + Counter(excluded),
         )
+
+    def with_remarks(self, **changes: Any) -> Self:
+        return replace(self, remarks=replace(self.remarks, **changes))
+
+    def with_notes(self, *notes: str) -> Self:
+        return self.with_remarks(notes=[*self.remarks.notes, *notes])
 
     @property
     def people(self) -> Sequence[str]:
@@ -215,8 +248,9 @@ class Cases:
     @property
     def further_digest(self) -> str | None:
         """A digest of masks, further images, given inputs and scales. None if there are none."""
+        inputs = self.inputs
         scales = [concept.name for concept in self.schema.concepts if concept.ordinal]
-        facts = [self.inputs.whole_digests if self.views else [], dict(self.given), scales]
+        facts = [[] if inputs.is_plain else inputs.whole_digests, dict(inputs.given), scales]
         return digest(facts) if any(facts) else None
 
     def with_true_concepts(self, *, or_none: bool = False) -> Self:
@@ -241,9 +275,7 @@ class Cases:
 
     def without_regions(self) -> Self:
         """The same cases without their masks and boxes."""
-        inputs = self.inputs.without_regions()
-        views = inputs.views if isinstance(inputs, Images) else ()
-        return replace(self, views=views, checked_inputs=self.checked_inputs and inputs)
+        return replace(self, inputs=self.inputs.without_regions())
 
     def fitted_schema(self) -> Schema:
         """The schema with its numeric concepts' edges and given inputs' limits from these cases."""
@@ -252,7 +284,7 @@ class Cases:
             if bins:
                 fitted = Concept.binned(name, quantile_edges(values, bins))
                 concepts[self.schema.names.index(name)] = fitted
-        given = tuple(one.limited_by(self.given[one.name]) for one in self.schema.given)
+        given = tuple(one.limited_by(self.inputs.given[one.name]) for one in self.schema.given)
         return self.schema.model_copy(update={"concepts": tuple(concepts), "given": given})
 
     def in_terms_of(self, schema: Schema) -> Self:
@@ -267,7 +299,7 @@ class Cases:
                 f"{quoted(schema.classes)}. Rename them, or leave them out with `exclude` in a "
                 "TOML description."
             )
-        concepts, notes = np.full((len(self), len(schema.concepts)), UNKNOWN), list(self.notes)
+        concepts, notes = np.full((len(self), len(schema.concepts)), UNKNOWN), list[str]()
         sources = _positions(schema.names, self.schema.names, header_key)
         for theirs, ours in enumerate(sources.tolist()):
             if ours >= 0:
@@ -286,14 +318,16 @@ class Cases:
             labels=classes[self.labels],
             concepts=concepts,
             numbers={},
-            notes=notes,
-            given=given,
-            checked_inputs=self.checked_inputs and replace(self.checked_inputs, given=given),
-        )
+            inputs=replace(self.inputs, given=given),
+        ).with_notes(*notes)
 
     def _given_as(self, target: Given, notes: list[str]) -> list[str]:
         """The cells of a given input. What the model cannot take becomes a blank, with a note."""
-        own = [c for name, c in self.given.items() if header_key(name) == header_key(target.name)]
+        own = [
+            c
+            for name, c in self.inputs.given.items()
+            if header_key(name) == header_key(target.name)
+        ]
         if not own:
             notes.append(f"The data lacks '{target.name}', so the model goes without it.")
             return [""] * len(self)

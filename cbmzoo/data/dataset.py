@@ -10,10 +10,10 @@ from pydantic import Field
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.description import Description
-from cbmzoo.data.model_facts import ModelFacts
+from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.columns import Table
-from cbmzoo.data.table.embeddings import read_embeddings
-from cbmzoo.data.table.input_columns import EmbeddingColumn, ImageColumns, InputColumn
+from cbmzoo.data.table.inputs.embeddings import read_embeddings
+from cbmzoo.data.table.inputs.input_columns import EmbeddingColumn, ImageColumns, InputColumn
 from cbmzoo.data.table.reader import read_cases, read_described
 from cbmzoo.errors import CbmzooError
 

@@ -51,6 +51,8 @@ class Inputs(ABC):
     kind: ClassVar[str]
     """Which backbones can read them: "images" or "vectors"."""
 
+    views: Sequence[Views] = ()
+    """Each case's images with their masks or boxes. Empty for vectors."""
     identities: Sequence[Identity] = ()
     """What each input is recognised by. Empty for images that have not been checked."""
     extremes: Ranges = field(default_factory=dict)
@@ -89,25 +91,32 @@ class Inputs(ABC):
     @property
     def per_case(self) -> int:
         """How many images a case has if none is missing."""
-        return 1
+        return len(self.views[0]) if self.views else 1
 
     @property
     def marked(self) -> list[bool]:
         """Whether each case has a mask or a box."""
-        return [False] * len(self)
+        marked = [any(view.region is not None for view in views) for views in self.views]
+        return marked or [False] * len(self)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no case has several images, a mask or a box."""
+        return self.per_case == 1 and not any(self.marked)
 
     @property
     def mask_convention(self) -> MaskConvention | None:
         """How the masks are read. None without masks, and before they have been checked."""
-        return None
+        regions = (view.region for views in self.views for view in views)
+        return next((region.convention for region in regions if isinstance(region, Mask)), None)
 
     @property
     def missing(self) -> list[int]:
         """How many images each case lacks. Empty unless a case has several."""
-        return []
+        return [sum(view.image is None for view in views) for views in self.views if len(views) > 1]
 
     def without_regions(self) -> Self:
-        return self
+        return replace(self, views=[tuple(View(v.image) for v in views) for views in self.views])
 
     @property
     def every_identity(self) -> list[tuple[int, Identity]]:
@@ -141,44 +150,23 @@ class Images(Inputs):
     """Image files, or images in memory."""
 
     kind: ClassVar[str] = "images"
-    sources: Sequence[ImageSource]
-    """Each case's first image, which it is named after."""
-    views: Sequence[Views] = ()
-    """Each case's images with their regions. Empty if a case is one plain image."""
+    views: Sequence[Views] = field(kw_only=False)
+
+    @classmethod
+    def plain(cls, images: Iterable[ImageSource]) -> Self:
+        """Cases of one image each, without masks."""
+        return cls([(View(image),) for image in images])
 
     def __len__(self) -> int:
-        return len(self.sources)
+        return len(self.views)
 
     @property
     def names(self) -> list[str | None]:
-        return [str(one) if isinstance(one, str | PathLike) else None for one in self.sources]
+        images = map(first_image, self.views)
+        return [str(image) if isinstance(image, str | PathLike) else None for image in images]
 
     def _picked(self, rows: list[int]) -> Self:
-        views = [self.views[row] for row in rows] if self.views else ()
-        return replace(self, sources=[self.sources[row] for row in rows], views=views)
-
-    def views_of(self, row: int) -> Views:
-        return self.views[row] if self.views else (View(self.sources[row]),)
-
-    @property
-    def per_case(self) -> int:
-        return len(self.views[0]) if self.views else 1
-
-    @property
-    def marked(self) -> list[bool]:
-        return [any(v.region is not None for v in self.views_of(r)) for r in range(len(self))]
-
-    @property
-    def mask_convention(self) -> MaskConvention | None:
-        regions = (view.region for views in self.views for view in views)
-        return next((region.convention for region in regions if isinstance(region, Mask)), None)
-
-    @property
-    def missing(self) -> list[int]:
-        return [sum(view.image is None for view in own) for own in self.views if own[1:]]
-
-    def without_regions(self) -> Self:
-        return replace(self, views=[tuple(View(v.image) for v in own) for own in self.views])
+        return replace(self, views=[self.views[row] for row in rows])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -133,7 +133,8 @@ def whole_split(cases: Cases, options: SplitOptions) -> Split:
     drawn = draw_split(cases, options)
     used = set(drawn.joined.ids)
     cases = cases.take(row for row, case in enumerate(cases.ids) if case in used).sorted()
-    cases = replace(cases.in_terms_of(cases.fitted_schema()), handling=drawn.joined.handling)
+    cases = cases.in_terms_of(cases.fitted_schema())
+    cases = cases.with_remarks(handling=drawn.joined.remarks.handling)
     return replace(drawn, joined=cases, train=cases, val=cases.take([]), test=cases.take([]))
 
 
@@ -267,7 +268,7 @@ def unit_in_words(cases: Cases, column: str | None) -> str:
 
 
 def _group_columns(cases: Cases, column: str | None) -> list[str]:
-    titles = [*filter(None, [column]), *cases.grouped_by]
+    titles = [*filter(None, [column]), *cases.remarks.grouped_by]
     return list({header_key(title): title for title in titles}.values())
 
 

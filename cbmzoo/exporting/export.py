@@ -18,7 +18,7 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.devices import without_bfloat16
 from cbmzoo._helpers.folders import check_output, write_whole
 from cbmzoo._helpers.text import RESEARCH_ONLY
-from cbmzoo.analysis.scored_cases import source_of
+from cbmzoo.analysis.evaluating.scored_cases import source_of
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
@@ -120,13 +120,13 @@ def _complete(graph: onnx.ModelProto, model: Model) -> None:
 
 def _trials(model: Model) -> Iterator[Trial]:
     """Inputs of the graph with the model's answers: with no, some and all concepts corrected."""
-    inputs, lots, sizes = _examples(model), np.random.default_rng(0), model.schema.sizes
+    inputs, rng, sizes = _examples(model), np.random.default_rng(0), model.schema.sizes
     features = torch.cat([block.values for block in model.encoder.blocks(inputs)])
     given, refused = model.predictor.context(features)[1], model.refusals(features)
     for row in (row for row in range(len(inputs)) if row not in refused):
         for share in (0, 0.5, 1):
-            chosen = lots.permutation(len(sizes)) < share * len(sizes) * model.has_concepts
-            known = np.where(chosen, lots.integers(sizes) if sizes else -1, -1)[None]
+            chosen = rng.permutation(len(sizes)) < share * len(sizes) * model.has_concepts
+            known = np.where(chosen, rng.integers(sizes) if sizes else -1, -1)[None]
             fed = _fitted(model, inputs, row) | {"known": torch.tensor(known)}
             fed |= {"given": given[[row]]} if model.schema.given else {}
             said = model.from_features(features[[row]], known)
@@ -140,16 +140,16 @@ def _examples(model: Model) -> Inputs:
         own = own.take(range(0, len(own), -(-len(own) // CASES))).without_regions()
         model.encoder.check(own)
         return own
-    rule, lots = model.config.image, torch.Generator().manual_seed(0)
+    rule, rng = model.config.image, torch.Generator().manual_seed(0)
     if rule.vector:
-        return Vectors(torch.randn(CASES, rule.vector, generator=lots).numpy())
+        return Vectors(torch.randn(CASES, rule.vector, generator=rng).numpy())
     shapes = [(64 + 37 * n, 250 - 33 * n) for n in range(CASES)]
-    noise = (torch.rand(rule.per_case, 3, 12, 12, generator=lots) for _ in shapes)
+    noise = (torch.rand(rule.per_case, 3, 12, 12, generator=rng) for _ in shapes)
     smooth = (
         functional.interpolate(n, s, mode="bilinear") for n, s in zip(noise, shapes, strict=True)
     )
     views = [tuple(map(View, (255 * own).byte().permute(0, 2, 3, 1).numpy())) for own in smooth]
-    return Images([np.asarray(own[0].image) for own in views], views)
+    return Images(views)
 
 
 def _fitted(model: Model, inputs: Inputs, row: int) -> dict[str, Tensor]:
@@ -157,8 +157,6 @@ def _fitted(model: Model, inputs: Inputs, row: int) -> dict[str, Tensor]:
         return {"vector": torch.from_numpy(inputs.values[[row]])}
     assert isinstance(inputs, Images)
     rule = model.config.image.fitted(inputs.extremes)
-    each = [
-        v.image is not None and rule.fit_only(decode(v.image, rule)) for v in inputs.views_of(row)
-    ]
+    each = [v.image is not None and rule.fit_only(decode(v.image, rule)) for v in inputs.views[row]]
     missing = torch.full_like(next(one for one in each if one is not False), torch.nan)
     return {"pixels": torch.stack([missing if one is False else one for one in each])}

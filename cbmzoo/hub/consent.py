@@ -1,6 +1,6 @@
 """What a user must be told, and must agree to, before a model leaves the machine."""
 
-from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.patients.identifiers import FEWEST_PATIENTS
 from cbmzoo.hub.words import words_needing_consent
 from cbmzoo.model.config import Config
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Images
-from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.patients.identifiers import FEWEST_PATIENTS
 from cbmzoo.model.config import Config
 from cbmzoo.schema import Concept, Given, Schema
 
@@ -28,21 +28,26 @@ def rare_words(cases: Cases) -> list[str]:
     ]
     for one in cases.schema.given:
         places = {state: place for place, state in enumerate(one.states or ())}
-        column = np.array([places.get(cell, -1) for cell in cases.given[one.name]])
+        column = np.array([places.get(cell, -1) for cell in cases.inputs.given[one.name]])
         states += [f"{one.name} = {state}" for state in rare(one.states or (), column)]
     inputs = [
         name
         for name, present in _optional_inputs(cases)
         if 0 < len(set(compress(cases.people, present))) < FEWEST_PATIENTS
     ]
-    return [*rare(cases.schema.classes, cases.labels), *states, *cases.rare_spellings, *inputs]
+    return [
+        *rare(cases.schema.classes, cases.labels),
+        *states,
+        *cases.remarks.rare_spellings,
+        *inputs,
+    ]
 
 
 def _optional_inputs(cases: Cases) -> Iterator[tuple[str, list[bool]]]:
     """Which cases have each input that may be missing. A model saves the average of those."""
     for given in cases.schema.given:
         if not given.states:
-            yield f"a value of {given.name}", list(map(bool, cases.given[given.name]))
+            yield f"a value of {given.name}", list(map(bool, cases.inputs.given[given.name]))
     if isinstance(cases.inputs, Images):
         yield "a mask or a box", cases.inputs.marked
         for number, views in enumerate(zip(*cases.inputs.views, strict=True), start=1):

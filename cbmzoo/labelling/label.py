@@ -14,13 +14,12 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.folders import check_output, write_whole
 from cbmzoo._helpers.table_output import check_table_output, write_table
 from cbmzoo._helpers.text import model_labelled_caution
-from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.results import Interval
-from cbmzoo.analysis.scores import commonest_share
+from cbmzoo.analysis.results.scores import Interval
+from cbmzoo.analysis.scoring.assessment import commonest_share
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.choice import DataLike, as_data
-from cbmzoo.data.inputs import Images
-from cbmzoo.data.source import DataSource, locate
+from cbmzoo.data.sources.source import DataSource, locate
 from cbmzoo.data.split import units
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, quoted
@@ -119,7 +118,7 @@ def label_concepts(
     write_whole(description, tomli_w.dumps({"table": table.name} | keys).encode())
     notes = [
         note.replace("The model has", "The prompts have")
-        for note in known.notes[len(cases.notes) :]
+        for note in known.remarks.notes[len(cases.remarks.notes) :]
         if "no state" in note
     ]
     prompted = set(map(header_key, schema.names))
@@ -156,7 +155,7 @@ def _table(
     keys = own.model_dump(mode="json", exclude_defaults=True, include=_KEPT) if own else {}
     keys = {"image": "image", "label": "label"} | keys
     added: dict[str, list[Any]] = {keys["label"]: [cases.schema.classes[c] for c in cases.labels]}
-    views = list(map(Images(cases.images, cases.views).views_of, range(len(cases))))
+    views = cases.inputs.views
     for titles, part in [
         ([keys["image"], *keys.get("further_images", ())], 0),
         (keys.get("mask", ()), 1),

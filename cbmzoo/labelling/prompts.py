@@ -7,7 +7,7 @@ from typing import Any
 from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.spellings import spelling_key
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.data.table.files import SUFFIXES, read_table
+from cbmzoo.data.table.formats.files import SUFFIXES, read_table
 from cbmzoo.errors import CbmzooError
 from cbmzoo.schema import Concept, Schema
 

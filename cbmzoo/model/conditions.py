@@ -130,7 +130,7 @@ def image_statuses(inputs: Inputs, row: int, image: Preprocessing) -> list[int]:
     marked = MASKED if image.regions else PLAIN
     return [
         MISSING if view.image is None else PLAIN if view.region is None else marked
-        for view in inputs.views_of(row)
+        for view in inputs.views[row]
     ]
 
 

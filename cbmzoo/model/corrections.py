@@ -10,8 +10,8 @@ from cbmzoo._helpers.arguments import wrong_type
 from cbmzoo._helpers.frames import Frame, index_of
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.description import Columns
+from cbmzoo.data.table.cells.model_cells import cells_for_model
 from cbmzoo.data.table.columns import Column
-from cbmzoo.data.table.model_cells import cells_for_model
 from cbmzoo.errors import CbmzooError, find_name
 from cbmzoo.schema import Concept, Given, Schema
 

@@ -251,7 +251,7 @@ def _views(inputs: Images, row: int) -> list[tuple[View, str | None]]:
     """A case's images, each with its file's digest if that is known."""
     own = [inputs.identities[row], *inputs.identities[row].others] if inputs.identities else []
     digests = (identity.file_digest for identity in own)
-    return [(v, None if v.image is None else next(digests, None)) for v in inputs.views_of(row)]
+    return [(v, None if v.image is None else next(digests, None)) for v in inputs.views[row]]
 
 
 def about(error: CbmzooError, name: str | None) -> CbmzooError:

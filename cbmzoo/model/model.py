@@ -15,9 +15,9 @@ from cbmzoo._helpers.text import OLDER_MODEL, model_labelled_caution
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.data.image.preprocessing import MIN_NATIVE_SIDE
-from cbmzoo.data.model_facts import ModelFacts
-from cbmzoo.data.survey import surveyed
-from cbmzoo.data.unlabelled import Unlabelled, read_inputs
+from cbmzoo.data.sources.model_facts import ModelFacts
+from cbmzoo.data.sources.survey import surveyed
+from cbmzoo.data.sources.unlabelled import Unlabelled, read_inputs
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.cautions import unfitted_cases
 from cbmzoo.model.conditions import MASKED, PLAIN

@@ -1,7 +1,5 @@
 """What methods and backbones are made of."""
 
-from torch.nn import Linear
-
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn.interfaces import (
     Backbone,
@@ -30,7 +28,6 @@ __all__ = [
     "Joint",
     "JointMethod",
     "LabelHead",
-    "Linear",
     "Losses",
     "Method",
     "NeckOptions",

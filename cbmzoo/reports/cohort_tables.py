@@ -1,6 +1,6 @@
 """The cohort table, and the flow from the data's rows to the cases that were tested."""
 
-from cbmzoo.analysis.results import Cohort
+from cbmzoo.analysis.results.cohort import Cohort
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.reports.text_table import TextTable
 from cbmzoo.schema import FEWEST_SHARED

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from cbmzoo.analysis.results import Learnt, StateEffect
+from cbmzoo.analysis.results.effects import Learnt, StateEffect
 from cbmzoo.reports.text_table import TextTable
 
 MOST_ROWS = 60

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any
 
 from cbmzoo._helpers.record import Record
-from cbmzoo.analysis.results import (
+from cbmzoo.analysis.results.cohort import Cohort
+from cbmzoo.analysis.results.effects import Learnt
+from cbmzoo.analysis.results.evaluation import ClinicalCurves, ReaderScores
+from cbmzoo.analysis.results.interventions import Curve
+from cbmzoo.analysis.results.scores import (
     ClassScores,
-    ClinicalCurves,
-    Cohort,
-    Curve,
     DiagnosisScores,
     Difference,
     Interval,
-    Learnt,
-    ReaderScores,
     SubgroupScores,
 )
 
 
-class Spread(TypedDict):
+class Spread(Record):
     """A figure over the repeats."""
 
     mean: float

@@ -1,7 +1,7 @@
 """The tables of `cbmzoo review`."""
 
 from cbmzoo._helpers.text import counted, decimal, difference, percent, with_interval
-from cbmzoo.analysis.review_results import DiagnosisScores, PairScores, ReviewScores
+from cbmzoo.analysis.results.review import DiagnosisScores, PairScores, ReviewScores
 from cbmzoo.reports.text_table import TextTable
 
 

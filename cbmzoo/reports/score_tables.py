@@ -12,7 +12,8 @@ from cbmzoo._helpers.text import (
     percent,
     with_interval,
 )
-from cbmzoo.analysis.results import ClassScores, MapsChecked, PeakScores, ReaderScores
+from cbmzoo.analysis.results.evaluation import MapsChecked, PeakScores, ReaderScores
+from cbmzoo.analysis.results.scores import ClassScores
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
 
-from cbmzoo.data.checks import identified
 from cbmzoo.data.image.regions import Box, MaskFile, Region
 from cbmzoo.data.inputs import Identity, View, Views, first_image
+from cbmzoo.data.sources.checks import identified
 from cbmzoo.review.lines import BOX, CONCEPT, DIAGNOSIS, Changes, Subject
 from cbmzoo.schema import Schema
 

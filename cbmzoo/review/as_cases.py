@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbmzoo._helpers.text import counted, printable
-from cbmzoo.analysis.overlap import Mask, find_matches
+from cbmzoo.analysis.evaluating.overlap import Mask, find_matches
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.checks import checked, refusal
+from cbmzoo.data.inputs import Images
+from cbmzoo.data.sources.checks import checked, refusal
 from cbmzoo.review.answers import ReviewedCase
 from cbmzoo.review.lines import Subject
 from cbmzoo.runs.records import Traces
@@ -24,16 +25,17 @@ def as_cases(reviewed: Sequence[ReviewedCase], schema: Schema) -> Cases:
     cases = Cases(
         schema,
         [_id_of(subject) for subject in subjects],
-        [case.image for case in reviewed],
+        (),
         np.array([schema.classes.index(str(case.label)) for case in reviewed]),
         np.array([schema.encode(case.corrections) for case in reviewed], np.int64),
         [_group_of(subject) for subject in subjects],
         {t: ["" if s.other_people else s.ids.get(t, "") for s in subjects] for t in titles},
-        id_columns=titles,
-        views=[case.views for case in reviewed],
-        given={g.name: [s.given.get(g.name, "") for s in subjects] for g in schema.given},
-    )
-    if unusable := (cases := checked(cases)).unusable:
+        inputs=Images(
+            [case.views for case in reviewed],
+            given={g.name: [s.given.get(g.name, "") for s in subjects] for g in schema.given},
+        ),
+    ).with_remarks(id_columns=titles)
+    if unusable := (cases := checked(cases)).remarks.unusable:
         raise refusal(unusable, 0)
     return cases
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cbmzoo.data.cases import LeftOut
-from cbmzoo.data.checks import identified
+from cbmzoo.data.sources.checks import identified
 from cbmzoo.errors import CbmzooError
 from cbmzoo.review.lines import Subject
 from cbmzoo.review.own_cases import Offered, OwnCases, loose_subject

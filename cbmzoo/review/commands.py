@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 
 from cbmzoo.data.choice import Data
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
@@ -38,5 +38,5 @@ def _train_command(model: Model, export: Export) -> list[str] | None:
         cases = source.settled(source.usable_cases())
         if draw_split(cases, SplitOptions()).train.annotated.any() and cases.schema.classes[1:]:
             words = ["train", model.config.method.name, "--dataset", str(export.description)]
-            return [*words, "--skip-unusable"] if cases.unusable else words
+            return [*words, "--skip-unusable"] if cases.remarks.unusable else words
     return None

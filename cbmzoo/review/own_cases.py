@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from cbmzoo.analysis.overlap import rows_showing
-from cbmzoo.analysis.scored_cases import source_of, training_rows
+from cbmzoo.analysis.evaluating.overlap import rows_showing
+from cbmzoo.analysis.evaluating.scored_cases import source_of, training_rows
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.image.picture import Ranges
 from cbmzoo.data.image.regions import Box
-from cbmzoo.data.inputs import Identity, Images
+from cbmzoo.data.inputs import Identity
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.review.lines import Subject
@@ -109,7 +109,7 @@ def offered_row(
     def saved(file: Any) -> Any:
         return file if file is None or isinstance(file, Box) else str(Path(file).absolute())
 
-    identity, views = cases.inputs.identities[row], Images(cases.images, cases.views).views_of(row)
+    identity, views = cases.inputs.identities[row], cases.inputs.views[row]
     subject = Subject(
         key=key_of(identity),
         name=cases.ids[row],
@@ -118,9 +118,9 @@ def offered_row(
         recorded=cases.schema.classes[cases.labels[row]],
         group=cases.groups[row],
         mask_convention=cases.inputs.mask_convention,
-        given={name: cells[row] for name, cells in cases.given.items()},
+        given={name: cells[row] for name, cells in cases.inputs.given.items()},
         pixels=identity.pixel_digest,
-        ids={title: cases.columns[title][row] for title in cases.id_columns},
+        ids={title: cases.columns[title][row] for title in cases.remarks.id_columns},
         other_people=other_people,
     )
     concepts = cases.schema.decode(cases.concepts[row].tolist())

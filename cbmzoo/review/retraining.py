@@ -8,9 +8,9 @@ from pathlib import Path
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.scored_cases import own_data
+from cbmzoo.analysis.evaluating.scored_cases import own_data
 from cbmzoo.data.choice import Data, DataLike, as_data
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import Split, draw_split, whole_split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike, as_model
@@ -98,12 +98,14 @@ def retrain(
         raise CbmzooError(f"There is nothing new to learn. {revision.summary} {remedy}")
     experiment.facts |= {"review": str(store.folder), "reviewed": revision.learnt}
     after = revision.split
-    for note in after.joined.handling[len(before.joined.handling) :]:
+    for note in after.joined.remarks.handling[len(before.joined.remarks.handling) :]:
         log.info(note)
     if disputed := store.disputed():
         log.info("Left out, because the reviewers are tied: %s.", counted(disputed, "answer"))
     settings = config.settings(trunk.module if isinstance(trunk, ModuleBackbone) else None)
-    settings = settings.for_more_cases(before.teaching.taught_count, after.teaching.taught_count)
+    settings = settings.for_more_cases(
+        before.teaching.training_count, after.teaching.training_count
+    )
     final, method = config.test.cross_validated, plugins.find("method", config.method.name)
     if settings.backbone.finetune and getattr(settings.backbone, "digest", None):
         raise CbmzooError(

@@ -8,10 +8,10 @@ from itertools import compress
 import numpy as np
 
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.overlap import Mask, rows_showing
+from cbmzoo.analysis.evaluating.overlap import Mask, rows_showing
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.checks import checked, identity_of, refusal
 from cbmzoo.data.inputs import Images, View, Views
+from cbmzoo.data.sources.checks import checked, identity_of, refusal
 from cbmzoo.data.split import Split
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.model.model import Model
@@ -131,8 +131,8 @@ def _with_answers(
     cases: Cases, answered: Sequence[tuple[int, ReviewedCase]]
 ) -> tuple[Cases, list[Views]]:
     """The cases with the answered concepts, and their views with the drawn boxes."""
-    concepts, images = cases.concepts.copy(), Images(cases.images, cases.views)
-    views = [images.views_of(row) for row in range(len(cases))]
+    concepts, images = cases.concepts.copy(), cases.inputs
+    views = [images.views[row] for row in range(len(cases))]
     for row, case in answered:
         states = np.array(cases.schema.encode(case.corrections), np.int64)
         concepts[row] = np.where(states >= 0, states, concepts[row])
@@ -145,34 +145,31 @@ def _with_answers(
 
 def _joined(cases: Cases, views: Sequence[Views], added: Cases) -> Cases:
     """The `cases` with these `views`, and then the `added` ones."""
-    every = [*views, *added.views]
-    plain = all(own == (View(own[0].image),) for own in every)
+    given = {
+        name: [*cells, *added.inputs.given[name]] for name, cells in cases.inputs.given.items()
+    }
     whole = replace(
         cases,
         ids=[*cases.ids, *added.ids],
-        images=[*cases.images, *added.images],
+        inputs=Images([*views, *added.inputs.views], given=given),
         labels=np.concatenate([cases.labels, added.labels]),
         concepts=np.concatenate([cases.concepts, added.concepts]),
         groups=[*cases.groups, *added.groups],
         columns={t: [*cells, *_id_cells(added, t, cases)] for t, cells in cases.columns.items()},
         parts=[*cases.parts, *["train"] * len(added)] if cases.parts else (),
         patients=[*cases.patients, *added.groups] if cases.patients else (),
-        views=() if plain else every,
-        given={name: [*cells, *added.given[name]] for name, cells in cases.given.items()},
         places=(),
-        checked_inputs=None,
-        unusable=(),
-    )
-    if unusable := (whole := checked(whole)).unusable:
+    ).with_remarks(unusable=())
+    if unusable := (whole := checked(whole)).remarks.unusable:
         raise refusal(unusable, 0)
-    return replace(whole, unusable=cases.unusable)
+    return whole.with_remarks(unusable=cases.remarks.unusable)
 
 
 def _id_cells(added: Cases, title: str, table: Cases) -> Sequence[str]:
     """The added cases' cells for a table's column. Only ids are filled, to be recognised later."""
-    if title in table.id_columns:
+    if title in table.remarks.id_columns:
         kind = id_kind(title, table.columns[title])
-        alike = [t for t in added.id_columns if id_kind(t, added.columns[t]) == kind]
+        alike = [t for t in added.remarks.id_columns if id_kind(t, added.columns[t]) == kind]
         for own in sorted(alike, key=lambda own: header_key(own) != header_key(title)):
             return added.columns[own]
     return [""] * len(added)

@@ -11,15 +11,15 @@ import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo.analysis.answers import call_rates
-from cbmzoo.analysis.bootstrap import Array, Bootstrap, Draws
-from cbmzoo.analysis.review_results import (
+from cbmzoo.analysis.results.review import (
     Agreement,
     DiagnosisScores,
     PairScores,
     ReviewerScores,
     ReviewScores,
 )
+from cbmzoo.analysis.scoring.diagnoses import call_rates
+from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, Draws
 from cbmzoo.data.inputs import View
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model

@@ -10,13 +10,13 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
-from cbmzoo.analysis.explanation import explain_encoded
+from cbmzoo.analysis.explaining.explanation import explain_encoded
 from cbmzoo.data.cases import digest
-from cbmzoo.data.checks import identity_of
 from cbmzoo.data.image.regions import Box
-from cbmzoo.data.inputs import Images, View, Views, first_image
-from cbmzoo.data.table.scales import in_reading_order
-from cbmzoo.data.unlabelled import Unlabelled
+from cbmzoo.data.inputs import Images, View, Views
+from cbmzoo.data.sources.checks import identity_of
+from cbmzoo.data.sources.unlabelled import Unlabelled
+from cbmzoo.data.table.cells.scales import in_reading_order
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.model.risk import risk_class
@@ -136,7 +136,7 @@ class ReviewSession:
         return self._progress(case) | {
             "images": [
                 {"number": number, "marked": region is not None}
-                for number, (image, region) in enumerate(self.inputs(case).views_of(0))
+                for number, (image, region) in enumerate(self.inputs(case).views[0])
                 if image is not None
             ],
             "corrections": case.corrections,
@@ -198,12 +198,12 @@ class ReviewSession:
         ready = self.offered[case.subject.key].features
         if ready is not None and not case.boxes:
             return ready
-        return self._encoded(case.subject.key, self.inputs(case).views_of(0))
+        return self._encoded(case.subject.key, self.inputs(case).views[0])
 
     def _inputs(self, key: str, views: Views) -> Images:
         offered = self.offered[key]
         given = {name: [cell] for name, cell in offered.subject.given.items()}
-        return Images([first_image(views)], [views], given=given, extremes=offered.extremes)
+        return Images([views], given=given, extremes=offered.extremes)
 
     def _encode(self, key: str, views: Views) -> Tensor:
         return self.model.encode(Unlabelled(self._inputs(key, views), ["this case"], {}))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from cbmzoo.analysis.heat_maps import HeatMaps
-from cbmzoo.analysis.scored_cases import training_cases
-from cbmzoo.analysis.similar import Neighbours
+from cbmzoo.analysis.evaluating.scored_cases import training_cases
+from cbmzoo.analysis.explaining.heat_maps import HeatMaps
+from cbmzoo.analysis.explaining.similar import Neighbours
 from cbmzoo.data.choice import Data
 from cbmzoo.data.image.regions import region_marks
-from cbmzoo.data.inputs import Images, Views
+from cbmzoo.data.inputs import Views
 from cbmzoo.errors import CbmzooError
 from cbmzoo.reports.figures.case import case_picture, outline_layer, plain_picture
 from cbmzoo.reports.figures.heat import heat_layer, region_layer
@@ -38,7 +38,7 @@ class Sights:
     def thumbnail(self, case: ReviewedCase) -> bytes:
         inputs = self.session.inputs(case)
         rule = self.model.config.image.fitted(inputs.extremes)
-        return _png(case_picture(inputs.views_of(0), THUMBNAIL_SIDE, rule))
+        return _png(case_picture(inputs.views[0], THUMBNAIL_SIDE, rule))
 
     def shape(self, case: ReviewedCase, number: int) -> tuple[int, int]:
         return self._picture(case, number)[1]
@@ -83,7 +83,7 @@ class Sights:
         self._refuse_if_blind()
         cases = self._neighbours.cases
         rule = self.model.config.image.fitted(cases.inputs.extremes)
-        views = Images(cases.images, cases.views).views_of(row)
+        views = cases.inputs.views[row]
         return _png(case_picture(views, max(1, min(side, LARGEST_SIDE)), rule))
 
     @cached_property
@@ -97,8 +97,8 @@ class Sights:
     def _maps(self, case: ReviewedCase) -> HeatMaps:
         self._refuse_if_blind()
         inputs = self.session.inputs(case)
-        if self._traced is None or self._traced[0] != inputs.views_of(0):
-            self._traced = inputs.views_of(0), HeatMaps(self.model, inputs)
+        if self._traced is None or self._traced[0] != inputs.views[0]:
+            self._traced = inputs.views[0], HeatMaps(self.model, inputs)
         return self._traced[1]
 
     def _refuse_if_blind(self) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from cbmzoo.data.checks import identified
 from cbmzoo.data.inputs import Identity
+from cbmzoo.data.sources.checks import identified
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.model.model import Model

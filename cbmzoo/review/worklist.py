@@ -9,15 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from cbmzoo._helpers.text import counted, printable
-from cbmzoo.analysis.bootstrap import Array
-from cbmzoo.analysis.scored_cases import cases_to_score, training_cases
-from cbmzoo.analysis.usefulness import most_useful_first
+from cbmzoo.analysis.correcting.usefulness import most_useful_first
+from cbmzoo.analysis.evaluating.scored_cases import cases_to_score, training_cases
+from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import LeftOut
-from cbmzoo.data.checks import identified
 from cbmzoo.data.choice import Data
 from cbmzoo.data.inputs import Identity
-from cbmzoo.data.model_facts import ModelFacts
-from cbmzoo.data.unlabelled import images_in
+from cbmzoo.data.sources.checks import identified
+from cbmzoo.data.sources.model_facts import ModelFacts
+from cbmzoo.data.sources.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.review.own_cases import Offered, OwnCases, key_of, loose_subject, offered_row

@@ -43,7 +43,7 @@ def write_run(
 
     members = [(i, split.groups[i], name) for name, part in split.parts.items() for i in part.ids]
     write_csv(folder / SPLIT, ["id", "group", "split"], sorted(members))
-    left_out = [*split.joined.unusable, *split.joined.set_aside]
+    left_out = [*split.joined.remarks.unusable, *split.joined.remarks.set_aside]
     write_csv(folder / "left_out.csv", ["place", "reason"], left_out)
     cases = chain.from_iterable(part.rows() for part in predictions)
     write_csv(folder / "predictions.csv", predictions[0].header(), cases)

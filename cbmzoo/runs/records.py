@@ -13,9 +13,9 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.inputs import Identity
 from cbmzoo.data.split import PARTS, Split
-from cbmzoo.data.table.grouping import person_key
-from cbmzoo.data.table.identifiers import id_rank
-from cbmzoo.data.table.unknowns import is_no_value
+from cbmzoo.data.table.cells.unknowns import is_no_value
+from cbmzoo.data.table.patients.grouping import person_key
+from cbmzoo.data.table.patients.identifiers import id_rank
 from cbmzoo.errors import CbmzooError
 
 RUN_FACTS, SPLIT = "run.json", "split.csv"
@@ -90,7 +90,7 @@ def traces_of(cases: Cases) -> Traces:
 
 def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
     ids: dict[int, set[str]] = defaultdict(set)
-    for title in cases.id_columns:
+    for title in cases.remarks.id_columns:
         cells = cases.columns[title]
         ids[id_kind(title, cells)] |= {person_key(c) for c in cells if not is_no_value(c)}
     # A dataset that is not a table names its patients by its groups.

@@ -21,13 +21,13 @@ class Bench:
     """Holds what a test may use to change one repeat's data.
 
     Attributes:
-        lots: Random numbers. Every level of a repeat, and every method, gets the same.
+        rng: Random numbers. Every level of a repeat, and every method, gets the same.
         features: Returns the frozen backbone's features [N, D] of some cases.
         repainted: Returns the cases with each image replaced by `paint(image, number)`, where each
             case has its own number [N]. An image is painted once for each number that it gets.
     """
 
-    lots: np.random.Generator
+    rng: np.random.Generator
     features: Callable[[Cases], Tensor]
     repainted: Callable[[Cases, Indices, Callable[[Picture, int], Picture]], Cases]
 
@@ -49,8 +49,8 @@ class ImageTest(StressTest):
     """Changes the test images alone, so that the models need not be trained again."""
 
     @abstractmethod
-    def changed(self, image: Picture, level: float, lots: np.random.Generator) -> Picture:
-        """Returns an `image` at a `level`. It keeps its size. `lots` are its own random numbers."""
+    def changed(self, image: Picture, level: float, rng: np.random.Generator) -> Picture:
+        """Returns an `image` at a `level`. It keeps its size. `rng` are its own random numbers."""
 
 
 class TrainingTest(StressTest):

@@ -15,14 +15,14 @@ from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame
 from cbmzoo._helpers.scratch import scratch_folder
-from cbmzoo.analysis.bootstrap import Bootstrap
-from cbmzoo.analysis.thresholds import asked_aim
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.conclusion import defaults
 from cbmzoo.comparison.contenders import contenders
 from cbmzoo.comparison.folder import claim_folder, default_folder, shareable, write_outputs
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
+from cbmzoo.finishing.thresholds import asked_aim
 from cbmzoo.model.cautions import after_tuning
 from cbmzoo.reports import stress_report
 from cbmzoo.reports.results import StressPoint, StressResults

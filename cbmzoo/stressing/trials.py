@@ -17,13 +17,13 @@ from torch import Tensor
 
 from cbmzoo._helpers.devices import side_by_side
 from cbmzoo._helpers.folders import write_whole
-from cbmzoo.analysis.leakage import leakage
+from cbmzoo.analysis.scoring.leakage import leakage
 from cbmzoo.comparison.contenders import Contender
 from cbmzoo.data.cases import Cases, Indices, digest
-from cbmzoo.data.checks import checked
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.picture import as_bytes
-from cbmzoo.data.inputs import Images, View, Views, first_image
+from cbmzoo.data.inputs import Images, View, Views
+from cbmzoo.data.sources.checks import checked
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.model import Model, build_network
 from cbmzoo.nn import Network
@@ -104,8 +104,8 @@ class Trials:
         """The experiment with a point's data and features. None if the data is unchanged."""
         test, split = self.tests[point.test], self.experiment.split(fold)
         if isinstance(test, TrainingTest) and point.level != test.unchanged:
-            lots = np.random.default_rng([seed, fold])
-            bench = Bench(lots, self._features, partial(self._repainted, point.test))
+            rng = np.random.default_rng([seed, fold])
+            bench = Bench(rng, self._features, partial(self._repainted, point.test))
             if (cases := test.changed(split, point.level, bench)) is not split.joined:
                 split = split.with_cases(cases)
         if not self.methods[0].settings.backbone.finetune:
@@ -191,21 +191,21 @@ class Trials:
 
         def changed(row: int) -> Views:
             # By the picture, so that the same one is changed alike in every repeat.
-            lots = np.random.default_rng(int(cases.inputs.identities[row].pixel_digest[:16], 16))
+            rng = np.random.default_rng(int(cases.inputs.identities[row].pixel_digest[:16], 16))
             return tuple(
                 view
                 if view.image is None
                 else view._replace(
-                    image=test.changed(as_bytes(decode(view.image, rule)), point.level, lots)
+                    image=test.changed(as_bytes(decode(view.image, rule)), point.level, rng)
                 )
-                for view in Images(cases.images, cases.views).views_of(row)
+                for view in cases.inputs.views[row]
             )
 
         def blocks() -> Iterator[Tensor]:
             for start in range(0, len(cases), _IMAGES_AT_ONCE):
                 rows = range(len(cases))[start : start + _IMAGES_AT_ONCE]
                 views, given = list(side_by_side(changed, rows)), cases.inputs.take(rows).given
-                inputs = Images(list(map(first_image, views)), views, given=given)
+                inputs = Images(views, given=given)
                 yield replace(encoder, caches=False).encode(inputs)
 
         return torch.cat(list(blocks()))
@@ -226,15 +226,10 @@ class Trials:
             return view._replace(image=path)
 
         def case(row: int) -> Views:
-            return tuple(
-                one(v, int(numbers[row])) for v in Images(cases.images, cases.views).views_of(row)
-            )
+            return tuple(one(v, int(numbers[row])) for v in cases.inputs.views[row])
 
         views = list(side_by_side(case, range(len(cases))))
-        images = list(map(first_image, views))
-        return checked(
-            replace(cases, images=images, views=views * bool(cases.views), checked_inputs=None)
-        )
+        return checked(replace(cases, inputs=Images(views, given=cases.inputs.given)))
 
 
 def _measured(model: Model, cases: Cases, features: Tensor, with_leakage: bool) -> Measured:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo import plugins
-from cbmzoo._helpers.team import team
+from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
@@ -83,7 +83,9 @@ class Bench:
         def encode(part: str) -> Tensor:
             return torch.tensor(parts[part].vectors)
 
-        trainer = Trainer(team("cpu", None), self.network, self.settings, parts, encode, seed=0)
+        trainer = Trainer(
+            start_process_group("cpu", None), self.network, self.settings, parts, encode, seed=0
+        )
         try:
             trainer.fit(self.strategy, State())
         except DivergedError as error:

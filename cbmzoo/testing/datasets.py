@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cbmzoo.data.choice import DataLike
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.testing.bench import require

@@ -15,7 +15,7 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.image.regions import region_marks
-from cbmzoo.data.inputs import Images, View
+from cbmzoo.data.inputs import View
 from cbmzoo.recipes.settings import TrainOptions
 
 SMALLEST_SHRUNK_BATCH = 8
@@ -82,14 +82,14 @@ class ImageFeed(Dataset[Tensor]):
         self.cases, self.image, self.device = cases, image, device
         self.workers = default_workers(device) if workers is None else workers
         self.seed: int | None = None
-        self.inputs = Images(cases.images, cases.views)
+        self.inputs = cases.inputs
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __getitem__(self, row: int) -> Tensor:
         """A case's images, one after another along the channels. A missing one is NaN."""
-        views = self.inputs.views_of(row)
+        views = self.inputs.views[row]
         each = [None if one.image is None else self._prepared(one, row) for one in views]
         present = next(one for one in each if one is not None)
         if len(each) == 1:

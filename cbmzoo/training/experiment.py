@@ -13,13 +13,13 @@ from lightning_fabric import Fabric
 from torch import Tensor, nn
 
 from cbmzoo._helpers.devices import has_bfloat16
-from cbmzoo._helpers.team import team
+from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo._helpers.workers import in_workers
-from cbmzoo.data.audit import Audit, audit
+from cbmzoo.data.auditing.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.inputs import Images
-from cbmzoo.data.source import locate
+from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import FOLDS, Split, SplitOptions, draw_split, whole_split
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.decision import Aim, Decision
@@ -73,7 +73,7 @@ class Experiment:
 
     @cached_property
     def fabric(self) -> Fabric:
-        return team(*self._team)
+        return start_process_group(*self._team)
 
     @cached_property
     def cases(self) -> Cases:
@@ -176,14 +176,14 @@ class Experiment:
             plain = settings.train.model_copy(update={"multiply_in": "float32"})
             settings = replace(settings, train=plain)
         # Every fold and every method is treated alike, so the first fold decides.
-        count = self.split(0).teaching.taught_count
+        count = self.split(0).teaching.training_count
         is_small = count < SMALL and not backbone.finetune
         asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
         return settings.for_small_data(count) if asked else settings
 
     def announce(self, fold: int, settings: Settings, *, all_folds: bool) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
-        beyond_the_readers = self.split(fold).joined.notes[len(self.cases.notes) :]
+        beyond_the_readers = self.split(fold).joined.remarks.notes[len(self.cases.remarks.notes) :]
         for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
         if settings.neck.probes:
@@ -198,7 +198,7 @@ class Experiment:
             return encoder.encode(inputs, self.fabric)
         kept, finder = self._kept_for(encoder), encoder.regions and weights_digest(encoder.regions)
         # A case that lacks a region depends on the finder, which each fold fits anew.
-        found = [any(v.region is None for v in inputs.views_of(row)) for row in range(len(cases))]
+        found = [any(v.region is None for v in inputs.views[row]) for row in range(len(cases))]
         digests = inputs.whole_digests
         keys = [
             (case, marked, digest, finder if own else None)

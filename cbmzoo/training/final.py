@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.calibration import Trial
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo._helpers.process_group import on_rank_zero
+from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.data.split import FOLDS, Split
+from cbmzoo.finishing.calibration import Trial
 from cbmzoo.model.model import Model
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.fitting import Fitting
@@ -53,7 +53,7 @@ class FinalJob(Job):
             with suppress(OSError):
                 place.folds.rmdir()
 
-        on_first(self.experiment.fabric, remove)
+        on_rank_zero(self.experiment.fabric, remove)
 
     def check_aim(self) -> None:
         for number in range(FOLDS):

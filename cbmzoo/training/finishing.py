@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from cbmzoo.analysis.calibration import Trial, calibrate
-from cbmzoo.analysis.conditions import fit_conditions
-from cbmzoo.analysis.learnt import fit_effects, over_folds
+from cbmzoo.analysis.explaining.effects import fit_effects, over_folds
+from cbmzoo.finishing.calibration import Trial, calibrate
+from cbmzoo.finishing.conditions import fit_conditions
+from cbmzoo.finishing.familiarity import Measured, cross_measured, fit_spreads, with_limit
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.familiarity import Familiarity, distances
 from cbmzoo.model.model import Model
 from cbmzoo.schema import FEWEST_SHARED
-from cbmzoo.training.familiarity import Measured, cross_measured, fit_spreads, with_limit
 from cbmzoo.training.fitting import Fitting
 
 PLENTY = 200

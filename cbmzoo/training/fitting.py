@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import Split, inner_folds
 from cbmzoo.model.encoder import Encoder
@@ -19,7 +20,6 @@ from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.loop import Trainer
-from cbmzoo.training.patient_shares import case_weights
 from cbmzoo.training.probes import fit_probes
 from cbmzoo.training.reduced import Reduced, basic_statuses, reduced_features, reduced_scores
 

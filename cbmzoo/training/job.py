@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import torch
 
 from cbmzoo import plugins
-from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.calibration import Trial
-from cbmzoo.analysis.concept_quality import concept_quality
-from cbmzoo.analysis.results import Metrics, Scores
-from cbmzoo.analysis.scores import Assessment
-from cbmzoo.analysis.thresholds import check_enough
+from cbmzoo._helpers.process_group import on_rank_zero
+from cbmzoo.analysis.results.scores import Metrics, Scores
+from cbmzoo.analysis.scoring.assessment import Assessment
+from cbmzoo.analysis.scoring.concept_quality import concept_quality
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
+from cbmzoo.finishing.calibration import Trial
+from cbmzoo.finishing.thresholds import check_enough
 from cbmzoo.model.config import TestSummary
 from cbmzoo.model.model import Model, build_network
 from cbmzoo.model.predictions import Predictions
@@ -126,14 +126,14 @@ class Job:
         self.check_concepts()
         destination, fabric = self._with_defaults(destination), self.experiment.fabric
         with ExitStack() as held:
-            place = on_first(fabric, lambda: destination.claim(self.identity, held))
-            if on_first(fabric, lambda: place.is_finished(self.identity)):
+            place = on_rank_zero(fabric, lambda: destination.claim(self.identity, held))
+            if on_rank_zero(fabric, lambda: place.is_finished(self.identity)):
                 log.info("%s is finished already.", place.folder)
-                on_first(fabric, lambda: place.checkpoint.unlink(missing_ok=True))
+                on_rank_zero(fabric, lambda: place.checkpoint.unlink(missing_ok=True))
                 self._after(place)
                 return self._reopened(place)
             checkpoint = Checkpoint(place.checkpoint, self.identity)
-            state = on_first(fabric, lambda: _opened(checkpoint, place.resume))
+            state = on_rank_zero(fabric, lambda: _opened(checkpoint, place.resume))
             try:
                 return self._train(place, checkpoint, state, on_epoch)
             except CbmzooError as error:
@@ -239,7 +239,7 @@ class Job:
             "seconds": round(time.monotonic() - started, 1),
         }
         tables = self._tables(validated, tested)
-        model.folder = on_first(
+        model.folder = on_rank_zero(
             fabric,
             lambda: place.publish(
                 lambda to: write_run(to, model, split, metrics, tables, history, facts)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from cbmzoo._helpers.devices import gather, multiplying_in
 from cbmzoo._helpers.progress import progress
+from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.inputs import Vectors
 from cbmzoo.errors import CbmzooError
@@ -26,7 +27,6 @@ from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, Position, State
 from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows, epoch_rows
 from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
-from cbmzoo.training.patient_shares import case_weights
 from cbmzoo.training.step import Step
 
 

@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cbmzoo.analysis.statistics.patient_shares import (
+    merge_small_classes,
+    regression_weights,
+    safe_mixing,
+)
+from cbmzoo.analysis.statistics.ridge import Ridge
 from cbmzoo.data.cases import Indices
 from cbmzoo.nn import States
 from cbmzoo.schema import Schema
-from cbmzoo.training.patient_shares import merge_small_classes, regression_weights, safe_mixing
-from cbmzoo.training.ridge import Ridge
 
 FEWEST_PATIENTS = 3
 """A state of fewer patients gets no probe. Its weights would be those patients' features."""

@@ -16,7 +16,10 @@ from cbmzoo.training.experiment import Experiment
 
 
 def caveats_of(experiment: Experiment, split: Split) -> Caveats:
-    findings, handling = experiment.findings(all_folds=not split.test), list(split.joined.handling)
+    findings, handling = (
+        experiment.findings(all_folds=not split.test),
+        list(split.joined.remarks.handling),
+    )
     trials = experiment.tuning_trials([split])
     if experiment.recipe.tuned and not trials:
         handling.append("The recipe was tuned for this split, without its test part.")
@@ -64,7 +67,7 @@ def config_of(
             test_digest=split.test_digest,
             majority_class=schema.classes[np.bincount(split.train.labels).argmax()],
             official_split=bool(cases.parts),
-            id_columns=tuple(cases.id_columns),
+            id_columns=tuple(cases.remarks.id_columns),
             pixels_digest=cases.pixels_digest,
             caveats=caveats_of(experiment, split),
             tuning_trials=experiment.tuning_trials([split]),

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cbmzoo._helpers.text import counted, percent
-from cbmzoo.analysis.results import Metrics
-from cbmzoo.analysis.scores import Assessment
+from cbmzoo.analysis.results.scores import Metrics
+from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model

@@ -9,10 +9,10 @@ from torch import nn
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.team import on_first
-from cbmzoo.analysis.thresholds import asked_aim
+from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
+from cbmzoo.finishing.thresholds import asked_aim
 from cbmzoo.recipes.settings import resolve
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
@@ -96,7 +96,7 @@ def train(
     check_seed(seed)
     data = experiment.source.name
     name = f"{entry.name}-{data}{'-final' * final}"
-    destination = on_first(
+    destination = on_rank_zero(
         experiment.fabric,
         lambda: Destination.choose(out, name, overwrite=overwrite, resume=resume),
     )

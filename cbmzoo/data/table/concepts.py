@@ -17,14 +17,14 @@ from cbmzoo._helpers.spellings import (
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import Indices, Numbers
 from cbmzoo.data.description import MAX_STATES, Blank, Columns, ConceptColumn
-from cbmzoo.data.table.blanks import NO_AND_YES, settled_cells
+from cbmzoo.data.table.cells.blanks import NO_AND_YES, settled_cells
+from cbmzoo.data.table.cells.lists import combinations, items_by_cell, list_hint
+from cbmzoo.data.table.cells.numbers import digitise, quantile_edges, read_numbers
+from cbmzoo.data.table.cells.redcap import without_unanswered
+from cbmzoo.data.table.cells.scales import scale_order
+from cbmzoo.data.table.cells.unknowns import meanings
 from cbmzoo.data.table.columns import Column, Table
-from cbmzoo.data.table.identifiers import holds_dates, is_personal, refuse_identifiers
-from cbmzoo.data.table.lists import combinations, items_by_cell, list_hint
-from cbmzoo.data.table.numbers import digitise, quantile_edges, read_numbers
-from cbmzoo.data.table.redcap import without_unanswered
-from cbmzoo.data.table.scales import scale_order
-from cbmzoo.data.table.unknowns import meanings
+from cbmzoo.data.table.patients.identifiers import holds_dates, is_personal, refuse_identifiers
 from cbmzoo.errors import CbmzooError, fold, quoted
 from cbmzoo.schema import UNKNOWN, Concept
 

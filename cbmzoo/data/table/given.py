@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cbmzoo._helpers.spellings import number_name, readings
 from cbmzoo.data.description import Columns
+from cbmzoo.data.table.cells.model_cells import cells_for_model
 from cbmzoo.data.table.columns import Table, header_key
 from cbmzoo.data.table.concepts import read_concepts
-from cbmzoo.data.table.model_cells import cells_for_model
 from cbmzoo.errors import quoted
 from cbmzoo.schema import Given
 

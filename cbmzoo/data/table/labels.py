@@ -7,10 +7,10 @@ from statistics import median
 
 from cbmzoo._helpers.spellings import categories, readings, respell
 from cbmzoo.data.description import Columns
+from cbmzoo.data.table.cells.lists import bracketed_items, combinations, holds_bracketed_lists
 from cbmzoo.data.table.columns import Column
 from cbmzoo.data.table.concepts import MOST_NUMBERS_AS_STATES, number_before_unit, refuse_free_text
-from cbmzoo.data.table.identifiers import holds_dates, refuse_identifiers, title_words
-from cbmzoo.data.table.lists import bracketed_items, combinations, holds_bracketed_lists
+from cbmzoo.data.table.patients.identifiers import holds_dates, refuse_identifiers, title_words
 from cbmzoo.errors import CbmzooError
 
 MAX_CLASSES = 1000

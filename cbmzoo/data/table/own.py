@@ -9,13 +9,13 @@ from cbmzoo._helpers.options import read_toml
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.dataset import TableDataset
 from cbmzoo.data.description import Columns, Description, region_columns
-from cbmzoo.data.model_facts import ModelFacts
+from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.columns import Table, header_key
-from cbmzoo.data.table.file_columns import image_column, refuse_unused_regions
-from cbmzoo.data.table.files import read_table, table_from_frame
-from cbmzoo.data.table.grouping import NONE
-from cbmzoo.data.table.input_columns import InputColumn
+from cbmzoo.data.table.formats.files import read_table, table_from_frame
+from cbmzoo.data.table.inputs.file_columns import image_column, refuse_unused_regions
+from cbmzoo.data.table.inputs.input_columns import InputColumn
 from cbmzoo.data.table.parts import PART_COLUMN, names_every_part
+from cbmzoo.data.table.patients.grouping import NONE
 from cbmzoo.errors import CbmzooError, quoted
 
 NO_LABEL = "(no label)"

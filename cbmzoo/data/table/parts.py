@@ -2,7 +2,7 @@
 
 from cbmzoo._helpers.spellings import respell
 from cbmzoo.data.table.columns import Column, Table, header_key
-from cbmzoo.data.table.grouping import NONE, is_word
+from cbmzoo.data.table.patients.grouping import NONE, is_word
 from cbmzoo.errors import CbmzooError, quoted
 
 PART_COLUMN = "official split"

@@ -14,12 +14,18 @@ from cbmzoo.data.choice import single_label
 from cbmzoo.data.description import Description
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.table import remarks
+from cbmzoo.data.table.cells.lists import with_list_separator
+from cbmzoo.data.table.cells.missing_codes import codes_question
+from cbmzoo.data.table.cells.redcap import unanswered_question
 from cbmzoo.data.table.columns import Column, Table, stack
 from cbmzoo.data.table.concepts import read_concepts
-from cbmzoo.data.table.embedding_ids import id_key
-from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.formats.files import read_table
 from cbmzoo.data.table.given import given_note, read_given
-from cbmzoo.data.table.grouping import (
+from cbmzoo.data.table.inputs.embedding_ids import id_key
+from cbmzoo.data.table.inputs.input_columns import InputColumn
+from cbmzoo.data.table.labels import check_label
+from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
+from cbmzoo.data.table.patients.grouping import (
     NONE,
     Grouping,
     find_grouping,
@@ -27,14 +33,8 @@ from cbmzoo.data.table.grouping import (
     is_word,
     linked,
 )
-from cbmzoo.data.table.identifiers import names_patients
-from cbmzoo.data.table.input_columns import InputColumn
-from cbmzoo.data.table.labels import check_label
-from cbmzoo.data.table.lists import with_list_separator
-from cbmzoo.data.table.missing_codes import codes_question
-from cbmzoo.data.table.parts import PART_COLUMN, find_split, read_parts
-from cbmzoo.data.table.path_ids import FILENAME, FOLDER, ids_in_paths
-from cbmzoo.data.table.redcap import unanswered_question
+from cbmzoo.data.table.patients.identifiers import names_patients
+from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER, ids_in_paths
 from cbmzoo.data.table.rows import Rows, labels_of
 from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.schema import LABELLED_BY, Concept, Given, Schema
@@ -89,7 +89,7 @@ def read_cases(
     rows.merge_repeats(grouping_of(rows.table).columns)
     cases = _cases(rows, taken, known_given)
     rare = remarks.rare_spellings(description, table, grouping_of(table))
-    cases = replace(cases, unusable=rows.unusable, rare_spellings=rare)
+    cases = cases.with_remarks(unusable=rows.unusable, rare_spellings=rare)
     return cases.noting(*rows.handling, set_aside=rows.set_aside, excluded=rows.excluded).sorted()
 
 
@@ -119,7 +119,7 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
             given=given,
         ),
         ids=ids,
-        **rows.inputs.case_fields(rows.found),
+        inputs=replace(rows.inputs.inputs(rows.found), given=given_cells),
         labels=labels,
         concepts=np.array([one.indices for one in read], dtype=np.int64)
         .reshape(len(read), len(ids))
@@ -128,6 +128,10 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
         columns={column.name: column.cells for column in table.columns},
         parts=read_parts(table.column(description.split)) if description.split else (),
         numbers={one.concept.name: one.numbers for one in read if one.numbers},
+        patients=patients,
+        places=[f"{file}, row {number}" for file, number in table.origins],
+    ).with_remarks(
+        feature_names=rows.inputs.feature_names,
         notes=[
             *remarks.decisions(description, grouping, names),
             *(column.note for column in columns if column.note),
@@ -138,10 +142,7 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
                 if one.concept.ordered
             ),
         ],
-        patients=patients,
         unclear_cells="\n".join(filter(None, questions)) or None,
-        given=given_cells,
-        places=[f"{file}, row {number}" for file, number in table.origins],
         grouped_by=[column.name for column in grouping.recurring or grouping.columns[:1]],
         id_columns=[
             *(column.name for column in grouping.people),
@@ -150,14 +151,14 @@ def _cases(rows: Rows, taken: list[str], known_given: Sequence[Given]) -> Cases:
         handling=remarks.changed_cells(description, table, columns),
     )
     if is_word(description.group, NONE, table):
-        return replace(cases, cautions=remarks.ignored_ids(table, taken))
+        return cases.with_remarks(cautions=remarks.ignored_ids(table, taken))
     if description.group or grouping.knows_patients:
         return cases
     others = [*description.inputs, description.label, *filter(None, [description.split])]
     question = hidden_relation(
         table, others, [*description.concepts, *description.given], names, labels
     )
-    return replace(cases, question=question)
+    return cases.with_remarks(question=question)
 
 
 def _with_lists(description: Description, table: Table) -> Description:

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from cbmzoo._helpers.spellings import respell, spelling_key
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.description import Columns, ConceptColumn
+from cbmzoo.data.table.cells.lists import items_by_cell
+from cbmzoo.data.table.cells.missing_codes import is_code
+from cbmzoo.data.table.cells.unknowns import is_no_value
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.concepts import ReadColumn
-from cbmzoo.data.table.grouping import (
+from cbmzoo.data.table.parts import PART_COLUMN
+from cbmzoo.data.table.patients.grouping import (
     Grouping,
     find_grouping,
     linked,
 )
-from cbmzoo.data.table.identifiers import FEWEST_PATIENTS
-from cbmzoo.data.table.lists import items_by_cell
-from cbmzoo.data.table.missing_codes import is_code
-from cbmzoo.data.table.parts import PART_COLUMN
-from cbmzoo.data.table.path_ids import FILENAME, FOLDER
-from cbmzoo.data.table.unknowns import is_no_value
+from cbmzoo.data.table.patients.identifiers import FEWEST_PATIENTS
+from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER
 from cbmzoo.errors import quoted
 
 

@@ -9,10 +9,10 @@ from cbmzoo._helpers.spellings import respell, spelling_key
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import Columns, Description
+from cbmzoo.data.table.cells.unknowns import meanings
 from cbmzoo.data.table.columns import Column, Table
-from cbmzoo.data.table.grouping import Grouping
-from cbmzoo.data.table.input_columns import InputColumn
-from cbmzoo.data.table.unknowns import meanings
+from cbmzoo.data.table.inputs.input_columns import InputColumn
+from cbmzoo.data.table.patients.grouping import Grouping
 from cbmzoo.errors import CbmzooError
 
 BLANK = "the cell is blank."

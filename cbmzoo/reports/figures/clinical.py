@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.text import counted, with_concepts_only
-from cbmzoo.analysis.results import ClinicalCurves, Line, ReaderScores
+from cbmzoo.analysis.results.evaluation import ClinicalCurves, Line, ReaderScores
 from cbmzoo.reports.figures import COLOURS, GREY, shortened
 
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": ":"}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.text import policy_title, with_concepts_only
-from cbmzoo.analysis.results import Interval
+from cbmzoo.analysis.results.scores import Interval
 from cbmzoo.reports.figures import GREY, shortened
 from cbmzoo.reports.figures.clinical import clinical_figure
 from cbmzoo.reports.figures.curves import look, plot_curve

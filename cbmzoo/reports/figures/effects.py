@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo.analysis.results import Learnt
+from cbmzoo.analysis.results.effects import Learnt
 from cbmzoo.reports.effect_tables import MARK, is_marked, shown_effects
 from cbmzoo.reports.figures import COLOURS, GREY, new_picture, save, shortened
 from cbmzoo.reports.withholding import without_rare_words

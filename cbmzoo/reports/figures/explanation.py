@@ -14,8 +14,8 @@ from PIL import Image
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, UNRELIABLE_CONCEPT
-from cbmzoo.analysis.explanation import ConceptExplanation, Explanation
-from cbmzoo.analysis.heat_maps import HeatMaps
+from cbmzoo.analysis.explaining.explanation import ConceptExplanation, Explanation
+from cbmzoo.analysis.explaining.heat_maps import HeatMaps
 from cbmzoo.data.image.decoding import DEFAULT_RULE
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.inputs import Images, View
@@ -55,7 +55,7 @@ def draw_explanation(
     path = Path(path).expanduser() if path else new_picture("explanation")
     views = [View(image)] if image is not None else []
     if model and views and isinstance(inputs := model.read(image, mask).inputs, Images):
-        views = list(inputs.views_of(0))
+        views = list(inputs.views[0])
     files = [one for view in views for one in view if isinstance(one, str | PathLike)]
     if path.exists() and any(map(path.samefile, files)):
         raise CbmzooError(f"The picture would replace the image {path}. Choose another --out.")

@@ -47,10 +47,8 @@ class Int8(Engine):
     @torch.no_grad()
     def calibrate(self, trunk: nn.Module, mean: Tensor, deviation: Tensor) -> None:
         """Measures the ranges on blotches of pure colours, which drive a trunk hardest."""
-        lots, twin = torch.Generator().manual_seed(0), _twin(trunk)
-        noise = [
-            torch.rand(1, 3, *[128 // grain] * 2, generator=lots) for grain in (1, 2, 4, 8, 16)
-        ]
+        rng, twin = torch.Generator().manual_seed(0), _twin(trunk)
+        noise = [torch.rand(1, 3, *[128 // grain] * 2, generator=rng) for grain in (1, 2, 4, 8, 16)]
         images = torch.cat([functional.interpolate(one, 128) for one in noise]).round()
         twin((images - mean) / deviation)
         self.ranges.copy_(torch.tensor([one.largest for one in _roundings(twin)]))

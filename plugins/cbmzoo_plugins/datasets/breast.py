@@ -6,9 +6,9 @@ Pawłowska et al., Scientific Data 11:148, 2024. The facts are in the registry's
 
 from pathlib import Path
 
-from cbmzoo.data.download import DownloadError, download, downloading, place, unpack_zip
+from cbmzoo.data.sources.download import DownloadError, download, downloading, place, unpack_zip
+from cbmzoo.data.table.cells.unknowns import is_no_value
 from cbmzoo.data.table.columns import Table
-from cbmzoo.data.table.unknowns import is_no_value
 from cbmzoo_plugins.datasets.listed import ListedTable
 
 MARGINS = ("circumscribed", "angular", "indistinct", "microlobulated", "spiculated")

@@ -15,7 +15,7 @@ from cbmzoo._helpers.progress import progress
 from cbmzoo._helpers.text import write_csv
 from cbmzoo.data.dataset import About, TableDataset
 from cbmzoo.data.description import ConceptColumn, Description
-from cbmzoo.data.download import place
+from cbmzoo.data.sources.download import place
 
 log = logging.getLogger(__name__)
 

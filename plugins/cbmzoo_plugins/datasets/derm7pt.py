@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.table.columns import Table
-from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.formats.files import read_table
 from cbmzoo.errors import CbmzooError
 from cbmzoo_plugins.datasets.listed import ListedTable
 

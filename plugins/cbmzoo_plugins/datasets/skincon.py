@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 
 from cbmzoo._helpers.folders import cache_folder
-from cbmzoo.data.download import download, downloading, place
 from cbmzoo.data.image.paths import EXTENSIONS
+from cbmzoo.data.sources.download import download, downloading, place
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.reader import read_described
 from cbmzoo_plugins.datasets.listed import ListedTable, registry_facts

@@ -45,7 +45,6 @@ class Task(Dataset):
         return Cases(
             Schema(concepts=tuple(named), classes=("0", "1")),
             ids=ids,
-            images=(),
             labels=labels.astype(np.int64),
             concepts=concepts.astype(np.int64),
             groups=ids,

@@ -8,9 +8,9 @@ import hashlib
 from pathlib import Path
 
 from cbmzoo.data.cases import digest
-from cbmzoo.data.download import DownloadError, download, downloading, place, unpack_tar
+from cbmzoo.data.sources.download import DownloadError, download, downloading, place, unpack_tar
 from cbmzoo.data.table.columns import Table
-from cbmzoo.data.table.files import read_table
+from cbmzoo.data.table.formats.files import read_table
 from cbmzoo_plugins.datasets.listed import ListedTable
 
 

@@ -5,7 +5,7 @@ Tsutsui, Pang and Wen, NeurIPS 2023. The facts are in the registry's `datasets/w
 
 from pathlib import Path
 
-from cbmzoo.data.download import download, downloading, place, unpack_zip
+from cbmzoo.data.sources.download import download, downloading, place, unpack_zip
 from cbmzoo_plugins.datasets.listed import ListedTable
 
 IMAGES = "PBC_dataset_normal_DIB"

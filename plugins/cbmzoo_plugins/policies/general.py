@@ -18,7 +18,7 @@ class Random(Policy):
     is_random = True
 
     def priorities(self, situation: Situation) -> Tensor:
-        return situation.lots
+        return situation.noise
 
 
 class Uncertainty(Policy):

@@ -26,7 +26,7 @@ class FewerConcepts(TrainingTest):
         if level == len(cases.schema.concepts):
             return cases
         # A concept that no training case has is kept last.
-        drawn = bench.lots.permutation(len(cases.schema.concepts))
+        drawn = bench.rng.permutation(len(cases.schema.concepts))
         order = sorted(drawn, key=lambda g: (split.train.concepts[:, g] == UNKNOWN).all())
         kept = sorted(order[: int(level)])
         schema = cases.schema.model_copy(
@@ -44,7 +44,7 @@ class RandomConcepts(FewerConcepts):
         cases, taught = super().changed(split, level, bench), len(split.train)
         features = bench.features(cases).nan_to_num(0)
         features = features / features[:taught].std(0).clamp(min=1e-6)
-        directions = bench.lots.normal(size=(features.shape[1], int(level)))
+        directions = bench.rng.normal(size=(features.shape[1], int(level)))
         along, concepts, states = (features @ torch.tensor(directions).float()).numpy().T, [], []
         for number, (values, size) in enumerate(zip(along, cases.schema.sizes, strict=True)):
             concepts.append(
@@ -67,7 +67,7 @@ class FewerLabels(TrainingTest):
 
     def changed(self, split: Split, level: float, bench: Bench) -> Cases:
         cases, concepts = split.joined, split.joined.concepts.copy()
-        rows = bench.lots.permutation(
+        rows = bench.rng.permutation(
             np.flatnonzero(cases.annotated[: len(cases) - len(split.test)])
         )
         concepts[rows[max(1, round(level * len(rows))) :]] = UNKNOWN

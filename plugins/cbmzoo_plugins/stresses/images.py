@@ -21,17 +21,17 @@ class Spoiling(ImageTest):
 class Noise(Spoiling):
     axis, unchanged, worse = "Deviation, as a share of white", 0, (0.03, 0.1, 0.3)
 
-    def changed(self, image: Picture, level: float, lots: Generator) -> Picture:
+    def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         # A grey image stays grey.
         channels = 1 if (image == image[..., :1]).all() else 3
-        noise = 255 * level * lots.standard_normal((*image.shape[:2], channels), np.float32)
+        noise = 255 * level * rng.standard_normal((*image.shape[:2], channels), np.float32)
         return np.asarray((image + noise).round().clip(0, 255), np.uint8)
 
 
 class Blur(Spoiling):
     axis, unchanged, worse = "Deviation, in percent of the side", 0, (0.2, 0.5, 1.5)
 
-    def changed(self, image: Picture, level: float, lots: Generator) -> Picture:
+    def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         blur = ImageFilter.GaussianBlur(level / 100 * max(image.shape[:2]))
         return np.array(Image.fromarray(image).filter(blur))
 
@@ -39,7 +39,7 @@ class Blur(Spoiling):
 class Compression(Spoiling):
     axis, unchanged, worse = "JPEG quality", 100, (50, 20, 7)
 
-    def changed(self, image: Picture, level: float, lots: Generator) -> Picture:
+    def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         Image.fromarray(image).save(file := BytesIO(), "JPEG", quality=int(level))
         return np.array(Image.open(file))
 
@@ -47,12 +47,12 @@ class Compression(Spoiling):
 class Brightness(Spoiling):
     axis, unchanged, worse = "Brightness left", 1, (0.8, 0.6, 0.3)
 
-    def changed(self, image: Picture, level: float, lots: Generator) -> Picture:
+    def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         return np.array(ImageEnhance.Brightness(Image.fromarray(image)).enhance(level))
 
 
 class Contrast(Spoiling):
     axis, unchanged, worse = "Contrast left", 1, (0.8, 0.6, 0.4)
 
-    def changed(self, image: Picture, level: float, lots: Generator) -> Picture:
+    def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         return np.array(ImageEnhance.Contrast(Image.fromarray(image)).enhance(level))

@@ -23,7 +23,7 @@ class Shortcut(TrainingTest):
         cases, classes = split.joined, len(split.joined.schema.classes)
         # A case has one random colour throughout, so all levels and folds share two sets of images.
         at_random = np.array([int(digest(["mark", case]), 16) % classes for case in cases.ids])
-        follows = bench.lots.random(len(cases)) < level
+        follows = bench.rng.random(len(cases)) < level
         follows[len(cases) - len(split.test) :] = False
         colours = np.where(follows, cases.labels, at_random)
         return bench.repainted(cases, colours, partial(marked, classes=classes))

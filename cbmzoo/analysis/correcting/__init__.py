@@ -1,0 +1,1 @@
+"""What correcting concepts gains, and which cases are worth annotating first."""

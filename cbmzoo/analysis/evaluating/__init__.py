@@ -1,0 +1,1 @@
+"""`evaluate`: choosing the cases that a saved model may be scored on, and scoring it there."""

@@ -1,0 +1,261 @@
+"""Which cases a saved model may be scored on: never one that it is known to have learnt from."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cbmzoo import plugins
+from cbmzoo._helpers.text import counted
+from cbmzoo.analysis.evaluating.overlap import Mask, find_matches, refuse_unsure, with_relatives
+from cbmzoo.data.auditing.audit import cautions_about_scoring
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.data.sources.model_facts import ModelFacts
+from cbmzoo.data.sources.source import DataSource, locate
+from cbmzoo.data.split import Split, draw_split, link, unit_in_words, units
+from cbmzoo.data.table.columns import header_key
+from cbmzoo.errors import CbmzooError
+from cbmzoo.model.cautions import after_tuning
+from cbmzoo.model.config import Caveats, TrainedOn
+from cbmzoo.model.model import Model
+from cbmzoo.runs.records import Records
+
+_LEARNT = "the model was trained or validated on their image or their patient"
+_FINAL = (
+    "This is a final model: it learnt from every case of its data, so none is left to score. Its "
+    "card has the cross-validated scores. Give other data with --dataset."
+)
+
+
+@dataclass(frozen=True)
+class ScoredCases:
+    source: DataSource
+    everything: Cases
+    cases: Cases
+    """The cases to score, indexed by the model's own schema."""
+    groups: list[str]
+    """The unit of each case, for the bootstrap."""
+    held_out: bool
+    """Whether all the cases are from the model's own test part, or of that part's patients."""
+    left_out: int
+    """How many cases were trained or validated on, or belong with one that was."""
+    caveats: Caveats
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    scored: Mask
+    met: Mask
+    held_out: bool
+    notes: list[str]
+    groups: dict[str, str]
+    """The units that the model's split was drawn by, where they are known."""
+
+
+def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True) -> ScoredCases:
+    trained, asked, records = model.config.data, as_data(dataset), Records.read(model.folder)
+    final = model.config.test.cross_validated
+    if final and asked.dataset is None:
+        raise CbmzooError(_FINAL)
+    source = source_of(model, dataset, fetch=fetch)
+    everything = source.usable_cases()
+    own = _is_own(everything, trained)
+    if final and (own or (trained.listed and source.name == trained.name)):
+        raise CbmzooError(_FINAL)
+    if not own:
+        if asked.dataset is None:
+            everything = everything.with_remarks(question=None, unclear_cells=None)
+        everything = source.settled(everything)
+    if records:
+        choice = _by_records(everything, trained, records, asked, own=own)
+    else:
+        choice = _by_config(everything, trained, source, own=own)
+
+    added = source.added_group or (trained.split.group if choice.held_out else None)
+    added = added if added and header_key(added) in map(header_key, everything.columns) else None
+    found = units(everything, added)
+    if choice.held_out:
+        drawn_by = (choice.groups.get(*pair) for pair in zip(everything.ids, found, strict=True))
+        found = link([list(drawn_by), found])
+    rows = sorted(choice.scored.nonzero()[0].tolist(), key=everything.ids.__getitem__)
+    cases = everything.with_true_concepts().take(rows).in_terms_of(model.schema)
+    as_trained = own and all(choice.groups.get(everything.ids[row]) == found[row] for row in rows)
+    caveats = (trained.caveats if as_trained else None) or Caveats(
+        unit=unit_in_words(everything, added),
+        cautions=(
+            *after_tuning(trained.tuning_trials if choice.held_out else 0),
+            *cautions_about_scoring(cases),
+            *model.about_concepts,
+        ),
+        handling=tuple(everything.remarks.handling),
+    )
+    depth = model.config.image.notes(everything.inputs.extremes)
+    about = [*source.dataset.about.notes, *_about_regions(cases, used=model.config.image.regions)]
+    notes = list(
+        dict.fromkeys([*cases.remarks.notes, *caveats.handling, *depth, *about, *choice.notes])
+    )
+    groups, left_out = [found[row] for row in rows], int(choice.met.sum())
+    return ScoredCases(source, everything, cases, groups, choice.held_out, left_out, caveats, notes)
+
+
+def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = False) -> DataSource:
+    """Finds the data to read in a model's terms. The default is what it was trained on."""
+    trained, data = model.config.data, as_data(dataset)
+    if data.dataset is None:
+        data = own_data(trained, data, Records.read(model.folder))
+    source = locate(data, ModelFacts(trained.columns, model.schema, model.config.image))
+    if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
+        raise CbmzooError(f"To get the model's own cases, add --dataset {source.name}.")
+    return source
+
+
+def training_cases(model: Model, dataset: DataLike | None = None) -> Cases:
+    """The cases of a model's own data that it learnt from, in the model's terms."""
+    cases = source_of(model, dataset).usable_cases()
+    if not (rows := training_rows(model, cases)):
+        raise CbmzooError("This data holds none of the cases that the model was trained on.")
+    return cases.take(rows).sorted().in_terms_of(model.schema)
+
+
+def training_rows(model: Model, cases: Cases) -> list[int]:
+    """The rows of some `cases` that a model was trained or validated on."""
+    trained, records = model.config.data, Records.read(model.folder)
+    if records:
+        return [row for row, one in enumerate(cases.inputs.identities) if records.used.has(one)]
+    if not _is_own(cases, trained):
+        return []
+    if model.config.test.cross_validated:
+        return list(range(len(cases)))
+    split = _drawn_again(cases, trained)
+    return [*np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()]
+
+
+def _about_regions(cases: Cases, *, used: bool) -> list[str]:
+    marked = sum(cases.inputs.marked)
+    if used and marked < len(cases):
+        return [f"The model found the region itself in {counted(len(cases) - marked, 'case')}."]
+    return ["The model was trained without masks, and uses none."] * bool(marked and not used)
+
+
+def own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:
+    """What the model was trained on. A config can name a registered dataset, but never a file."""
+    recorded = Data(**records.data) if records else Data()
+    if trained.listed:
+        moved = recorded.data_dir is None or not Path(recorded.data_dir).is_dir()
+        name = plugins.find("dataset", trained.name).name
+        recorded = replace(recorded, dataset=name, data_dir=None if moved else recorded.data_dir)
+    elif recorded.dataset is None or not Path(str(recorded.dataset)).is_file():
+        where = f" ({recorded.dataset})" if recorded.dataset else ""
+        raise CbmzooError(
+            f"The table that this model was trained on{where} is not here. Give a table, or a "
+            "description of one, with --dataset."
+        )
+    return replace(recorded, **asked.chosen)
+
+
+def _readings(cases: Cases) -> Iterator[Cases]:
+    """The cases, and the same without the groups or the split that training may not have used."""
+    for groups in (cases.groups, cases.ids):
+        for parts in (cases.parts, ()) if cases.parts else [()]:
+            yield replace(cases, groups=groups, parts=parts)
+
+
+def _is_own(cases: Cases, trained: TrainedOn) -> bool:
+    """Whether these are the very pictures that the model's split was made of."""
+    if trained.pixels_digest:
+        return cases.pixels_digest == trained.pixels_digest
+    return any(reading.fingerprint == trained.fingerprint for reading in _readings(cases))
+
+
+def _by_records(
+    cases: Cases, trained: TrainedOn, records: Records, asked: Data, *, own: bool
+) -> _Choice:
+    columns = list(trained.id_columns)
+    used = find_matches(cases, records.used, columns, asked.other_people)
+    tested = find_matches(cases, records.tested, columns, asked.other_people)
+    listed = np.array([records.parts.get(case) == "test" for case in cases.ids])
+    in_test_part = listed if own and listed.any() else tested.image
+    only_test_part = (own or asked.dataset is None) and in_test_part.any()
+    if not only_test_part:
+        refuse_unsure(used)
+    scored = ~used.patient & (in_test_part if only_test_part else True)
+    relatives = int((used.patient & ~used.image).sum())
+    flag = (
+        " If the matching ids stand for other people, add --other-people."
+        if (used.patient & ~with_relatives(cases, used.image)).any() and not own
+        else ""
+    )
+    if not scored.any():
+        raise CbmzooError(
+            f"No case is left to score: the model was trained or validated on {used.image.sum():,} "
+            f"of the images, and on the patients of {relatives:,} more.{flag}"
+        )
+    notes = []
+    if used.patient.any():
+        by_patient = (
+            f" Of those, {relatives:,} are known by their patient alone." if relatives else ""
+        )
+        notes.append(_left_out(_LEARNT, used.patient) + by_patient + flag)
+    held_out = bool(only_test_part or tested.patient[scored].all())
+    if only_test_part and not own:
+        notes.append("The data has changed since training. Only the model's test part is scored.")
+    elif not held_out:
+        by_id = bool(trained.id_columns and cases.remarks.id_columns) and not asked.other_people
+        notes.append(
+            f"Not from the model's own test part: {(scored & ~tested.patient).sum():,} of the "
+            "scored cases. None of their images is recognised from training"
+            + (
+                ", and no id matches, but a patient under another id would go unnoticed."
+                if by_id
+                else ", but their overlap with the training patients is unknown."
+            )
+        )
+    return _Choice(scored, used.patient, held_out, notes, records.groups)
+
+
+def _by_config(cases: Cases, trained: TrainedOn, source: DataSource, *, own: bool) -> _Choice:
+    """Finds the test cases of a model without a run folder, by drawing its split again."""
+    if own:
+        split = _drawn_again(cases, trained)
+        scored = np.isin(cases.ids, split.test.ids)
+        met = np.isin(cases.ids, [*split.train.ids, *split.val.ids])
+        if split.test.parts and trained.caveats is None:
+            # Format 1 left nothing out of an official split.
+            met = np.array(cases.parts) != "test"
+        related = with_relatives(cases, met)
+        met |= related & scored
+        if not (scored & ~met).any():
+            raise CbmzooError("No case is left to score: the model has met all of these patients.")
+        return _Choice(scored & ~met, met, True, [_left_out(_LEARNT, met)], split.groups)
+    met, notes = np.zeros(len(cases), dtype=bool), list[str]()
+    official = trained.official_split or (trained.listed and source.name == trained.name)
+    if official and "test" in cases.parts:
+        met = np.array(cases.parts) != "test"
+        notes.append(_left_out("the data marks them for training or validation", met))
+    notes.append(
+        "This is not the data that the model was trained on, and only its run folder knows which "
+        f"cases were. So these {(~met).sum():,} are not test cases: their overlap with the "
+        "training data is unknown."
+    )
+    return _Choice(~met, met, False, notes, {})
+
+
+def _left_out(reason: str, rows: Mask) -> str:
+    return f"Left out, because {reason}: {counted(int(rows.sum()), 'case')}."
+
+
+def _drawn_again(cases: Cases, trained: TrainedOn) -> Split:
+    for reading in _readings(cases):
+        with suppress(CbmzooError):
+            split = draw_split(reading, trained.split, again=True)
+            if split.test_digest == trained.test_digest:
+                return split
+    raise CbmzooError(
+        "These are the model's own images, but its test part cannot be drawn again, so the scores "
+        "could include training cases. Use its run folder; or the table, the flags and the "
+        f"scikit-learn that trained it. {cases.remarks.question or ''}".strip()
+    )

@@ -1,0 +1,1 @@
+"""`explain`: one case's concepts, heat maps and similar cases, and what a model has learnt."""

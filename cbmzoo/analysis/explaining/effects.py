@@ -1,0 +1,136 @@
+"""What a model has learnt: each state's effect on each diagnosis, beside the data's association."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbmzoo._helpers.text import OLDER_MODEL
+from cbmzoo.analysis.policy import every_state
+from cbmzoo.analysis.results.effects import Learnt, StateEffect
+from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients
+from cbmzoo.data.cases import Cases
+from cbmzoo.errors import CbmzooError
+from cbmzoo.hub.words import neutral_names, words_needing_consent
+from cbmzoo.model.effects import Effects
+from cbmzoo.model.model import Model
+from cbmzoo.schema import FEWEST_SHARED, UNKNOWN, Schema
+
+FEWEST_CASES, MOST_CASES, MOST_BLOCKS = 16, 128, 32
+"""How many cases an effect is averaged over. A head that is slow gets fewer."""
+
+
+def fit_effects(models: Sequence[Model], cases: Cases, features: Tensor) -> Effects:
+    """Measures the first of `models`, and the spread of the others, which are its folds'.
+
+    They all read the same `features`, which are those of the training `cases`.
+    """
+    first, sizes = models[0], cases.schema.sizes
+    block = first.predictor.rows_at_once(first.predictor.hidden(features[:1]))
+    count = min(max(MOST_BLOCKS * block // sum(sizes), FEWEST_CASES), MOST_CASES, len(cases))
+    # Evenly through the classes.
+    rows = np.argsort(cases.labels, kind="stable")[np.linspace(0, len(cases) - 1, count, dtype=int)]
+    each = torch.stack([_effects(model, cases, features[rows]) for model in models])
+    ends = each.aminmax(dim=0) if models[1:] else [torch.full_like(each[0], torch.nan)] * 2
+    return Effects(each[0], *ends, *torch.tensor(associations(cases), dtype=torch.float32))
+
+
+def _effects(model: Model, cases: Cases, features: Tensor) -> Tensor:
+    """[K, C], from really setting each state in each case, with the other concepts as predicted."""
+    (owner, position), sizes = every_state(cases.schema), cases.schema.sizes
+    known = torch.full((len(owner), len(sizes)), UNKNOWN).scatter(
+        1, owner[:, None], position[:, None]
+    )
+    total = torch.zeros(len(owner), len(cases.schema.classes))
+    for hidden in model.predictor.hidden(features).split(math.ceil(2048 / len(owner))):
+        every = hidden.repeat_interleave(len(owner), dim=0), known.repeat(len(hidden), 1)
+        total += model.predictor.given(*every).classes.unflatten(0, (len(hidden), -1)).sum(0)
+    effects = []
+    for means, truth in zip((total / len(features)).split(sizes), cases.concepts.T, strict=True):
+        counts = torch.tensor(np.bincount(truth[truth != UNKNOWN], minlength=len(means))) + 0.5
+        others = counts * (1 - torch.eye(len(means)))
+        effects.append((means - others @ means / others.sum(1, keepdim=True)).nan_to_num(0))
+    return torch.cat(effects)
+
+
+def associations(cases: Cases) -> Array:
+    """[3, K, C] each difference in a class's share, with the ends of Agresti and Caffo's interval.
+
+    Patients are counted, not cases. Only whole points are kept, to give no rare state's away.
+    """
+    people, width = np.unique(cases.people, return_inverse=True)[1], len(cases.schema.classes)
+    found = []
+    for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
+        for state in range(size):
+            sides = truth == state, (truth != state) & (truth != UNKNOWN)
+            if min(len(np.unique(people[rows])) for rows in sides) < FEWEST_SHARED:
+                found.append(np.full((3, width), np.nan))
+                continue
+            shares = np.array(
+                [np.bincount(cases.labels[r], minlength=width) / r.sum() for r in sides]
+            )
+            counts = np.array([[effective_patients(people[rows])] for rows in sides])
+            padded = (shares * counts + 1) / (counts + 2)
+            reach = 1.96 * np.sqrt((padded * (1 - padded) / (counts + 2)).sum(0))
+            middle = padded[0] - padded[1]
+            found.append(np.array([shares[0] - shares[1], middle - reach, middle + reach]))
+    return np.stack(found, axis=1).clip(-1, 1).round(2)
+
+
+def over_folds(each: Sequence[tuple[Schema, Effects]], schema: Schema) -> Effects:
+    """The mean of several folds' models, with their range, in a `schema` with room for all."""
+
+    def padded(own: Schema, values: Tensor) -> Tensor:
+        blocks = zip(values.split(own.sizes), schema.sizes, strict=True)
+        pad = torch.nn.functional.pad
+        return torch.cat([pad(b, (0, 0, 0, size - len(b)), value=torch.nan) for b, size in blocks])
+
+    stacked = Effects(
+        *torch.stack([torch.stack([padded(own, part) for part in e]) for own, e in each], dim=1)
+    )
+    mean = Effects(*(part.nanmean(0) for part in stacked))
+    if not each[1:]:
+        return mean
+    ends = stacked.effect.nanquantile(torch.tensor([0.0, 1.0]), dim=0)
+    return mean._replace(lowest=ends[0], highest=ends[1])
+
+
+def state_effects(effects: Effects, schema: Schema) -> list[StateEffect]:
+    states = [(one, state) for one in schema.concepts for state in one.states]
+    numbers = torch.stack(list(effects), dim=2).double().round(decimals=4).tolist()
+
+    def named(values: list[float]) -> dict[str, Any]:
+        pairs = zip(Effects._fields, values, strict=True)
+        return {key: None if math.isnan(value) else value for key, value in pairs}
+
+    return [
+        StateEffect(
+            concept=concept.name,
+            state=state,
+            diagnosis=name,
+            **named(numbers[row][label]),
+            support=effects.support(row, label, numbers[row][label][0]),
+        )
+        for row, (concept, state) in enumerate(states)
+        for label, name in enumerate(schema.classes)
+    ]
+
+
+def learnt_by(model: Model) -> Learnt:
+    if not model.has_concepts:
+        raise CbmzooError(
+            f"A '{model.config.method.name}' model has no concepts, so it has no effects to show. "
+            "Give an image, or train a concept-based method."
+        )
+    if model.effects is None:
+        raise CbmzooError(f"{OLDER_MODEL} To explain one case, give its image.")
+    positive, classes = model.config.decision.positive, model.schema.classes
+    return Learnt(
+        effects=state_effects(model.effects, model.schema),
+        classes=list(classes),
+        positive=None if positive is None else classes[positive],
+        neutral_names=neutral_names(model.schema, words_needing_consent(model.config)),
+    )

@@ -1,0 +1,55 @@
+"""What `explain` finds without an image: each state's effect on each diagnosis."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.record import Record
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class StateEffect(Record):
+    """Holds what one state does to one diagnosis. The numbers are differences of probabilities."""
+
+    concept: str
+    state: str
+    diagnosis: str
+    effect: float
+    """The diagnosis's mean probability with the state set, less that with the concept's others."""
+    lowest: float | None
+    """The least effect in the folds' models, if there were any."""
+    highest: float | None
+    association: float | None
+    """The diagnosis's share of the training cases with the state, less that of those without."""
+    low: float | None
+    """The lower end of the association's 95% interval."""
+    high: float | None
+    support: str
+    """One of "supported", "contradicted", "no clear association", "too few patients" and
+    "negligible"."""
+
+
+class Learnt(Record):
+    """Holds what a model has learnt, as `explain` gives it without an image.
+
+    Attributes:
+        effects: Each state's effect on each diagnosis, beside the association in the data.
+        classes: The diagnoses.
+        positive: The one that counts as positive, if any does.
+        neutral_names: What its picture calls each word that hardly any patients have.
+    """
+
+    effects: list[StateEffect]
+    classes: list[str]
+    positive: str | None
+    neutral_names: dict[str, str]
+
+    def to_frame(self) -> DataFrame:
+        """Returns a DataFrame with a row for each state and diagnosis."""
+        return frame(list(StateEffect.__annotations__), (list(e.values()) for e in self.effects))
+
+    def _repr_html_(self) -> str:
+        return notebook_html("What the model has learnt", self.to_frame())

@@ -1,0 +1,229 @@
+"""The scores of the diagnosis and of the concepts, with and without intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.record import Record
+from cbmzoo._helpers.text import SCORE_TITLES, by_cases
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Interval(Record):
+    """A score with its 95% interval. The ends are None if too few patients support them."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+class Difference(Interval):
+    verdict: str
+    """One of "better", "worse" and "no detectable difference"."""
+
+
+class DiagnosisScores[Value](Record):
+    """Holds the scores of the diagnosis, as plain numbers or with their intervals.
+
+    Those that begin with `corrected_` have every known concept set to its truth, in the cases that
+    have any. If other cases have none, `annotated_` scores those same cases without corrections.
+    Under `maskless_`, a model that was trained with masks finds each region itself.
+    """
+
+    accuracy: Value
+    balanced_accuracy: Value
+    f1: Value
+    auroc: Value
+    """Over several folds, it is the mean of their own AUROCs."""
+    pooled_auroc: Value | None
+    """The AUROC of several folds' cases together, which their calibrations can distort."""
+    sensitivity: Value | None
+    """This and the next three need a positive class."""
+    specificity: Value | None
+    ppv: Value | None
+    npv: Value | None
+    calibration_error: Value
+    """That of the risk, with a positive class or two classes. Otherwise the likeliest class's."""
+    calibration_error_by_chance: Value
+    """What a perfectly calibrated model would show, with the same patients and probabilities."""
+    calibration_slope: Value | None
+    """Of the risk. It is 1 if that is true, and less if its values are too extreme."""
+    calibration_intercept: Value | None
+    """Of the risk. It is 0 if that is true, and more if it is too low on the whole."""
+    coverage: Value | None
+    """The share of cases whose true diagnosis is among their candidates."""
+    set_size: Value | None
+    """How many candidates a case has, on average."""
+    unfamiliar: Value | None
+    """The share of cases that are flagged as unlike the training data."""
+    annotated_accuracy: Value | None
+    annotated_auroc: Value | None
+    annotated_sensitivity: Value | None
+    annotated_specificity: Value | None
+    annotated_ppv: Value | None
+    annotated_npv: Value | None
+    annotated_calibration_error: Value | None
+    annotated_calibration_error_by_chance: Value | None
+    annotated_calibration_slope: Value | None
+    annotated_calibration_intercept: Value | None
+    annotated_coverage: Value | None
+    annotated_set_size: Value | None
+    half_corrected_calibration_error: Value | None
+    half_corrected_calibration_error_by_chance: Value | None
+    half_corrected_calibration_slope: Value | None
+    half_corrected_calibration_intercept: Value | None
+    corrected_accuracy: Value | None
+    corrected_auroc: Value | None
+    corrected_sensitivity: Value | None
+    corrected_specificity: Value | None
+    corrected_ppv: Value | None
+    corrected_npv: Value | None
+    corrected_calibration_error: Value | None
+    corrected_calibration_error_by_chance: Value | None
+    corrected_calibration_slope: Value | None
+    corrected_calibration_intercept: Value | None
+    corrected_coverage: Value | None
+    corrected_set_size: Value | None
+    maskless_accuracy: Value | None
+    maskless_auroc: Value | None
+    maskless_sensitivity: Value | None
+    maskless_specificity: Value | None
+    maskless_ppv: Value | None
+    maskless_npv: Value | None
+    maskless_calibration_error: Value | None
+    maskless_calibration_error_by_chance: Value | None
+    maskless_calibration_slope: Value | None
+    maskless_calibration_intercept: Value | None
+    maskless_coverage: Value | None
+    maskless_set_size: Value | None
+
+
+DIAGNOSIS_SCORES = tuple(DiagnosisScores.__annotations__)
+
+
+def picked(intervals: Mapping[str, Interval], names: Iterable[str]) -> dict[str, Any]:
+    """The fields `names` of a record, with None for each score that was not taken."""
+    return {name: intervals.get(name) for name in names}
+
+
+class ClassScores(Record):
+    """Holds the scores of the `n` cases of one true class."""
+
+    n: int
+    recall: float | None
+    coverage: float | None
+    set_size: float | None
+
+
+class ConceptScores(Record):
+    """Holds one concept's scores, over the `n` cases whose state is known."""
+
+    n: int
+    accuracy: float | None
+    balanced_accuracy: float | None
+    f1: float | None
+    auroc: float | None
+    calibration_error: float | None
+    majority_accuracy: float | None
+    mean_error: float | None
+    """How many steps the likeliest state is off, on average. None unless the concept is ordinal."""
+    within_one: float | None
+    """How often it is at most one step off."""
+    counts: dict[str, int]
+
+
+class Scores(DiagnosisScores[float | None]):
+    """Holds a model's scores on `n` cases. The `concept_` scores are means over the concepts."""
+
+    n: int
+    positive: str | None
+    """The class that sensitivity and specificity are about."""
+    risk_of: str | None
+    """The class whose probability the calibration scores are about. None for the likeliest."""
+    only_answer: str | None
+    """The class that the model named for every case, if it did."""
+    majority_class: str
+    majority_accuracy: float
+    classes: dict[str, ClassScores]
+    n_with_concepts: int
+    maskless_concept_auroc: float | None
+    concept_accuracy: float | None
+    concept_auroc: float | None
+    concept_f1: float | None
+    concept_calibration_error: float | None
+    concepts: dict[str, ConceptScores]
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """Reads saved scores, without a calibration error that was not yet measured on the risk."""
+        has_risk = values.get("positive") is not None or len(values.get("classes", ())) == 2
+        if has_risk and "risk_of" not in values:
+            outdated = {name for name in DIAGNOSIS_SCORES if "calibration_error" in name}
+            intervals = {k: v for k, v in values.get("intervals", {}).items() if k not in outdated}
+            values = {**values, **dict.fromkeys(outdated), "intervals": intervals}
+        return super().from_json(values)
+
+
+class ReportedScores(Scores):
+    """Scores with their intervals, and with the sentences that must stay beside them."""
+
+    folds: int
+    """How many folds' models the cases were predicted by."""
+    intervals: dict[str, Interval]
+    bootstrap_over: str
+    cautions: list[str]
+    handling: list[str]
+
+    def to_frame(self) -> DataFrame:
+        """Returns a DataFrame with a row for each score, and the ends of its 95% interval."""
+        return self._frame(self._taken())
+
+    def _taken(self) -> list[str]:
+        return [name for name in [*SCORE_TITLES, "majority_accuracy"] if self[name] is not None]
+
+    def _frame(self, names: Iterable[str], header: str = "score") -> DataFrame:
+        def row(name: str) -> list[Any]:
+            ends: Mapping[str, Any] = self.intervals.get(name, {})
+            return [name, self[name], ends.get("low"), ends.get("high")]
+
+        return frame([header, "value", "low", "high"], map(row, names))
+
+    def as_html(self, title: str) -> str:
+        """Returns what a notebook shows under `title`."""
+        keys = ["n", "accuracy", "majority_accuracy", "auroc", "f1"]
+        ordinal = any(own.mean_error is not None for own in self.concepts.values())
+        keys += ["mean_error", "within_one"] * ordinal
+        rows = ([name, *(own[key] for key in keys)] for name, own in self.concepts.items())
+        notes = [
+            f"The intervals are from a bootstrap over {self.bootstrap_over}. A score has none if "
+            "it rests on too few patients.",
+            *self.handling,
+        ]
+        groups = by_cases(self._taken(), self.n, self.n_with_concepts)
+        scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())
+        return notebook_html(
+            title, *scores, frame(["concept", *keys], rows), notes=notes, cautions=self.cautions
+        )
+
+
+class Metrics(Record):
+    """Holds a run's scores, as `metrics.json` does."""
+
+    val: Scores
+    test: ReportedScores
+    out_of_fold: bool
+    """Whether `val` scores every case that taught, each by heads that did not learn from it."""
+    cross_validated: bool
+    """Whether `test` scores five folds' models, because this one learnt from every case."""
+
+
+class SubgroupScores(DiagnosisScores[Interval]):
+    """Holds the scores of the `n` cases, in so many `groups`, with one value of a column."""
+
+    n: int
+    n_with_concepts: int
+    groups: int

@@ -1,0 +1,1 @@
+"""Intervals that count patients rather than images."""

@@ -1,0 +1,1 @@
+"""Finds what would make scores on a dataset misleading."""

@@ -1,0 +1,137 @@
+"""`check_data`: the counts of a dataset, with the findings of its audit."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.record import Record
+from cbmzoo._helpers.text import counted
+from cbmzoo.data.auditing.audit import Finding, audit, rare_states, state_counts
+from cbmzoo.data.auditing.giveaways import cross_validated_accuracy, group_folds
+from cbmzoo.data.choice import DataLike
+from cbmzoo.data.image.intensity import Intensity
+from cbmzoo.data.sources.source import locate
+from cbmzoo.data.split import unit_in_words, units
+from cbmzoo.errors import CbmzooError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class DataReport(Record):
+    """Holds what `check_data` found. It is also the dictionary that `--json` prints.
+
+    Attributes:
+        dataset: The data's name.
+        n: How many cases can be used.
+        groups: How many groups they lie in.
+        grouping: What those groups are, in words.
+        parts: The cases in each part of an official split.
+        classes: The cases of each class.
+        concepts: The cases of each state of each concept.
+        ordinal: The concepts whose states are steps on a scale.
+        annotated: How many cases have any concept.
+        with_regions: How many cases have a mask or a box.
+        given: In how many cases each given input is known.
+        rare: How many states of each concept have under ten patients.
+        unknown: In how many cases each concept is unknown.
+        majority_accuracy: The accuracy of always naming the commonest class.
+        accuracy_from_concepts: The accuracy that the true concepts reach without any image, on
+            the cases that have concepts.
+        giveaways: The concepts that nearly are the label.
+        findings: Each finding's `kind`, `text` and `examples`, and whether it is `serious`.
+        warnings: Their texts alone.
+        notes: What the reader decided.
+    """
+
+    dataset: str
+    n: int
+    groups: int
+    grouping: str
+    parts: dict[str, int]
+    classes: dict[str, int]
+    concepts: dict[str, dict[str, int]]
+    ordinal: list[str]
+    annotated: int
+    with_regions: int
+    given: dict[str, int]
+    rare: dict[str, int]
+    unknown: dict[str, int]
+    majority_accuracy: float
+    accuracy_from_concepts: float | None
+    giveaways: list[dict[str, Any]]
+    findings: list[dict[str, Any]]
+    warnings: list[str]
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        """Names the data, with its cases, groups and parts."""
+        parts = "".join(f", {count:,} {part}" for part, count in self.parts.items())
+        return (
+            f"{self.dataset}: {counted(self.n, 'case')} in {counted(self.groups, 'group')}{parts}"
+        )
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a DataFrame with a row for each class and each state, and its number of cases."""
+        columns = [("(label)", self.classes), *self.concepts.items()]
+        rows = ([name, value, n] for name, counts in columns for value, n in counts.items())
+        return frame(["column", "value", "cases"], rows)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.title, self.to_frame(), notes=[*self.warnings, *self.notes])
+
+
+@checks_types
+def check_data(dataset: DataLike) -> DataReport:
+    """Counts the cases, and finds what would make scores on them misleading.
+
+    Args:
+        dataset: A listed dataset's name, a TOML description, or a `Data`.
+    """
+    source = locate(dataset)
+    cases = source.usable_cases()
+    if cases.remarks.unclear_cells:
+        raise CbmzooError(cases.remarks.unclear_cells)
+    found = audit(cases, source.added_group)
+    findings = found.findings
+    if cases.remarks.question:
+        findings = [Finding("related cases", True, cases.remarks.question), *findings]
+    if cases.remarks.unusable:
+        text = f"{counted(len(cases.remarks.unusable), 'case')} cannot be used."
+        findings = [
+            Finding("unusable", True, text, list(map(": ".join, cases.remarks.unusable))),
+            *findings,
+        ]
+    labels, concepts = np.bincount(cases.labels), cases.schema.concepts
+    return DataReport(
+        dataset=source.name,
+        n=len(cases),
+        groups=len(set(units(cases, source.added_group))),
+        grouping=unit_in_words(cases, source.added_group),
+        parts={part: cases.parts.count(part) for part in dict.fromkeys(cases.parts)},
+        classes=dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
+        concepts={
+            concept.name: dict(zip(concept.states, counts, strict=True))
+            for concept, counts in zip(concepts, state_counts(cases), strict=True)
+        },
+        ordinal=[concept.name for concept in concepts if concept.ordinal],
+        annotated=int(cases.annotated.sum()),
+        with_regions=sum(cases.inputs.marked),
+        given={name: sum(map(bool, cells)) for name, cells in cases.inputs.given.items()},
+        rare=rare_states(cases),
+        unknown=dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
+        majority_accuracy=float(labels.max() / len(cases)),
+        accuracy_from_concepts=cross_validated_accuracy(cases, group_folds(units(cases, None))),
+        giveaways=[asdict(giveaway) for giveaway in found.giveaways],
+        findings=[asdict(finding) for finding in findings],
+        warnings=[finding.text for finding in findings],
+        notes=[
+            *cases.remarks.notes,
+            *Intensity().fitted(cases.inputs.extremes).notes(cases.inputs.extremes),
+            *source.dataset.about.notes,
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Reads CSV files and workbooks as tables of text."""

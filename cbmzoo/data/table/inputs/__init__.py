@@ -1,0 +1,1 @@
+"""Links a table's rows to their images, masks, boxes or embeddings."""

@@ -1,0 +1,1 @@
+"""Finds which rows of a table belong to the same patient."""

@@ -1,0 +1,300 @@
+"""Fits a model's conditions, by taking images, masks and given inputs from held-out cases."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize, special
+from torch import Tensor
+
+from cbmzoo.analysis.statistics.bootstrap import Array
+from cbmzoo.data.cases import Indices
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.finishing.calibration import Trial, concept_temperatures, one_blas_thread, softened
+from cbmzoo.finishing.thresholds import enough_patients, fitted_decision, patient_weights
+from cbmzoo.model.conditions import (
+    MASKED,
+    MISSING,
+    PLAIN,
+    STATUSES,
+    Condition,
+    Conditions,
+    Scaling,
+    known_inputs,
+    status_count,
+)
+from cbmzoo.model.decision import CUTS
+from cbmzoo.model.model import Model
+from cbmzoo.schema import UNKNOWN
+
+MOST_CONDITIONS = 256
+"""Past this, weak given inputs are pooled, and masks are for all of a case's images or none."""
+_MOST_ENTRIES = 100_000
+"""How many numbers and names all conditions may hold, so that the config stays small."""
+Statuses = tuple[int, ...]
+
+
+class Sample(NamedTuple):
+    """The N held-out cases that can be put into one condition, as the heads saw them in it."""
+
+    statuses: Statuses
+    uses: Tensor
+    """[J] marks the given inputs of the condition."""
+    given: Tensor
+    """[N, J] their values, and NaN for the others."""
+    logits: Array
+    """[N, 2, C] the images' part of the log-odds, without corrections and with all known ones."""
+    final_logits: Array
+    """The same from the model's own heads, which have learnt from these cases."""
+    corrected_share: Array
+    """[N] the share of the concepts that are known."""
+    labels: Indices
+    people: Array
+    concept_temperatures: tuple[float, ...]
+
+    def take(self, rows: Array) -> "Sample":
+        by_case = ("given", "logits", "final_logits", "corrected_share", "labels", "people")
+        return self._replace(**{name: getattr(self, name)[rows] for name in by_case})
+
+
+def fit_conditions(model: Model, trials: Sequence[Trial], final: Model | None) -> None:
+    """Gives a calibrated model, and the trials' models, their conditions and their decision.
+
+    After cross-fitting, `final` is the model's heads without the probes, as the trials' are.
+    """
+    fitter, asked = _Fitter(model, trials, final), model.config.decision
+    of_trials, of_model = zip(*map(fitter.fitted, fitter.samples()), strict=True)
+    for each, fitted in [*((trial.model, of_trials) for trial in trials), (model, of_model)]:
+        each.revise(
+            conditions=Conditions(fitted=fitted, pooled_given=fitter.named(fitter.pooled)),
+            decision=asked.model_copy(update=fitted[0].model_dump(include=CUTS)),
+        )
+
+
+class _Fitter:
+    def __init__(self, model: Model, trials: Sequence[Trial], final: Model | None) -> None:
+        self.model, self.trials, self.final = model, trials, final
+        self.names = [given.name for given in model.schema.given]
+        self.labels = np.concatenate([trial.cases.labels for trial in trials])
+        self.people = np.concatenate([trial.cases.people for trial in trials])
+        contexts = [model.predictor.apart(trial.features)[1].cpu() for trial in trials]
+        self.statuses, self.given = model.predictor.context(torch.cat(contexts))
+        self.choices = _status_choices(model.config.image, self.statuses)
+        entries = len(model.schema.concepts) + 2 * len(model.schema.classes) + 4 * len(self.names)
+        budget = min(MOST_CONDITIONS, _MOST_ENTRIES // entries)
+        switches = max(1, (budget // len(self.choices)).bit_length() - 1)
+        self.subsets, self.pooled = _given_subsets(self._strengths(), switches)
+
+    def samples(self) -> Iterator[Sample]:
+        """A sample for each condition that enough patients can be put into, the fullest first."""
+        decision = self.model.config.decision
+        for statuses in self.choices:
+            has_images = (self.statuses >= torch.tensor(statuses)).all(1).numpy()
+            labels, people = self.labels[has_images], self.people[has_images]
+            if decision.aim and not enough_patients(decision, labels, people):
+                continue
+            whole = self._with_images(statuses, has_images)
+            known = known_inputs(whole.given, self.pooled)
+            for uses in self.subsets:
+                rows = (known | ~uses).all(1).numpy()
+                if rows.all() or enough_patients(decision, labels[rows], people[rows]):
+                    given = torch.where(uses, whole.given, torch.nan)
+                    yield whole._replace(uses=uses, given=given).take(rows)
+
+    def fitted(self, sample: Sample) -> tuple[Condition, Condition]:
+        """The sample's condition for the trials' heads, and for the model's own."""
+        config, labels, people = self.model.config, sample.labels, sample.people
+        of_given = self._of_given(sample.given).numpy()
+        of_trials = of_model = (Scaling(intercepts=(0.0,) * len(config.classes)),) * 2
+        # Many classes' intercepts are too noisy to fit where no missing input calls for them.
+        if config.optional_inputs or len(config.classes) == 2:
+            by_case = np.full(len(labels), len(set(people)) / max(len(labels), 1))
+            by_case = _in_usual_mix(by_case, labels, self.labels, np.ones(len(self.labels)))
+            of_trials = best_scalings(
+                sample.logits, of_given, sample.corrected_share, labels, by_case
+            )
+            of_model = _for_final_heads(of_trials, sample) if self.final else of_trials
+        usual = patient_weights(self.people)
+        weights = _in_usual_mix(patient_weights(people), labels, self.labels, usual)
+
+        def probabilities(scaling: Scaling, logits: Array) -> Array:
+            scaled = scaling.images * logits[:, 0] + scaling.given * of_given + scaling.intercepts
+            return np.asarray(special.softmax(scaled, 1))
+
+        def condition(scalings: tuple[Scaling, ...], logits: Array) -> Condition:
+            held_out, final = (
+                probabilities(of_trials[0], sample.logits),
+                probabilities(scalings[0], logits),
+            )
+            decision = fitted_decision(config.decision, held_out, labels, people, weights, final)
+            return Condition(
+                images=tuple(STATUSES[status] for status in sample.statuses),
+                given=self.named(sample.uses),
+                uncorrected=scalings[0],
+                corrected=scalings[1],
+                concept_temperatures=sample.concept_temperatures,
+                **decision.model_dump(include=CUTS),
+            )
+
+        return condition(of_trials, sample.logits), condition(of_model, sample.final_logits)
+
+    def named(self, marks: Tensor) -> tuple[str, ...]:
+        return tuple(name for name, marked in zip(self.names, marks, strict=True) if marked)
+
+    def _strengths(self) -> Tensor:
+        """[J] how far each given input moves the log-odds, as a mean square."""
+        alone = torch.eye(len(self.names), dtype=torch.bool)
+        terms = (self._of_given(torch.where(row, self.given, torch.nan)) for row in alone)
+        return torch.tensor([term.var(1).mean() for term in terms])
+
+    def _of_given(self, given: Tensor) -> Tensor:
+        layer = self.model.network.given
+        if layer is None:
+            return torch.zeros(len(given), len(self.model.schema.classes))
+        terms: Tensor = layer(given.to(layer.weight.device))
+        return terms.cpu()
+
+    def _with_images(self, statuses: Statuses, has_images: Array) -> Sample:
+        """The cases that have these images and masks, as they are predicted without any others."""
+        trials = [trial.with_images(statuses) for trial in self.trials]
+        logits = np.concatenate([self._logits(trial.model, trial) for trial in trials])
+        final = logits
+        if self.final:
+            # An official validation part is a trial of the whole model, and not of inner heads.
+            heads = [self.model if trial.model is self.model else self.final for trial in trials]
+            final = np.concatenate(list(map(self._logits, heads, trials)))
+        known = np.concatenate([trial.cases.concepts for trial in trials]) != UNKNOWN
+        return Sample(
+            statuses,
+            torch.ones(len(self.names), dtype=torch.bool),
+            self.given,
+            logits,
+            final,
+            known.sum(1) * self.model.has_concepts / max(known.shape[1], 1),
+            self.labels,
+            self.people,
+            concept_temperatures(trials, has_images),
+        ).take(has_images)
+
+    def _logits(self, heads: Model, trial: Trial) -> Array:
+        """[N, 2, C] the images' part of the log-odds, without corrections and with all."""
+        hidden, truth = heads.predictor.hidden(trial.features), torch.tensor(trial.cases.concepts)
+        unknown, predictor = torch.full_like(truth, UNKNOWN), self.model.predictor
+        both = [
+            predictor.sharpened(
+                heads.predictor.uncalibrated(hidden, known) / predictor.temperature, known
+            )
+            for known in (unknown, truth if heads.has_concepts else unknown)
+        ]
+        return torch.stack(both, dim=1).double().numpy()
+
+
+def best_scalings(
+    of_images: Array, of_given: Array, corrected_share: Array, labels: Indices, weights: Array
+) -> tuple[Scaling, Scaling]:
+    """The scalings without corrections and with all, by a multinomial logistic regression.
+
+    Standard normal priors keep the first near no change, and the second near the first.
+
+    Args:
+        of_images: [N, 2, C] the images' part of the log-odds, without corrections and with them.
+        of_given: [N, C] the given inputs' part.
+        corrected_share: [N] the share of the concepts that are corrected in the second.
+        labels: [N] the true classes.
+        weights: [N] how much each case counts. They add up to the number of patients.
+    """
+    classes = of_given.shape[1]
+    shares = np.stack([np.zeros(len(labels)), corrected_share], axis=1)[..., None]
+    counts = weights[:, None, None] * np.where(shares > 0, 1, [[1], [0]])
+    targets = softened(labels, classes, weights.sum())[:, None]
+    unchanged = np.r_[1.0, 1.0, np.zeros(classes)]
+
+    def loss(values: Array) -> tuple[float, Array]:
+        start, end = values.reshape(2, -1)
+        scaling = start + shares * (end - start)
+        logits = scaling[..., :1] * of_images + scaling[..., 1:2] * of_given[:, None]
+        fitted = special.log_softmax(logits + scaling[..., 2:], 2)
+        gaps = counts * (np.exp(fitted) - targets)
+        by_factor = [(gaps * part).sum(2, keepdims=True) for part in (of_images, of_given[:, None])]
+        slopes = np.concatenate([*by_factor, gaps], axis=2)
+        first, change = start - unchanged, end - start
+        gradient = (
+            ((1 - shares) * slopes).sum((0, 1)) + first - change,
+            (shares * slopes).sum((0, 1)) + change,
+        )
+        total = (first @ first + change @ change) / 2 - (counts * targets * fitted).sum()
+        return float(total), np.concatenate(gradient)
+
+    # The images keep some weight, so that a correction never turns round or stops counting.
+    bounds = [(0.05, 20), (0, 20), *[(-20, 20)] * classes] * 2
+    with one_blas_thread():
+        best = optimize.minimize(loss, np.tile(unchanged, 2), jac=True, bounds=bounds).x
+    uncorrected, corrected = (
+        Scaling(images=images, given=given, intercepts=tuple(intercepts))
+        for images, given, *intercepts in best.round(4).reshape(2, -1).tolist()
+    )
+    return uncorrected, corrected
+
+
+def _for_final_heads(scalings: tuple[Scaling, Scaling], sample: Sample) -> tuple[Scaling, Scaling]:
+    """Scalings under which the final heads' log-odds have the trials' mean and spread.
+
+    Those heads have had more cases and steps, so their scale differs. No label is used, because
+    they have learnt these.
+    """
+
+    def moved(end: int, rows: Array) -> Scaling:
+        scaling = scalings[end]
+        theirs, ours = (logits[rows, end] for logits in (sample.logits, sample.final_logits))
+        theirs, ours = (logits - logits.mean(1, keepdims=True) for logits in (theirs, ours))
+        ratio = np.sqrt((theirs.var(0).sum() + 1e-9) / (ours.var(0).sum() + 1e-9))
+        images = scaling.images * ratio.clip(0.25, 4)
+        intercepts = scaling.intercepts + scaling.images * theirs.mean(0) - images * ours.mean(0)
+        changes = {
+            "images": round(float(images), 4),
+            "intercepts": tuple(intercepts.round(4).tolist()),
+        }
+        return scaling.model_copy(update=changes)
+
+    if not len(sample.labels):
+        return scalings
+    uncorrected, annotated = moved(0, sample.labels >= 0), sample.corrected_share > 0
+    return uncorrected, moved(1, annotated) if annotated.any() else uncorrected
+
+
+def _in_usual_mix(
+    weights: Array, labels: Indices, all_labels: Indices, all_weights: Array
+) -> Array:
+    """Reweights some cases to the mix of classes in all, and keeps their total.
+
+    If mostly one class has masks, having a mask must not come to speak for that class.
+    """
+    usual = np.bincount(all_labels, all_weights)
+    mixed = weights * usual[labels] / np.bincount(labels, weights, len(usual))[labels]
+    return np.asarray(mixed * weights.sum() / max(mixed.sum(), 1e-12))
+
+
+def _status_choices(image: Preprocessing, held_out: Tensor) -> list[Statuses]:
+    """Every way in which a case can have its images and masks, the fullest first."""
+    each = [*([MASKED] if image.regions else []), PLAIN, MISSING]
+    choices = set(product(each, repeat=status_count(image)))
+    if len(choices) > MOST_CONDITIONS:
+        choices = {statuses for statuses in choices if not {MASKED, PLAIN} <= set(statuses)}
+        choices |= set(map(tuple, held_out.long().tolist()))
+    choices = {statuses for statuses in choices if set(statuses) != {MISSING}}
+    return sorted(choices, key=lambda statuses: (sum(statuses), statuses), reverse=True)
+
+
+def _given_subsets(strengths: Tensor, switches: int) -> tuple[list[Tensor], Tensor]:
+    """Every choice [J] of given inputs, the strongest first, and marks for those that are pooled.
+
+    Each input is switched on and off alone, unless there are more than so many `switches`.
+    """
+    ranks = strengths.argsort(descending=True, stable=True).argsort()
+    switch = ranks.clamp(max=switches - 1)
+    settings = product([True, False], repeat=min(switches, len(strengths)))
+    subsets = [torch.tensor(setting, dtype=torch.bool)[switch] for setting in settings]
+    subsets.sort(key=lambda uses: (-float(strengths[uses].sum()), -int(uses.sum())))
+    return subsets, (switch == switches - 1) & (len(strengths) > switches)
