@@ -14,7 +14,8 @@ from cbmzoo.errors import CbmzooError
 
 def checks_types[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Makes an argument of the wrong type a `CbmzooError`, and converts one such as `np.int64`."""
-    signature, owner = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
+    signature = inspect.signature(function)
+    function_name = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
     def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -22,7 +23,7 @@ def checks_types[**P, T](function: Callable[P, T]) -> Callable[P, T]:
         for name, value in bound.arguments.items():
             parameter = signature.parameters[name]
             if parameter.annotation is not parameter.empty and value is not parameter.default:
-                role = f"`{name}` of `{owner}`"
+                role = f"`{name}` of `{function_name}`"
                 bound.arguments[name] = as_type(value, parameter.annotation, role)
         return function(*bound.args, **bound.kwargs)
 
@@ -34,8 +35,8 @@ def as_type(value: Any, kind: Any, role: str) -> Any:
     try:
         return _adapter(kind).validate_python((value,))[0]
     except ValidationError:
-        words = re.sub(r"<class '|'>|(\w+\.)+", "", str(kind)).replace("Frame", "DataFrame")
-        raise wrong_type(value, role, words) from None
+        expected = re.sub(r"<class '|'>|(\w+\.)+", "", str(kind)).replace("Frame", "DataFrame")
+        raise wrong_type(value, role, expected) from None
 
 
 def wrong_type(value: Any, role: str, expected: str) -> CbmzooError:

@@ -1,4 +1,4 @@
-"""Results that are dear to compute, stored under the digest of what they were computed from."""
+"""Results that are slow to compute, stored under a digest of their inputs."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from cbmzoo.errors import CbmzooError
 
 
 class Cache:
-    """A file for each key. Files appear by renaming, so runs share them without locks."""
+    """Keeps a file for each key. Writes are atomic, so runs can share it without locks."""
 
     def __init__(self, kind: str, version: str) -> None:
         self.folder = cache_folder() / kind / version

@@ -14,36 +14,33 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 CHOICES = ("auto", "cpu", "cuda", "mps")
-MOST_IMAGES_AT_ONCE = 8
-"""The most images to encode side by side. Each takes its own memory."""
+_MAX_PARALLEL_IMAGES = 8
+"""Limits memory use, which grows with the number of images that are encoded at once."""
 _BFLOAT16_IS_OFF = Event()
 
 
 def choose_device(name: str) -> torch.device:
     name = CHOICES[find_name("device", name, CHOICES)]
-    if name == "cpu":
-        return torch.device("cpu")
-    if name == "mps":
-        if not torch.backends.mps.is_available():
-            raise CbmzooError("PyTorch finds no Apple GPU here. Use --device cpu.")
-        return torch.device("mps")
-    if torch.cuda.is_available():
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise CbmzooError("PyTorch finds no Apple GPU here. Use --device cpu.")
+    if name == "cuda":
+        if not torch.cuda.is_available():
+            raise CbmzooError("PyTorch finds no CUDA device here. Use --device cpu.")
         # cuDNN would round convolutions to 10 bits, and the features would differ from a CPU's.
         torch.backends.cudnn.allow_tf32 = False
-        return torch.device("cuda")
-    if name == "cuda":
-        raise CbmzooError("PyTorch finds no CUDA device here. Use --device cpu.")
-    return torch.device("cpu")
+    return torch.device(name)
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Computes in bfloat16 on a GPU that has it, which needs no loss scaler to be resumed."""
+    """Autocasts to bfloat16 on a GPU that has it. Unlike float16, it needs no loss scaler."""
     enabled = device.type == "cuda" and has_bfloat16(device)
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether a device has instructions for it. Without them it is slower than float32."""
+    """Whether a device supports bfloat16 natively. Emulating it is slower than float32."""
     if _BFLOAT16_IS_OFF.is_set():
         return False
     if device.type == "cuda":
@@ -53,7 +50,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def without_bfloat16() -> Iterator[None]:
-    """Makes every device count as lacking it, in all threads."""
+    """Makes `has_bfloat16` false for every device, in all threads."""
     _BFLOAT16_IS_OFF.set()
     try:
         yield
@@ -76,9 +73,9 @@ def multiplying_in(arithmetic: str) -> Iterator[None]:
 
 
 def side_by_side[T](work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
-    """Gives each core its own image, which is faster than all cores on one, and hides decoding."""
+    """Maps `work` over `rows` in threads. One image per core beats all cores on one image."""
     cores = torch.get_num_threads()
-    workers = min(cores, MOST_IMAGES_AT_ONCE)
+    workers = min(cores, _MAX_PARALLEL_IMAGES)
     pool = ThreadPoolExecutor(workers, initializer=_use_threads, initargs=(cores // workers,))
     try:
         yield from pool.map(work, rows)

@@ -1,4 +1,4 @@
-"""Where cbmzoo keeps things, and how a folder appears whole or not at all."""
+"""Where cbmzoo keeps its files, and how files and folders are written atomically."""
 
 import errno
 import hashlib
@@ -22,12 +22,12 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
-    moved = os.environ.get("CBMZOO_CACHE")
-    return Path(moved).expanduser() if moved else platformdirs.user_cache_path("cbmzoo")
+    override = os.environ.get("CBMZOO_CACHE")
+    return Path(override).expanduser() if override else platformdirs.user_cache_path("cbmzoo")
 
 
 def lock_file(guarded: Path) -> Path:
-    """Names a path's lock. It is in the cache, so that none is left beside what it guards."""
+    """Creates the lock file for a path. It is in the cache, to keep users' folders clean."""
     path = cache_folder() / "locks" / hashlib.sha256(os.fsencode(guarded.resolve())).hexdigest()
     with writing_cache():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ def writing_cache() -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Names `path` if the disk fills up, which the system's own error does not."""
+    """Turns a full disk into an error that names `path`, which the system's error does not."""
     try:
         yield
     except OSError as error:
@@ -63,15 +63,15 @@ def registry_folder(kind: str) -> Path:
     return Path(str(files("cbmzoo_registry"))) / kind
 
 
-def temporary_name(path: Path) -> Path:
+def _temporary_name(path: Path) -> Path:
     """A hidden name beside `path`, so that a rename never crosses file systems."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """An empty folder to fill and then rename to `folder`. What is not renamed is removed."""
-    staged = temporary_name(folder)
+    """Yields an empty folder to fill and rename to `folder`. If not renamed, it is removed."""
+    staged = _temporary_name(folder)
     try:
         with writing(folder):
             staged.mkdir(parents=True)
@@ -99,8 +99,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Replaces a file with all of `content` or not at all. `durable` outlasts a power cut."""
-    partial = temporary_name(path)
+    """Writes a file atomically. If `durable`, it is also synced, to survive a power cut."""
+    partial = _temporary_name(path)
     try:
         with writing(path):
             with partial.open("wb") as file:
@@ -114,7 +114,7 @@ def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
 
 
 def check_output(path: str | Path, suffixes: Sequence[str], *, overwrite: bool) -> Path:
-    """Refuses a file that has another suffix, cannot be made, or would be replaced unasked."""
+    """Refuses a path that has the wrong suffix, is not writable, or exists without `overwrite`."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in suffixes:
         choices = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))

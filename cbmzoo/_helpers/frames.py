@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_MOST_ROWS_SHOWN = 30
+_MAX_ROWS = 30
 
 
 @runtime_checkable
@@ -29,14 +29,12 @@ def frame(header: Sequence[str], rows: Iterable[Sequence[object]]) -> "DataFrame
 def notebook_html(
     title: str, *tables: "DataFrame", notes: Iterable[str] = (), cautions: Iterable[str] = ()
 ) -> str:
-    """A result as a notebook shows it. The class keeps MathJax away from names with a `$`."""
+    """Renders a result for a notebook. The CSS classes keep MathJax from reading `$` in names."""
     parts = [
         f"<p><strong>{escape(title)}</strong></p>",
         *(f"<p>Caution: {escape(caution)}</p>" for caution in cautions),
         *(
-            table.to_html(
-                index=False, na_rep="", float_format="{:.3f}".format, max_rows=_MOST_ROWS_SHOWN
-            )
+            table.to_html(index=False, na_rep="", float_format="{:.3f}".format, max_rows=_MAX_ROWS)
             for table in tables
             if len(table)
         ),
@@ -45,6 +43,6 @@ def notebook_html(
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def index_of(given: Any) -> Any:
+def index_of(value: Any) -> Any:
     """The row labels of a DataFrame or a Series. None for anything else."""
-    return given.index if hasattr(given, "iloc") else None
+    return value.index if hasattr(value, "iloc") else None

@@ -2,8 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -19,38 +18,32 @@ def is_tracing() -> bool:
     return getattr(_THIS_THREAD, "is_tracing", False)
 
 
-@contextmanager
-def _tracing() -> Iterator[None]:
-    with _ONE_TRACE_AT_A_TIME, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        _THIS_THREAD.is_tracing = True
-        try:
-            yield
-        finally:
-            _THIS_THREAD.is_tracing = False
-
-
 def traced(
     module: nn.Module,
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
     free_axes: Mapping[str, Mapping[int, str]],
 ) -> bytes:
-    """The graph of `module` on these `inputs`. It takes any size along the `free_axes`."""
-    translations: dict[str, Any] = {"index_add": _index_add, "scatter_reduce": _scatter_reduce}
+    """Traces `module` on example `inputs`. The graph accepts any size along the `free_axes`."""
     # The tracer takes under a second, where torch.export would take longer than most commands do.
-    with _tracing():
-        for name, own in translations.items():
-            torch.onnx.register_custom_op_symbolic(f"aten::{name}", own, OPSET)  # type: ignore[attr-defined]
-        torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            content := BytesIO(),  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes=free_axes,
-            opset_version=OPSET,
-            dynamo=False,
-        )
+    with _ONE_TRACE_AT_A_TIME, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        register = torch.onnx.register_custom_op_symbolic  # type: ignore[attr-defined]
+        register("aten::index_add", _index_add, OPSET)
+        register("aten::scatter_reduce", _scatter_reduce, OPSET)
+        _THIS_THREAD.is_tracing = True
+        try:
+            torch.onnx.export(
+                module.eval(),
+                tuple(inputs.values()),
+                content := BytesIO(),  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_axes=free_axes,
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        finally:
+            _THIS_THREAD.is_tracing = False
     return content.getvalue()
 
 
@@ -75,12 +68,12 @@ def _scatter_reduce(
 
 def session(graph: bytes, threads: int = 1) -> Any:
     """Opens a graph on the CPU. Any number of threads may run it at once."""
-    # Only now, when `cbmzoo` has switched its telemetry off, and it is sure to be needed.
+    # Imported late, so that `cbmzoo/__init__.py` has already switched its telemetry off.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    # Plans for one size are of no use to the next image.
+    # Images differ in size, so a memory plan made for one is of no use for the next.
     options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -5,19 +5,18 @@ import warnings
 
 
 def launched_layout() -> tuple[int, int]:
-    """The nodes, and the processes on each, that torchrun or SLURM's srun started."""
-    environment = os.environ
-    if "TORCHELASTIC_RUN_ID" in environment:
-        per_node = int(environment["LOCAL_WORLD_SIZE"])
-        return int(environment["WORLD_SIZE"]) // per_node, per_node
+    """How many nodes, and how many processes per node, torchrun or SLURM's srun started."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+        return int(os.environ["WORLD_SIZE"]) // per_node, per_node
     if is_srun_group():
-        nodes = int(environment.get("SLURM_STEP_NUM_NODES", "1"))
-        return nodes, int(environment["SLURM_STEP_NUM_TASKS"]) // nodes
+        nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", "1"))
+        return nodes, int(os.environ["SLURM_STEP_NUM_TASKS"]) // nodes
     return 1, 1
 
 
 def is_srun_group() -> bool:
-    """Whether srun started several processes that Fabric will join into one team."""
+    """Whether srun started several processes that Fabric will join into one process group."""
     # Only srun sets this variable. A batch script is one process, whatever it was allotted.
     if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "TORCHELASTIC_RUN_ID" in os.environ:
         return False
@@ -28,6 +27,6 @@ def is_srun_group() -> bool:
 
 
 def is_first_process() -> bool:
-    """Whether this is the process of a team that prints and writes files."""
-    names = ["RANK", "LOCAL_RANK", *["SLURM_PROCID"] * is_srun_group()]
+    """Whether this is rank 0 of its process group, which prints and writes files."""
+    names = ["RANK", "LOCAL_RANK", "SLURM_PROCID"] if is_srun_group() else ["RANK", "LOCAL_RANK"]
     return next(filter(None, map(os.environ.get, names)), "0") == "0"

@@ -18,7 +18,7 @@ _EXPECTED = {
 }
 """What a value of the wrong type should have been, without the names of Python's types."""
 _TYPE_NAME = re.compile(r"str|int|float|bool|[a-z-]+\[.*\]|\[key\]|constrained-\w+")
-"""What pydantic adds to a value's place, for each of the types that it may have."""
+"""Matches the type names that pydantic adds to an error's location for a union type."""
 
 
 class Options(BaseModel):
@@ -34,7 +34,7 @@ class Options(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = [cls._explain(problem, where) for problem in _one_for_each_key(error)]
+            problems = [cls._explain(problem, where) for problem in _problems_by_key(error)]
             raise CbmzooError("\n".join(problems[:10])) from None
 
     @classmethod
@@ -57,7 +57,7 @@ class Options(BaseModel):
 
     @classmethod
     def _fields_under(cls, path: Sequence[str]) -> list[str]:
-        """The keys that are valid inside nested options. A mapping's own keys are stepped over."""
+        """The valid keys of the nested options at `path`. Keys of plain mappings are skipped."""
         for position, name in enumerate(path):
             if field := cls.model_fields.get(name):
                 for kind in (field.annotation, *get_args(field.annotation)):
@@ -71,8 +71,8 @@ def _keys(problem: ErrorDetails) -> list[str]:
     return [first, *(key for key in rest if not _TYPE_NAME.fullmatch(key))]
 
 
-def _one_for_each_key(error: ValidationError) -> list[ErrorDetails]:
-    """A value that may have two types fails as each. The most precise of those problems is kept."""
+def _problems_by_key(error: ValidationError) -> list[ErrorDetails]:
+    """Keeps the most specific problem of each key. A union type has one for each member."""
     problems: dict[tuple[str, ...], ErrorDetails] = {}
     for problem in error.errors():
         problems.setdefault(tuple(_keys(problem)), problem)
@@ -88,7 +88,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_options(pairs: Sequence[str]) -> dict[str, Any]:
-    """Values are read as TOML where they can be, as in `stages=[0,1]`, and else as text."""
+    """Parses KEY=VALUE pairs. A value is TOML if possible, as in `stages=[0,1]`, or else text."""
     options = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")

@@ -1,4 +1,4 @@
-"""Several processes that train as a team. Only training imports this, and with it Fabric."""
+"""The process group of distributed training. Only training imports this module, and Fabric."""
 
 import os
 import warnings
@@ -22,7 +22,8 @@ os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 def start_process_group(device: str, devices: int | None) -> Fabric:
     """Starts `devices` processes, or joins those that torchrun or SLURM started."""
-    accelerator, (nodes, per_node) = choose_device(device).type, launched_layout()
+    accelerator = choose_device(device).type
+    nodes, per_node = launched_layout()
     if devices is not None and devices < 1:
         raise CbmzooError(f"--devices must be at least 1, not {devices}.")
     if nodes * per_node > 1 and devices not in (None, per_node):
@@ -32,20 +33,18 @@ def start_process_group(device: str, devices: int | None) -> Fabric:
         )
     count = devices or per_node
     if accelerator == "mps" and count > 1:
-        raise CbmzooError("An Apple GPU serves one process. Leave --devices out.")
+        raise CbmzooError("An Apple GPU supports only one process. Leave --devices out.")
     by_srun = is_srun_group()
     if by_srun and "SLURM_NTASKS_PER_NODE" not in os.environ:
         raise CbmzooError(f"Give srun --ntasks-per-node={per_node}, rather than --ntasks alone.")
     if accelerator == "cuda" and count > torch.cuda.device_count():
-        remedy = (
-            f"Each task must see all of its node's GPUs: give srun --gpus-per-node={count}, "
-            "rather than --gpus-per-task."
-            if by_srun
-            else "Lower --devices."
-        )
-        raise CbmzooError(
-            f"{count} GPUs are asked for, and {torch.cuda.device_count()} are here. {remedy}"
-        )
+        problem = f"{count} GPUs were requested, but PyTorch finds {torch.cuda.device_count()}."
+        if by_srun:
+            raise CbmzooError(
+                f"{problem} Each task must see all of its node's GPUs: give srun "
+                f"--gpus-per-node={count}, rather than --gpus-per-task."
+            )
+        raise CbmzooError(f"{problem} Lower --devices.")
     return _fabric(accelerator, nodes, count, launched=nodes * per_node > 1)
 
 
@@ -66,7 +65,7 @@ def _fabric(accelerator: str, nodes: int, count: int, *, launched: bool) -> Fabr
 
 
 def on_rank_zero[T](fabric: Fabric, action: Callable[[], T]) -> T:
-    """Runs `action` in the first process alone. All get its result, or its error."""
+    """Runs `action` on rank 0 only. Every process returns its result, or raises its error."""
     outcome: tuple[Any, Exception | None] = None, None
     if fabric.is_global_zero:
         try:

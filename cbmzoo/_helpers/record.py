@@ -1,17 +1,9 @@
 """Results that are typed for Python and plain for JSON."""
 
 import inspect
+import typing
 from collections.abc import Mapping
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    Self,
-    dataclass_transform,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_type_hints
 
 
 @dataclass_transform(kw_only_default=True)
@@ -30,7 +22,7 @@ class Record(dict[str, Any]):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """Reads a saved record. A key that is younger than the file is None."""
+        """Reads a saved record. A key that the file's version did not have yet is None."""
         hints = get_type_hints(cls)
         return cls(**{key: _typed(values.get(key), hints[key]) for key in cls._keys})
 
@@ -46,6 +38,6 @@ def _typed(value: Any, kind: Any) -> Any:
     """Makes a record of each dictionary in `value` that `kind` declares as one."""
     if not isinstance(value, dict):
         return value
-    if get_origin(kind) is dict:
-        return {key: _typed(own, get_args(kind)[1]) for key, own in value.items()}
+    if typing.get_origin(kind) is dict:
+        return {key: _typed(item, typing.get_args(kind)[1]) for key, item in value.items()}
     return kind.from_json(value) if hasattr(kind, "from_json") else value

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _LOCK, _NOT_LOCKED_YET = ".in-use", ".starting"
-# The cleaner's input ends when this process does, however that happens.
+# A process that removes the folder when its stdin closes, as it does however this process ends.
 _CLEANER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 

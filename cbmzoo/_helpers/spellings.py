@@ -26,15 +26,15 @@ _GRAMMARS = {
 
 
 def readings(cell: str) -> dict[str, float]:
-    """The value of a cell under each decimal mark that can explain it."""
+    """The cell's number under each decimal mark, '.' or ',', with which it is a valid number."""
     cell = " ".join(cell.translate(_PLAIN).split())
-    found = {}
+    values = {}
     for mark, grammar in _GRAMMARS.items():
         if grammar.fullmatch(cell):
             digits = re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, ".")
             if math.isfinite(value := float(digits)):
-                found[mark] = value
-    return found
+                values[mark] = value
+    return values
 
 
 def holds_codes(cells: Sequence[str]) -> bool:
@@ -71,7 +71,7 @@ def respell(
 
 
 def categories(cells: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    """Names in order, and each cell's position among them. A name is its commonest spelling."""
+    """The sorted categories, each under its commonest spelling, and each cell's index in them."""
     counts = Counter(filter(None, cells))
     keys = {cell: spelling_key(cell) for cell in counts}
     names: dict[str, str] = {}

@@ -12,7 +12,7 @@ from cbmzoo.errors import CbmzooError
 
 TABLE_SUFFIXES = (".csv", ".xlsx")
 _OUT_OF_BOUNDS, _TEXT_TOO_LONG = -1, -2
-"""What XlsxWriter returns when it gives up on the rest of a row."""
+"""What XlsxWriter returns when it cannot write a cell."""
 
 
 def write_table(
@@ -34,25 +34,21 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[o
     from xlsxwriter.exceptions import FileCreateError
 
     options = {"constant_memory": True, "tmpdir": path.parent}
-    plain = {"strings_to_formulas": False, "strings_to_urls": False}
     try:
-        with Workbook(content := _Archive(), options | plain) as book:
+        with Workbook(content := _Archive(), options) as book:
             sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
-            # Even with those options, `write` would take "{=A1}" for a formula.
-            sheet.add_write_handler(str, _write_text)
             sheet.freeze_panes(1, 1)
             sheet.set_column(0, len(header) - 1, 16)
             for number, row in enumerate(chain([header], rows)):
-                cells = [*map(_encodable, row)]
-                status = sheet.write_row(number, 0, cells, None if number else bold)
-                if status == _OUT_OF_BOUNDS:
-                    raise CbmzooError("The table is too large for a workbook. Write it as .csv.")
-                if status == _TEXT_TOO_LONG:
-                    longest = max(range(len(cells)), key=lambda column: len(str(cells[column])))
-                    raise CbmzooError(
-                        f"Row {number + 1}, column '{header[longest][:80]}', has more than the "
-                        "32,767 characters that fit a workbook's cell. Write the table as .csv."
-                    )
+                for column, cell in enumerate(row):
+                    status = _write_cell(sheet, number, column, cell, None if number else bold)
+                    if status == _OUT_OF_BOUNDS:
+                        raise CbmzooError("The table is too large for a workbook. Use .csv.")
+                    if status == _TEXT_TOO_LONG:
+                        raise CbmzooError(
+                            f"Row {number + 1}, column '{header[column][:80]}', has more than the "
+                            "32,767 characters that fit a workbook's cell. Write the table as .csv."
+                        )
     except FileCreateError as error:
         raise error.args[0] from None
     path.write_bytes(content.getbuffer())
@@ -65,19 +61,18 @@ class _Archive(BytesIO):
         pass
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
-    return (sheet.write_string if text else sheet.write_blank)(row, column, text, *style)
-
-
-def _encodable(cell: object) -> object:
-    """Escapes the bytes of a file name that are not UTF-8, as the CSV writer does."""
-    return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
+def _write_cell(sheet: Any, row: int, column: int, cell: object, style: Any) -> Any:
+    """Writes text with `write_string`, because `write` would take some for a formula or a link."""
+    if not (isinstance(cell, str) and cell):
+        return sheet.write(row, column, cell, style)
+    # A file name's bytes that are not UTF-8 are escaped, as the CSV writer does.
+    return sheet.write_string(row, column, cell.encode(errors="backslashreplace").decode(), style)
 
 
 def check_table_output(path: str | Path, sources: Iterable[object], *, overwrite: bool) -> None:
     """Refuses, before any work, a file that cannot be written or is one of the `sources`."""
     target = Path(path).expanduser().resolve()
-    files = (Path(one).expanduser() for one in sources if isinstance(one, str | Path))
+    files = (Path(source).expanduser() for source in sources if isinstance(source, str | Path))
     if any(file.suffix.lower() in TABLE_SUFFIXES and file.resolve() == target for file in files):
         raise CbmzooError(f"{path} is the table that is being read. Choose another --out.")
     check_output(path, TABLE_SUFFIXES, overwrite=overwrite)

@@ -1,4 +1,4 @@
-"""Users' text stays text: it is never read as a formula, a tag or a link."""
+"""Shared sentences, the formatting of scores, and escaping of users' text for each output."""
 
 import csv
 import re
@@ -11,17 +11,17 @@ from typing import IO, Any
 from cbmzoo.errors import quoted
 
 RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide anyone's care."
-UNFAMILIAR = "This image is unlike those that the model learnt from. Do not trust its answer."
+UNFAMILIAR = "This image is unlike those that the model was trained on. Do not trust its answer."
 OLDER_MODEL = (
-    "This model is from an older cbmzoo. It cannot tell an unfamiliar image, list candidates or "
-    "check its effects, and only its uncorrected diagnosis is calibrated. Train it again for those."
+    "This model is from an older cbmzoo. It cannot detect an unfamiliar image, list candidates or "
+    "check its effects, and it is calibrated only without corrections. Train it again to add those."
 )
 UNRELIABLE_CONCEPT = (
     "\N{DAGGER} On held-out patients, the concept's accuracy was not clearly above its base rate, "
     "nor its AUROC clearly above 0.6."
 )
 WAYS_WITH_CONCEPTS = ("annotated_", "half_corrected_", "corrected_")
-"""The prefixes of the diagnosis's scores that rest only on the cases that have concepts."""
+"""The prefixes of the diagnosis scores that are computed only on cases with annotated concepts."""
 MAIN_SCORES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -68,7 +68,7 @@ LEADING_CAUTIONS = (
     "does not hold for",
     "after selection",
 )
-"""What marks a caution that decides how all scores are to be read, and so comes before them."""
+"""Phrases that mark a caution as affecting all the scores, so that it is shown before them."""
 
 
 def spreadsheet_cell(value: object) -> object:
@@ -112,11 +112,12 @@ def decimal(value: float | None) -> str:
 
 
 def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
-    """Writes a score as "50.2% (48.7 to 51.7)". All but shares of cases are written as decimals."""
+    """Writes a score as "50.2% (48.7 to 51.7)". Only proportions of cases are percentages."""
     if interval is None or interval["mean"] is None:
         return "n/a"
     show = percent if score.endswith(_SHARES) else decimal
-    show = "{:.2f}".format if score.endswith(("set_size", "slope", "intercept")) else show
+    if score.endswith(("set_size", "slope", "intercept")):
+        show = "{:.2f}".format
     ends = [show(interval[end] or 0).rstrip("%") for end in ("low", "high")]
     brackets = _NO_INTERVAL if interval["low"] is None else " to ".join(ends)
     return f"{show(interval['mean'])} ({brackets})"
@@ -131,23 +132,23 @@ def difference(score: str, interval: Mapping[str, Any]) -> str:
 
 
 def with_concepts_only(cases: int, with_concepts: int | None) -> str:
-    """The end of a title over the cases that have concepts. Empty if all or none of them do."""
+    """The title suffix for scores on the cases with concepts. Empty if all or none have them."""
     if not with_concepts or with_concepts == cases:
         return ""
     return f", in the {counted(with_concepts, 'case')} with concepts"
 
 
 def by_cases(names: Iterable[str], cases: int, with_concepts: int | None) -> dict[str, list[str]]:
-    """Groups the `names` of scores by the cases that they rest on, so that each can get a table.
+    """Groups score `names` by the cases that they are computed on, for one table per group.
 
-    A group's key is the end of its title, and that of all cases is empty.
+    Each key is the suffix of that table's title. It is empty for the scores on all cases.
     """
     groups: dict[str, list[str]] = {"": []}
     for name in names:
         needs_concepts = name.startswith(WAYS_WITH_CONCEPTS) or "concept_" in name
         ending = with_concepts_only(cases, with_concepts) if needs_concepts else ""
         groups.setdefault(ending, []).append(name)
-    # Scores without corrections are repeated for those cases only to be compared with others.
+    # The `annotated_` scores are only a baseline for corrected ones, so they never stand alone.
     return {
         ending: group
         for ending, group in groups.items()
@@ -156,13 +157,13 @@ def by_cases(names: Iterable[str], cases: int, with_concepts: int | None) -> dic
 
 
 def without_paths(value: Any) -> Any:
-    """Removes local paths, which a plugin's option may hold, from what is shared."""
-    found = re.search(r"""["'](~?/[^/"']+/|[A-Za-z]:\\|\\\\)""", repr(value))
-    return "(a local path)" if found else value
+    """Replaces a value that holds a local path, as a plugin's option may, before it is shared."""
+    path = re.search(r"""["'](~?/[^/"']+/|[A-Za-z]:\\|\\\\)""", repr(value))
+    return "(a local path)" if path else value
 
 
 def printable(text: str) -> str:
-    """Removes the control characters by which a name could steer a terminal."""
+    """Replaces control characters, so that a name cannot send commands to a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
@@ -183,7 +184,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def model_labelled_caution(true_labels: Mapping[str, int]) -> list[str]:
-    """A sentence if there are model-labelled concepts, each given with its count of true labels."""
+    """A caution if any concept is model-labelled. `true_labels` counts each one's true labels."""
     text = (
         "These concepts are model-labelled, from text, and may not mean what they say, however "
         f"accurate the diagnosis is: {quoted(list(true_labels), 12)}."
@@ -201,9 +202,9 @@ def model_labelled_caution(true_labels: Mapping[str, int]) -> list[str]:
 
 
 def collapse_caution(only_answer: str | None, who: str = "The model") -> list[str]:
-    """A sentence if a model named one class for every case, and none otherwise."""
+    """A caution if a model predicted the same class for every case."""
     text = (
-        f"{who} always names one class, '{only_answer}', in this test. Its accuracy is only "
+        f"{who} always predicts one class, '{only_answer}', in this test. Its accuracy is only "
         "that class's share of the cases."
     )
     return [] if only_answer is None else [text]

@@ -1,4 +1,4 @@
-"""Gives each core a whole run. A head's steps are too small to keep several cores busy."""
+"""Trains one run per core, because a head's steps are too small to keep several cores busy."""
 
 import multiprocessing
 import os
@@ -18,39 +18,39 @@ import torch
 from cbmzoo._helpers.progress import hide_progress
 from cbmzoo.errors import CbmzooError
 
-MOST_WORKERS = 8
-_works: Sequence[Callable[[], Any]] = ()
+_MAX_WORKERS = 8
+_jobs: Sequence[Callable[[], Any]] = ()
 
 
-def in_workers[T](works: Sequence[Callable[[], T]]) -> Iterator[T]:
-    """Does `works` in forks of this process, which share its features. Only Linux forks safely."""
-    count = min(torch.get_num_threads(), len(works), MOST_WORKERS)
+def in_workers[T](jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+    """Runs `jobs` in forks of this process, which share its features. Only Linux forks safely."""
+    count = min(torch.get_num_threads(), len(jobs), _MAX_WORKERS)
     if count < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
-        yield from (work() for work in works)
+        yield from (job() for job in jobs)
         return
-    # Made before forking, so that the workers share what an optimiser imports.
+    # Created before forking, so that the modules which an optimiser loads are imported only once.
     optimiser = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
-    tasks: list[Callable[[], Any]] = [partial(_can_train, optimiser), *works]
+    tasks: list[Callable[[], Any]] = [partial(_can_train, optimiser), *jobs]
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (tasks,))
-    others = set(multiprocessing.active_children())
+    earlier_children = set(multiprocessing.active_children())
     try:
-        if can_train := pickle.loads(pool.submit(_do, 0).result()):
-            yield from map(pickle.loads, pool.map(_do, range(1, len(tasks))))
+        if can_train := pickle.loads(pool.submit(_run_job, 0).result()):
+            yield from map(pickle.loads, pool.map(_run_job, range(1, len(tasks))))
     except BrokenProcessPool:
         raise CbmzooError(
-            "A worker was killed, most likely for want of memory. Give the command again, with "
-            "OMP_NUM_THREADS=1 for one run at a time."
+            "A worker was killed, most likely because memory ran out. Repeat the command with "
+            "OMP_NUM_THREADS=1 to train one run at a time."
         ) from None
     finally:
-        for worker in set(multiprocessing.active_children()) - others:
+        for worker in set(multiprocessing.active_children()) - earlier_children:
             worker.kill()
         pool.shutdown(cancel_futures=True)
     if not can_train:
-        yield from (work() for work in works)
+        yield from (job() for job in jobs)
 
 
 def _can_train(optimiser: torch.optim.Optimizer) -> bool:
-    """Tries a step. Beside a GPU, torch forbids it in a fork of a process that has trained."""
+    """Tries a step. On a machine with a GPU, torch forbids one if the parent has trained."""
     try:
         with torch.enable_grad():
             optimiser.param_groups[0]["params"][0].sum().backward()
@@ -60,10 +60,10 @@ def _can_train(optimiser: torch.optim.Optimizer) -> bool:
     return True
 
 
-def _start(works: Sequence[Callable[[], Any]]) -> None:
-    global _works
-    _works = works
-    # The parent's pool of threads has not come along, and would hang.
+def _start(jobs: Sequence[Callable[[], Any]]) -> None:
+    global _jobs
+    _jobs = jobs
+    # A fork does not inherit the parent's threads, so using its thread pool would hang.
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     hide_progress()
@@ -77,6 +77,6 @@ def _end_with_the_parent() -> None:
     os._exit(1)
 
 
-def _do(number: int) -> bytes:
+def _run_job(number: int) -> bytes:
     # As plain bytes: torch would pass its tensors through shared memory, which may be scarce.
-    return pickle.dumps(_works[number]())
+    return pickle.dumps(_jobs[number]())
