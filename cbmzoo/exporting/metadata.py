@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cbmzoo.data.description import ConceptColumn
+from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.exporting.graph import gives_cuts
 from cbmzoo.model.config import Config
@@ -22,7 +22,7 @@ _DECODING = {
     "at 0.25 or more, or if under half is visible and over a quarter of that has none at 0.125 or "
     "more.",
 }
-"""By the rule's `decoder`."""
+"""The steps of decoding, for each value of `Preprocessing.decoder`."""
 _TRIMMING = "Take RGB from 0 to 1, and cut `trim` pixels off each edge, unless none would be left."
 _SIZING = {
     "native": "Any size will do.",
@@ -40,11 +40,11 @@ _READING_A_CELL = (
     "number outside `limits` is an error, which the graph can only treat as NaN."
 )
 _DECISION = (
-    "With a threshold, name `positive` from that probability on, and otherwise the likeliest other "
-    "class. Without one, name the likeliest. The candidates are that class, the likeliest, and "
-    "every class from `least_candidate` on."
+    "With a threshold, the diagnosis is `positive` if its probability is at least that, and "
+    "otherwise the likeliest other class. Without one, it is the likeliest class. The candidates "
+    "are the diagnosis, the likeliest class, and any whose probability reaches `least_candidate`."
 )
-_OWN_CUTS = (
+_PER_CASE_CUTS = (
     " The two numbers here are for a case with all its images and given inputs. For any case, use "
     "the outputs `threshold` and `least_candidate`. A diagnosis of NaN means that the model has no "
     "threshold for the images that the case has."
@@ -73,7 +73,7 @@ def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
             "positive": None if decision.positive is None else config.classes[decision.positive],
             "threshold": cuts.threshold,
             "least_candidate": cuts.least_candidate,
-            "rule": _DECISION + (_OWN_CUTS if gives_cuts(config) else ""),
+            "rule": _DECISION + (_PER_CASE_CUTS if gives_cuts(config) else ""),
         },
         "notes": list(dict.fromkeys(notes)),
     }
@@ -89,11 +89,11 @@ def _preprocessing(rule: Preprocessing) -> dict[str, Any]:
 
 
 def _given(given: Given, config: Config) -> dict[str, Any]:
-    columns = config.data.columns
-    rules = columns.given.get(given.name, ConceptColumn()) if columns else ConceptColumn()
+    columns = config.data.columns or Columns(label="")
+    rules = columns.given.get(given.name, ConceptColumn())
     return given.model_dump() | {
-        "unknown": [*rules.unknown, *(columns.unknown if columns else ())],
+        "unknown": [*rules.unknown, *columns.unknown],
         "merge": rules.merge,
-        "decimal": columns.decimal if columns else None,
+        "decimal": columns.decimal,
         "steps": _READING_A_CELL,
     }

@@ -1,4 +1,4 @@
-"""The sentences that must come before a model's scores, or go with its threshold."""
+"""Cautions about a model's scores and threshold. Each function returns those that apply."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,20 +7,18 @@ from cbmzoo._helpers.text import counted, with_interval
 from cbmzoo.errors import quoted
 from cbmzoo.model.decision import Aim
 
-_WAYS = {"": "", "maskless_": " without masks"}
-
 
 def failed_scores(
     intervals: Mapping[str, Any], aim: Aim | None, who: str = "The model"
 ) -> list[str]:
-    """A sentence for each score whose whole 95% interval lies under chance, or under the aim."""
+    """A caution for each score whose whole 95% interval is below chance, or below the aim."""
 
     def under(name: str, limit: float) -> bool:
         high = intervals[name]["high"] if intervals.get(name) else None
         return high is not None and high < limit
 
     sentences = []
-    for prefix, condition in _WAYS.items():
+    for prefix, condition in {"": "", "maskless_": " without masks"}.items():
         if under(name := f"{prefix}auroc", 0.5):
             sentences.append(
                 f"{who} is worse than chance{condition}: its AUROC is "
@@ -37,23 +35,23 @@ def failed_scores(
 
 
 def ignored_inputs(names: Sequence[str]) -> list[str]:
-    """A sentence about the given inputs that a case's condition goes without, if there are any."""
-    reason = "too few training patients had that together with this case's other inputs"
-    return [f"The model went without {quoted(names)}, because {reason}."] if names else []
+    """A caution if the model did not use some of a case's given inputs."""
+    reason = "too few training patients had this case's combination of inputs"
+    return [f"The model ignored {quoted(names)}, because {reason}."] if names else []
 
 
 def after_tuning(trials: int) -> list[str]:
-    """A sentence about scores on cases that helped to choose the recipe, in so many `trials`."""
+    """A caution if the scored cases may have helped to choose the recipe, in `trials` trials."""
     sentence = (
         f"These scores come after selection: the recipe was tuned for its scores in "
         f"{counted(trials, 'trial')}, and unless that was on other patients, these cases helped to "
-        "choose it. They flatter, so test the model on new cases."
+        "choose it. The scores are optimistic, so test the model on new cases."
     )
     return [sentence] if trials else []
 
 
 def unfitted_cases(count: int, aim: Aim | None) -> list[str]:
-    """A sentence about scored cases whose condition has no threshold of its own."""
+    """A caution if `count` scored cases are in a condition that has no fitted threshold."""
     if not (aim and count):
         return []
     return [

@@ -43,7 +43,7 @@ class Component(Options):
 
 
 class ConceptQuality(Options):
-    """How well a concept was predicted on cases that the heads had not learnt from."""
+    """How well a concept was predicted on cases that the heads were not trained on."""
 
     n: int
     accuracy: float | None
@@ -65,18 +65,18 @@ class TestSummary(Options):
     majority_accuracy: float | None = None
     scores: dict[str, Score] = Field(default_factory=dict)
     only_answer: str | None = None
-    """The class that the model named for every case, if it did."""
+    """The class that the model predicted for every case, if it did so."""
     cross_validated: bool = False
-    """Whether the scores are those of the folds' models, since this one learnt from every case."""
+    """Whether the scores are the cross-validation models', as this one was trained on all cases."""
 
 
 class Caveats(Options):
     """What a reader of the scores must know about the data. It holds counts, and names no case."""
 
     unit: str
-    """What the split keeps whole and the bootstrap resamples, in words."""
+    """The unit that the split keeps together and the bootstrap resamples, such as patients."""
     cautions: tuple[str, ...] = ()
-    """That the scores come after tuning, and the audit's serious findings."""
+    """The caution about tuning, if the recipe was tuned, and the audit's serious findings."""
     handling: tuple[str, ...] = ()
     """What was left out, merged or read as unknown."""
 
@@ -94,14 +94,14 @@ class TrainedOn(Options):
     majority_class: str
     official_split: bool = False
     id_columns: tuple[str, ...] = ()
-    """The names of the columns that its patients were known by."""
+    """The names of the columns that identify its patients."""
     pixels_digest: str | None = None
-    """One digest over all pictures, to know them again after a label or a file has changed."""
+    """One digest over all pixels, to recognise the data after a label or a file has changed."""
     caveats: Caveats | None = None
     rare_words: tuple[str, ...] | None = None
-    """States, classes and spellings of hardly any patients. None in a model of format 1."""
+    """States, classes and spellings that very few patients have. None in a model of format 1."""
     tuning_trials: int = Field(0, ge=0)
-    """In how many trials its recipe was tuned, if those may have seen its test cases."""
+    """The number of trials that tuned its recipe, if they may have seen its test cases."""
 
 
 class Config(Options):
@@ -142,9 +142,9 @@ class Config(Options):
             raise ValueError("concept_quality names a concept that the model lacks")
         if (self.decision.positive or 0) >= len(self.classes):
             raise ValueError("the positive class is not one of the classes")
-        if own := self.calibration:
-            temperatures = own.concept_temperatures or own.by_concept
-            counts = {len(own.by_concept), len(temperatures), len(self.concepts)}
+        if calibration := self.calibration:
+            temperatures = calibration.concept_temperatures or calibration.by_concept
+            counts = {len(calibration.by_concept), len(temperatures), len(self.concepts)}
             if len(counts) > 1 or len(self.classes) < 2:
                 raise ValueError("the calibration is not for these concepts and classes")
         for condition in self.conditions.fitted if self.conditions else ():
@@ -160,19 +160,23 @@ class Config(Options):
             values = json.loads(path.read_text(encoding="utf-8"))
         except (ValueError, RecursionError) as error:
             raise CbmzooError(f"{path} is damaged ({error}). {remedy}") from None
-        found = values.get("format_version") if isinstance(values, dict) else None
-        if not isinstance(found, int):
+        version = values.get("format_version") if isinstance(values, dict) else None
+        if not isinstance(version, int):
             raise CbmzooError(f"{path} does not describe a cbmzoo model.")
-        if found > FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise CbmzooError(
-                f"{path} has format {found}, and this cbmzoo reads up to {FORMAT_VERSION}. "
+                f"{path} has format {version}, and this cbmzoo reads up to {FORMAT_VERSION}. "
                 "Upgrade cbmzoo."
             )
-        return cls.parse(_upgraded(values) if found in (1, 2) else values, f"in {path}")
+        if version in (1, 2):  # What an older format lacks stays unknown.
+            values |= {"format_version": FORMAT_VERSION, "saved_in_format": version}
+        if version == 1 and isinstance(values.get("image"), dict):
+            values["image"]["decoder"] = 1  # Images are read as they were in training.
+        return cls.parse(values, f"in {path}")
 
     @property
     def cautions(self) -> list[str]:
-        """The sentences that go wherever its test scores go."""
+        """The cautions that must be shown wherever its test scores are."""
         intervals = {name: score.model_dump() for name, score in self.test.scores.items()}
         return [
             *failed_scores(intervals, self.decision.aim),
@@ -182,12 +186,13 @@ class Config(Options):
 
     @property
     def optional_inputs(self) -> list[str]:
-        """What a case may come without, in words."""
-        return [
-            *(f"'{given.name}'" for given in self.given),
-            *(["a mask"] if self.image.regions else []),
-            *(["one of its images"] if self.image.per_case > 1 else []),
-        ]
+        """Describes each input that a case may lack."""
+        inputs = [f"'{given.name}'" for given in self.given]
+        if self.image.regions:
+            inputs.append("a mask")
+        if self.image.per_case > 1:
+            inputs.append("one of its images")
+        return inputs
 
     @property
     def about_decision(self) -> list[str]:
@@ -198,9 +203,9 @@ class Config(Options):
             promises = "that aim, its probabilities" if sentences else "its probabilities"
             sentences.append(
                 f"For a case without {lacking}, {promises} and its candidates do not hold, "
-                "because an older cbmzoo fitted them. Train it again to have them hold."
+                "because an older cbmzoo fitted them. Train it again to fix that."
             )
-        elif sentences and self.conditions and self.conditions.fitted[1:]:
+        elif sentences and self.conditions and len(self.conditions.fitted) > 1:
             thresholds = [condition.threshold or 0 for condition in self.conditions.fitted[1:]]
             ends = dict.fromkeys(map(percent, [min(thresholds), max(thresholds)]))
             sentences.append(
@@ -241,19 +246,8 @@ class Config(Options):
                 f"If you trust it, install or upgrade it: pip install -U {component.distribution}"
             ) from None
         where = f"in the model's {CONFIG}"
-        trunk = backbone.load().parse(self.backbone.options | {"name": backbone.name}, where)
-        return Settings(
-            method.load().parse(self.method.options, where),
-            trunk if module is None else trunk.holding(module),
-            self.image,
-            self.neck,
-            self.train,
-        )
-
-
-def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
-    """Upgrades an older config. What it lacks stays unknown, and images are read as they were."""
-    saved_in, image = values["format_version"], values.get("image")
-    if saved_in == 1 and isinstance(image, dict):
-        values = values | {"image": image | {"decoder": 1}}
-    return values | {"format_version": FORMAT_VERSION, "saved_in_format": saved_in}
+        options = backbone.load().parse(self.backbone.options | {"name": backbone.name}, where)
+        if module is not None:
+            options = options.holding(module)
+        method_options = method.load().parse(self.method.options, where)
+        return Settings(method_options, options, self.image, self.neck, self.train)

@@ -24,44 +24,44 @@ ManyCorrections = Corrections | Sequence[Corrections | None] | Frame
 def encode_corrections(
     correct: ManyCorrections | None, count: int, schema: Schema, columns: Columns | None
 ) -> Indices:
-    """[count, G] positions among each concept's states. `columns` has the rules for cells."""
-    read = _cell_reader(columns)
+    """The state indices [count, G] of the corrections. `columns` has the rules for spellings."""
+    names, read = schema.names, _cell_reader(columns)
 
     def encoded(entry: Any) -> list[int]:
-        values = _filled(entry, "`correct`", "concepts and states, as in {'shape': 'round'}")
-        names = schema.names
+        values = _non_blank(entry, "`correct`", "concepts and states, as in {'shape': 'round'}")
         states = {
             name: read(schema.concepts[find_name("concept", name, names)], value)
             for name, value in values.items()
         }
         return schema.encode({name: state for name, state in states.items() if state})
 
-    if (each := _for_each_case(correct, count, "corrections")) is None:
+    if (entries := _for_each_case(correct, count, "corrections")) is None:
         return np.tile(np.array(encoded(correct), dtype=np.int64), (count, 1))
     known = np.empty((count, len(schema.concepts)), np.int64)
-    for row, one in enumerate(each):
+    for row, entry in enumerate(entries):
         try:
-            known[row] = encoded(one)
+            known[row] = encoded(entry)
         except CbmzooError as error:
-            raise CbmzooError(f"{error} That is in row {row} of `correct`, from 0.") from None
+            raise CbmzooError(f"{error} See row {row} of `correct`, counted from 0.") from None
     return known
 
 
 def given_cells(
     given: ManyCorrections | None, count: int, schema: Schema, columns: Columns | None
 ) -> dict[str, list[str]]:
-    """Each given input that is named, with its number or state in `count` cases."""
-    each = _for_each_case(given, count, "given inputs")
-    names, read = [known.name for known in schema.given], _cell_reader(columns)
+    """Turns `given` into a column of `count` cells for each input that it names."""
+    entries = _for_each_case(given, count, "given inputs")
+    names, read = [target.name for target in schema.given], _cell_reader(columns)
     cells: dict[str, list[str]] = {}
-    for row, entry in enumerate([given] if each is None else each):
-        for name, value in _filled(entry, "`given`", "names and values, as in {'age': 54}").items():
+    for row, entry in enumerate([given] if entries is None else entries):
+        values = _non_blank(entry, "`given`", "names and values, as in {'age': 54}")
+        for name, value in values.items():
             if not names:
                 raise CbmzooError(f"This model takes no given inputs. Leave '{name}' out.")
             target = schema.given[find_name("given input", name, names)]
             cell = read(target, value)
-            if each is None:
-                target.value(cell)  # One case's bad value is that case's error, as in a table.
+            if entries is None:
+                target.value(cell)  # A bad shared value fails now. In a list, only its case fails.
                 cells[target.name] = [cell] * count
             else:
                 cells.setdefault(target.name, [""] * count)[row] = cell
@@ -69,34 +69,36 @@ def given_cells(
 
 
 def _cell_reader(columns: Columns | None) -> Callable[[Concept | Given, object], str]:
-    """Makes a function that reads a value as if it stood in a table of new cases."""
+    """Makes a function that reads a value as if it were a cell in a table of new cases."""
     description = columns or Columns(label="")
-    known: dict[tuple[str, str, bool], str] = {}
+    cache: dict[tuple[str, str, bool], str] = {}
 
     def read(target: Concept | Given, value: object) -> str:
         cell = str(value).strip()
         if not cell or cell in (target.states or ()):
             return cell
-        if (key := (target.name, cell, isinstance(value, str))) not in known:
+        if (key := (target.name, cell, isinstance(value, str))) not in cache:
             fractions = frozenset([] if isinstance(value, str) else [cell])
             column = Column(target.name, [cell], [("", 0)], fractions=fractions)
             rules = description.rules_of(target.name)
             try:
-                (known[key],) = cells_for_model(column, target, rules, description)
+                (cache[key],) = cells_for_model(column, target, rules, description)
             except CbmzooError:
                 raise CbmzooError(
                     f"'{cell}' could be two different numbers for '{target.name}'. Write it with "
                     "a decimal point, and nothing between the thousands."
                 ) from None
-        return known[key]
+        return cache[key]
 
     return read
 
 
 def refuse_another_order(values: ManyCorrections | None, index: Any, name: str = "correct") -> None:
     """Refuses a DataFrame whose row labels are those of the cases, `index`, in another order."""
-    own = index_of(values)
-    if own is not None and index is not None and set(own) == set(index) and not own.equals(index):
+    rows = index_of(values)
+    if rows is None or index is None:
+        return
+    if set(rows) == set(index) and not rows.equals(index):
         raise CbmzooError(
             f"`{name}` has the row labels of the images in another order. Give "
             f"{name}.loc[images.index] to match them by label, or {name}.to_dict('records') to "
@@ -105,7 +107,7 @@ def refuse_another_order(values: ManyCorrections | None, index: Any, name: str =
 
 
 def _for_each_case(values: Any, count: int, what: str) -> Sequence[Any] | None:
-    """The entry of each case, or None if `values` hold for all alike."""
+    """The entry of each case, or None if `values` apply to every case."""
     if isinstance(values, Frame):
         table: Any = values
         values = table.astype(object).where(table.notna(), None).to_dict("records")
@@ -114,12 +116,12 @@ def _for_each_case(values: Any, count: int, what: str) -> Sequence[Any] | None:
     if len(values) != count:
         raise CbmzooError(
             f"There are {what} for {len(values):,} cases, and {count:,} images. Give one entry "
-            "for each image, with None where there is nothing to say."
+            "for each image, with None for an image that has none."
         )
     return values
 
 
-def _filled(entry: Any, argument: str, expected: str) -> dict[str, object]:
+def _non_blank(entry: Any, argument: str, expected: str) -> dict[str, object]:
     is_named = isinstance(entry, Mapping) and all(isinstance(key, str) for key in entry)
     if entry is not None and not is_named:
         raise wrong_type(entry, argument, expected)

@@ -1,30 +1,30 @@
-"""What a model has learnt: each state's effect on each diagnosis, beside what its data shows."""
+"""Each concept state's effect on each diagnosis, and their association in the training data."""
 
 from typing import NamedTuple
 
 from torch import Tensor
 
 NEGLIGIBLE = 0.01
-"""An effect under one point needs no support."""
+"""An effect of under one percentage point is not checked against the data."""
 
 
 class Effects(NamedTuple):
-    """Holds a figure [K, C] for each state and class, as a difference of probabilities."""
+    """Holds differences of probabilities [K, C], one for each state and class."""
 
     effect: Tensor
-    """The class's mean probability with the state set, less that with the concept's others."""
+    """The class's mean probability with this state, minus that with the concept's other states."""
     lowest: Tensor
-    """The least effect in the folds' models. NaN if there were none."""
+    """The lowest effect among the cross-validation models. NaN if there were none."""
     highest: Tensor
     association: Tensor
-    """The class's share of the training cases with the state, less that of those with another.
-    NaN if either are of too few patients."""
+    """The class's rate among training cases with this state, minus its rate among those with
+    another. NaN if either group has too few patients."""
     low: Tensor
     """The lower end of the association's 95% interval."""
     high: Tensor
 
     def support(self, state: int, label: int, effect: float) -> str:
-        """Says what the training data makes of an `effect` of a state on a class, in a word."""
+        """Says whether the training data supports an `effect` of a state on a class."""
         low, high = float(self.low[state, label]), float(self.high[state, label])
         if abs(effect) < NEGLIGIBLE:
             return "negligible"

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 _ROWS_AT_ONCE = 2048
 _REGIONS = ("found", "given")
+_RESULT_COLUMNS = ("image", "label", "familiar", "predicted", "candidates", "error")
 _BY_CASE = (
     *("names", "classes", "known", "decided", "ids", "given", "marked", "missing"),
     *("familiar", "candidates", "thresholds", "ignored"),
 )
-"""The fields of `Predictions` that are cut and joined alike: an entry for each case, or none."""
+"""The fields of `Predictions` that have an entry for each case, unless they are empty."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class Prediction:
         probabilities: Each class's probability.
         concepts: Each concept's states with their probabilities. Empty if the model has none.
         corrections: The concepts that were set, with their states.
-        given: The inputs that the model was told, with None for one that was not known.
+        given: The clinical inputs, such as age, with None for one that was not known.
         region: "given" or "found", in a model that was trained with masks.
-        missing_images: How many of the case's images the model had to go without.
+        missing_images: How many of the case's images were missing.
         familiar: False if the image is unlike the training data, so that nothing else here is to
             be trusted. None if the model cannot tell.
         candidates: A short list of diagnoses, likeliest first. None in format 1.
-        threshold: The positive class with the probability from which it is named, if it has one.
+        threshold: The positive class and its decision threshold, if the model has one.
         model_labelled: The concepts whose training labels came from an image-text model.
         ignored: The given inputs that were left out, because too few patients had them together.
     """
@@ -91,7 +92,7 @@ class Predictions:
         states: The states' probabilities [N, K], in the schema's order. K is 0 without concepts.
         known: The corrections [N, G], as positions among each concept's states, or -1.
         decided: The diagnoses [N], as positions among the classes. -1 for an unusable input.
-        errors: Why each unusable row is so. Its probabilities are NaN.
+        errors: The error of each unusable row. Its probabilities are NaN.
         ids: Further columns that identify the cases, such as a table's patient ids.
         index: The row labels of the DataFrame that the cases came in, if they did.
         truth: The annotated cases, if these predictions were scored.
@@ -101,7 +102,7 @@ class Predictions:
         familiar: Whether each case [N] is like the training data. None if the model cannot tell.
         candidates: Marks the classes [N, C] that are candidates. None in format 1.
         thresholds: The positive class with each case's threshold [N], if the model has one.
-        ignored: Marks the given inputs [N, J] that were left out. None if the model leaves none.
+        ignored: Marks the given inputs [N, J] that were left out. None before format 3.
     """
 
     schema: Schema
@@ -146,18 +147,10 @@ class Predictions:
             self.missing[row] if self.missing else 0,
             None if self.familiar is None else bool(self.familiar[row]),
             self._candidates(row),
-            {name: float(each[row]) for name, each in self.thresholds.items()},
-            self.schema.model_labelled * bool(self.concepts),
+            {name: float(thresholds[row]) for name, thresholds in self.thresholds.items()},
+            self.schema.model_labelled if self.concepts else [],
             self._ignored(row),
         )
-
-    @property
-    def threshold(self) -> dict[str, float]:
-        """Returns the positive class with its threshold, if all usable cases have the same."""
-        usable = {
-            name: set(each[self.decided != UNKNOWN]) for name, each in self.thresholds.items()
-        }
-        return {name: float(values.pop()) for name, values in usable.items() if len(values) == 1}
 
     @cached_property
     def concepts(self) -> list[tuple[Concept, NDArray[np.float32]]]:
@@ -173,26 +166,26 @@ class Predictions:
 
     @classmethod
     def joined(cls, parts: Sequence[Self], schema: Schema | None = None) -> Self:
-        """Returns all `parts` one after another, in a `schema` with room for all.
+        """Concatenates `parts`, without their `truth` or any field that only some of them have.
 
-        The default is the first one's. Their `truth` is left out, as is what only some have.
+        `schema` must have all their states. The default is the first part's schema.
         """
         schema, first = schema or parts[0].schema, parts[0]
 
         def states(part: Self) -> NDArray[np.float32]:
             blocks = zip(part.concepts, schema.sizes, strict=False)
-            padded = [np.pad(own, [(0, 0), (0, size - own.shape[1])]) for (_, own), size in blocks]
+            padded = [np.pad(p, [(0, 0), (0, size - p.shape[1])]) for (_, p), size in blocks]
             return np.hstack(padded) if padded else part.states
 
         def joined(values: Sequence[Any]) -> Any:
             if isinstance(values[0], Mapping):
-                shared = [key for key in values[0] if all(key in each for each in values)]
-                return {key: joined([each[key] for each in values]) for key in shared}
-            if any(each is None for each in values):
+                shared = [key for key in values[0] if all(key in value for value in values)]
+                return {key: joined([value[key] for value in values]) for key in shared}
+            if any(value is None for value in values):
                 return None
             if isinstance(values[0], np.ndarray):
                 return np.concatenate(values)
-            cells = [cell for each in values for cell in each]
+            cells = [cell for value in values for cell in value]
             return cells if len(cells) == starts[-1] else ()
 
         starts = list(accumulate(map(len, parts), initial=0))
@@ -215,10 +208,10 @@ class Predictions:
 
         def taken(values: Any) -> Any:
             if isinstance(values, Mapping):
-                return {key: taken(each) for key, each in values.items()}
+                return {key: taken(value) for key, value in values.items()}
             if isinstance(values, np.ndarray):
                 return values[chosen]
-            return values and [values[row] for row in chosen]
+            return [values[row] for row in chosen] if values else values
 
         return replace(
             self,
@@ -230,13 +223,11 @@ class Predictions:
         )
 
     def of_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
-        """Returns the same predictions with what `inputs` told a model, which may use `regions`."""
-        given = {
-            one.name: inputs.given.get(one.name, [""] * len(self)) for one in self.schema.given
-        }
-        return replace(
-            self, given=given, marked=inputs.marked if regions else (), missing=inputs.missing
-        )
+        """Returns a copy that records `inputs`, and their masks if the model uses `regions`."""
+        blanks = [""] * len(self)
+        given = {column.name: inputs.given.get(column.name, blanks) for column in self.schema.given}
+        marked = inputs.marked if regions else ()
+        return replace(self, given=given, marked=marked, missing=inputs.missing)
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each case, as `write` saves it."""
@@ -273,11 +264,15 @@ class Predictions:
     def _columns(self, rows: slice) -> Iterator[tuple[str, Sequence[object]]]:
         truth, numbers = self.truth, range(len(self))[rows]
         usable = self.decided[rows] != UNKNOWN
+
+        def where_usable(cells: Sequence[object]) -> list[object]:
+            return [cell if ok else None for cell, ok in zip(cells, usable, strict=True)]
+
         yield "image" if truth is None else "id", self.names[rows]
         # An id column with a name such as "label" must not take that name from the results.
-        own = {"image", "label", "familiar", "predicted", "candidates", "error", *self.schema.names}
+        reserved = {*_RESULT_COLUMNS, *self.schema.names}
         for title, cells in self.ids.items():
-            yield f"{title} (given)" if title in own and truth is None else title, cells[rows]
+            yield f"{title} (given)" if title in reserved and truth is None else title, cells[rows]
         if truth is not None:
             yield "label", _named(self.schema.classes, truth.labels[rows])
         flags = np.full(len(usable), 2) if self.familiar is None else self.familiar[rows]
@@ -287,29 +282,22 @@ class Predictions:
             yield "candidates", ["; ".join(self._candidates(row) or ()) or None for row in numbers]
         for name, column in zip(self.schema.classes, self.classes[rows].T, strict=True):
             yield f"p({name})", _numbers(column)
-        for name, each in self.thresholds.items():
-            thresholds = zip(each[rows].tolist(), usable, strict=True)
-            yield f"threshold({name})", [threshold if ok else None for threshold, ok in thresholds]
+        for name, thresholds in self.thresholds.items():
+            yield f"threshold({name})", where_usable(thresholds[rows].tolist())
         for position, (concept, block) in enumerate(self.concepts):
             likeliest = np.where(usable, block[rows].argmax(1), UNKNOWN)
             yield concept.name, _named(concept.states, likeliest)
             yield f"{concept.name} probability", _numbers(block[rows].max(1))
             if truth is not None:
                 yield f"true {concept.name}", _named(concept.states, truth.concepts[rows, position])
-        if self.concepts and (guessed := "; ".join(self.schema.model_labelled)):
-            yield "model-labelled concepts", [guessed] * len(numbers)
+        if self.concepts and (labelled := "; ".join(self.schema.model_labelled)):
+            yield "model-labelled concepts", [labelled] * len(numbers)
         for name, cells in self.given.items():
             yield f"given {name}", [cell or None for cell in cells[rows]]
         if self._ignores_any:
             yield "ignored", ["; ".join(self._ignored(row)) or None for row in numbers]
         if self.marked:
-            yield (
-                "region",
-                [
-                    _REGIONS[own] if ok else None
-                    for own, ok in zip(self.marked[rows], usable, strict=True)
-                ],
-            )
+            yield "region", where_usable([_REGIONS[marked] for marked in self.marked[rows]])
         if self.missing:
             yield "missing images", self.missing[rows]
         if self._is_corrected:
@@ -343,17 +331,18 @@ class Predictions:
         return f"<Predictions for {counted(len(self), 'case')}, {len(self.errors):,} unusable>"
 
     def _repr_html_(self) -> str:
-        title, strange = repr(self).strip("<>"), len(self.unfamiliar)
-        notes = [f"{UNFAMILIAR} That holds where `familiar` is no."] * bool(strange)
-        title += f", {strange:,} unfamiliar" * bool(strange)
-        return notebook_html(title, self.to_frame(), notes=[*notes, RESEARCH_ONLY])
+        title, notes = repr(self).strip("<>"), [RESEARCH_ONLY]
+        if self.unfamiliar:
+            title += f", {len(self.unfamiliar):,} unfamiliar"
+            notes.insert(0, f"{UNFAMILIAR} That applies to the rows where `familiar` is no.")
+        return notebook_html(title, self.to_frame(), notes=notes)
 
 
 class PredictionList(list[Prediction]):
     """Lists the `Prediction`s of `predictions`, none of which may be unusable."""
 
     def __init__(self, predictions: Predictions) -> None:
-        super().__init__(one for one in predictions if isinstance(one, Prediction))
+        super().__init__(row for row in predictions if isinstance(row, Prediction))
         self._table = predictions
 
     def to_frame(self) -> "DataFrame":
@@ -369,5 +358,5 @@ def _named(names: Sequence[str], positions: Indices) -> list[str | None]:
 
 
 def _numbers(values: NDArray[Any]) -> list[float | None]:
-    """Written as briefly as 32 bits allow, and with None for NaN."""
+    """Converts to the shortest decimals that identify the float32 values. NaN becomes None."""
     return [None if text == "nan" else float(text) for text in values.astype(str).tolist()]

@@ -13,7 +13,7 @@ def risk_class(classes: Sequence[str], positive: int | None, majority_class: str
 
 
 def saved_scores(config: Config) -> dict[str, Score]:
-    """A model's test scores, without a calibration error that was not yet measured on the risk."""
+    """A model's test scores. Older calibration errors were not of the risk, and are left out."""
     risk = risk_class(config.classes, config.decision.positive, config.data.majority_class)
     if risk is None or "calibration_slope" in config.test.scores:
         return config.test.scores
