@@ -1,4 +1,4 @@
-"""The one error that users see, and the wording that its messages share."""
+"""The errors that users see, and the wording that their messages share."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ class NoMapsError(CbmzooError):
 
 
 def fold(text: str) -> str:
-    """Drop the differences that people do not mean: letter case, width and spacing."""
+    """Normalises letter case, character width and spacing, so that names can be compared."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 

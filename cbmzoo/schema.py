@@ -1,4 +1,4 @@
-"""What a model speaks of: named concepts with their states, and the classes of the diagnosis."""
+"""A model's vocabulary: its concepts with their states, its classes and its given inputs."""
 
 import math
 from bisect import bisect_right
@@ -14,10 +14,16 @@ from cbmzoo.errors import CbmzooError, find_name
 UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""
 FEWEST_SHARED = 10
-"""How many patients a statistic of the training data must rest on, to be saved or reported."""
+"""A statistic of the training data is saved or reported only if it covers this many patients."""
 LABELLED_BY, TRUE_STATES = "{} (model-labelled by)", "{} (true)"
-"""The titles of the columns beside a model-labelled concept's own."""
+"""The titles of the two extra columns that a table has for each model-labelled concept."""
 MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
+
+
+def _number(cell: str) -> float | None:
+    """The number in a cell, if any. Where both would do, the decimal mark is a point."""
+    values = readings(cell)
+    return values.get(".", values.get(","))
 
 
 class Concept(Options):
@@ -28,7 +34,7 @@ class Concept(Options):
     edges: tuple[float, ...] | None = None
     """Where a numeric concept is cut into its states. An edge belongs to the state above it."""
     ordered: bool = False
-    """Whether the states are steps on a scale, lowest first. Bins are so in any case."""
+    """Whether the states are steps on a scale, lowest first. Bins always are."""
     model_labelled: bool = False
     """Whether its states in the training data came from an image-text model."""
 
@@ -51,9 +57,7 @@ class Concept(Options):
     def position(self, state: str | float) -> int:
         """Returns the position of `state`: a name or, if the concept is numeric, a number."""
         state = str(state)
-        found = readings(state)
-        if found and state not in self.states:
-            value = found.get(".", found.get(",", 0.0))
+        if state not in self.states and (value := _number(state)) is not None:
             if self.edges is not None:
                 return bisect_right(self.edges, value)
             if "." in state or "," in state:
@@ -62,7 +66,7 @@ class Concept(Options):
 
 
 class Given(Options):
-    """Names an input that a model is told rather than predicts, such as the patient's age."""
+    """Names a clinical input that a model receives beside the image, such as the patient's age."""
 
     name: str
     states: tuple[str, ...] | None = Field(None, min_length=1)
@@ -73,7 +77,7 @@ class Given(Options):
     def limited_by(self, cells: Sequence[str]) -> Self:
         """Returns the input with limits well outside its training `cells`.
 
-        They catch another unit, or a code for unknown. They are rounded to be nobody's own number.
+        They catch a wrong unit or a code for unknown, and are rounded to hide any patient's value.
         """
         values = [] if self.states else sorted(self.value(cell) for cell in cells if cell.strip())
         # One or two typing errors must not widen them.
@@ -97,9 +101,8 @@ class Given(Options):
             return math.nan
         if self.states:
             return Concept(name=self.name, states=self.states).position(cell)
-        if not (found := readings(cell)):
+        if (number := _number(cell)) is None:
             raise CbmzooError(f"'{self.name}' takes a plain number, not '{cell}'.")
-        number = found.get(".", found.get(",", 0.0))
         if self.limits and not self.limits[0] <= number <= self.limits[1]:
             raise CbmzooError(
                 f"'{self.name}' is {cell.strip()}, far from any in training: the model takes "

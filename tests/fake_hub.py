@@ -92,9 +92,9 @@ class Handler(BaseHTTPRequestHandler):
     def create(self):
         if not self.known:
             return self.reply({"error": "Invalid token"}, 401)
-        asked = json.loads(self.body)
-        name = f"{asked['organization']}/{asked['name']}"
-        private = asked.get("visibility") == "private" or asked.get("private", False)
+        request = json.loads(self.body)
+        name = f"{request['organization']}/{request['name']}"
+        private = request.get("visibility") == "private" or request.get("private", False)
         status = 409 if name in self.server.repos else 200
         self.server.repos.setdefault(name, Repo(private and not self.server.always_public))
         return self.reply({"url": f"{self.server.url}/{name}"}, status)
@@ -113,8 +113,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def batch(self, *_):
         objects = json.loads(self.body)["objects"]
-        for one in objects:
-            one["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{one['oid']}"}}
+        for blob in objects:
+            blob["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{blob['oid']}"}}
         self.reply({"transfer": "basic", "objects": objects})
 
     def put_blob(self, oid):

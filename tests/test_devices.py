@@ -40,7 +40,7 @@ def one_gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("job", "layout"), [("training", (1, 2)), ("interactive", (1, 1)), ("bash", (1, 1))]
 )
-def test_a_team_is_seen_exactly_where_fabric_sees_one(srun, monkeypatch, job, layout):
+def test_a_process_group_is_seen_exactly_where_fabric_sees_one(srun, monkeypatch, job, layout):
     monkeypatch.setenv("SLURM_JOB_NAME", job)
     assert (launched_layout(), is_first_process()) == (layout, layout == (1, 1))
 

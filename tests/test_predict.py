@@ -75,11 +75,13 @@ def test_a_second_pass_reads_the_cache_and_an_unwritable_one_stops_nothing(
 
 def test_blocks_keep_their_rows_and_their_corrections(runs, folder, monkeypatch):
     corrections = [{"colour": ["red", "black", None][n % 3]} for n in range(12)]
-    whole = cbmzoo.predict(runs["cem"].model, folder, corrections)
+    unblocked = cbmzoo.predict(runs["cem"].model, folder, corrections)
     monkeypatch.setattr(encoder, "BLOCK", 5)
-    assert list(cbmzoo.predict(runs["cem"].model, folder, pd.DataFrame(corrections))) == list(whole)
-    assert whole[1] == runs["cem"].model.predict(whole.names[1], {"colour": "black"})[0]
-    assert whole.to_frame()["corrected"].notna().tolist() == [True, True, False] * 4
+    assert list(cbmzoo.predict(runs["cem"].model, folder, pd.DataFrame(corrections))) == list(
+        unblocked
+    )
+    assert unblocked[1] == runs["cem"].model.predict(unblocked.names[1], {"colour": "black"})[0]
+    assert unblocked.to_frame()["corrected"].notna().tolist() == [True, True, False] * 4
     with pytest.raises(CbmzooError, match="corrections for 2 cases, and 12 images"):
         cbmzoo.predict(runs["cem"].model, folder, corrections[:2])
 
@@ -123,7 +125,7 @@ def test_training_and_evaluate_write_the_same_table_with_the_truth(runs, command
 def test_awkward_names_stay_text_and_keep_their_own_columns():
     rows = with_cells(make_cohort(40, 1), dx=["=1+1", "{=A1}"], predicted=["http://a", "@b", "c"])
     run = train(table(rows, concepts=["predicted"]))
-    done = cbmzoo.predict(run.model, "im", out="a.xlsx")
+    predictions = cbmzoo.predict(run.model, "im", out="a.xlsx")
     header, *cells = openpyxl.load_workbook("a.xlsx").active.iter_rows()
     assert [cell.value for cell in (header[0], header[2], header[6])] == [
         "image",
@@ -133,7 +135,7 @@ def test_awkward_names_stay_text_and_keep_their_own_columns():
     assert {(row[n].data_type, row[n].hyperlink) for row in cells for n in (2, 3, 6)} == {
         ("s", None)
     }
-    assert [row[2].value for row in cells] == [one.label for one in done]
+    assert [row[2].value for row in cells] == [prediction.label for prediction in predictions]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -162,11 +164,14 @@ def test_linked_folders_and_names_in_other_encodings_get_their_rows(runs, pictur
 def test_a_dataframes_index_is_kept_and_never_silently_ignored(runs, pictures):
     model = runs["coop"].model
     cases = pd.DataFrame({"file": [*pictures[:2], None], "colour": ["red", None, None]}, [5, 2, 9])
-    for given in (cases, cases["file"]):
-        found = cbmzoo.predict(model, given, cases[["colour"]]).to_frame()
-        assert (found["corrected"][5], found["error"].dropna().index.tolist()) == ("colour", [9])
+    for images in (cases, cases["file"]):
+        results = cbmzoo.predict(model, images, cases[["colour"]]).to_frame()
+        assert (results["corrected"][5], results["error"].dropna().index.tolist()) == (
+            "colour",
+            [9],
+        )
         with pytest.raises(CbmzooError, match="in another order"):
-            cbmzoo.predict(model, given, cases[["colour"]].sort_index())
+            cbmzoo.predict(model, images, cases[["colour"]].sort_index())
     with pytest.raises(CbmzooError, match="row 1 of `correct`"):
         cbmzoo.predict(model, pictures[:2], [{}, {"colour": 9}])
 
@@ -175,8 +180,8 @@ def test_a_correction_takes_any_spelling_of_yes_and_no():
     rows = with_cells(make_cohort(), shape=["FALSE", "TRUE"])
     model = train(table(rows)).model
     answers = [{"shape": state} for state in ("yes", True, 0, "N")]
-    found = model.predict([rows[0]["file"]] * 4, answers)
-    assert [one.corrections["shape"] for one in found] == ["TRUE", "TRUE", "FALSE", "FALSE"]
+    results = model.predict([rows[0]["file"]] * 4, answers)
+    assert [row.corrections["shape"] for row in results] == ["TRUE", "TRUE", "FALSE", "FALSE"]
 
 
 def test_results_never_replace_the_table_that_they_came_from(runs, pictures, command):

@@ -117,9 +117,9 @@ def test_an_export_stops_for_rare_words_until_agreed_and_warns_like_push(command
     refused = command("export", folder, "--out", "sent/model.onnx")
     assert (refused.code, Path("sent").exists()) == (1, False)
     assert all(word in refused.err for word in [*words, "--allow-rare"])
-    done = command("export", folder, "--out", "sent/model.onnx", "--allow-rare")
+    exported = command("export", folder, "--out", "sent/model.onnx", "--allow-rare")
     assert words_in("sent", words) == words
-    for printed in (done, command("push", folder, "lab/model", "--dry-run")):
+    for printed in (exported, command("push", folder, "lab/model", "--dry-run")):
         assert "holds a patient's image can often tell" in printed.err
 
 
@@ -139,9 +139,9 @@ def test_a_comparison_has_neutral_names_until_agreed_and_then_trains_nothing(cap
 
 def test_a_stress_report_has_neutral_names():
     words = stray_words()
-    done = cbmzoo.stress("standard", "t.toml", epochs=1, repeats=1, positive="ask Mr Roe")
-    assert words_in(done.folder, words) == set()
-    assert "'rare class 1'" in done.results.command
+    stressed = cbmzoo.stress("standard", "t.toml", epochs=1, repeats=1, positive="ask Mr Roe")
+    assert words_in(stressed.folder, words) == set()
+    assert "'rare class 1'" in stressed.results.command
 
 
 def test_an_image_a_mask_or_a_number_of_hardly_any_patients_needs_consent_too():

@@ -17,7 +17,7 @@ _OLD_PROBES = (
 
 
 def reasons_to_stop(config: Config) -> list[str]:
-    """Says what in a model could identify a patient. `--allow-rare` overrides all of it."""
+    """Lists what in a model could identify a patient. `--allow-rare` overrides every reason."""
     reasons = []
     if words := words_needing_consent(config):
         cause = (
@@ -27,7 +27,7 @@ def reasons_to_stop(config: Config) -> list[str]:
         )
         listed = "".join(f"\n  {word}" for word in words)
         reasons.append(
-            f"{cause}, so they could tell who someone is:{listed}\nMerge, blank or remove them "
+            f"{cause}, so they could identify a patient:{listed}\nMerge, blank or remove them "
             "in the table and train again. If they may be shared, add --allow-rare."
         )
     if config.neck.probes and config.saved_in_format < 3 and not config.data.listed:

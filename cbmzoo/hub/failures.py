@@ -19,7 +19,7 @@ def explained(repository: str, *, pushing: bool = False) -> Iterator[None]:
         raise CbmzooError(f"'{repository}' is not a valid Hub id. {error}") from None
     except (errors.HTTPError, OSError) as error:
         raise CbmzooError(_cause(error, repository, pushing)) from None
-    except RuntimeError as error:  # All that the Xet client raises.
+    except RuntimeError as error:  # The Xet client raises no other type.
         raise CbmzooError(
             f"The transfer of {repository} failed ({error}). {_WITHOUT_XET}"
         ) from None

@@ -27,9 +27,9 @@ def load(
         model: A folder, a published model's name, or a Hub id as in `owner/name@revision`. A
             `Path` is always a folder.
         device: "auto", "cpu", "cuda" or "mps".
-        bits: The depth of the 16-bit files that it will be given, where their header has none.
-        backbone: For a model that was trained on a `torch.nn.Module`, such a module again. It
-            gets the saved weights in a copy, so its own do not matter.
+        bits: The bit depth of 16-bit input files whose header does not state it.
+        backbone: For a model that was trained on a `torch.nn.Module`, a module of the same
+            architecture. The saved weights are loaded into a copy, so its own do not matter.
     """
     folder = Path(model).expanduser()
     if folder.name in (CONFIG, WEIGHTS) and folder.is_file():

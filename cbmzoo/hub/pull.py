@@ -1,4 +1,4 @@
-"""Getting a model from the Hub. Only its three files are ever asked for."""
+"""Getting a model from the Hub. Only its config, weights and card are ever requested."""
 
 import re
 import shutil
@@ -64,11 +64,11 @@ def _download(name: str, force: bool = False) -> Path:
         unknown = unknown_name("model", name, [entry.name for entry in published_models()])
         raise CbmzooError(f"{unknown} A Hub id looks like owner/name, or owner/name@revision.")
 
-    again = f"Download it again with: cbmzoo pull {name} --force"
+    remedy = f"Download it again with: cbmzoo pull {name} --force"
     with explained(repository):
         config = Path(hf_hub_download(repository, CONFIG, revision=revision, force_download=force))
-        # What cannot be used here is refused before its weights are fetched.
-        Config.read(config, again).settings()
+        # A model that cannot be used here is refused before its weights are downloaded.
+        Config.read(config, remedy).settings()
         # The folder's name is the commit, so the weights are those of this very config.
         folder, commit = config.parent, config.parent.name
         hf_hub_download(repository, WEIGHTS, revision=commit, force_download=force)
@@ -77,7 +77,7 @@ def _download(name: str, force: bool = False) -> Path:
     try:
         safe_open(folder / WEIGHTS, "np")
     except SafetensorError as error:
-        raise CbmzooError(f"The weights of {name} are truncated ({error}). {again}") from None
+        raise CbmzooError(f"The weights of {name} are truncated ({error}). {remedy}") from None
     if published and checksum(folder) != published.checksum:
-        raise CbmzooError(f"The files of {name} do not have the checksum in the index. {again}")
+        raise CbmzooError(f"The files of {name} do not have the checksum in the index. {remedy}")
     return folder

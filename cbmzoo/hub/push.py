@@ -1,4 +1,4 @@
-"""Putting a model on the Hub. What goes is made afresh from the model, never read from its run."""
+"""Putting a model on the Hub. The files are written from the model, never copied from its run."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ class Pushed:
     words: dict[str, list[str]]
     """Every word from the data that the files hold, under headings."""
     rare: list[str]
-    """The words and inputs of hardly any patients, which are uploaded only with `allow_rare`."""
+    """The words and inputs that very few patients have. Uploading them needs `allow_rare`."""
     commit: str | None = None
     url: str | None = None
     entry: str | None = None
@@ -58,46 +58,46 @@ def push(
 
     Args:
         model: A `Model`, or whatever `load` takes.
-        repository: Where to, as owner/name.
+        repository: The repository to upload to, as owner/name.
         public: Let everyone see it. Otherwise a new repository is private, and a public one is
             refused.
-        dry_run: Only say what would go. It uses no network.
-        allow_rare: Agree to send words of your own data that hardly any patients have, or the
+        dry_run: Only list what would be uploaded. It uses no network.
+        allow_rare: Agree to send words of your own data that very few patients have, or the
             probes of a model of format 2.
         allow_gated: Say that the terms of a gated backbone let you pass its weights on.
     """
     if not re.fullmatch(REPOSITORY, repository):
         raise CbmzooError(f"'{repository}' is not a Hub id. Write it as owner/name.")
     model = as_model(model)
-    _refuse_what_cannot_go(model.config)
-    words, rare = words_from_data(model.config), words_needing_consent(model.config)
-    questions = [] if allow_rare else reasons_to_stop(model.config)
-    if model.config.backbone_gated and not allow_gated:
-        questions.append(
-            f"The model holds the weights of {model.config.backbone_origin}, which are not open to "
+    config = model.config
+    _check_shareable(config)
+    words, rare = words_from_data(config), words_needing_consent(config)
+    objections = [] if allow_rare else reasons_to_stop(config)
+    if config.backbone_gated and not allow_gated:
+        objections.append(
+            f"The model holds the weights of {config.backbone_origin}, which are not open to "
             "everyone. If their terms let you pass them on, push with --allow-gated."
         )
-    if questions and not dry_run:
-        raise CbmzooError("Nothing was uploaded. " + "\n".join(questions))
-    for warning in [*questions, MEMBERSHIP_WARNING]:
+    if objections and not dry_run:
+        raise CbmzooError("Nothing was uploaded. " + "\n".join(objections))
+    for warning in [*objections, MEMBERSHIP_WARNING]:
         log.warning(printable(warning))
     if not dry_run and not get_token():
         raise CbmzooError(f"Pushing needs a Hugging Face token with write access. {LOG_IN}")
     with scratch_folder("push") as folder:
         with writing(folder):
             save_folder(model, folder)
-            (folder / CARD).write_text(model_card(model.config, repository), encoding="utf-8")
+            (folder / CARD).write_text(model_card(config, repository), encoding="utf-8")
         files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
         if dry_run:
             return Pushed(repository, files, not public, words, rare)
         with explained(repository, pushing=True):
             api = HfApi()
-            private = _prepare(api, repository, public)
+            private = _ensure_repository(api, repository, public)
             additions = [CommitOperationAdd(name, folder / name) for name in files]
             commit = api.create_commit(
                 repository, additions, commit_message="Upload a cbmzoo model"
             )
-        config = model.config
         scores = {name: s.mean for name, s in saved_scores(config).items() if s.mean is not None}
         published = Published(
             repository=repository, commit=commit.oid, checksum=checksum(folder), scores=scores
@@ -108,7 +108,7 @@ def push(
     return Pushed(repository, files, private, words, rare, commit.oid, commit.commit_url, entry)
 
 
-def _prepare(api: HfApi, repository: str, public: bool) -> bool:
+def _ensure_repository(api: HfApi, repository: str, public: bool) -> bool:
     """Creates the repository if need be, and says whether it is private."""
     try:
         private = api.model_info(repository).private
@@ -130,7 +130,7 @@ def _prepare(api: HfApi, repository: str, public: bool) -> bool:
     return bool(private)
 
 
-def _refuse_what_cannot_go(config: Config) -> None:
+def _check_shareable(config: Config) -> None:
     if config.needs_module:
         raise CbmzooError(
             "This model's backbone is a torch.nn.Module, so nobody could open it without your "

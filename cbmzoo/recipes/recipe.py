@@ -14,16 +14,16 @@ Section = dict[str, Any]
 
 
 class Tuning(Options):
-    """Records the search that `tune` chose a recipe by, so that later scores can say so."""
+    """Records how `tune` chose a recipe, so that later scores can carry a caution about it."""
 
     method: str
     trials: int = Field(ge=1)
     fold: int
     split_seed: int
     fingerprint: str
-    """The digest of the cases that the search had."""
+    """The digest of the cases that were used for tuning."""
     test_digest: str | None = None
-    """The digest of the test part that it left alone."""
+    """The digest of the test part that was held out from tuning."""
 
 
 class Recipe(Options):
@@ -31,13 +31,13 @@ class Recipe(Options):
 
     summary: str = ""
     tuned: Tuning | None = Field(None, exclude=True)
-    """It is no setting, so it is left out where recipes are compared or copied."""
+    """This is not a setting, so it is left out when recipes are compared or copied."""
     backbone: Section = Field(default_factory=dict)
     image: Section = Field(default_factory=dict)
     neck: Section = Field(default_factory=dict)
     train: Section = Field(default_factory=dict)
     finetuning: Section = Field(default_factory=dict)
-    """Changes to `train` that apply when the backbone is trained too, and which `backbone`."""
+    """Changes to `train` for fine-tuning. Its key `backbone` names the backbone to fine-tune."""
     methods: dict[str, Section] = Field(default_factory=dict)
     """Per method: its own options, and changes to the other sections as in `train.epochs = 5`."""
     datasets: dict[str, Section] = Field(default_factory=dict)
@@ -62,7 +62,7 @@ def recipe_entries() -> list[Entry]:
 
 
 def read_recipe(name: str | Path) -> tuple[str, Recipe]:
-    """A registry recipe, or the one in a TOML file, and its name without any folder."""
+    """Reads a registry recipe or a TOML file. Returns its name, without any folder, and itself."""
     path = Path(name).expanduser()
     if path.suffix.lower() != ".toml":
         offered = recipe_entries()

@@ -56,7 +56,7 @@ class TrainOptions(Options):
     multiply_in: Literal["float32", "bfloat16"] = "float32"
     """What a CPU multiplies large matrices in, while it trains. The weights stay in float32."""
     workers: int | None = Field(None, ge=0, le=64)
-    """Processes that load images in fine-tuning. 0 is off. The default is up to 8 beside a GPU."""
+    """Processes that load images in fine-tuning. 0 is off. The default is up to 8 with a GPU."""
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,19 @@ class Settings:
     train: TrainOptions
 
     def for_small_data(self, cases: int) -> "Settings":
-        """Turns on the probes, and options that suit so many `cases` where none was chosen."""
+        """Fills the options that nobody set with the small-data defaults for this many `cases`."""
         defaults = read_toml(registry_folder("small_data.toml"))
         defaults["neck"]["noise"] = _noise_for(cases)
-
-        def filled(section: str) -> Any:
-            own: Options = getattr(self, section)
-            usual = {k: v for k, v in defaults[section].items() if k in type(own).model_fields}
-            return own.model_validate(usual | own.model_dump(exclude_unset=True))
-
-        return replace(self, **{section: filled(section) for section in defaults})
+        sections = {}
+        for section, values in defaults.items():
+            options = getattr(self, section)
+            valid = {k: v for k, v in values.items() if k in type(options).model_fields}
+            chosen = options.model_dump(exclude_unset=True)
+            sections[section] = options.model_validate(valid | chosen)
+        return replace(self, **sections)
 
     def for_more_cases(self, before: int, now: int) -> "Settings":
-        """Moves the options that followed from the number of cases `before` to those of `now`."""
+        """Rescales the noise from `before` cases to `now`, if it was the default for `before`."""
         if not (self.neck.probes and self.neck.noise == _noise_for(before)):
             return self
         return replace(self, neck=self.neck.model_copy(update={"noise": _noise_for(now)}))
@@ -88,25 +88,22 @@ class Settings:
 
 def _noise_for(cases: int) -> float:
     """Noise is a ridge penalty on each case, so a fixed prior needs less of it with more cases."""
-    usual = read_toml(registry_folder("small_data.toml"))["neck"]["noise"]
-    return float(round(usual * (200 / max(cases, 100)) ** 0.5, 1))
+    at_200_cases = read_toml(registry_folder("small_data.toml"))["neck"]["noise"]
+    return float(round(at_200_cases * (200 / max(cases, 100)) ** 0.5, 1))
 
 
 def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Settings:
-    """Lay `changes` over the recipe. A key is `section.option`, or just the option."""
-    layers = dict(recipe.methods.get(method.name, {}))
-    shared = {name: layers.pop(name, {}) for name in ("backbone", "image", "neck", "train")}
-    values: dict[str, Section] = {
-        name: getattr(recipe, name) | for_method for name, for_method in shared.items()
-    }
-    values["method"] = layers
+    """Applies `changes` to the recipe. A key is `section.option`, or just the option."""
+    values: dict[str, Section] = {"method": dict(recipe.methods.get(method.name, {}))}
+    for section in ("backbone", "image", "neck", "train"):
+        values[section] = getattr(recipe, section) | values["method"].pop(section, {})
 
     changes = dict(changes)
     planned = values["backbone"].pop("name", DEFAULT_BACKBONE)
     finetuning = dict(recipe.finetuning)
-    to_tune = finetuning.pop("backbone", planned)
-    tunes = any(changes.get(key) is True for key in ("finetune", "backbone.finetune"))
-    chosen = changes.pop("backbone.name", to_tune if tunes else planned)
+    planned_for_finetuning = finetuning.pop("backbone", planned)
+    finetunes = any(changes.get(key) is True for key in ("finetune", "backbone.finetune"))
+    chosen = changes.pop("backbone.name", planned_for_finetuning if finetunes else planned)
     if isinstance(chosen, nn.Module):
         backbone = MODULE_ENTRY
     else:
@@ -119,62 +116,58 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
         "train": TrainOptions,
     }
     if backbone.name != planned:
-        # The recipe was written for another backbone, whose options this one may not have.
+        # The recipe was tables for another backbone, whose options this one may not have.
         fields = set(kinds["backbone"].model_fields) - kinds["backbone"].particular
         values["backbone"] = {k: v for k, v in values["backbone"].items() if k in fields}
 
-    asked: dict[str, Section] = {name: {} for name in kinds}
+    overrides: dict[str, Section] = {name: {} for name in kinds}
     for key, value in changes.items():
         section, option = _locate(key, kinds, method.name)
-        asked[section][option] = value
-    asked["backbone"]["name"] = backbone.name
+        overrides[section][option] = value
+    overrides["backbone"]["name"] = backbone.name
     for option, other in kinds["backbone"].belongs_to.items():
-        if other in asked["backbone"]:
+        if other in overrides["backbone"]:
             values["backbone"].pop(option, None)
 
     def parse(section: str) -> Any:
         owner = f"method '{method.name}'" if section == "method" else f"[{section}]"
-        return kinds[section].parse(values[section] | asked[section], f"for {owner}")
+        return kinds[section].parse(values[section] | overrides[section], f"for {owner}")
 
-    trunk = parse("backbone")
-    trunk = trunk.holding(chosen) if isinstance(chosen, nn.Module) else trunk
-    trunk, image = trunk.resolve(parse("image"))
-    if trunk.finetune:
+    backbone_options = parse("backbone")
+    if isinstance(chosen, nn.Module):
+        backbone_options = backbone_options.holding(chosen)
+    backbone_options, image = backbone_options.resolve(parse("image"))
+    if backbone_options.finetune:
         values["train"] |= finetuning
     neck = parse("neck")
-    if trunk.finetune and neck.probes:
+    if backbone_options.finetune and neck.probes:
         raise CbmzooError("Probes need a frozen backbone. Add --frozen, or set probes=false.")
-    return Settings(parse("method"), trunk, image, neck, parse("train"))
+    return Settings(parse("method"), backbone_options, image, neck, parse("train"))
 
 
 def as_recipe(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -> Section:
     """A recipe's TOML tables, under which `method` trains as it does with these `changes`."""
-    settings, written = resolve(method, recipe, changes), recipe.model_dump(exclude={"datasets"})
-    chosen = {
-        section: {
-            key: value
-            for key, value in options.model_dump(
-                mode="json", exclude_unset=True, exclude_none=True
-            ).items()
-            if f"{section}.{key}" not in NOT_SET_BY_USERS
-        }
-        for section, options in vars(settings).items()
-    }
+    settings = resolve(method, recipe, changes)
+    tables = recipe.model_dump(exclude={"datasets"})
+    chosen = {}
+    for section, options in vars(settings).items():
+        values = options.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        chosen[section] = {k: values[k] for k in values if f"{section}.{k}" not in NOT_SET_BY_USERS}
     name = changes.get("backbone.name", settings.backbone.name)
     if not isinstance(name, nn.Module):
-        written["backbone"] = {"name": str(name), **chosen["backbone"]}
+        tables["backbone"] = {"name": str(name), **chosen["backbone"]}
     if settings.backbone.finetune:
-        written["train"] |= {k: v for k, v in written.pop("finetuning").items() if k != "backbone"}
-    # The colours follow the backbone, unless they were asked for.
-    asked = {*recipe.image, *(key.rpartition(".")[2] for key in changes)}
-    written["image"] = {key: value for key, value in chosen["image"].items() if key in asked}
-    written["methods"][method.name] = chosen["method"] | {s: chosen[s] for s in ("neck", "train")}
-    return {key: value for key, value in written.items() if value}
+        tables["train"] |= {k: v for k, v in tables.pop("finetuning").items() if k != "backbone"}
+    # Only explicit image options are kept, so that the normalisation follows the backbone.
+    explicit = {*recipe.image, *(key.rpartition(".")[2] for key in changes)}
+    tables["image"] = {key: value for key, value in chosen["image"].items() if key in explicit}
+    tables["methods"][method.name] = chosen["method"] | {s: chosen[s] for s in ("neck", "train")}
+    return {key: value for key, value in tables.items() if value}
 
 
 def _locate(key: str, kinds: Mapping[str, type[Options]], method: str) -> tuple[str, str]:
     known = [(section, name) for section, kind in kinds.items() for name in kind.model_fields]
-    known = [one for one in known if ".".join(one) not in NOT_SET_BY_USERS]
+    known = [pair for pair in known if ".".join(pair) not in NOT_SET_BY_USERS]
     wanted = key.strip().replace("-", "_")
     matches = [(section, name) for section, name in known if wanted in (name, f"{section}.{name}")]
     if len(matches) > 1:

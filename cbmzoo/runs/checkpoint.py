@@ -1,4 +1,4 @@
-"""The state of an unfinished run: one file, replaced whole, from which training goes on exactly."""
+"""The checkpoint of an unfinished run: one file, written atomically, that resumes it exactly."""
 
 import json
 import time
@@ -18,14 +18,14 @@ from cbmzoo.model.storage import detached
 EpochRow = dict[str, str | int | float]
 """One epoch of one stage in the history."""
 WORK_PER_SAVE = 100
-"""Training runs this many times as long as the last save took, before the next."""
+"""The time between two saves, as a multiple of the time that the last save took."""
 
 
 @dataclass
 class Position:
     stage: int = 0
     step: int = 0
-    """The steps of this stage that are done."""
+    """The number of steps completed in this stage."""
     history: list[EpochRow] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)
     """Each loss, summed over the cases that this epoch has seen so far."""
@@ -50,11 +50,11 @@ class Checkpoint:
 
     @staticmethod
     def peek(path: Path) -> tuple[dict[str, Any], Position]:
-        """The identity and the position, without the tensors."""
+        """Reads the identity and the position, without loading the tensors."""
         try:
             with safe_open(path, "pt") as file:
-                facts = json.loads(file.metadata()["cbmzoo"])
-            return facts["identity"], Position(**facts["position"])
+                header = json.loads(file.metadata()["cbmzoo"])
+            return header["identity"], Position(**header["position"])
         except (SafetensorError, KeyError, TypeError, ValueError):
             raise CbmzooError(f"{path} is damaged. Delete it, and train from the start.") from None
 
@@ -64,8 +64,8 @@ class Checkpoint:
         return State(self.peek(self.path)[1], safetensors.torch.load(self.path.read_bytes()))
 
     def save(self, state: State) -> None:
-        facts = {"identity": self.identity, "position": asdict(state.position)}
-        content = safetensors.torch.save(detached(state.tensors), {"cbmzoo": json.dumps(facts)})
+        header = {"identity": self.identity, "position": asdict(state.position)}
+        content = safetensors.torch.save(detached(state.tensors), {"cbmzoo": json.dumps(header)})
         write_whole(self.path, content)
 
     def save_if_due(self, state: Callable[[], State]) -> None:

@@ -1,4 +1,4 @@
-"""Where a run goes. It appears whole or not at all, and earlier work is never lost unasked.
+"""Where a run goes. It appears atomically, and replaces earlier work only if the user asks.
 
 While `NAME` trains, its state is in the file `NAME.resume` beside it.
 """
@@ -47,7 +47,7 @@ class Destination:
             raise CbmzooError(f"A run cannot replace {folder} itself. Use --out {folder / name}.")
         chosen = cls(folder, overwrite, resume, fixed=out is not None or overwrite)
         if chosen.fixed:
-            chosen._refuse_what_is_there()
+            chosen._check_available()
         nearest = next(parent for parent in folder.absolute().parents if parent.exists())
         try:
             with staging(nearest / name):
@@ -63,24 +63,24 @@ class Destination:
 
     @property
     def folds(self) -> Path:
-        """Where the folds of a final model are, until it is saved."""
+        """Where a final model's cross-validation runs are kept, until that model is saved."""
         return self.folder.with_name(f"{self.folder.name}.folds")
 
     def claim(self, identity: Identity, held: ExitStack) -> Self:
-        """The destination to use, which is this process's alone until `held` closes."""
+        """Returns the destination to use, locked for this process until `held` closes."""
         if self.fixed:
             if not self._lock(held):
                 raise CbmzooError(f"Another run is writing {self.folder}. Choose another --out.")
             return self._continued(identity) if self.resume else self
         if self.resume:
             earlier = [replace(self, folder=folder) for folder in self._earlier()]
-            same = [one for one in earlier if identity in (one._unfinished(), one._finished())]
-            for one in same or [one for one in earlier if one._unfinished()]:
-                if one._lock(held):
-                    return one._continued(identity)
+            same = [run for run in earlier if identity in (run._unfinished(), run._finished())]
+            for run in same or [run for run in earlier if run._unfinished()]:
+                if run._lock(held):
+                    return run._continued(identity)
             log.info("There is nothing to resume, so training starts at the beginning.")
         free = (replace(self, folder=folder) for folder in self._names() if not _is_taken(folder))
-        return next(one for one in free if not one.has_progress() and one._lock(held))
+        return next(run for run in free if not run.has_progress() and run._lock(held))
 
     def check(self, identity: Identity) -> None:
         """Refuses, without claiming the folder, a run that could not be resumed in it."""
@@ -122,9 +122,12 @@ class Destination:
             shutil.rmtree(self._replaced)
         for name in (self.folder.name, self.checkpoint.name):
             for path in self.folder.parent.glob(f".{glob.escape(name)}.{'?' * 12}.partial"):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
 
-    def _refuse_what_is_there(self) -> None:
+    def _check_available(self) -> None:
         if _is_taken(self.folder) and not is_run(self.folder):
             raise CbmzooError(f"{self.folder} exists and is not a run. Choose another --out.")
         if self.overwrite or self.resume:
@@ -135,7 +138,7 @@ class Destination:
             )
         if self.has_progress():
             raise CbmzooError(
-                f"A run into {self.folder} is unfinished. Add --resume to go on with it, or "
+                f"A run into {self.folder} is unfinished. Add --resume to continue it, or "
                 "--overwrite to start again."
             )
 
@@ -184,8 +187,8 @@ class Destination:
     def _earlier(self) -> list[Path]:
         """Runs under this default name, finished or not, the newest first."""
         name = self.folder.name
-        found = sorted(self.folder.parent.glob(f"{glob.escape(name)}*"), key=os.path.getmtime)
-        names = dict.fromkeys(path.name.removesuffix(".resume") for path in reversed(found))
+        paths = sorted(self.folder.parent.glob(f"{glob.escape(name)}*"), key=os.path.getmtime)
+        names = dict.fromkeys(path.name.removesuffix(".resume") for path in reversed(paths))
         numbered = [n for n in names if n == name or n.removeprefix(f"{name}-").isdecimal()]
         return [self.folder.with_name(n) for n in numbered]
 

@@ -26,21 +26,21 @@ _RESTORE = "Restore it from a copy, or train again with --overwrite."
 
 @dataclass
 class Traces:
-    """What the cases of some parts can be recognised by."""
+    """The digests, ids and thumbnails by which the cases of some split parts are recognised."""
 
     digests: set[str] = field(default_factory=set)
     """The digests of their files and of their pixels."""
     ids: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    """Each id's `person_key`, and the kinds of thing that it stands for, as `id_kind` has them."""
+    """Maps each id's `person_key` to its `id_kind`s, such as patient or lesion."""
     thumbnails: dict[str, str] = field(default_factory=dict)
     """Their thumbnails, keyed by `picture_name`."""
     textures: dict[str, str] = field(default_factory=dict)
     """Their textures, likewise. Runs of formats 1 and 2 have none."""
     in_other_parts: set[str] = field(default_factory=set)
-    """The pixel digests of the split's other cases, which training took for other pictures."""
+    """The pixel digests of the split's other cases, which were treated as different images."""
 
     def has(self, image: Identity) -> bool:
-        """Whether an image's very file, or its very pixels, are among them."""
+        """Whether one of the cases has exactly this image's file or pixels."""
         digests = image.file_digest, image.pixel_digest
         return any(digest[:DIGEST_LENGTH] in self.digests for digest in digests)
 
@@ -48,7 +48,7 @@ class Traces:
 @dataclass(frozen=True)
 class Records:
     data: dict[str, Any]
-    """The choice of data that was trained on."""
+    """The arguments of the `Data` that the run was trained on."""
     parts: dict[str, str]
     groups: dict[str, str]
     """The group of each case, keyed by its id."""
@@ -58,7 +58,7 @@ class Records:
     review: Path | None
     """The folder of the review that it was retrained with."""
     reviewed: list[str] | None
-    """The keys of the cases whose answers it learnt from that review. None before format 3."""
+    """The keys of that review's cases that it was trained on. None before format 3."""
 
     @classmethod
     def read(cls, folder: Path | None) -> Self | None:
@@ -80,12 +80,13 @@ class Records:
 
 def traces_as_json(split: Split) -> dict[str, Any]:
     grouped = len(set(split.joined.groups)) < len(split.joined)
-    each = {name: _as_json(part, grouped=grouped) for name, part in split.parts.items()}
-    return {key: {name: own[key] for name, own in each.items()} for key in each["test"]}
+    parts = {name: _as_json(cases, grouped=grouped) for name, cases in split.parts.items()}
+    return {key: {name: part[key] for name, part in parts.items()} for key in parts["test"]}
 
 
 def traces_of(cases: Cases) -> Traces:
-    return _traces({key: {"": own} for key, own in _as_json(cases, grouped=True).items()}, [], [""])
+    facts = {key: {"all": value} for key, value in _as_json(cases, grouped=True).items()}
+    return _traces(facts, [], ["all"])
 
 
 def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
@@ -96,23 +97,19 @@ def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
     # A dataset that is not a table names its patients by its groups.
     if grouped and not cases.patients:
         ids[0] = set(map(person_key, cases.groups))
+    names = [picture_name(case) for case in cases.ids]
+    images = zip(names, cases.inputs.identities, strict=False)
     return {
         "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
-        "pixels": [one.pixel_digest[:DIGEST_LENGTH] for _, one in cases.inputs.every_identity],
+        "pixels": [image.pixel_digest[:DIGEST_LENGTH] for _, image in cases.inputs.every_identity],
         "ids": {kind: sorted(keys) for kind, keys in ids.items()},
-        "thumbnails": dict(
-            zip(map(picture_name, cases.ids), cases.inputs.thumbnails, strict=False)
-        ),
-        "textures": {
-            picture_name(case): identity.texture
-            for case, identity in zip(cases.ids, cases.inputs.identities, strict=False)
-            if identity.texture
-        },
+        "thumbnails": dict(zip(names, cases.inputs.thumbnails, strict=False)),
+        "textures": {name: image.texture for name, image in images if image.texture},
     }
 
 
 def id_kind(title: str, cells: Sequence[str]) -> int:
-    """What a column's ids stand for, since patient 7 is not lesion 7. By default, patients."""
+    """What a column's ids identify, since patient 7 is not lesion 7. The default is patients."""
     return id_rank(title, cells) or 0
 
 

@@ -16,10 +16,8 @@ from cbmzoo.training.experiment import Experiment
 
 
 def caveats_of(experiment: Experiment, split: Split) -> Caveats:
-    findings, handling = (
-        experiment.findings(all_folds=not split.test),
-        list(split.joined.remarks.handling),
-    )
+    findings = experiment.findings(all_folds=not split.test)
+    handling = list(split.joined.remarks.handling)
     trials = experiment.tuning_trials([split])
     if experiment.recipe.tuned and not trials:
         handling.append("The recipe was tuned for this split, without its test part.")
@@ -37,14 +35,13 @@ def config_of(
     seed: int,
     fold: int,
 ) -> Config:
-    source, schema = experiment.source, split.train.schema
-    trunk, cases = settings.backbone, experiment.cases
-    own = isinstance(trunk, ModuleOptions)
-    entry = MODULE_ENTRY if own else plugins.find_backbone(trunk.name)
+    source, cases, schema = experiment.source, experiment.cases, split.train.schema
+    is_module = isinstance(settings.backbone, ModuleOptions)
+    entry = MODULE_ENTRY if is_module else plugins.find_backbone(settings.backbone.name)
     return Config(
         cbmzoo_version=version("cbmzoo"),
         method=Component.of(method, settings.method),
-        backbone=Component.of(entry, trunk),
+        backbone=Component.of(entry, settings.backbone),
         backbone_licence=backbone.licence,
         backbone_origin=backbone.origin,
         backbone_gated=backbone.gated,

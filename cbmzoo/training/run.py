@@ -1,4 +1,4 @@
-"""What training gives back: a finished `Run`, and an `Epoch` for each call of a callback."""
+"""What training returns: a finished `Run`, and an `Epoch` for each call of a callback."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,8 +50,8 @@ class Run:
         metrics: The validation and test scores, as in `metrics.json`.
         split: The cases of its `train`, `val` and `test` parts.
         history: Each epoch's losses, as in `history.csv`.
-        tested: The test part with its features and predictions. In a final run it holds every
-            case as its fold predicted it, and is None if that run had finished already.
+        tested: The test part with its features and predictions. For a final model it holds
+            every case's out-of-fold prediction, or is None if the run had already finished.
     """
 
     folder: Path
@@ -63,7 +63,7 @@ class Run:
 
     @property
     def predictions(self) -> Predictions:
-        """Returns each test case's prediction, with its truth."""
+        """Returns each test case's prediction, with its annotations."""
         if self.tested is None:
             raise CbmzooError(f"The folds' predictions are in {self.folder / 'predictions.csv'}.")
         return self.tested.predictions
@@ -74,7 +74,7 @@ class Run:
         config, count = self.model.config, self.metrics.test.n
         cases = counted(count, "test case")
         if self.metrics.cross_validated:
-            cases = f"cross-validated on the {count:,} cases that it then learnt from"
+            cases = f"cross-validated on the {count:,} cases that it was then trained on"
         return f"{config.method.name} on {config.data.name}: {cases}"
 
     def to_frame(self) -> "DataFrame":
@@ -82,9 +82,8 @@ class Run:
         return self.metrics.test.to_frame()
 
     def __repr__(self) -> str:
-        return (
-            f"<Run {self.title}, accuracy {percent(self.metrics.test.accuracy)}, in {self.folder}>"
-        )
+        accuracy = percent(self.metrics.test.accuracy)
+        return f"<Run {self.title}, accuracy {accuracy}, in {self.folder}>"
 
     def _repr_html_(self) -> str:
         return self.metrics.test.as_html(self.title)
