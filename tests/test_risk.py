@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
-from cbmzoo.analysis.results.scores import Metrics
+from cbmzoo.analysis.results.scores import Metrics, Scenario
 from cbmzoo.analysis.statistics.calibration_line import calibration_line
 from cbmzoo.model.card import model_card
 from cbmzoo.model.config import Caveats, Config
@@ -37,7 +37,7 @@ def test_slope_and_intercept_agree_with_scikit_learn_and_scipy(classes):
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     probs = special.softmax(2 * logits - np.eye(classes)[0], axis=1)
     one = replace(assessed(probs, labels), positive=0)
-    one = replace(one, maskless=one.predictions)
+    one = replace(one, scenarios={Scenario.MASKLESS: one.predictions})
     scores = one.reported(one.cases.ids, Caveats(unit="cases"))
     log_odds, outcome = special.logit(probs[:, 0]), labels == 0
     slope = LogisticRegression(alpha=0, tol=1e-10).fit(log_odds[:, None], outcome).coef_.item()

@@ -23,7 +23,7 @@ def assessed(classes, labels, concepts=(), states=None, truth=None, majority="0"
     ids = list(map(str, range(count)))
     cases = Cases(schema, ids, ids, np.asarray(labels), truth, ids)
     predictions = Predictions(schema, ids, classes, states, truth * 0 - 1, Decision().of(classes))
-    return Assessment(cases, torch.empty(0), predictions, None, majority)
+    return Assessment(cases, torch.empty(0), predictions, majority)
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")

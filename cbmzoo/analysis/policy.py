@@ -43,9 +43,9 @@ class Situation:
         """Returns the diagnoses [M, C] of `rows` [M] with `concepts` [M] set to `states` [M]."""
         results = [self.classes[:0]]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            known = self.known[rows[part]].scatter(1, concepts[part, None], states[part, None])
-            results.append(self.model.predictor.given(self.hidden[rows[part]], known).classes)
+            batch = slice(start, start + _ROWS_AT_ONCE)
+            known = self.known[rows[batch]].scatter(1, concepts[batch, None], states[batch, None])
+            results.append(self.model.predictor.given(self.hidden[rows[batch]], known).classes)
         return torch.cat(results)
 
     def expected_change(self, least: float = 0.0) -> Tensor:
@@ -54,19 +54,19 @@ class Situation:
         It is the mean of KL(after || before) over the concept's states, weighted by their
         probabilities. States less likely than `least` are not tried.
         """
-        owner, position = every_state(self.model.schema)
-        tried = (self.states >= least) & (self.known[:, owner] == UNKNOWN)
+        concept_of, position = every_state(self.model.schema)
+        tried = (self.states >= least) & (self.known[:, concept_of] == UNKNOWN)
         rows, columns = tried.nonzero().T
-        after = self.what_if(rows, owner[columns], position[columns])
+        after = self.what_if(rows, concept_of[columns], position[columns])
         change = torch.zeros(self.known.shape)
         weighted = self.states[rows, columns] * divergence(after, self.classes[rows])
-        return change.index_put_((rows, owner[columns]), weighted, accumulate=True)
+        return change.index_put_((rows, concept_of[columns]), weighted, accumulate=True)
 
 
 def every_state(schema: Schema) -> tuple[Tensor, Tensor]:
     """Each state's concept [K], and its position among that concept's states [K]."""
-    owner = torch.repeat_interleave(torch.tensor(schema.sizes))
-    return owner, torch.cat([torch.arange(size) for size in schema.sizes])
+    concept_of = torch.repeat_interleave(torch.tensor(schema.sizes))
+    return concept_of, torch.cat([torch.arange(size) for size in schema.sizes])
 
 
 def divergence(after: Tensor, before: Tensor) -> Tensor:
@@ -88,4 +88,4 @@ class Policy(ABC):
 
     @abstractmethod
     def priorities(self, situation: Situation) -> Tensor:
-        """Ranks the concepts [N, G] of `situation`. The highest open one is corrected next."""
+        """Gives each concept a priority [N, G]. The highest uncorrected one is chosen."""

@@ -35,7 +35,7 @@ class Clinician(Options):
     error_rate: float = Field(0.0, ge=0, le=1)
     """The chance that an answer is one of the wrong states, each as likely as the others."""
     orders: int = Field(10, ge=1, le=1000)
-    """How often each case is gone through, where chance plays a part."""
+    """How many times each case is simulated, if the policy or the errors are random."""
     seed: int = Field(0, ge=0)
 
     def withheld(self, schema: Schema) -> list[int]:
@@ -64,24 +64,21 @@ def correctness(
 ) -> Array:
     """[N, G + 1]: how often each case is right after 0, 1, ..., G corrections.
 
-    `hidden` is the neck's output for the cases. One that runs out of concepts to correct keeps its
-    last diagnosis, and one that has none at all is NaN.
+    `hidden` is the neck's output for the cases. A case that runs out of concepts to correct keeps
+    its last diagnosis, and one that has none at all is NaN.
     """
-    cases, first, decision = tested.cases, tested.predictions, model.config.decision
+    cases, initial, decision = tested.cases, tested.predictions, model.config.decision
     labels, unknown = torch.tensor(cases.labels), torch.full(cases.concepts.shape, UNKNOWN)
     orders = clinician.orders if policy.is_random or clinician.error_rate else 1
     right = np.zeros((len(cases), unknown.shape[1] + 1))
     steps, cuts = measured_steps(unknown.shape[1]), model.cuts(hidden)
-    right[:, 0] = orders * (first.decided == cases.labels)
+    right[:, 0] = orders * (initial.decided == cases.labels)
     for order in progress(range(orders), "Correcting concepts", "order"):
         rng = np.random.default_rng([clinician.seed, order])
         noise = torch.from_numpy(rng.random(unknown.shape))
         answers = clinician.answers(cases, rng)
-        known, classes, states = (
-            unknown.clone(),
-            torch.tensor(first.classes),
-            torch.tensor(first.states),
-        )
+        known = unknown.clone()
+        classes, states = torch.tensor(initial.classes), torch.tensor(initial.states)
         for before, step in progress(list(pairwise(steps)), "In this order", "step"):
             remaining = (answers != UNKNOWN) & (known == UNKNOWN)
             rows = remaining.any(1).nonzero()[:, 0]
@@ -94,12 +91,12 @@ def correctness(
                 known[rows[:, None], chosen] = answers[rows[:, None], chosen]
                 classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
             right[:, step] += decision.of(classes, cuts) == cases.labels
-    right = np.array([np.interp(range(len(own)), steps, own[steps]) for own in right])
+    right = np.array([np.interp(range(len(row)), steps, row[steps]) for row in right])
     return np.where(cases.annotated[:, None], right / orders, np.nan)
 
 
 def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
-    """Makes a curve of what `correctness` gives. `withheld` concepts were never corrected."""
+    """Makes a curve from the result of `correctness`. `withheld` concepts were never corrected."""
     correctable, draws = right.shape[1] - 1 - withheld, [bootstrap.mean(step) for step in right.T]
     area = draws[0]
     if correctable:
@@ -107,8 +104,8 @@ def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
     points = [bootstrap.interval(step) for step in draws]
     return Curve(
         accuracy=[step[0] for step in draws],
-        low=[point["low"] for point in points],
-        high=[point["high"] for point in points],
+        low=[point.low for point in points],
+        high=[point.high for point in points],
         correctable=correctable,
         area=bootstrap.interval(area),
         benefit=bootstrap.interval(area - draws[0]),
@@ -116,9 +113,8 @@ def curve_of(right: Array, bootstrap: Bootstrap, withheld: int) -> Curve:
 
 
 def find_policies(names: str | Sequence[str]) -> dict[str, Policy]:
-    entries = [
-        plugins.find("policy", name) for name in ([names] if isinstance(names, str) else names)
-    ]
+    names = [names] if isinstance(names, str) else names
+    entries = [plugins.find("policy", name) for name in names]
     return {entry.name: entry.load()() for entry in entries}
 
 
@@ -137,7 +133,7 @@ def intervene(
 
     Args:
         model: A `Model`, or whatever `load` takes.
-        dataset: The data, of which the cases are scored that `evaluate` would score.
+        dataset: The data. The same cases are scored as in `evaluate`.
         policies: Which concept to correct next, such as "uncertainty". The default is "random".
         withhold: Concepts that are never corrected.
         error_rate: The share of corrections that are wrong, from 0 to 1.
@@ -161,16 +157,14 @@ def intervene(
         raise CbmzooError("This data knows none of the model's concepts, so none can be corrected.")
     tested = Assessment.of(model, cases, model.encoder.encode(cases.inputs))
     hidden = model.predictor.hidden(tested.features)
-    curves = {
-        name: curve_of(
-            correctness(model, tested, hidden, policy, clinician), bootstrap, len(withheld)
-        )
-        for name, policy in chosen.items()
-    }
+    curves = {}
+    for name, policy in chosen.items():
+        right = correctness(model, tested, hidden, policy, clinician)
+        curves[name] = curve_of(right, bootstrap, len(withheld))
     giveaways = find_giveaways(scored.everything, group_folds(scored.everything.groups))
-    if open_ := [name for found in giveaways for name in found.concepts if name not in withheld]:
+    if names := [name for g in giveaways for name in g.concepts if name not in withheld]:
         notes.append(
-            f"Correcting {quoted(open_)} gives the label away. --withhold leaves them out."
+            f"Correcting {quoted(names)} gives the label away. --withhold leaves them out."
         )
     return Interventions(
         curves={name: curve.accuracy for name, curve in curves.items()},

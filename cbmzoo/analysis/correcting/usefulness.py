@@ -1,8 +1,8 @@
 """Orders cases by how much a model would learn from their concepts.
 
-It takes the concepts for a linear function of the features and of the predicted diagnosis. Each
+It models the concepts as a linear function of the features and of the predicted diagnosis. Each
 next case is the one that most lowers that function's uncertainty over all cases. So it is typical
-of many, and unlike those before it. The least certain cases would be outliers, and alike.
+of many, and unlike those before it. The least certain cases would be similar outliers.
 """
 
 import math
@@ -14,18 +14,18 @@ from torch import Tensor
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.model.model import Model
 
-MOST_WEIGHED, MOST_RANKED = 2000, 200
+MOST_CANDIDATES, MOST_RANKED = 2000, 200
 NOISE = 0.5
-"""The variance of a concept that no feature explains, beside that of 1 which they do."""
+"""A concept's noise variance, where the variance that the features explain is 1."""
 
 
 def most_useful_first(model: Model, features: Tensor, lacking: Array) -> list[int]:
-    """The rows of `features` [N, D] that lack some share [N] of their concepts, the best first."""
-    rows = np.arange(len(features))[:: math.ceil(len(features) / MOST_WEIGHED)]
-    weighed = features[rows.tolist()]
-    scaled = model.predictor.scaled(weighed)
+    """Ranks the rows of `features` [N, D] whose share of `lacking` concepts [N] is above 0."""
+    rows = np.arange(len(features))[:: math.ceil(len(features) / MOST_CANDIDATES)]
+    candidates = features[rows.tolist()]
+    scaled = model.predictor.scaled(candidates)
     scaled /= scaled.square().sum(1).mean().sqrt().clamp(min=1e-6)
-    points = torch.cat([scaled, torch.tensor(model.from_features(weighed).classes)], dim=1)
+    points = torch.cat([scaled, torch.tensor(model.from_features(candidates).classes)], dim=1)
     ranked = rows[greedy_design(points, torch.tensor(lacking[rows]).float())].tolist()
     return list(dict.fromkeys([*ranked, *np.flatnonzero(lacking).tolist()]))
 

@@ -48,25 +48,25 @@ def evaluate(
     scored = cases_to_score(model, dataset)
     columns = scored.source.subgroups(by, scored.everything)
     members = {column: subgroups_of(scored.everything, column) for column in columns}
-    classes, own = model.schema.classes, model.config.decision.positive
-    chosen = scored.source.positive(positive, classes) if positive or own is None else own
+    classes, default = model.schema.classes, model.config.decision.positive
+    chosen = scored.source.positive(positive, classes) if positive or default is None else default
     baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
-    checked = check_maps(model, scored.cases, scored.groups) if maps else None
-    done = Assessment.both_ways(model, scored.cases, lambda some: model.encoder.encode(some.inputs))
-    done = replace(done, positive=chosen, aim=done.aim if chosen == own else None)
-    answers, method = answers_of([done]), model.config.method.name
+    cases, groups = scored.cases, scored.groups
+    checked = check_maps(model, cases, groups) if maps else None
+    tested = Assessment.both_ways(model, cases, lambda batch: model.encoder.encode(batch.inputs))
+    tested = replace(tested, positive=chosen, aim=tested.aim if chosen == default else None)
+    diagnoses = answers_of([tested])
+    methods = {model.config.method.name: diagnoses}
     if out:
-        done.predictions.write(out, overwrite=overwrite)
+        tested.predictions.write(out, overwrite=overwrite)
     return Evaluation(
-        test=done.reported(scored.groups, scored.caveats),
-        subgroups={c: subgroup_scores(each, [done], scored.groups) for c, each in members.items()},
-        clinical=clinical_curves(answers),
-        reader=reader_scores(baseline, scored.cases.ids, scored.groups, {method: answers})
-        if baseline
-        else None,
+        test=tested.reported(groups, scored.caveats),
+        subgroups={c: subgroup_scores(members[c], [tested], groups) for c in members},
+        clinical=clinical_curves(diagnoses),
+        reader=reader_scores(baseline, cases.ids, groups, methods) if baseline else None,
         maps=checked,
         dataset=scored.source.name,
         held_out=scored.held_out,
         left_out=scored.left_out,
         notes=[*scored.notes, *model.notes],
-    ).with_predictions(done.predictions)
+    ).with_predictions(tested.predictions)

@@ -1,8 +1,8 @@
-"""One case explained. Every figure comes from really intervening, so it holds for any method."""
+"""One case explained. Every number comes from a real intervention, so it suits any method."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -41,7 +41,7 @@ class ConceptExplanation:
     corrected: bool
     state_before: str
     probability_before: float
-    """The diagnosis's probability without any correction."""
+    """The probability of `state_before`, the likeliest state without any correction."""
     effect: float
     """The diagnosis's probability with this concept set to `state`, less that with it set to the
     other states, each weighted by its probability. Above 0, the state speaks for the diagnosis."""
@@ -50,8 +50,8 @@ class ConceptExplanation:
     reliable: bool
     """False if neither the concept's accuracy nor its AUROC was clearly good in validation."""
     supported: bool | None
-    """False if the training data does not clearly show the state to go with the diagnosis the way
-    that its `effect` does, unless that is under one point. None in a model of format 1."""
+    """False if `effect` is at least one percentage point, and the training data shows no clear
+    association in the same direction. None in a model of format 1."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,11 @@ class Explanation:
         corrections: The concepts that were set, with their states.
         concepts: Each concept's state and effect, in the model's order. Empty if it has none.
         check_next: The uncorrected concept that is expected to move the diagnosis most.
-        given: Each input that the model is told, with its effect.
+        given: Each clinical input, such as age, with its effect.
         region: "given" or "found", in a model that was trained with masks.
         familiar: False if the image is unlike the training data. None if the model cannot tell.
         candidates: A short list of diagnoses, likeliest first. None in format 1.
-        threshold: The positive class with the probability from which it is named, if it has one.
+        threshold: The positive class and the lowest probability at which it is diagnosed, if any.
         notes: Sentences about that threshold, and about what the model cannot do.
     """
 
@@ -99,7 +99,7 @@ class Explanation:
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each concept."""
-        keys = [one.name for one in fields(ConceptExplanation) if one.name != "probabilities"]
+        keys = [key.name for key in fields(ConceptExplanation) if key.name != "probabilities"]
         rows = ([getattr(concept, key) for key in keys] for concept in self.concepts)
         return frame(["concept", *keys[1:]], rows)
 
@@ -111,13 +111,13 @@ class Explanation:
     def _repr_html_(self) -> str:
         ranked = sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:5]
         shown = ["concept", "state", "probability", "corrected", "effect", "reliable", "supported"]
-        advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
         tables = frame(["diagnosis", "probability"], ranked), self.to_frame()[shown]
-        advice += [
-            f"Given {one.name}: {one.value or 'not known'}, effect {one.effect:+.3f}."
-            for one in self.given
-        ]
-        advice += [f"Candidates: {', '.join(self.candidates)}."] if self.candidates else []
+        advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
+        for given in self.given:
+            value = given.value or "not known"
+            advice.append(f"Given {given.name}: {value}, effect {given.effect:+.3f}.")
+        if self.candidates:
+            advice.append(f"Candidates: {', '.join(self.candidates)}.")
         title = UNFAMILIAR if self.familiar is False else f"Diagnosis: {self.label}"
         return notebook_html(title, *tables, notes=[*advice, *self.notes, RESEARCH_ONLY])
 
@@ -140,17 +140,17 @@ def explain(
         image: A path, a PIL image or an array. For a model of several images, a list of them.
         correct: Concepts and their true states.
         mask: The lesion's mask or `Box`, or a list with one for each image.
-        given: The inputs that the model is told, such as {"age": 54}.
+        given: The case's clinical inputs, such as {"age": 54}.
     """
     model = as_model(model)
     if image is None:
         if correct or mask is not None or given:
-            raise CbmzooError("Corrections, masks and given inputs are a case's. Give its image.")
+            raise CbmzooError("Corrections, masks and given inputs need a case. Give its image.")
         return learnt_by(model)
-    asked = model.read(image, mask, given)
-    done = explain_encoded(model, model.encode(asked), correct, asked.names[0])
-    region = "given" if asked.inputs.marked[0] else "found"
-    return replace(done, region=region) if model.config.image.regions else done
+    case = model.read(image, mask, given)
+    explanation = explain_encoded(model, model.encode(case), correct, case.names[0])
+    region = "given" if case.inputs.marked[0] else "found"
+    return replace(explanation, region=region) if model.config.image.regions else explanation
 
 
 def explain_encoded(
@@ -159,85 +159,66 @@ def explain_encoded(
     """Explains a case from its `features` [D], so that a new correction needs no backbone."""
     known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features[None])
     plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
-    answers = model.from_features(features[None], known.numpy())
-    classes, states, answer = (
-        torch.tensor(answers.classes),
-        torch.tensor(answers.states),
-        answers[0],
-    )
-    assert isinstance(answer, Prediction)
-    after = Diagnosis(answer.label, answer.probabilities)
-    whole = Explanation(
-        name,
-        after.label,
-        after.probabilities,
-        _diagnosis(model, plain, features[None]),
-        answer.corrections,
-        given=_given(model, hidden, known, after),
-        familiar=answer.familiar,
-        candidates=answer.candidates,
-        threshold=answer.threshold,
-        notes=[*model.notes, *ignored_inputs(answer.ignored)],
-    )
-    if not model.has_concepts:
-        return whole
-
-    sizes, (owner, position) = model.schema.sizes, every_state(model.schema)
+    predictions = model.from_features(features[None], known.numpy())
+    classes, states = torch.tensor(predictions.classes), torch.tensor(predictions.states)
+    prediction, names = predictions[0], model.schema.classes
+    assert isinstance(prediction, Prediction)
+    (label_before,) = model.config.decision.of(plain, model.cuts(features[None])).tolist()
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
-    outcomes = situation.what_if(torch.zeros_like(owner), owner, position).split(sizes)
-    concepts, label = [], model.schema.classes.index(after.label)
-    for concept, start, given, probs, plain_probs, outcome in zip(
-        model.schema.concepts,
-        accumulate(sizes[:-1], initial=0),
-        known[0].tolist(),
-        states[0].split(sizes),
-        plain_states[0].split(sizes),
-        outcomes,
-        strict=True,
-    ):
-        corrected, state, first = given != UNKNOWN, int(probs.argmax()), int(plain_probs.argmax())
+    label = names.index(prediction.label)
+    concepts = list(_concepts(situation, label, plain_states[0])) if model.has_concepts else []
+    changes = {c.name: c.expected_change for c in concepts if not c.corrected}
+    return Explanation(
+        name,
+        prediction.label,
+        prediction.probabilities,
+        Diagnosis(names[label_before], dict(zip(names, plain[0].tolist(), strict=True))),
+        prediction.corrections,
+        concepts,
+        check_next=max(changes, key=changes.__getitem__, default=None),
+        given=list(_given_inputs(situation, label)),
+        familiar=prediction.familiar,
+        candidates=prediction.candidates,
+        threshold=prediction.threshold,
+        notes=[*model.notes, *ignored_inputs(prediction.ignored)],
+    )
+
+
+def _concepts(case: Situation, label: int, uncorrected: Tensor) -> Iterator[ConceptExplanation]:
+    """Each concept's effect on `label`. `uncorrected` [K] has the states before any correction."""
+    model, (concept_of, position) = case.model, every_state(case.model.schema)
+    outcomes = case.what_if(torch.zeros_like(concept_of), concept_of, position)
+    ends = pairwise(accumulate(model.schema.sizes, initial=0))
+    for g, (concept, (start, end)) in enumerate(zip(model.schema.concepts, ends, strict=True)):
+        probs, before = case.states[0, start:end], uncorrected[start:end]
+        corrected, state = int(case.known[0, g]) != UNKNOWN, int(probs.argmax())
         # A correction leaves the other states no probability, so the model's own guess weighs them.
-        others = (plain_probs if corrected else probs).double() + 1e-30
+        others = (before if corrected else probs).double() + 1e-30
         others[state] = 0
-        support = outcome[:, label].double()
-        effect = support[state] - others @ support / others.sum() if len(others) > 1 else 0
+        risks = outcomes[start:end, label].double()
+        effect = float(risks[state] - others @ risks / others.sum()) if len(others) > 1 else 0.0
         quality = model.config.concept_quality.get(concept.name)
-        concepts.append(
-            ConceptExplanation(
-                concept.name,
-                concept.states[state],
-                float(probs[state]),
-                dict(zip(concept.states, probs.tolist(), strict=True)),
-                corrected,
-                concept.states[first],
-                float(plain_probs[first]),
-                float(effect),
-                0.0 if corrected else float(probs @ divergence(outcome, classes)),
-                quality is not None and quality.reliable,
-                model.effects.supports(start + state, label, float(effect))
-                if model.effects
-                else None,
-            )
+        yield ConceptExplanation(
+            concept.name,
+            concept.states[state],
+            float(probs[state]),
+            dict(zip(concept.states, probs.tolist(), strict=True)),
+            corrected,
+            concept.states[int(before.argmax())],
+            float(before.max()),
+            effect,
+            0.0 if corrected else float(probs @ divergence(outcomes[start:end], case.classes)),
+            quality is not None and quality.reliable,
+            model.effects.supports(start + state, label, effect) if model.effects else None,
         )
-    unchecked = [concept for concept in concepts if not concept.corrected]
-    first_to_check = max(unchecked, key=lambda one: one.expected_change).name if unchecked else None
-    return replace(whole, concepts=concepts, check_next=first_to_check)
 
 
-def _given(model: Model, hidden: Tensor, known: Tensor, found: Diagnosis) -> list[GivenExplanation]:
-    inputs, label, explained = model.schema.given, model.schema.classes.index(found.label), []
-    for column, one in enumerate(inputs, hidden.shape[1] - len(inputs)):
+def _given_inputs(case: Situation, label: int) -> Iterator[GivenExplanation]:
+    """Each clinical input's effect on `label`. They are the last columns of the neck's output."""
+    model, hidden, inputs = case.model, case.hidden, case.model.schema.given
+    for column, given in enumerate(inputs, hidden.shape[1] - len(inputs)):
         without = hidden.clone()
         without[0, column] = torch.nan
-        chance = float(model.predictor.given(without, known).classes[0, label])
-        value = one.name_of(float(hidden[0, column])) or None
-        explained.append(
-            GivenExplanation(one.name, value, found.probabilities[found.label] - chance)
-        )
-    return explained
-
-
-def _diagnosis(model: Model, probs: Tensor, features: Tensor) -> Diagnosis:
-    classes = model.schema.classes
-    (decided,) = model.config.decision.of(probs, model.cuts(features)).tolist()
-    return Diagnosis(classes[decided], dict(zip(classes, probs[0].tolist(), strict=True)))
+        probability = float(model.predictor.given(without, case.known).classes[0, label])
+        value = given.name_of(float(hidden[0, column])) or None
+        yield GivenExplanation(given.name, value, float(case.classes[0, label]) - probability)

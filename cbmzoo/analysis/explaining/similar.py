@@ -37,7 +37,7 @@ class SimilarCase:
 
 
 class Neighbours:
-    """Searches `cases` by a model's features. Its heads know their labels, and would bias that."""
+    """Searches `cases` by the backbone's features. The heads would be biased by their labels."""
 
     def __init__(self, model: Model, cases: Cases) -> None:
         self.model, self.cases = model, cases
@@ -45,9 +45,9 @@ class Neighbours:
         self.directions = functional.normalize(scaled)
 
     def nearest(self, features: Tensor, count: int, but: str | None = None) -> list[SimilarCase]:
-        """The nearest cases to `features` [D], one for each group, and none of the group `but`."""
-        own = functional.normalize(self.model.predictor.scaled(features[None]))[0]
-        cosines, cases = (self.directions @ own).numpy(), self.cases
+        """The nearest cases to `features` [D], at most one per group, none from group `but`."""
+        direction = functional.normalize(self.model.predictor.scaled(features[None]))[0]
+        cosines, cases = (self.directions @ direction).numpy(), self.cases
         rows: dict[str, int] = {}
         for row in np.argsort(-cosines, kind="stable").tolist():
             if len(rows) < count and cases.groups[row] != but:
@@ -73,7 +73,7 @@ def similar_cases(
     mask: Any = None,
     dataset: DataLike | None = None,
 ) -> list[SimilarCase]:
-    """Finds the training cases that are most like a case, each of another patient.
+    """Finds the training cases that are most like a case, each from a different patient.
 
     Args:
         model: A `Model`, or whatever `load` takes.

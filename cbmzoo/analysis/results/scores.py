@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
 from cbmzoo._helpers.frames import frame, notebook_html
@@ -11,6 +12,28 @@ from cbmzoo._helpers.text import SCORE_TITLES, by_cases
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+class Scenario(StrEnum):
+    """What a model was given when it made the diagnoses that a score is about."""
+
+    UNCORRECTED = "uncorrected"
+    ANNOTATED = "annotated"
+    """Also uncorrected, but scored only on the cases with concepts, as the next two are."""
+    HALF_CORRECTED = "half_corrected"
+    """With a random half of each case's known concepts corrected."""
+    CORRECTED = "corrected"
+    """With every known concept corrected."""
+    MASKLESS = "maskless"
+    """Without the cases' masks, in a model that uses them."""
+
+    @property
+    def needs_concepts(self) -> bool:
+        return self not in (Scenario.UNCORRECTED, Scenario.MASKLESS)
+
+    def key(self, score: str) -> str:
+        """The name of a `score` under this scenario in the JSON, such as "corrected_auroc"."""
+        return score if self is Scenario.UNCORRECTED else f"{self}_{score}"
 
 
 class Interval(Record):
@@ -105,9 +128,9 @@ class DiagnosisScores[Value](Record):
 DIAGNOSIS_SCORES = tuple(DiagnosisScores.__annotations__)
 
 
-def picked(intervals: Mapping[str, Interval], names: Iterable[str]) -> dict[str, Any]:
-    """The fields `names` of a record, with None for each score that was not taken."""
-    return {name: intervals.get(name) for name in names}
+def picked(scores: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The fields `names` of a record, with None for each score that was not computed."""
+    return {name: scores.get(name) for name in names}
 
 
 class ClassScores(Record):

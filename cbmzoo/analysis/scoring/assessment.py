@@ -1,7 +1,7 @@
 """From a model and annotated cases to predictions and scores."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -12,12 +12,20 @@ from cbmzoo._helpers.text import collapse_caution
 from cbmzoo.analysis.results.scores import (
     DIAGNOSIS_SCORES,
     ConceptScores,
-    Interval,
     ReportedScores,
+    Scenario,
     Scores,
+    picked,
 )
 from cbmzoo.analysis.scoring.diagnoses import Answers
-from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, Draws, mean_of, value_of
+from cbmzoo.analysis.statistics.bootstrap import (
+    Array,
+    Bootstrap,
+    Draws,
+    mean_of,
+    numbered,
+    value_of,
+)
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.model.cautions import failed_scores, unfitted_cases
 from cbmzoo.model.config import Caveats
@@ -27,9 +35,13 @@ from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.risk import risk_class
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
-_OF_A_CLASSIFIER = ("accuracy", "balanced_accuracy", "f1", "auroc", "calibration_error")
 OF_A_SCALE = ("mean_error", "within_one")
+"""The scores that only an ordinal concept has."""
 CONCEPT_MEANS = ("accuracy", "auroc", "f1", "calibration_error")
+"""The scores that are also reported as a mean over the concepts."""
+_CONCEPT_SCORES = (*CONCEPT_MEANS, "balanced_accuracy", *OF_A_SCALE)
+_MEAN_SCORES = ("maskless_concept_auroc", *(f"concept_{name}" for name in CONCEPT_MEANS))
+_CORRECTED_SHARES = {Scenario.HALF_CORRECTED: 0.5, Scenario.CORRECTED: 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +51,10 @@ class Assessment:
     cases: Cases
     features: Tensor
     predictions: Predictions
-    corrected: Predictions | None
-    """The predictions with every known concept corrected. None if the model has no concepts."""
+    """The uncorrected predictions, with the cases' names and truth."""
     majority_class: str
-    maskless: Predictions | None = None
-    """The predictions without the cases' masks, if the model uses any."""
-    half_corrected: Predictions | None = None
-    """The predictions with a random half of each case's known concepts corrected."""
+    scenarios: Mapping[Scenario, Predictions] = field(default_factory=dict)
+    """The predictions under each further scenario that applies to the model and the cases."""
     positive: int | None = None
     """The class that sensitivity and specificity are about."""
     folds: Indices | None = None
@@ -53,126 +62,114 @@ class Assessment:
     aim: Aim | None = None
     """What the model's threshold for the `positive` class was chosen to reach."""
     unfitted: int = 0
-    """How many of the cases are in a condition that it was not chosen for."""
+    """How many of the cases are in a condition that the threshold was not chosen for."""
 
     @classmethod
     def of(cls, model: Model, cases: Cases, features: Tensor) -> Self:
         """Predicts `cases`, which are indexed by the model's own schema."""
         plain = model.from_features(features)
         plain = plain.of_inputs(cases.inputs, regions=model.config.image.regions)
-        half, corrected = (
-            model.from_features(features, some_corrections(cases.concepts, share))
+        corrected = {
+            scenario: model.from_features(features, some_corrections(cases.concepts, share))
+            for scenario, share in _CORRECTED_SHARES.items()
             if model.has_concepts
-            else None
-            for share in (0.5, 1)
-        )
-        predictions, config = replace(plain, names=cases.ids, truth=cases), model.config
-        majority, positive = config.data.majority_class, config.decision.positive
+        }
         return cls(
             cases,
             features,
-            predictions,
+            replace(plain, names=cases.ids, truth=cases),
+            model.config.data.majority_class,
             corrected,
-            majority,
-            None,
-            half,
-            positive,
-            aim=config.decision.aim,
+            model.config.decision.positive,
+            aim=model.config.decision.aim,
             unfitted=int(model.unfitted(features).sum()),
         )
 
     @classmethod
     def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Tensor]) -> Self:
-        """As `of`. Where the model uses masks and the cases have some, it goes without them too."""
-        done = cls.of(model, cases, encode(cases))
-        if not any(done.predictions.marked):
-            return done
-        return replace(done, maskless=model.from_features(encode(cases.without_regions())))
+        """As `of`. If the model uses masks and the cases have some, also predicts without them."""
+        masked = cls.of(model, cases, encode(cases))
+        if not any(masked.predictions.marked):
+            return masked
+        maskless = model.from_features(encode(cases.without_regions()))
+        return replace(masked, scenarios={**masked.scenarios, Scenario.MASKLESS: maskless})
 
     @classmethod
     def joined(cls, parts: Sequence[Self], among: Cases) -> Self:
-        """Puts the folds' assessments together. All their cases are `among` those."""
+        """Puts the folds' assessments together. `among` must contain all of their cases."""
         if len(parts) == 1:
             return parts[0]
         rows = {case: row for row, case in enumerate(among.ids)}
-        schema = common_schema([one.cases.schema for one in parts])
+        scenarios = _joined_predictions(parts)
+        plain = scenarios.pop(Scenario.UNCORRECTED)
         cases = replace(
-            among.take(rows[case] for one in parts for case in one.cases.ids),
-            schema=schema,
-            concepts=np.concatenate([one.cases.concepts for one in parts]),
+            among.take(rows[case] for part in parts for case in part.cases.ids),
+            schema=plain.schema,
+            concepts=np.concatenate([part.cases.concepts for part in parts]),
         )
-        plain = Predictions.joined([one.predictions for one in parts], schema)
-        ways = _other_ways(parts, schema)
-        return cls(
-            cases,
-            torch.empty(0),
-            replace(plain, names=cases.ids, truth=cases),
-            ways.get("corrected_"),
-            parts[0].majority_class,
-            ways.get("maskless_"),
-            ways.get("half_corrected_"),
-            parts[0].positive,
-            _folds(parts),
-            parts[0].aim,
-            sum(part.unfitted for part in parts),
+        return replace(
+            parts[0],
+            cases=cases,
+            features=torch.empty(0),
+            predictions=replace(plain, names=cases.ids, truth=cases),
+            scenarios=scenarios,
+            folds=_folds(parts),
+            unfitted=sum(part.unfitted for part in parts),
         )
 
+    @property
+    def corrected(self) -> Predictions | None:
+        """The predictions with every known concept corrected. None if the model has no concepts."""
+        return self.scenarios.get(Scenario.CORRECTED)
+
     def named(self, part: str, ids: Sequence[str]) -> Predictions:
-        """The predictions of the cases with these `ids`, as a table that calls them `part`."""
-        places = {case: row for row, case in enumerate(self.cases.ids)}
-        rows = [places[case] for case in ids]
-        return replace(self.predictions.take(rows), ids={"split": [part] * len(ids)})
+        """The predictions for the cases with these `ids`, with `part` in their split column."""
+        rows = {case: row for row, case in enumerate(self.cases.ids)}
+        predictions = self.predictions.take([rows[case] for case in ids])
+        return replace(predictions, ids={"split": [part] * len(ids)})
 
     @property
     def only_answer(self) -> str | None:
-        """The class that was named for every case, although the cases are of several."""
+        """The class that was predicted for every case, although the cases are of several."""
         decided = self.predictions.decided
         collapsed = len(np.unique(decided)) == 1 < len(np.unique(self.cases.labels))
         return self.cases.schema.classes[decided[0]] if collapsed else None
 
     def scores(self) -> Scores:
-        cases, once = self.cases, Bootstrap.without_resamples(len(self.cases))
-        answers, classes = answers_of([self]), cases.schema.classes
-        each = concept_draws(once, [self])
-        draws = answers.draws(once) | mean_concept_draws(once, [self], each)
-        values = {name: value_of(own) for name, own in draws.items()}
-        values |= {name: own["mean"] for name, own in answers.risk_scores(answers.patients).items()}
-        counts = np.bincount(cases.labels, minlength=len(classes)).tolist()
+        cases, classes = self.cases, self.cases.schema.classes
+        bootstrap, diagnoses = Bootstrap.without_resamples(len(cases)), answers_of([self])
+        by_concept = concept_draws(bootstrap, [self])
+        draws = diagnoses.draws(bootstrap) | mean_concept_draws(bootstrap, [self], by_concept)
+        values = {name: value_of(score) for name, score in draws.items()}
+        for name, interval in diagnoses.risk_scores(diagnoses.patients).items():
+            values[name] = interval.mean
         concepts = {
-            concept.name: ConceptScores(
-                n=int((truth != UNKNOWN).sum()),
-                **{name: value_of(each[concept.name][name]) for name in _OF_A_CLASSIFIER},
-                **{name: value_of(each[concept.name].get(name)) for name in OF_A_SCALE},
-                majority_accuracy=commonest_share(truth),
-                counts=dict(zip(concept.states, _counts(truth, len(concept.states)), strict=True)),
-            )
+            concept.name: _concept_scores(concept, truth, by_concept[concept.name])
             for concept, truth in zip(cases.schema.concepts, cases.concepts.T, strict=True)
-            if concept.name in each
+            if concept.name in by_concept
         }
         return Scores(
             n=len(cases),
-            **{name: values.get(name) for name in DIAGNOSIS_SCORES},
+            **picked(values, [*DIAGNOSIS_SCORES, *_MEAN_SCORES]),
             positive=None if self.positive is None else classes[self.positive],
-            risk_of=None if answers.risk_of is None else classes[answers.risk_of],
+            risk_of=None if diagnoses.risk_of is None else classes[diagnoses.risk_of],
             only_answer=self.only_answer,
             majority_class=self.majority_class,
-            majority_accuracy=counts[classes.index(self.majority_class)] / len(cases),
-            classes=answers.by_class(),
+            majority_accuracy=float(np.mean(cases.labels == classes.index(self.majority_class))),
+            classes=diagnoses.by_class(),
             n_with_concepts=int(cases.annotated.sum()),
-            **{f"concept_{name}": values.get(f"concept_{name}") for name in CONCEPT_MEANS},
-            maskless_concept_auroc=values.get("maskless_concept_auroc"),
             concepts=concepts,
         )
 
     def reported(self, groups: Sequence[str], caveats: Caveats) -> ReportedScores:
         """The scores with intervals from resampling `groups`, which has one for each case."""
-        bootstrap, answers = Bootstrap(groups), answers_of([self])
-        intervals: dict[str, Interval] = answers.intervals(bootstrap, answers.draws(bootstrap))
-        blind = mean_concept_draws(bootstrap, [self], {})
+        bootstrap, diagnoses = Bootstrap(groups), answers_of([self])
+        intervals = diagnoses.intervals(bootstrap, diagnoses.draws(bootstrap))
+        maskless = mean_concept_draws(bootstrap, [self], {})
         return ReportedScores(
             **self.scores(),
-            folds=len(np.unique(answers.folds)),
-            intervals=intervals | bootstrap.intervals(blind),
+            folds=len(np.unique(diagnoses.folds)),
+            intervals=intervals | bootstrap.intervals(maskless),
             bootstrap_over=caveats.unit,
             cautions=[
                 *failed_scores(intervals, self.aim),
@@ -185,7 +182,7 @@ class Assessment:
 
 
 def some_corrections(truth: Indices, share: float) -> Indices:
-    """A random `share` of each case's known concepts [N, G]. A larger one holds the smaller."""
+    """A random `share` of each case's known concepts [N, G]. It includes any smaller share."""
     rng, known = np.random.default_rng(0), truth != UNKNOWN
     ranks = np.where(known, rng.random(truth.shape), 2).argsort(1).argsort(1)
     # A share that falls between two counts is rounded at random, so it is right on average.
@@ -195,99 +192,102 @@ def some_corrections(truth: Indices, share: float) -> Indices:
 
 def answers_of(parts: Sequence[Assessment]) -> Answers:
     """The diagnoses of all `parts`, one after another. A case may be in several."""
-    schema = common_schema([one.cases.schema for one in parts])
-    ways = {"": Predictions.joined([one.predictions for one in parts], schema)}
-    ids = [case for one in parts for case in one.cases.ids]
-    people = [person for one in parts for person in one.cases.people]
-    annotated = np.concatenate([one.cases.annotated for one in parts])
+    first, predictions = parts[0], _joined_predictions(parts)
+    annotated = np.concatenate([part.cases.annotated for part in parts])
     if not annotated.all():
-        ways["annotated_"] = ways[""]
+        predictions[Scenario.ANNOTATED] = predictions[Scenario.UNCORRECTED]
     return Answers(
-        np.unique(ids, return_inverse=True)[1],
-        np.unique(people, return_inverse=True)[1],
-        np.concatenate([one.cases.labels for one in parts]),
+        numbered([case for part in parts for case in part.cases.ids]),
+        numbered([person for part in parts for person in part.cases.people]),
+        np.concatenate([part.cases.labels for part in parts]),
         annotated,
         _folds(parts),
-        ways | _other_ways(parts, schema),
-        parts[0].positive,
-        risk_class(schema.classes, parts[0].positive, parts[0].majority_class),
+        predictions,
+        first.positive,
+        risk_class(first.cases.schema.classes, first.positive, first.majority_class),
     )
 
 
-def _other_ways(parts: Sequence[Assessment], schema: Schema) -> dict[str, Predictions]:
-    blind = any(one.maskless for one in parts)
-    ways = {
-        "half_corrected_": [one.half_corrected for one in parts if one.half_corrected],
-        "corrected_": [one.corrected for one in parts if one.corrected],
-        "maskless_": [one.maskless or one.predictions for one in parts if blind],
-    }
-    return {way: Predictions.joined(own, schema) for way, own in ways.items() if own}
+def _joined(parts: Sequence[Assessment], scenario: Scenario) -> Predictions:
+    """All `parts`' predictions. A part that has no masks to leave out gives its ordinary ones."""
+    schema = common_schema([part.cases.schema for part in parts])
+    return Predictions.joined([p.scenarios.get(scenario, p.predictions) for p in parts], schema)
+
+
+def _joined_predictions(parts: Sequence[Assessment]) -> dict[Scenario, Predictions]:
+    scenarios = {Scenario.UNCORRECTED}.union(*(part.scenarios for part in parts))
+    return {scenario: _joined(parts, scenario) for scenario in Scenario if scenario in scenarios}
 
 
 def _folds(parts: Sequence[Assessment]) -> Indices:
     if len(parts) == 1 and parts[0].folds is not None:
         return parts[0].folds
-    return np.repeat(np.arange(len(parts)), [len(one.cases) for one in parts])
-
-
-def mean_concept_draws(
-    bootstrap: Bootstrap, parts: Sequence[Assessment], each: Mapping[str, Mapping[str, Draws]]
-) -> dict[str, Draws]:
-    """The means of `each` concept's scores, and the concepts' AUROC without the masks."""
-    draws = {f"concept_{name}": own for name, own in _concept_means(each.values()).items()}
-    if any(one.maskless for one in parts):
-        blind = [replace(one, predictions=one.maskless or one.predictions) for one in parts]
-        if means := _concept_means(concept_draws(bootstrap, blind).values()):
-            draws["maskless_concept_auroc"] = means["auroc"]
-    return draws
+    return np.repeat(np.arange(len(parts)), [len(part.cases) for part in parts])
 
 
 def concept_draws(
-    bootstrap: Bootstrap, assessments: Sequence[Assessment]
+    bootstrap: Bootstrap, parts: Sequence[Assessment], scenario: Scenario = Scenario.UNCORRECTED
 ) -> dict[str, dict[str, Draws]]:
-    """Each concept's scores over the cases of `assessments`. Empty if the model has none."""
-    schema, each = common_schema([one.cases.schema for one in assessments]), {}
-    predictions = Predictions.joined([one.predictions for one in assessments], schema)
-    truths = np.concatenate([one.cases.concepts for one in assessments]).T
-    for (concept, probs), truth in zip(predictions.concepts, truths, strict=False):
-        each[concept.name] = bootstrap.classification(probs, probs.argmax(1), truth)
-        each[concept.name]["calibration_error"] = bootstrap.calibration_error(probs, truth)
+    """Each concept's scores over the cases of all `parts`. Empty if the model has no concepts."""
+    truths, by_concept = np.concatenate([part.cases.concepts for part in parts]).T, {}
+    for (concept, probs), truth in zip(_joined(parts, scenario).concepts, truths, strict=False):
+        scores = by_concept[concept.name] = bootstrap.classification(probs, probs.argmax(1), truth)
+        scores["calibration_error"] = bootstrap.calibration_error(probs, truth)
         if concept.ordinal:
             steps = np.where(truth == UNKNOWN, np.nan, np.abs(probs.argmax(1) - truth))
-            near = np.where(truth == UNKNOWN, np.nan, steps <= 1)
-            each[concept.name] |= {
-                "mean_error": bootstrap.mean(steps),
-                "within_one": bootstrap.mean(near),
-            }
-    return each
+            scores["mean_error"] = bootstrap.mean(steps)
+            scores["within_one"] = bootstrap.mean(np.where(truth == UNKNOWN, np.nan, steps <= 1))
+    return by_concept
 
 
-def common_schema(schemas: Sequence[Schema]) -> Schema:
-    """Each split fits a numeric concept's bins anew. Where they differ, they go by their number."""
-    concepts = []
-    for own in zip(*(schema.concepts for schema in schemas), strict=True):
-        bins = tuple(f"bin {n + 1}" for n in range(max(len(one.states) for one in own)))
-        numbered = Concept(name=own[0].name, states=bins, ordered=True)
-        concepts.append(own[0] if len(set(own)) == 1 else numbered)
-    return schemas[0].model_copy(update={"concepts": tuple(concepts)})
+def mean_concept_draws(
+    bootstrap: Bootstrap, parts: Sequence[Assessment], by_concept: Mapping[str, Mapping[str, Draws]]
+) -> dict[str, Draws]:
+    """The means of the scores `by_concept`, and the mean concept AUROC without the masks."""
+    draws = _concept_means(by_concept)
+    if any(Scenario.MASKLESS in part.scenarios for part in parts):
+        maskless = _concept_means(concept_draws(bootstrap, parts, Scenario.MASKLESS))
+        if maskless:
+            draws[Scenario.MASKLESS.key("concept_auroc")] = maskless["concept_auroc"]
+    return draws
 
 
-def _concept_means(each: Iterable[Mapping[str, Draws]]) -> dict[str, Draws]:
+def _concept_means(by_concept: Mapping[str, Mapping[str, Draws]]) -> dict[str, Draws]:
     """Averages over the concepts, except those with one true state, which are always right."""
-    varied = [draws for draws in each if not np.isnan(draws["auroc"][0])]
-    # The AUROC and the F1 hang on each concept's rare states, which different patients have.
+    varied = [scores for scores in by_concept.values() if not np.isnan(scores["auroc"][0])]
+    # The AUROC and the F1 depend on each concept's rare states, which different patients have.
     return {
-        name: mean_of([own[name] for own in varied], same_patients=name not in ("auroc", "f1"))
+        f"concept_{name}": mean_of(
+            [scores[name] for scores in varied], same_patients=name not in ("auroc", "f1")
+        )
         for name in CONCEPT_MEANS
         if varied
     }
 
 
+def _concept_scores(concept: Concept, truth: Array, draws: Mapping[str, Draws]) -> ConceptScores:
+    counts = np.bincount(truth[truth != UNKNOWN], minlength=len(concept.states)).tolist()
+    return ConceptScores(
+        n=sum(counts),
+        **{name: value_of(draws.get(name)) for name in _CONCEPT_SCORES},
+        majority_accuracy=commonest_share(truth),
+        counts=dict(zip(concept.states, counts, strict=True)),
+    )
+
+
+def common_schema(schemas: Sequence[Schema]) -> Schema:
+    """One schema for several splits. Where they binned a concept differently, bins are numbered."""
+    concepts = []
+    for versions in zip(*(schema.concepts for schema in schemas), strict=True):
+        concept = versions[0]
+        if len(set(versions)) > 1:
+            bins = tuple(f"bin {n + 1}" for n in range(max(len(v.states) for v in versions)))
+            concept = Concept(name=concept.name, states=bins, ordered=True)
+        concepts.append(concept)
+    return schemas[0].model_copy(update={"concepts": tuple(concepts)})
+
+
 def commonest_share(truth: Array) -> float | None:
-    """The accuracy of always naming the commonest of the known states."""
+    """The accuracy of always predicting the commonest of the known states."""
     known = truth[truth != UNKNOWN]
     return float(np.bincount(known).max() / len(known)) if len(known) else None
-
-
-def _counts(truth: Array, states: int) -> list[int]:
-    return list(np.bincount(truth[truth != UNKNOWN], minlength=states).tolist())

@@ -34,19 +34,19 @@ def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
     generator, codes = torch.Generator().manual_seed(0), []
     for bottleneck in model.predictor.bottlenecks(hidden[rows.tolist()], unknown):
         # The label head reads one sample at a time, so that is what may leak.
-        drawn = torch.multinomial(bottleneck.log_weight.exp().cpu(), 1, generator=generator)[:, 0]
-        codes.append(bottleneck.code.cpu()[torch.arange(len(drawn)), drawn])
+        sample = torch.multinomial(bottleneck.log_weight.exp().cpu(), 1, generator=generator)[:, 0]
+        codes.append(bottleneck.code.cpu()[torch.arange(len(sample)), sample])
     code, leaks = torch.cat(codes).double().numpy(), []
-    for g, own in enumerate(model.network.concept_head.slices):
+    for g, columns in enumerate(model.network.concept_head.slices):
         known = cases.concepts[rows, g] != UNKNOWN
         truth, labels = cases.concepts[rows, g][known], cases.labels[rows][known]
         if len(labels) >= FEWEST_PATIENTS and len(set(labels)) > 1:
-            values, which = np.unique(code[known, own], axis=0, return_inverse=True)
+            values, positions = np.unique(code[known, columns], axis=0, return_inverse=True)
             if len(values) <= cases.schema.sizes[g]:
-                carried = discrete_information(which.ravel(), labels)
+                information = discrete_information(positions.ravel(), labels)
             else:
-                carried = continuous_information(code[known, own], labels)
-            excess = carried - discrete_information(truth, labels)
+                information = continuous_information(code[known, columns], labels)
+            excess = information - discrete_information(truth, labels)
             leaks.append(max(0.0, excess) / stats.entropy(np.bincount(labels)))
     return float(np.mean(leaks)) if leaks else None
 
@@ -67,14 +67,13 @@ def continuous_information(points: Array, labels: Array) -> float:
     kept = np.bincount(labels)[labels] > 1
     points, labels = points[kept], labels[kept]
     # Ties, as between saturated probabilities, are broken at random.
-    points = points + 1e-10 * np.abs(points).mean() * np.random.default_rng(0).normal(
-        size=points.shape
-    )
+    noise = np.random.default_rng(0).normal(size=points.shape)
+    points = points + 1e-10 * np.abs(points).mean() * noise
     distances = spatial.distance.squareform(spatial.distance.pdist(points))
     sizes = np.bincount(labels)[labels]
     ranks = np.minimum(NEIGHBOURS, sizes - 1)
-    alike = np.where(labels[:, None] == labels, distances, np.inf)
-    nearest = np.sort(np.partition(alike, NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1], axis=1)
+    same_label = np.where(labels[:, None] == labels, distances, np.inf)
+    nearest = np.sort(np.partition(same_label, NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1], axis=1)
     within = (distances < nearest[np.arange(len(labels)), ranks][:, None]).sum(1)
     terms = special.digamma(ranks) - special.digamma(sizes) - special.digamma(within.clip(min=1))
     return max(0.0, float(special.digamma(len(labels)) + terms.mean()))

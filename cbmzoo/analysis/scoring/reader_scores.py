@@ -13,7 +13,7 @@ from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, Draws
 from cbmzoo.schema import UNKNOWN
 
 MOST_CUTS = 12
-_OF_A_CUT = ("sensitivity", "specificity")
+_CUT_SCORES = ("sensitivity", "specificity")
 
 
 def reader_scores(
@@ -23,10 +23,10 @@ def reader_scores(
     rows = [row for row, case in enumerate(ids) if reader.answers[case] != UNKNOWN]
     if not rows:
         return None
-    said = np.array([reader.answers[ids[row]] for row in rows])
+    answers = np.array([reader.answers[ids[row]] for row in rows])
     bootstrap = Bootstrap([groups[row] for row in rows])
-    answered = {name: answers.take(rows).as_predicted() for name, answers in methods.items()}
-    method_draws = {name: answers.draws(bootstrap) for name, answers in answered.items()}
+    answered = {name: method.take(rows).only_uncorrected() for name, method in methods.items()}
+    method_draws = {name: method.draws(bootstrap) for name, method in answered.items()}
     first = next(iter(answered.values()))
     is_positive = (first.labels == first.positive).astype(int)
 
@@ -40,8 +40,8 @@ def reader_scores(
         }
 
     def cut(step: int) -> ReaderCut:
-        rates = call_rates(said >= step, is_positive, 1)
-        scores = means({score: rates[score] for score in _OF_A_CUT})
+        rates = call_rates(answers >= step, is_positive, 1)
+        scores = means({score: rates[score] for score in _CUT_SCORES})
         intervals = bootstrap.intervals(scores)
         return ReaderCut(at_least=reader.steps[step], **intervals, versus=versus(scores))
 
@@ -50,21 +50,21 @@ def reader_scores(
 
     cuts = []
     if len(reader.steps) == 2:
-        # One point of a ROC curve has no fair AUROC, so it is set against the models' own.
-        scores = means(call_rates(said, is_positive, 1))
+        # One point of a ROC curve has no fair AUROC, so it is compared with the models' own point.
+        scores = means(call_rates(answers, is_positive, 1))
     elif reader.steps:
-        scores = {"auroc": auroc(said)}
+        scores = {"auroc": auroc(answers)}
         # The scale speaks of the positive class alone, so a mean over the classes would not match.
-        for name, answers in answered.items():
-            method_draws[name]["auroc"] = auroc(answers.ways[""].classes[:, first.positive])
-        if len(steps := np.unique(said)[1:].tolist()) <= MOST_CUTS:
+        for name, method in answered.items():
+            method_draws[name]["auroc"] = auroc(method.uncorrected.classes[:, first.positive])
+        if len(steps := np.unique(answers)[1:].tolist()) <= MOST_CUTS:
             cuts = [cut(step) for step in steps]
     else:
-        scores = means({"accuracy": (said == first.labels).astype(float)})
+        scores = means({"accuracy": (answers == first.labels).astype(float)})
         if first.positive is not None:
-            scores |= means(call_rates(said, first.labels, first.positive))
+            scores |= means(call_rates(answers, first.labels, first.positive))
 
-    count, shown = len({ids[row] for row in rows}), [*scores, *(_OF_A_CUT if cuts else ())]
+    count, shown = len({ids[row] for row in rows}), [*scores, *(_CUT_SCORES if cuts else ())]
     return ReaderScores(
         column=reader.column,
         n=count,
@@ -76,5 +76,7 @@ def reader_scores(
             name: {score: bootstrap.interval(draws[score]) for score in shown}
             for name, draws in method_draws.items()
         },
-        clinical={name: clinical_curves(own)["uncorrected"] for name, own in answered.items()},
+        clinical={
+            name: clinical_curves(method)["uncorrected"] for name, method in answered.items()
+        },
     )

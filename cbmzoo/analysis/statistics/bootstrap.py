@@ -229,6 +229,11 @@ class Bootstrap:
         return Difference(**interval, verdict=verdict)
 
 
+def numbered(values: Sequence[object] | Array) -> Array:
+    """Replaces each value by its position among the sorted distinct values."""
+    return np.unique(np.asarray(values), return_inverse=True)[1]
+
+
 def effective_patients(patients: Array, weights: Array | None = None) -> float:
     """Kish's count: how many equal patients tell as much as the rows of these `patients` [N].
 
