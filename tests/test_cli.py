@@ -1,13 +1,17 @@
+import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 
 import cbmzoo
 from cbmzoo._helpers.options import parse_options
+from cbmzoo.cli import app
 from cbmzoo.cli.flags import parse_corrections
 from conftest import METHODS
 
@@ -16,9 +20,9 @@ ROOT = Path(__file__).parent.parent
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-    assert done.returncode == 0, done.stderr
-    return done
+    process = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert process.returncode == 0, process.stderr
+    return process
 
 
 @pytest.fixture
@@ -33,6 +37,17 @@ def test_help_and_list_import_no_torch(arguments):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+@pytest.mark.parametrize("name", ["train", "compare", "stress", "tune", "intervene"])
+def test_the_defaults_in_the_help_are_those_of_the_library(name):
+    defaults = inspect.signature(getattr(cbmzoo, name)).parameters
+    flags = typer.main.get_command(app).commands[name].params
+    pattern = rf"Default: (\d+)\.|(\d+) in `{name}`"
+    stated = {flag.name: re.search(pattern, flag.help or "") for flag in flags}
+    stated = {key: int(match[1] or match[2]) for key, match in stated.items() if match}
+    assert stated
+    assert stated == {key: defaults[key].default for key in stated}
 
 
 def test_list(command):

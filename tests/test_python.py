@@ -64,7 +64,7 @@ def test_every_result_is_json_a_dataframe_and_a_short_safe_display(rows, no_figu
         assert len(result.to_frame())
         assert "<table" in result._repr_html_()
         assert "<b>" not in result._repr_html_()
-    assert max(len(repr(one)) for one in [*objects, run.model, run.split, run.split.test]) < 150
+    assert max(len(repr(item)) for item in [*objects, run.model, run.split, run.split.test]) < 150
     accuracy = run.metrics.test.intervals["accuracy"]
     assert run.to_frame().iloc[0].tolist() == ["accuracy", *accuracy.values()]
     with pytest.raises(CbmzooError, match="is not here"):
@@ -86,7 +86,7 @@ def test_a_comparison_reads_each_cached_feature_once(rows, no_figures, monkeypat
     # A random backbone differs with the seed alone, so all these runs share one.
     data, reads, epochs, get = table(rows), [], [], Cache.get
     train(data)
-    monkeypatch.setattr(Cache, "get", lambda own, key: reads.append(own.folder) or get(own, key))
+    monkeypatch.setattr(Cache, "get", lambda cache, k: reads.append(cache.folder) or get(cache, k))
     cbmzoo.compare(["cbm", "cem"], data, repeats=3, epochs=1, on_epoch=epochs.append, **QUICK)
     assert sum(folder.parent.name == "features" for folder in reads) == len(rows)
     assert [e.run for e in epochs] == [f"{m}-{n}" for n in range(3) for m in ("cbm", "cem")]

@@ -31,29 +31,27 @@ for group in (training, using, reviewing, sharing):
 app.add_typer(data.app, name="data")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"cbmzoo {version('cbmzoo')}")
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
 @app.callback()
-def root(
-    _: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
+def root(_: Annotated[bool, _VERSION] = False) -> None:
     """Train, compare, correct and share concept-based models.
 
     Start with: cbmzoo train coop --dataset demo
     """
 
 
-def _skip_the_last_collection() -> None:
-    """Saves seconds at the exit. Triton would list its uncollected objects on stderr, as leaks."""
+def _skip_garbage_collection() -> None:
+    """Saves seconds at exit. Silences stderr, where Triton would report the objects as leaks."""
     gc.freeze()
     sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -62,9 +60,9 @@ def _skip_the_last_collection() -> None:
 def main(arguments: list[str] | None = None) -> None:
     # Collecting garbage among torch's modules is slow, while importing and at the exit.
     gc.set_threshold(20_000)
-    atexit.register(_skip_the_last_collection)
+    atexit.register(_skip_garbage_collection)
     if isinstance(sys.stdout, TextIOWrapper):
-        # A name that the terminal's encoding lacks must not cost the result.
+        # Escape characters that the terminal cannot encode, rather than fail to print the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("cbmzoo"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)

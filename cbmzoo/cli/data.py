@@ -1,7 +1,6 @@
 """`data fetch`, `data check` and `data label`."""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -19,20 +18,19 @@ app = typer.Typer(
 
 @app.command()
 def fetch(
-    name: Annotated[str, Argument(help="See `cbmzoo list datasets`.")],
+    name: Annotated[str, Argument(help="One of `cbmzoo list datasets`.")],
     data_dir: flags.DataDir = None,
     url: Annotated[str | None, Option(help="Download from this mirror instead.")] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Download or generate a dataset, and print its folder. Files already there are kept."""
-    folder = cbmzoo.fetch(name, data_dir, url=url)
-    show.folder(name, folder, in_json=as_json)
+    show.folder(name, cbmzoo.fetch(name, data_dir, url=url), in_json=as_json)
 
 
 @app.command()
 @flags.with_flags(data=flags.data_flags)
 def check(data: Data, as_json: flags.AsJson = False) -> None:
-    """Count the cases, and find what would make scores on them misleading."""
+    """Count the cases, and look for problems that would make scores misleading."""
     report = cbmzoo.check_data(data)
     if as_json:
         show.as_json(report)
@@ -44,9 +42,7 @@ def check(data: Data, as_json: flags.AsJson = False) -> None:
 @flags.with_flags(data=flags.data_flags)
 def label(
     data: Data,
-    prompts: Annotated[
-        Path, Option(metavar="FILE", help="Each state's description: TOML, or a table.")
-    ],
+    prompts: Annotated[Path, flags.option("A TOML file or table describing each state.", "FILE")],
     out: Annotated[Path, Option(metavar="TABLE", help="The .csv or .xlsx to write.")],
     model: Annotated[
         str | None, Option(help="An image-text model's Hub id or folder. Default: SigLIP.")
@@ -56,14 +52,12 @@ def label(
     as_json: flags.AsJson = False,
 ) -> None:
     """Label concepts from your descriptions of their states, with an image-text model."""
-    done = cbmzoo.label_concepts(
+    result = cbmzoo.label_concepts(
         data, prompts, out, model=model, device=device, overwrite=overwrite
     )
     if as_json:
-        show.as_json(
-            asdict(done) | {"table": str(done.table), "description": str(done.description)}
-        )
+        show.as_json(result)
     else:
-        show.labelled(done)
-    command = shlex.join(["cbmzoo", "train", "coop", "--dataset", str(done.description)])
-    show.messages([f"The table is {done.table}. Train on it with:\n  {command}"])
+        show.labelled(result)
+    command = shlex.join(["cbmzoo", "train", "coop", "--dataset", str(result.description)])
+    show.messages([f"The table is {result.table}. Train on it with:\n  {command}"])

@@ -1,10 +1,10 @@
 """Flags that several commands share."""
 
 import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict, Unpack, get_args, get_type_hints
 
 from typer import Argument, Option
 
@@ -16,208 +16,197 @@ Command = Callable[..., None]
 
 
 def with_flags(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Gives a command the flags of each function in `groups`, and passes it what they return."""
-    flags = {name: inspect.signature(build).parameters for name, build in groups.items()}
+    """Lets a command take flags that are declared elsewhere, in two ways.
+
+    A parameter that is named in `groups` is replaced by that function's flags, and receives what
+    the function returns. `**arguments: Unpack[Flags]` is replaced by one flag for each key of that
+    TypedDict. Flags that the user leaves out are not passed on, so the library's defaults apply.
+    """
+    members = {name: list(_parameters(build)) for name, build in groups.items()}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(**given: Any) -> None:
-            built = {n: groups[n](**{flag: given.pop(flag) for flag in flags[n]}) for n in groups}
-            command(**given, **built)
+        def run(**parsed: Any) -> None:
+            values = {name: value for name, value in parsed.items() if value is not None}
+            for name, build in groups.items():
+                used = [flag.name for flag in members[name] if flag.name in values]
+                values[name] = build(**{flag: values.pop(flag) for flag in used})
+            command(**values)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
-        every = [*own, *(flag for group in flags.values() for flag in group.values())]
-        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in every])
-        run.__dict__["__signature__"] = signature
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+        flags = [flag for p in _parameters(command) for flag in members.get(p.name, [p])]
+        run.__dict__["__signature__"] = Signature(flags)
+        run.__annotations__ = {flag.name: flag.annotation for flag in flags}
         return run
 
     return decorate
 
 
-def _data(text: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=text, metavar=metavar, rich_help_panel="Data")
+def _parameters(function: Callable[..., Any]) -> Iterator[Parameter]:
+    for parameter in signature(function).parameters.values():
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            (keys,) = get_args(parameter.annotation)
+            for name, hint in get_type_hints(keys, include_extras=True).items():
+                yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        else:
+            yield parameter.replace(kind=Parameter.KEYWORD_ONLY)
 
 
-def _training(text: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=text, metavar=metavar, rich_help_panel="Training")
+def split_names(values: Sequence[str] | None, unsplit: Sequence[str] = ()) -> list[str]:
+    """The names in a repeated or comma-separated flag. Names in `unsplit` keep their commas."""
+    parts = ([value] if value in unsplit else value.split(",") for value in values or ())
+    return [name.strip() for names in parts for name in names if name.strip()]
 
+
+def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    """A flag with the help `text`."""
+    return Option(*names, help=text, metavar=metavar, **settings)
+
+
+names_option = functools.partial(option, callback=lambda values: split_names(values) or None)
+"""A flag that takes several names, as `split_names` reads them."""
+_data = functools.partial(option, rich_help_panel="Data")
+_data_names = functools.partial(names_option, rich_help_panel="Data")
+_training = functools.partial(option, rich_help_panel="Training")
 
 ModelName = Annotated[
     str,
     Argument(metavar="MODEL", help="A folder, a published model, or a Hub id (owner/name@rev)."),
 ]
-Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON value instead of tables.")]
-By = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column.")
+Device = Annotated[str, Option(help="Where to compute: auto, cpu, cuda or mps.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+AllowRare = Annotated[
+    bool, Option("--allow-rare", help="Allow sharing values that very few patients have.")
 ]
-Positive = Annotated[
-    str | None,
-    Option(metavar="CLASS", help="The class that sensitivity and specificity are about."),
-]
-Reader = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Compare with a reader's own answers, such as BI-RADS; or none."),
-]
-Correct = Annotated[
-    list[str] | None, Option(metavar="CONCEPT=STATE", help="Set a concept to its true state.")
-]
-Given = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="Tell the model an input, as in age=54.")
-]
-Withhold = Annotated[
-    list[str] | None, Option(metavar="CONCEPT", help="Never correct this concept.")
-]
-ErrorRate = Annotated[float, Option(help="The share of corrections that are wrong, from 0 to 1.")]
-Orders = Annotated[int, Option(help="Random orders of correction for each case.")]
+Positive = Annotated[str, option("The positive class, for sensitivity and specificity.", "CLASS")]
+Withhold = Annotated[list[str] | None, option("Never correct this concept.", "CONCEPT")]
 Bits = Annotated[
-    int | None, Option(help="The depth of 16-bit files whose header gives none, from 8 to 16.")
+    int | None, Option(help="The bit depth (8 to 16) of 16-bit images whose header has none.")
 ]
 OtherPeople = Annotated[
     bool | None,
-    _data("Whom ids stand for that the model was trained on.", "--other-people/--same-people"),
+    Option(
+        "--other-people/--same-people",
+        help="Whether an id that matches a training id is another patient, or the same one.",
+        rich_help_panel="Data",
+    ),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that it writes.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 RunFolder = Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")]
 OverwriteRun = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with an interrupted run.")]
-SheetName = Annotated[str | None, _data("The sheet of a workbook.")]
-Embeddings = Annotated[
-    Path | None, _data("Features in place of images: a .npy, or a table with ids.", metavar="FILE")
-]
-CaseTable = Annotated[
-    Path | None, Option("--out", help="Write a row for each case into this .csv or .xlsx.")
-]
+Resume = Annotated[bool, Option("--resume", help="Continue an interrupted run.")]
 DataDir = Annotated[
     Path | None,
-    _data("A table's images, or a listed dataset (default: $CBMZOO_DATA/NAME, else the cache)."),
+    _data("The folder of a table's images or of a listed dataset. See also $CBMZOO_DATA."),
 ]
+
+
+class TableFlags(TypedDict, total=False):
+    image: Annotated[str, _data("The column of image files, or several.", "COLUMN[,...]")]
+    data_dir: DataDir
+    sheet: Annotated[str, _data("Which sheet of a workbook to read.")]
+    blank: Annotated[str, _data("What a blank means in a column of ticks.", "absent|unknown")]
+    unknown: Annotated[list[str], _data_names("Values that mean 'not known', as in 999,-9.", "A,B")]
+    embeddings: Annotated[Path, _data("Features in place of images: a .npy or a table.", "FILE")]
+
+
+class DataFlags(TableFlags, total=False):
+    mask: Annotated[str, _data("The column of lesion masks, or none.", "COLUMN[,...]")]
+    given: Annotated[list[str], _data_names("Columns of clinical inputs, such as age.", "A,B")]
+    group: Annotated[
+        str,
+        _data("Patient ids, so that no patient is split. Or: folder, filename, none.", "COLUMN"),
+    ]
+    split: Annotated[str, _data("The column of an official split, or none to draw one.", "COLUMN")]
+    keep: Annotated[list[str], _data("A real value that looks like a code or a list.", "CELL")]
+    skip_unusable: Annotated[
+        bool, _data("Leave out cases that lack an image, label or group.", None, "--skip-unusable")
+    ]
 
 
 def data_flags(
     dataset: Annotated[
         str | None, _data("A listed dataset, a table (.csv, .xlsx, .xls, .ods), or a .toml.")
     ] = None,
-    data_dir: DataDir = None,
-    image: Annotated[
-        str | None, _data("A table's column of image files, or several.", metavar="COLUMN[,...]")
-    ] = None,
-    mask: Annotated[
-        str | None, _data("The column of the lesions' masks, or none.", metavar="COLUMN[,...]")
-    ] = None,
     # A list, so that a second --label is refused rather than replacing the first.
-    label: Annotated[
-        list[str] | None, _data("A table's column of diagnoses.", metavar="COLUMN")
-    ] = None,
-    concepts: Annotated[
-        list[str] | None, _data("A table's columns of concepts.", metavar="A,B,C")
-    ] = None,
-    given: Annotated[
-        list[str] | None, _data("Columns that the model is told, such as the age.", metavar="A,B")
-    ] = None,
-    group: Annotated[
-        str | None,
-        _data(
-            "Never split this column's values apart. Or: folder, filename, none.", metavar="COLUMN"
-        ),
-    ] = None,
-    split: Annotated[
-        str | None, _data("The column of an official split, or none to draw one.", metavar="COLUMN")
-    ] = None,
-    blank: Annotated[
-        str | None, _data("What a blank means in a column of ticks.", metavar="absent|unknown")
-    ] = None,
-    unknown: Annotated[
-        list[str] | None, _data("Cells that mean 'not known', as in 999,-9.", metavar="A,B")
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        _data("A real value or class that looks like a code or a list.", metavar="CELL"),
-    ] = None,
-    sheet: SheetName = None,
-    embeddings: Embeddings = None,
-    skip_unusable: Annotated[
-        bool, _data("Go on without cases that lack an image, label or group.", "--skip-unusable")
-    ] = False,
+    label: Annotated[list[str] | None, _data("The column of diagnoses.", "COLUMN")] = None,
+    concepts: Annotated[list[str] | None, _data("The columns of concepts.", "A,B,C")] = None,
+    **choices: Unpack[DataFlags],
 ) -> Data:
-    columns = listed(concepts) if concepts else None
-    return Data(
-        dataset,
-        data_dir,
-        group,
-        image,
-        single_label(label or None),
-        columns,
-        sheet,
-        skip_unusable,
-        split,
-        blank,
-        None,
-        embeddings,
-        mask,
-        listed(given) or None,
-        listed(unknown) or None,
-        keep or None,
-    )
+    columns = split_names(concepts) if concepts else None
+    return Data(dataset, label=single_label(label), concepts=columns, **choices)
 
 
-def training_flags(
-    recipe: Annotated[
-        str | None, _training("A name or a TOML file. Default: the dataset's.")
-    ] = None,
-    backbone: Annotated[
-        str | None,
-        _training("A timm or listed name, hf-hub:OWNER/NAME, a timm folder or a .safetensors."),
-    ] = None,
-    finetune: Annotated[
-        bool | None, _training("Train the backbone too, or not.", "--finetune/--frozen")
-    ] = None,
-    epochs: Annotated[int | None, _training("Passes over the training part.")] = None,
+def set_flag(
     changes: Annotated[
-        list[str] | None, _training("Change one option.", "--set", metavar="KEY=VALUE")
+        list[str] | None, _training("Change one option.", "KEY=VALUE", "--set")
     ] = None,
-    positive: Positive = None,
-    sensitivity: Annotated[
-        float | None, Option(metavar="P", help="Choose a threshold that finds this share, as 0.9.")
-    ] = None,
-    specificity: Annotated[
-        float | None, Option(metavar="P", help="Or one that clears this share of the other cases.")
-    ] = None,
-    seed: Annotated[int, _training("Seeds the weights and the training.")] = 0,
-    split_seed: Annotated[int, _training("Seeds the five folds.")] = 0,
-    limit: Annotated[int | None, _training("Use about this many cases, for a trial.")] = None,
-    device: Annotated[str, _training("auto, cpu, cuda or mps.")] = "auto",
-    devices: Annotated[int | None, _training("Processes to train with, one for each GPU.")] = None,
 ) -> dict[str, Any]:
-    arguments = dict(locals())
-    return {"options": parse_options(arguments.pop("changes") or []), **arguments}
+    return parse_options(changes or [])
 
 
-def listed(values: Sequence[str] | None, whole: Sequence[str] = ()) -> list[str]:
-    """The names in a repeated or comma-separated flag. Names in `whole` keep their commas."""
-    cut = ([value] if value in whole else value.split(",") for value in values or ())
-    return [name.strip() for names in cut for name in names if name.strip()]
+class TrainingFlags(TypedDict, total=False):
+    """The flags of every command that trains. `options` comes from `set_flag`."""
+
+    recipe: Annotated[str, _training("A recipe's name or TOML file. Default: the dataset's.")]
+    backbone: Annotated[
+        str, _training("A timm or listed name, hf-hub:OWNER/NAME, a timm folder or a .safetensors.")
+    ]
+    finetune: Annotated[
+        bool, _training("Whether to train the backbone too.", None, "--finetune/--frozen")
+    ]
+    epochs: Annotated[int, _training("How many passes to make over the training cases.")]
+    options: dict[str, Any]
+    seed: Annotated[int, _training("The random seed of the weights and the training. Default: 0.")]
+    split_seed: Annotated[int, _training("The random seed of the five folds. Default: 0.")]
+    limit: Annotated[int, _training("Use only about this many cases, for a quick try.")]
+    device: Annotated[str, _training("Where to train: auto, cpu, cuda or mps. Default: auto.")]
 
 
-def _parse_pairs(pairs: Sequence[str], concepts: Sequence[str], usage: str) -> dict[str, str]:
-    """Cuts each CONCEPT=STATE after a concept's name, since both may hold an equals sign."""
-    names = set(map(fold, concepts))
-    corrections: dict[str, str] = {}
-    for pair in pairs:
-        cuts = [i for i, character in enumerate(pair) if character == "="]
-        if not cuts:
-            raise CbmzooError(f"{usage}, not '{pair}'.")
-        cut = next((i for i in reversed(cuts) if fold(pair[:i]) in names), cuts[0])
-        name, state = pair[:cut].strip(), pair[cut + 1 :].strip()
-        if corrections.setdefault(name, state) != state:
-            raise CbmzooError(f"'{name}' is named twice. Give it one value.")
-    return corrections
+Devices = Annotated[int, _training("How many processes to train with, one for each GPU.")]
+
+
+class ThresholdFlags(TypedDict, total=False):
+    positive: Positive
+    sensitivity: Annotated[float, option("Set the threshold for this sensitivity, as in 0.9.", "P")]
+    specificity: Annotated[float, option("Set the threshold for this specificity instead.", "P")]
+
+
+class ScoringFlags(TypedDict, total=False):
+    by: Annotated[list[str], names_option("Also score each subgroup of this column.", "COLUMN")]
+    reader: Annotated[
+        str, option("Compare with a human reader's answers, such as BI-RADS; or none.", "COLUMN")
+    ]
+
+
+class InterventionFlags(TypedDict, total=False):
+    policies: Annotated[
+        list[str],
+        names_option("An order of correction from `cbmzoo list policies`.", None, "--policy"),
+    ]
+    error_rate: Annotated[float, option("The share of wrong corrections, 0 to 1. Default: 0.")]
+    orders: Annotated[
+        int, option("Random orders per case. Default: 2 in `compare`, and 10 in `intervene`.")
+    ]
 
 
 def parse_corrections(pairs: Sequence[str] | None, concepts: Sequence[str]) -> dict[str, str]:
-    return _parse_pairs(pairs or [], concepts, "--correct takes CONCEPT=STATE")
+    return _parse_pairs(pairs, concepts, "--correct takes CONCEPT=STATE")
 
 
 def parse_given(pairs: Sequence[str] | None) -> dict[str, str]:
-    return _parse_pairs(pairs or [], [], "--given takes NAME=VALUE")
+    return _parse_pairs(pairs, [], "--given takes NAME=VALUE")
+
+
+def _parse_pairs(pairs: Sequence[str] | None, names: Sequence[str], usage: str) -> dict[str, str]:
+    """Splits each NAME=VALUE after one of `names`, since both sides may contain an equals sign."""
+    known = set(map(fold, names))
+    values: dict[str, str] = {}
+    for pair in pairs or ():
+        signs = [i for i, character in enumerate(pair) if character == "="]
+        if not signs:
+            raise CbmzooError(f"{usage}, not '{pair}'.")
+        cut = next((i for i in reversed(signs) if fold(pair[:i]) in known), signs[0])
+        name, value = pair[:cut].strip(), pair[cut + 1 :].strip()
+        if values.setdefault(name, value) != value:
+            raise CbmzooError(f"'{name}' is named twice. Give it one value.")
+    return values

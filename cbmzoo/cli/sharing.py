@@ -1,15 +1,13 @@
-"""The zoo: what is installed, the Hub, and plugins of your own."""
+"""The commands that list what is installed, share models, and start or check a plugin."""
 
-from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypedDict, Unpack
 
 import typer
 from typer import Argument, Option
 
 import cbmzoo
-from cbmzoo._helpers.options import parse_options
 from cbmzoo.cli import flags, show
 from cbmzoo.hub.catalog import KINDS
 from cbmzoo.reports.text_table import TextTable
@@ -17,9 +15,6 @@ from cbmzoo.reports.text_table import TextTable
 app = typer.Typer()
 plugin_app = typer.Typer(no_args_is_help=True, help="Start a plugin, or test one.")
 app.add_typer(plugin_app, name="plugin")
-AllowRare = Annotated[
-    bool, Option("--allow-rare", help="Agree to share words that hardly any patients have.")
-]
 
 
 @app.command("list")
@@ -27,7 +22,7 @@ def list_(
     kind: Annotated[str | None, Argument(help=f"One of: {', '.join(KINDS)}. Default: all.")] = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Show what is installed."""
+    """List the installed methods, datasets, recipes and other parts."""
     listed = {
         name: [{"name": entry.name, "summary": entry.summary} for entry in cbmzoo.available(name)]
         for name in ([kind] if kind else KINDS)
@@ -41,38 +36,34 @@ def list_(
         show.tables(TextTable(name.capitalize(), ["Name", "Summary"], rows, note, words=2))
 
 
+class PushFlags(TypedDict, total=False):
+    public: Annotated[bool, Option("--public", help="Let everyone see the repository.")]
+    allow_rare: flags.AllowRare
+    allow_gated: Annotated[
+        bool, Option("--allow-gated", help="Confirm that you may share a gated backbone's weights.")
+    ]
+
+
 @app.command()
+@flags.with_flags()
 def push(
     model: flags.ModelName,
-    repository: Annotated[str, Argument(metavar="REPO", help="As owner/name.")],
-    public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
-    allow_rare: AllowRare = False,
-    allow_gated: Annotated[
-        bool, Option("--allow-gated", help="Its backbone's terms let you pass the weights on.")
-    ] = False,
+    repository: Annotated[str, Argument(metavar="REPO", help="The repository, as owner/name.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be sent.")] = False,
     as_json: flags.AsJson = False,
+    **arguments: Unpack[PushFlags],
 ) -> None:
     """Upload a model to the Hugging Face Hub, without its cases' ids, rows or images."""
-    pushed = cbmzoo.push(
-        model,
-        repository,
-        public=public,
-        dry_run=dry_run,
-        allow_rare=allow_rare,
-        allow_gated=allow_gated,
-    )
+    pushed = cbmzoo.push(model, repository, dry_run=dry_run, **arguments)
     if as_json:
-        show.as_json(asdict(pushed))
+        show.as_json(pushed)
         return
-    verb, kind = (
-        "Would upload" if dry_run else "Uploaded",
-        "private" if pushed.private else "public",
-    )
+    verb = "Would upload" if dry_run else "Uploaded"
+    kind = "private" if pushed.private else "public"
     rows = [[name, f"{size:,}"] for name, size in pushed.files.items()]
     show.tables(TextTable(f"{verb} to the {kind} repository {repository}", ["File", "Bytes"], rows))
     if dry_run:
-        show.lines(["They hold these words from the data:"])
+        show.lines(["The files contain these words from the data:"])
         for title, words in pushed.words.items():
             show.lines([f"{title}:", *(f"    {word}" for word in words)])
     if pushed.entry:
@@ -88,25 +79,21 @@ def export(
     familiar: Annotated[
         bool, Option("--familiar", help="Add an output that flags unfamiliar images.")
     ] = False,
-    allow_rare: AllowRare = False,
+    allow_rare: flags.AllowRare = False,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Write a model as one ONNX file, which runs without cbmzoo."""
-    done = cbmzoo.export(
-        cbmzoo.load(model, device="cpu"),
-        out,
-        familiar=familiar,
-        allow_rare=allow_rare,
-        overwrite=overwrite,
+    loaded = cbmzoo.load(model, device="cpu")
+    result = cbmzoo.export(
+        loaded, out, familiar=familiar, allow_rare=allow_rare, overwrite=overwrite
     )
     if as_json:
-        show.as_json(asdict(done) | {"file": str(done.file)})
+        show.as_json(result)
     else:
-        print(done.file)
-    show.messages(
-        [f"In the check, no probability was off by more than {done.largest_difference:.4f}."]
-    )
+        print(result.file)
+    gap = result.largest_difference
+    show.messages([f"In a check, its probabilities differed from cbmzoo's by at most {gap:.4f}."])
 
 
 @app.command()
@@ -117,8 +104,7 @@ def pull(
     as_json: flags.AsJson = False,
 ) -> None:
     """Download a model, and print its folder. It then works offline."""
-    folder = cbmzoo.pull(repository, out, force=force)
-    show.folder(repository, folder, in_json=as_json)
+    show.folder(repository, cbmzoo.pull(repository, out, force=force), in_json=as_json)
 
 
 @plugin_app.command()
@@ -134,17 +120,16 @@ def new(
 
 
 @plugin_app.command()
+@flags.with_flags(options=flags.set_flag)
 def check(
     name: Annotated[str, Argument(help="An installed method or dataset.")],
-    changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the method's options.")
-    ] = None,
+    options: dict[str, Any],
     as_json: flags.AsJson = False,
 ) -> None:
-    """Run the conformance checks on a plugin."""
-    results = import_module("cbmzoo.testing").run_checks(name, parse_options(changes or []))
+    """Check that a plugin behaves as cbmzoo expects."""
+    results = import_module("cbmzoo.testing").run_checks(name, options)
     if as_json:
-        show.as_json([asdict(result) for result in results])
+        show.as_json(results)
     else:
         rows = [[r.name, "passed" if r.passed else "FAILED", r.message] for r in results]
         show.tables(TextTable(f"Checks of {name}", ["Check", "Result", ""], rows, words=3))

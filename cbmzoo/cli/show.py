@@ -1,10 +1,13 @@
-"""Results go to stdout, and everything else to stderr."""
+"""What the commands print. Results go to stdout, and everything else to stderr."""
+
+from __future__ import annotations
 
 import json
 import sys
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,59 +15,59 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-import cbmzoo
 from cbmzoo._helpers.text import (
     LEADING_CAUTIONS,
-    MAIN_SCORES,
     UNFAMILIAR,
     UNRELIABLE_CONCEPT,
-    by_cases,
     counted,
-    decimal,
     percent,
     policy_title,
     printable,
     with_concepts_only,
     with_interval,
 )
-from cbmzoo.reports import score_tables
-from cbmzoo.reports.effect_tables import MARK
+from cbmzoo.analysis.results.scores import Interval, ReportedScores
+from cbmzoo.reports.effect_tables import REGION_FOUND, UNSUPPORTED_NOTE, by_effect, marked
+from cbmzoo.reports.score_tables import model_tables
 from cbmzoo.reports.text_table import TextTable
 
 if TYPE_CHECKING:
     from cbmzoo import DataReport, Explanation, Interventions, Prediction, Predictions, Run
     from cbmzoo.analysis.explaining.heat_maps import MapCheck
     from cbmzoo.analysis.explaining.similar import SimilarCase
-    from cbmzoo.analysis.results.scores import ConceptScores, ReportedScores
     from cbmzoo.labelling.label import Labelled
 
 MOST_EXAMPLES = 5
-_FOUND = "No mask was given, so the model found the region itself."
+
+
+def _json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        return str(item) if isinstance(item, Path) else asdict(item)
+
+    return json.dumps(value, indent=2, allow_nan=False, default=plain)
 
 
 def as_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    """Prints `value`, which may contain paths and dataclasses."""
+    print(_json(value))
 
 
 def as_json_list(values: Iterable[Any]) -> None:
     """Prints what `as_json` would, an item at a time, so that a long list takes no memory."""
     print("[", end="")
     for number, value in enumerate(values):
-        item = textwrap.indent(json.dumps(value, indent=2, allow_nan=False), "  ")
-        print("," * bool(number), item, sep="\n", end="")
+        print("," if number else "", textwrap.indent(_json(value), "  "), sep="\n", end="")
     print("\n]")
 
 
-def shortened_list(texts: Sequence[str]) -> str:
-    more = len(texts) - MOST_EXAMPLES
-    return "\n".join([*texts[:MOST_EXAMPLES], *[f"And {more:,} more."] * (more > 0)])
+def first_few(texts: Sequence[str], more: str = "And {:,} more.") -> Sequence[str]:
+    """The first few `texts`. If there are others, `more` counts them."""
+    left_out = len(texts) - MOST_EXAMPLES
+    return [*texts[:MOST_EXAMPLES], more.format(left_out)] if left_out > 0 else texts
 
 
 def folder(name: str, path: Path, *, in_json: bool) -> None:
-    if in_json:
-        as_json({"name": name, "folder": str(path)})
-    else:
-        print(path)
+    print(_json({"name": name, "folder": path}) if in_json else path)
 
 
 def lines(texts: Iterable[str]) -> None:
@@ -75,6 +78,10 @@ def lines(texts: Iterable[str]) -> None:
 def messages(texts: Iterable[str]) -> None:
     for text in texts:
         print(printable(text), file=sys.stderr)
+
+
+def cautions(texts: Iterable[str]) -> None:
+    lines(f"Caution: {text}" for text in texts)
 
 
 def tables(*all_tables: TextTable) -> None:
@@ -96,257 +103,185 @@ def tables(*all_tables: TextTable) -> None:
         console.print()
 
 
-def run(done: "Run", *, in_json: bool) -> None:
-    trained = done.model.config.data
+def run(result: Run, *, in_json: bool) -> None:
+    data = result.model.config.data
     if in_json:
-        about = {"dataset": trained.name, "notes": trained.about.notes, "run": str(done.folder)}
-        as_json(done.metrics | about)
+        about = {"dataset": data.name, "notes": data.about.notes, "run": result.folder}
+        as_json(result.metrics | about)
     else:
-        scores(done.title, done.metrics.test)
-    messages([*trained.about.notes, *done.model.notes, f"Saved to {done.folder}."])
+        scores(result.title, result.metrics.test)
+    messages([*data.about.notes, *result.model.notes, f"Saved to {result.folder}."])
 
 
-def scores(title: str, test: "ReportedScores") -> None:
+def scores(title: str, test: ReportedScores) -> None:
     leading = [text for text in test.cautions if any(mark in text for mark in LEADING_CAUTIONS)]
     cautions(leading)
-    intervals = test.intervals
-    taken = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
-    rows_of = {
-        ending: [
-            [MAIN_SCORES[s], with_interval(s, intervals[s]) if s in intervals else decimal(test[s])]
-            for s in names
-        ]
-        for ending, names in by_cases(taken, test.n, test.n_with_concepts).items()
-    }
-    rows, header = rows_of.pop(""), ["Score", "Value (95% interval)"]
-    majority = f"Majority baseline (always {test.majority_class})"
-    rows.insert(1, [majority, percent(test.majority_accuracy)])
-    note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
-    note += " The diagnosis's AUROC is the mean of the folds' own." * ((test.folds or 1) > 1)
-    tables(TextTable(title, header, rows, note))
-    alone = {"": intervals}
-    further = [
-        *(TextTable(f"Scores{ending}", header, cells) for ending, cells in rows_of.items()),
-        *score_tables.calls(alone, test, test.positive),
-        *score_tables.calibration(alone, test, test.risk_of),
-        *score_tables.candidates(alone, test),
-        score_tables.candidates_by_class(test.classes),
-    ]
-    tables(*(table for table in further if table.rows))
-    if test.concepts:
-        header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
-        rows = [_concept_row(*item) for item in test.concepts.items()]
-        if any(own.mean_error is not None for own in test.concepts.values()):
-            header += ["Steps off", "Within one"]
-        tables(TextTable("Concepts", header, [row[: len(header)] for row in rows]))
+    tables(*model_tables(title, test))
     cautions(text for text in test.cautions if text not in leading)
 
 
-def cautions(texts: Iterable[str]) -> None:
-    lines(f"Caution: {text}" for text in texts)
-
-
-def _concept_row(name: str, own: "ConceptScores") -> list[str]:
-    counts = [f"{own.n:,}", str(len(own.counts))]
-    shares = [percent(own.accuracy), percent(own.majority_accuracy)]
-    steps = (
-        ["", ""] if own.mean_error is None else [f"{own.mean_error:.2f}", percent(own.within_one)]
-    )
-    return [name, *counts, *shares, decimal(own.auroc), decimal(own.f1), *steps]
+def diagnosis_counts(predictions: Predictions) -> None:
+    unfamiliar = set(predictions.unfamiliar)
+    decided = predictions.decided.tolist()
+    counts = Counter(label for row, label in enumerate(decided) if row not in unfamiliar)
+    pairs = [(name, counts[label]) for label, name in enumerate(predictions.schema.classes)]
+    pairs = [("(unfamiliar)", len(unfamiliar)), *pairs, ("(unusable)", len(predictions.errors))]
+    rows = [[name, f"{count:,}"] for name, count in pairs if count]
+    note = "Do not trust the rows where `familiar` is no: those are unlike the training images."
+    title = f"Predictions for {counted(len(predictions), 'case')}"
+    tables(TextTable(title, ["Diagnosis", "Cases"], rows, note if unfamiliar else ""))
 
 
 def _likeliest(probabilities: Mapping[str, float]) -> list[str]:
     return sorted(probabilities, key=lambda name: -probabilities[name])[:5]
 
 
-def diagnoses(done: "Predictions") -> None:
-    strange = set(done.unfamiliar)
-    counts = Counter(place for row, place in enumerate(done.decided.tolist()) if row not in strange)
-    pairs = [(name, counts[place]) for place, name in enumerate(done.schema.classes)]
-    pairs = [("(unfamiliar)", len(strange)), *pairs, ("(unusable)", len(done.errors))]
-    rows = [[name, f"{count:,}"] for name, count in pairs if count]
-    note = (
-        "Do not trust the answers where `familiar` is no: those images are unlike the model's own."
-    )
-    title = f"Predictions for {counted(len(done), 'case')}"
-    tables(TextTable(title, ["Diagnosis", "Cases"], rows, note * bool(strange)))
-
-
-def predictions(done: "Predictions", unreliable: Collection[str]) -> None:
-    for one in done:
-        if isinstance(one, cbmzoo.Prediction):
-            _prediction(one, unreliable)
-
-
-def _heading(result: "Prediction | Explanation") -> tuple[str, str]:
-    """The title and the note of a case's diagnosis. An unfamiliar image leads with being so."""
+def _heading(result: Prediction | Explanation) -> tuple[str, list[str]]:
+    """The title and notes of a diagnosis. If the image is unfamiliar, that warning comes first."""
     if result.familiar is False:
-        return f"{result.image}: UNFAMILIAR\n{UNFAMILIAR}", f"It would say {result.label}."
-    notes = ["The image is like the training data."] * bool(result.familiar)
-    notes += [f"{name} is named from {percent(p)} on." for name, p in result.threshold.items()]
-    notes += [f"Candidates: {', '.join(result.candidates)}."] if result.candidates else []
-    notes += [_FOUND] * (result.region == "found")
-    return f"{result.image}: {result.label}", " ".join(notes)
+        return f"{result.image}: UNFAMILIAR\n{UNFAMILIAR}", [f"It would say {result.label}."]
+    notes = ["The image is like the training data."] if result.familiar else []
+    for name, threshold in result.threshold.items():
+        notes.append(f"Called {name} when its probability is {percent(threshold)} or more.")
+    if result.candidates:
+        notes.append(f"Candidates: {', '.join(result.candidates)}.")
+    if result.region == "found":
+        notes.append(REGION_FOUND)
+    return f"{result.image}: {result.label}", notes
 
 
-def _prediction(result: "Prediction", unreliable: Collection[str]) -> None:
-    rows = [
-        [name, percent(result.probabilities[name])] for name in _likeliest(result.probabilities)
-    ]
-    title, note = _heading(result)
+def prediction(result: Prediction, unreliable: Collection[str]) -> None:
+    title, notes = _heading(result)
     if result.missing_images:
-        note += f" It went without {counted(result.missing_images, 'image')} of this case."
-    tables(TextTable(title, ["Diagnosis", "Probability"], rows, note.strip()))
-    states = []
+        notes.append(f"This case lacks {counted(result.missing_images, 'image')}.")
+    classes = result.probabilities
+    rows = [[name, percent(classes[name])] for name in _likeliest(classes)]
+    tables(TextTable(title, ["Diagnosis", "Probability"], rows, " ".join(notes)))
+    rows = []
     for name, probabilities in result.concepts.items():
         state = _likeliest(probabilities)[0]
-        sure = "corrected" if name in result.corrections else percent(probabilities[state])
-        title = name + " (model-labelled)" * (name in result.model_labelled)
-        states.append([title + " \N{DAGGER}" * (name in unreliable), state, sure])
-    states += [
-        [name, value or "not known", "ignored" if name in result.ignored else "given"]
-        for name, value in result.given.items()
-    ]
-    if states:
+        confidence = "corrected" if name in result.corrections else percent(probabilities[state])
+        title = f"{name} (model-labelled)" if name in result.model_labelled else name
+        rows.append([marked(title, unreliable=name in unreliable), state, confidence])
+    for name, value in result.given.items():
+        rows.append([name, value or "not known", "ignored" if name in result.ignored else "given"])
+    if rows:
         note = UNRELIABLE_CONCEPT if unreliable else ""
-        tables(TextTable("Concepts", ["Concept", "State", "Probability"], states, note, words=2))
+        tables(TextTable("Concepts", ["Concept", "State", "Probability"], rows, note, words=2))
 
 
 def explanation(
-    result: "Explanation", checks: Mapping[str, "MapCheck"], alike: Sequence["SimilarCase"]
+    result: Explanation, checks: Mapping[str, MapCheck], similar: Sequence[SimilarCase]
 ) -> None:
-    _effects(result)
-    if failed := [name for name, check in checks.items() if not check.passes]:
-        lines([f"Heat maps that fail their check, and are not to be trusted: {', '.join(failed)}"])
-    rows = [
-        [
-            one.id,
-            one.label,
-            ", ".join(map(": ".join, one.concepts.items())),
-            f"{one.similarity:.2f}",
-        ]
-        for one in alike
-    ]
-    header = ["Case", "Diagnosis", "Recorded concepts", "Similarity"]
-    tables(*[TextTable("The most similar training cases", header, rows, words=3)] * bool(rows))
-
-
-def _effects(result: "Explanation") -> None:
     columns = {"Probability": result.probabilities}
     if result.corrections:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}
     names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
     rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
-    title, note = _heading(result)
-    tables(TextTable(title, ["Diagnosis", *columns], rows, note))
+    title, notes = _heading(result)
+    tables(TextTable(title, ["Diagnosis", *columns], rows, " ".join(notes)))
     if not result.concepts:
         lines(["This model has no concepts."])
-        if not result.given:
-            return
-    rows = [
-        [
-            concept.name + " \N{DAGGER}" * (not concept.reliable),
-            concept.state,
-            "corrected" if concept.corrected else percent(concept.probability),
-            f"{MARK} " * (concept.supported is False) + f"{100 * concept.effect:+.1f}",
-        ]
-        for concept in sorted(result.concepts, key=lambda concept: -abs(concept.effect))
-    ]
-    rows += [
-        [g.name, g.value or "not known", "given", f"{100 * g.effect:+.1f}"] for g in result.given
-    ]
-    note = f"The effect is what the state adds to {result.label}, in points, over the other states."
-    note += (
-        "" if all(concept.reliable for concept in result.concepts) else f"\n{UNRELIABLE_CONCEPT}"
+    if result.concepts or result.given:
+        tables(_case_effects(result))
+    if result.check_next:
+        lines([f"Most worth checking next: {result.check_next}"])
+    if failed := [name for name, check in checks.items() if not check.passes]:
+        lines([f"Do not trust these heat maps, which fail their check: {', '.join(failed)}"])
+    rows = []
+    for case in similar:
+        states = ", ".join(map(": ".join, case.concepts.items()))
+        rows.append([case.id, case.label, states, f"{case.similarity:.2f}"])
+    if rows:
+        header = ["Case", "Diagnosis", "Recorded concepts", "Similarity"]
+        tables(TextTable("The most similar training cases", header, rows, words=3))
+
+
+def _case_effects(result: Explanation) -> TextTable:
+    rows = []
+    for concept in by_effect(result.concepts):
+        name = marked(concept.name, unreliable=not concept.reliable)
+        confidence = "corrected" if concept.corrected else percent(concept.probability)
+        mark = "\N{DOUBLE DAGGER} " if concept.supported is False else ""
+        rows.append([name, concept.state, confidence, f"{mark}{100 * concept.effect:+.1f}"])
+    for given in result.given:
+        rows.append([given.name, given.value or "not known", "given", f"{100 * given.effect:+.1f}"])
+    note = (
+        "The effect is how many percentage points the state adds to the probability of "
+        f"{result.label}, compared with the concept's other states."
     )
+    if not all(concept.reliable for concept in result.concepts):
+        note += f"\n{UNRELIABLE_CONCEPT}"
     if any(concept.supported is False for concept in result.concepts):
-        note += f"\n{MARK} The training data does not clearly show this effect."
+        note += f"\n{UNSUPPORTED_NOTE}"
     title = "Concepts" if result.concepts else "Given inputs"
-    tables(TextTable(title, ["Concept", "State", "Probability", "Effect"], rows, note, words=2))
-    lines([f"Most worth checking next: {result.check_next}"] if result.check_next else [])
+    return TextTable(title, ["Concept", "State", "Probability", "Effect"], rows, note, words=2)
 
 
-def curves(result: "Interventions") -> None:
-    names, bands = list(result.curves), result.bands
+def curves(result: Interventions) -> None:
+    def point(policy: str, step: int) -> str:
+        mean, band = result.curves[policy][step], result.bands[policy]
+        interval = Interval(mean=mean, low=band.low[step], high=band.high[step])
+        return with_interval("accuracy", interval)
 
-    def point(name: str, k: int) -> str:
-        ends = {end: bands[name][end][k] for end in ("low", "high")}
-        return with_interval("accuracy", {"mean": result.curves[name][k], **ends})
-
-    steps = [k for k in result.measured if k < len(result.curves[names[0]]) - len(result.withheld)]
-    rows = [[str(k), *(point(name, k) for name in names)] for k in steps]
-    rows.append(["Area", *(with_interval("accuracy", result.areas[name]) for name in names)])
-    header = ["Corrected", *(policy_title(name, result) for name in names)]
+    policies = list(result.curves)
+    length = len(result.curves[policies[0]]) - len(result.withheld)
+    steps = [step for step in result.measured if step < length]
+    rows = [[str(step), *(point(policy, step) for policy in policies)] for step in steps]
+    rows.append(["Area", *(with_interval("accuracy", result.areas[name]) for name in policies)])
+    header = ["Corrected", *(policy_title(policy, result) for policy in policies)]
     note = (
         f"Brackets hold 95% intervals, from a bootstrap over {result.bootstrap_over}. "
-        "The area is the mean height of the curve."
+        "The area is the accuracy averaged over every number of corrections."
     )
     cautions(result.cautions)
     tables(TextTable(f"Accuracy on {result.n:,} cases of {result.dataset}", header, rows, note))
 
 
-def labelled(done: "Labelled") -> None:
-    rows = [
-        [
-            name,
-            _states(own.counts, ordinal=False),
-            f"{own.n:,}",
-            *(with_interval(*pair) for pair in [("auroc", own.auroc), ("accuracy", own.accuracy)]),
-            percent(own.majority_accuracy),
-        ]
-        for name, own in done.concepts.items()
-    ]
+def labelled(result: Labelled) -> None:
+    rows = []
+    for name, concept in result.concepts.items():
+        counts = [_states(concept.counts, ordinal=False), f"{concept.n:,}"]
+        scores = with_interval("auroc", concept.auroc), with_interval("accuracy", concept.accuracy)
+        rows.append([name, *counts, *scores, percent(concept.majority_accuracy)])
     header = ["Concept", "Cases of each state", "True labels", "AUROC", "Accuracy", "Majority"]
-    note = "The scores are against the true labels. An AUROC of 0.5 is guessing."
+    note = "The model's labels are scored against the true labels. An AUROC of 0.5 is guessing."
     tables(TextTable("Model-labelled concepts", header, rows, note, words=2))
-    cautions(done.notes)
+    cautions(result.notes)
 
 
-def audit(report: "DataReport") -> None:
-    title = report.title
-    classes = [[name, f"{n:,}", percent(n / report.n)] for name, n in report.classes.items()]
-    which = with_concepts_only(report.n, report.annotated)
+def audit(report: DataReport) -> None:
+    rows = [[name, f"{n:,}", percent(n / report.n)] for name, n in report.classes.items()]
+    subset = with_concepts_only(report.n, report.annotated)
     note = (
-        f"Accuracy from the true concepts alone{which}: {percent(report.accuracy_from_concepts)}. "
-        f"From always naming the commonest class{', in all cases' if which else ''}: "
+        f"Accuracy from the true concepts alone{subset}: {percent(report.accuracy_from_concepts)}. "
+        f"From always predicting the most common class{', in all cases' if subset else ''}: "
         f"{percent(report.majority_accuracy)}."
     )
-    concepts = [
-        [
-            name,
-            _states(counts, ordinal=name in report.ordinal),
-            str(len(counts)),
-            str(report.rare[name]),
-            f"{report.unknown[name]:,}",
-        ]
-        for name, counts in report.concepts.items()
-    ]
-    tables(
-        TextTable(title, ["Class", "Cases", "Share"], classes, note),
-        TextTable(
-            "Concepts",
-            ["Concept", "Cases of each state", "States", "Rare", "Unknown"],
-            concepts,
-            words=2,
-        ),
-    )
+    tables(TextTable(report.title, ["Class", "Cases", "Share"], rows, note))
+    rows = []
+    for name, counts in report.concepts.items():
+        states, unknown = _states(counts, ordinal=name in report.ordinal), report.unknown[name]
+        rows.append([name, states, str(len(counts)), str(report.rare[name]), f"{unknown:,}"])
+    header = ["Concept", "Cases of each state", "States", "Rare", "Unknown"]
+    tables(TextTable("Concepts", header, rows, words=2))
     have = {"concepts": report.annotated, "a mask or a box": report.with_regions}
     have |= {f"the given input '{name}'": count for name, count in report.given.items()}
     lines(f"Cases with {what}: {count:,} of {report.n:,}." for what, count in have.items() if count)
     for finding in report.findings:
         examples = finding["examples"]
-        shown = examples if finding["kind"] == "unusable" else examples[:MOST_EXAMPLES]
-        more = [f"and {len(examples) - len(shown):,} more: see --json"] * (shown != examples)
+        if finding["kind"] != "unusable":
+            examples = first_few(examples, "and {:,} more: see --json")
         lines([f"{'Warning' if finding['serious'] else 'Note'}: {finding['text']}"])
-        lines(f"    {example}" for example in [*shown, *more])
+        lines(f"    {example}" for example in examples)
     lines(f"Note: {note}" for note in report.notes)
-    lines([] if report.findings else ["The audit found nothing amiss."])
+    if not report.findings:
+        lines(["The audit found nothing amiss."])
 
 
 def _states(counts: Mapping[str, int], *, ordinal: bool) -> str:
-    if ordinal:
-        return " < ".join(f"{state}: {count:,}" for state, count in counts.items())
-    shown = list(counts) if len(counts) <= 4 else sorted(counts, key=lambda s: -counts[s])[:3]
-    return ", ".join(
-        [*(f"{state}: {counts[state]:,}" for state in shown), *["..."] * (len(counts) > 4)]
-    )
+    """Each state with its count: only the three most common, if there are many and no order."""
+    cells = {state: f"{state}: {count:,}" for state, count in counts.items()}
+    if ordinal or len(counts) <= 4:
+        return (" < " if ordinal else ", ").join(cells.values())
+    return ", ".join([*(cells[state] for state, _ in Counter(counts).most_common(3)), "..."])

@@ -1,10 +1,9 @@
 """The commands that train."""
 
 import shlex
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 import typer
 from typer import Argument, Option
@@ -14,198 +13,148 @@ from cbmzoo._helpers.launch import is_first_process
 from cbmzoo._helpers.options import parse_options
 from cbmzoo._helpers.text import counted, decimal
 from cbmzoo.cli import flags, show
-from cbmzoo.cli.sharing import AllowRare
 from cbmzoo.data.choice import Data
-from cbmzoo.reports import comparison_tables as tables
 from cbmzoo.reports import stress_report
+from cbmzoo.reports.comparison_tables import main_tables
 from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.text_table import TextTable
 
 app = typer.Typer()
+with_training_flags = flags.with_flags(data=flags.data_flags, options=flags.set_flag)
+Method = Annotated[str, Argument(help="One of `cbmzoo list methods`.")]
+
+
+class TrainFlags(flags.TrainingFlags, flags.ThresholdFlags, total=False):
+    fold: Annotated[int, Option(help="The fold to test on, 0 to 4. Default: 0.")]
+    final: Annotated[
+        bool, Option("--final", help="Train on every case, and score by cross-validation.")
+    ]
+    out: flags.RunFolder
+    overwrite: flags.OverwriteRun
+    resume: flags.Resume
+    devices: flags.Devices
 
 
 @app.command()
-@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+@with_training_flags
 def train(
-    method: Annotated[str, Argument(help="See `cbmzoo list methods`.")],
-    data: Data,
-    shared: dict[str, Any],
-    fold: Annotated[int, Option(help="The fold to test on, 0 to 4.")] = 0,
-    final: Annotated[
-        bool, Option("--final", help="Learn from every case, with scores from five folds.")
-    ] = False,
-    out: flags.RunFolder = None,
-    overwrite: flags.OverwriteRun = False,
-    resume: flags.Resume = False,
-    as_json: flags.AsJson = False,
+    method: Method, data: Data, as_json: flags.AsJson = False, **arguments: Unpack[TrainFlags]
 ) -> None:
-    """Train a method, score it on held-out cases, and save it."""
+    """Train a model, score it on held-out cases, and save it."""
     try:
-        run = cbmzoo.train(
-            method,
-            data,
-            **shared,
-            fold=fold,
-            final=final,
-            out=out,
-            overwrite=overwrite,
-            resume=resume,
-        )
+        run = cbmzoo.train(method, data, **arguments)
     except KeyboardInterrupt:
-        show.messages(["Interrupted. To go on, give the same command with --resume."])
+        show.messages(["Interrupted. To continue, run the same command with --resume."])
         raise
     if not is_first_process():
         return
     show.run(run, in_json=as_json)
     if (test := run.split.test).images:
-        views = test.inputs.views[0]
-        words = [str(image or "-") for image, _ in views]
-        fullest = run.model.config.conditions and run.model.config.conditions.fitted[0].images
-        if "plain" not in (fullest or ()) and all(isinstance(r, PathLike) for _, r in views):
-            words += [f"--mask={region}" for _, region in views]
-        words += [
-            f"--given={name}={cells[0]}" for name, cells in test.inputs.given.items() if cells[0]
-        ]
+        views, conditions = test.inputs.views[0], run.model.config.conditions
+        words = [str(view.image or "-") for view in views]
+        is_unmasked = conditions is not None and "plain" in (conditions.fitted[0].images or ())
+        if not is_unmasked and all(isinstance(view.region, PathLike) for view in views):
+            words += [f"--mask={view.region}" for view in views]
+        given = test.inputs.given
+        words += [f"--given={name}={cells[0]}" for name, cells in given.items() if cells[0]]
         command = shlex.join(["cbmzoo", "predict", str(run.folder), *words])
         show.messages([f"Try it on a test case:\n  {command}"])
 
 
+class ReportFlags(flags.TrainingFlags, flags.ThresholdFlags, total=False):
+    repeats: Annotated[int, Option(help="Folds, or seeds on an official split. Default: 5.")]
+    out: Annotated[Path, Option(help="The folder of the report. Default: in runs/.")]
+    allow_rare: flags.AllowRare
+
+
+class CompareFlags(ReportFlags, flags.ScoringFlags, flags.InterventionFlags, total=False):
+    overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")]
+    devices: flags.Devices
+
+
 @app.command()
-@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+@with_training_flags
 def compare(
     data: Data,
-    shared: dict[str, Any],
     methods: Annotated[
         list[str] | None,
         Argument(help="Methods, or variants as in coop:orthogonality_weight=1. Default: five."),
     ] = None,
-    repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
-    by: flags.By = None,
-    reader: flags.Reader = None,
-    policy: Annotated[list[str] | None, Option(help="Add this policy's curves.")] = None,
     withhold: flags.Withhold = None,
-    error_rate: flags.ErrorRate = 0.0,
-    orders: flags.Orders = 2,
-    out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
-    allow_rare: AllowRare = False,
-    _resume: Annotated[
-        bool, Option("--resume", help="Does nothing: compare always resumes.")
-    ] = False,
     as_json: flags.AsJson = False,
+    **arguments: Unpack[CompareFlags],
 ) -> None:
-    """Compare methods on shared splits, and write a report. A rerun skips finished runs."""
-    done = cbmzoo.compare(
-        methods,
-        data,
-        **shared,
-        repeats=repeats,
-        by=flags.listed(by),
-        reader=reader,
-        policies=flags.listed(policy),
-        withhold=flags.listed(withhold),
-        error_rate=error_rate,
-        orders=orders,
-        out=out,
-        overwrite=overwrite,
-        allow_rare=allow_rare,
-    )
+    """Compare methods on the same splits, and write a report. Run it again to resume."""
+    comparison = cbmzoo.compare(methods, data, withhold=flags.split_names(withhold), **arguments)
     if not is_first_process():
         return
+    results, folder = comparison.results, comparison.folder
     if as_json:
-        show.as_json(done.results | {"folder": str(done.folder)})
+        show.as_json(results | {"folder": folder})
     else:
-        show.cautions(done.results.cautions)
-        show.tables(*tables.main_tables(done.results))
-        show.lines(in_brief(done.results))
-    show.messages([*done.results.about["notes"], f"The report is {done.folder / 'report.html'}."])
-    if done.failures:
-        raise cbmzoo.CbmzooError(
-            "\n".join(f"{m} failed: {why}" for m, why in done.failures.items())
-        )
+        show.cautions(results.cautions)
+        show.tables(*main_tables(results))
+        show.lines(in_brief(results))
+    show.messages([*results.about["notes"], f"The report is {folder / 'report.html'}."])
+    if failures := [f"{method} failed: {cause}" for method, cause in comparison.failures.items()]:
+        raise cbmzoo.CbmzooError("\n".join(failures))
 
 
 @app.command()
-@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+@with_training_flags
 def stress(
     data: Data,
-    shared: dict[str, Any],
     methods: Annotated[
         list[str] | None, Argument(help="As in `compare`. Default: standard, cbm and coop.")
     ] = None,
     test: Annotated[list[str] | None, Option(help="See `cbmzoo list tests`. Default: all.")] = None,
-    repeats: Annotated[int, Option(help="Folds, or seeds on an official split.")] = 5,
-    out: Annotated[Path | None, Option(help="The folder of the report. Default: in runs/.")] = None,
-    allow_rare: AllowRare = False,
     as_json: flags.AsJson = False,
+    **arguments: Unpack[ReportFlags],
 ) -> None:
-    """Compare methods with fewer concepts, worse images and a shortcut. A rerun resumes."""
-    shared = _without(shared, "stress", "devices")
-    done = cbmzoo.stress(
-        methods,
-        data,
-        **shared,
-        tests=flags.listed(test),
-        repeats=repeats,
-        out=out,
-        allow_rare=allow_rare,
-    )
+    """Compare methods with fewer concepts, worse images or a shortcut. Run it again to resume."""
+    report = cbmzoo.stress(methods, data, tests=flags.split_names(test), **arguments)
+    results = report.results
     if as_json:
-        show.as_json(done.results | {"folder": str(done.folder)})
+        show.as_json(results | {"folder": report.folder})
     else:
-        show.cautions(done.results.cautions)
-        show.tables(*stress_report.tables(done.results))
-        show.lines([stress_report.protocol(done.results), *stress_report.in_brief(done.results)])
-    show.messages([f"The report is {done.folder / 'report.html'}."])
+        show.cautions(results.cautions)
+        show.tables(*stress_report.tables(results))
+        show.lines([stress_report.protocol(results), *stress_report.in_brief(results)])
+    show.messages([f"The report is {report.folder / 'report.html'}."])
+
+
+class TuneFlags(flags.TrainingFlags, total=False):
+    trials: Annotated[int, Option(help="How many trials, counting earlier ones. Default: 20.")]
+    score: Annotated[str, Option(help="What to maximise. Default: auroc if binary, else accuracy.")]
+    fold: Annotated[int, Option(help="The fold whose test cases stay unused, 0 to 4. Default: 0.")]
+    overwrite: Annotated[bool, Option("--overwrite", help="Discard the earlier trials.")]
 
 
 @app.command()
-@flags.with_flags(data=flags.data_flags, shared=flags.training_flags)
+@with_training_flags
 def tune(
-    method: Annotated[str, Argument(help="See `cbmzoo list methods`.")],
+    method: Method,
     data: Data,
-    shared: dict[str, Any],
     out: Annotated[Path, Option(metavar="RECIPE.toml", help="The recipe to write.")],
-    trials: Annotated[int, Option(help="How many to have made in all.")] = 20,
-    score: Annotated[
-        str | None, Option(help="What to maximise. Default: auroc of two classes, else accuracy.")
-    ] = None,
     search: Annotated[
-        list[str] | None, Option(metavar="KEY=[A,B]", help="Try these, and not the usual options.")
+        list[str] | None, flags.option("Search these values instead of the usual.", "KEY=[A,B]")
     ] = None,
-    fold: Annotated[int, Option(help="The fold whose test part is left alone, 0 to 4.")] = 0,
-    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh.")] = False,
     as_json: flags.AsJson = False,
+    **arguments: Unpack[TuneFlags],
 ) -> None:
-    """Search a method's options without the test part, and write a recipe. A rerun resumes."""
-    done = cbmzoo.tune(
-        method,
-        data,
-        out,
-        **_without(shared, "tune", "devices", "positive", "sensitivity", "specificity"),
-        trials=trials,
-        score=score,
-        search=parse_options(search or []),
-        fold=fold,
-        overwrite=overwrite,
-    )
+    """Tune a method's options without the test cases, and write a recipe. Run again to resume."""
+    tuned = cbmzoo.tune(method, data, out, search=parse_options(search or []), **arguments)
     if as_json:
-        show.as_json(asdict(done) | {"recipe": str(done.recipe)})
+        show.as_json(tuned)
     else:
-        title = f"The best of {counted(done.trials, 'trial')}"
+        before, after = decimal(tuned.before), decimal(tuned.after)
         note = (
-            f"Its held-out {done.score} is {decimal(done.after)}, against {decimal(done.before)} "
-            "before. The best of many flatters: only the test part can tell whether it is better."
+            f"Its validation {tuned.score} is {after}, against {before} before tuning. The best of "
+            "many trials is optimistic: only the test cases can tell whether it is better."
         )
-        if done.after == done.before:
-            note = f"No trial beat the recipe's own held-out {done.score}, {decimal(done.after)}."
-        rows = [[key, str(value)] for key, value in done.options.items()]
+        if tuned.after == tuned.before:
+            note = f"No trial beat the untuned recipe, whose validation {tuned.score} is {after}."
+        rows = [[key, str(value)] for key, value in tuned.options.items()]
+        title = f"The best of {counted(tuned.trials, 'trial')}"
         show.tables(TextTable(title, ["Option", "Value"], rows, note))
-    show.messages([f"Train with --recipe {shlex.quote(str(done.recipe))}, on the same fold."])
-
-
-def _without(shared: dict[str, Any], command: str, *names: str) -> dict[str, Any]:
-    for name in names:
-        if shared.pop(name) is not None:
-            raise cbmzoo.CbmzooError(f"`cbmzoo {command}` takes no --{name}. Leave it out.")
-    return shared
+    show.messages([f"Train with --recipe {shlex.quote(str(tuned.recipe))}, on the same fold."])

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 from typer import Argument, Option
@@ -10,12 +10,22 @@ from typer import Argument, Option
 import cbmzoo
 from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output
 from cbmzoo.cli import flags, show
+from cbmzoo.cli.flags import option
 from cbmzoo.data.choice import Data
 from cbmzoo.errors import NoMapsError
 from cbmzoo.reports import score_tables
 from cbmzoo.reports.effect_tables import effects_table
 
 app = typer.Typer()
+Correct = Annotated[list[str] | None, option("Set a concept to its true state.", "CONCEPT=STATE")]
+Given = Annotated[list[str] | None, option("A clinical input, as in age=54.", "NAME=VALUE")]
+CaseTable = Annotated[Path | None, Option(help="Write a row for each case to this .csv or .xlsx.")]
+Curves = Annotated[Path | None, Option(help="Draw the curves in this .png, .pdf or .svg.")]
+
+
+class EvaluateFlags(flags.ScoringFlags, total=False):
+    positive: flags.Positive
+    maps: Annotated[bool, Option("--maps", help="Also check the heat maps, on at most 100 cases.")]
 
 
 @app.command()
@@ -24,48 +34,33 @@ def evaluate(
     model: flags.ModelName,
     data: Data,
     other_people: flags.OtherPeople = None,
-    by: flags.By = None,
-    positive: flags.Positive = None,
-    reader: flags.Reader = None,
-    maps: Annotated[
-        bool, Option("--maps", help="Also check the heat maps, on at most 100 cases.")
-    ] = False,
-    out: flags.CaseTable = None,
-    curves: Annotated[
-        Path | None, Option(help="Draw the ROC curve and the others in this .png, .pdf or .svg.")
-    ] = None,
+    out: CaseTable = None,
+    curves: Curves = None,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
+    **arguments: Unpack[EvaluateFlags],
 ) -> None:
-    """Score a saved model: on its own test part, or on other data that is new to it."""
+    """Score a saved model on its test cases or on new data, with ROC and other curves."""
     if curves:
         check_output(curves, PICTURE_SUFFIXES, overwrite=overwrite)
     loaded = cbmzoo.load(model, device=device, bits=bits)
     data = replace(data, other_people=other_people)
-    result = cbmzoo.evaluate(
-        loaded,
-        data,
-        by=flags.listed(by),
-        positive=positive,
-        reader=reader,
-        maps=maps,
-        out=out,
-        overwrite=overwrite,
-    )
+    result = cbmzoo.evaluate(loaded, data, out=out, overwrite=overwrite, **arguments)
     method = loaded.config.method.name
     if as_json:
         show.as_json(result)
     else:
         show.scores(f"{method} on {result.title}", result.test)
-        show.tables(*(table for table in score_tables.reader(result.reader) if table.rows))
-        show.tables(*[score_tables.maps(result.maps)] if result.maps else [])
-        for column, own in result.subgroups.items():
-            show.tables(*score_tables.subgroups(column, {method: own}))
+        show.tables(*score_tables.reader(result.reader), *score_tables.maps(result.maps))
+        for column, subgroups in result.subgroups.items():
+            show.tables(*score_tables.subgroups(column, {method: subgroups}))
     if curves:
         cbmzoo.draw_curves(result, curves, overwrite=overwrite)
-    show.messages([*result.notes, *([f"The table is {out}."] if out else [])])
+    show.messages(result.notes)
+    if out:
+        show.messages([f"The table is {out}."])
 
 
 @app.command()
@@ -74,32 +69,22 @@ def intervene(
     model: flags.ModelName,
     data: Data,
     other_people: flags.OtherPeople = None,
-    policy: Annotated[
-        list[str] | None, Option(help="See `cbmzoo list policies`. Default: random.")
-    ] = None,
     withhold: flags.Withhold = None,
-    error_rate: flags.ErrorRate = 0.0,
-    orders: flags.Orders = 10,
-    seed: Annotated[int, Option(help="Seeds the orders and the errors.")] = 0,
-    out: Annotated[Path | None, Option(help="Draw the curves in this .png, .pdf or .svg.")] = None,
+    seed: Annotated[int, Option(help="The random seed of the orders and the errors.")] = 0,
+    out: Curves = None,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
+    **arguments: Unpack[flags.InterventionFlags],
 ) -> None:
-    """Measure accuracy against the number of corrected concepts."""
+    """Measure how accuracy changes as concepts are corrected, by default in random order."""
     if out:
         check_output(out, PICTURE_SUFFIXES, overwrite=overwrite)
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    result = cbmzoo.intervene(
-        loaded,
-        replace(data, other_people=other_people),
-        policies=flags.listed(policy),
-        withhold=flags.listed(withhold, loaded.schema.names),
-        error_rate=error_rate,
-        orders=orders,
-        seed=seed,
-    )
+    data = replace(data, other_people=other_people)
+    withheld = flags.split_names(withhold, loaded.schema.names)
+    result = cbmzoo.intervene(loaded, data, withhold=withheld, seed=seed, **arguments)
     if as_json:
         show.as_json(result)
     else:
@@ -109,71 +94,62 @@ def intervene(
     show.messages(result.notes)
 
 
+def _table_flags(
+    dataset: Annotated[str | None, option("A table that lists the images.", "TABLE")] = None,
+    **choices: Unpack[flags.TableFlags],
+) -> Data:
+    return Data(dataset, **choices)
+
+
 @app.command()
+@flags.with_flags(table=_table_flags)
 def predict(
     model: flags.ModelName,
+    table: Data,
     images: Annotated[
         list[str] | None, Argument(metavar="[IMAGE|FOLDER]...", help="Image files, or folders.")
     ] = None,
-    dataset: Annotated[
-        str | None, Option(metavar="TABLE", help="A table that names the images, in their place.")
-    ] = None,
-    image: Annotated[
-        str | None, Option(metavar="COLUMN", help="Its column of images. Default: the model's.")
-    ] = None,
     mask: Annotated[
-        list[str] | None,
-        Option(metavar="FILE", help="Each image's mask, or - for none. With a table: its column."),
+        list[str] | None, option("Each image's mask (- for none), or a table's column.", "FILE")
     ] = None,
-    given: flags.Given = None,
-    data_dir: flags.DataDir = None,
-    sheet: flags.SheetName = None,
-    blank: Annotated[
-        str | None,
-        Option(metavar="absent|unknown", help="What a blank means in a given column of ticks."),
-    ] = None,
-    unknown: Annotated[
-        list[str] | None, Option(metavar="A,B", help="More cells of a table that mean unknown.")
-    ] = None,
-    embeddings: flags.Embeddings = None,
-    correct: flags.Correct = None,
-    out: flags.CaseTable = None,
+    given: Given = None,
+    correct: Correct = None,
+    out: CaseTable = None,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
-    """Predict the concepts and the diagnosis of images. A correction applies to each."""
-    table = Data(dataset, data_dir, image=image, sheet=sheet, blank=blank, embeddings=embeddings)
-    table = replace(table, unknown=flags.listed(unknown) or None)
+    """Predict the concepts and the diagnosis of images. A correction applies to every image."""
     if bool(images) == bool(table.chosen):
         raise cbmzoo.CbmzooError("Give either images and folders, or --dataset or --embeddings.")
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    corrections = flags.parse_corrections(correct, loaded.schema.names)
-    done = cbmzoo.predict(
+    predictions = cbmzoo.predict(
         loaded,
-        images or replace(table, mask=flags.listed(mask) or None),
-        corrections,
-        mask=mask if images and mask else None,
+        images or replace(table, mask=flags.split_names(mask) or None),
+        flags.parse_corrections(correct, loaded.schema.names),
+        mask=mask if images else None,
         given=flags.parse_given(given),
         out=out,
         overwrite=overwrite,
     )
     if as_json:
-        show.as_json_list(map(asdict, done))
+        show.as_json_list(predictions)
     elif out:
-        show.diagnoses(done)
+        show.diagnosis_counts(predictions)
     else:
-        show.predictions(done, loaded.unreliable_concepts)
+        for prediction in predictions:
+            if isinstance(prediction, cbmzoo.Prediction):
+                show.prediction(prediction, loaded.unreliable_concepts)
     problems = [
-        f"Cannot use {done.names[row] or f'case {row + 1}'}: {why}"
-        for row, why in done.errors.items()
+        f"Cannot use {predictions.names[row] or f'case {row + 1}'}: {cause}"
+        for row, cause in predictions.errors.items()
     ]
-    if len(problems) == len(done):
-        raise cbmzoo.CbmzooError(show.shortened_list(problems))
-    show.messages([show.shortened_list(problems)] if problems else [])
-    show.messages(loaded.notes)
-    show.messages([f"The table is {out}."] if out else [])
+    if len(problems) == len(predictions):
+        raise cbmzoo.CbmzooError("\n".join(show.first_few(problems)))
+    show.messages([*show.first_few(problems), *loaded.notes])
+    if out:
+        show.messages([f"The table is {out}."])
 
 
 @app.command()
@@ -181,67 +157,57 @@ def explain(
     model: flags.ModelName,
     images: Annotated[
         list[str] | None,
-        Argument(
-            metavar="[IMAGE]...", help="One case's image or images, or a file with its embedding."
-        ),
+        Argument(metavar="[IMAGE]...", help="One case's images, or a file with its embedding."),
     ] = None,
-    mask: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Each image's mask, or - for none.")
-    ] = None,
-    given: flags.Given = None,
-    correct: flags.Correct = None,
+    mask: Annotated[list[str] | None, option("Each image's mask, or - for none.", "FILE")] = None,
+    given: Given = None,
+    correct: Correct = None,
     out: Annotated[
-        Path | None, Option(help="A .png, .pdf or .svg. Default: a new explanation.png here.")
+        Path | None, Option(help="The .png, .pdf or .svg to draw. Default: a new explanation.png.")
     ] = None,
-    maps: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="Also write every heat map as an array.")
-    ] = None,
-    similar: Annotated[
-        int, Option(metavar="N", min=0, help="List the N most similar training cases.")
-    ] = 0,
+    maps: Annotated[Path | None, option("Also save every heat map's array.", "FILE.npz")] = None,
+    similar: Annotated[int, option("List the N most similar training cases.", "N", min=0)] = 0,
     overwrite: flags.Overwrite = False,
     bits: flags.Bits = None,
     device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
-    """Show what each concept does to one case's diagnosis; or, with none, what the model learnt."""
+    """Show each concept's effect on a case's diagnosis. With no image, show its overall effect."""
     loaded = cbmzoo.load(model, device=device, bits=bits)
-    corrections, told = (
-        flags.parse_corrections(correct, loaded.schema.names),
-        flags.parse_given(given),
-    )
-    case, masks = images[0] if images and not images[1:] else images or None, mask or None
-    result = cbmzoo.explain(loaded, case, corrections, mask=masks, given=told)
+    corrections = flags.parse_corrections(correct, loaded.schema.names)
+    given_values = flags.parse_given(given)
+    case = images[0] if images and len(images) == 1 else images
+    result = cbmzoo.explain(loaded, case, corrections, mask=mask, given=given_values)
     if isinstance(result, cbmzoo.Learnt):
         if maps or similar:
             raise cbmzoo.CbmzooError("--maps and --similar are about a case. Give its image.")
         picture = cbmzoo.draw_effects(result, out, overwrite=overwrite)
         if as_json:
-            show.as_json(result | {"picture": str(picture)})
+            show.as_json(result | {"picture": picture})
         else:
             show.tables(effects_table(result, "What the model has learnt", "--json"))
         show.messages([*loaded.about_concepts, f"The picture is {picture}."])
         return
     if maps:
         check_output(maps, [".npz"], overwrite=overwrite)
-    alike = cbmzoo.similar_cases(loaded, case, similar, mask=masks) if similar else []
+    neighbours = cbmzoo.similar_cases(loaded, case, similar, mask=mask) if similar else []
     heat, notes = None, loaded.notes
     try:
-        heat = cbmzoo.heat_maps(loaded, case, mask=masks, given=told)
+        heat = cbmzoo.heat_maps(loaded, case, mask=mask, given=given_values)
     except NoMapsError as error:
         if maps:
             raise
-        notes += [str(error)] * loaded.reads_images
-    shown = case if loaded.reads_images else None
+        if loaded.reads_images:
+            notes.append(str(error))
+    image = case if loaded.reads_images else None
     picture = cbmzoo.draw_explanation(
-        result, shown, out, model=loaded, mask=masks, maps=heat, overwrite=overwrite
+        result, image, out, model=loaded, mask=mask, maps=heat, overwrite=overwrite
     )
     if heat and maps:
         notes.append(f"The maps are in {heat.save(maps, overwrite=overwrite)}.")
     checks = {n: heat.check(n) for n in (heat.answers if maps else heat.checked)} if heat else {}
     if as_json:
-        more = {"maps": {n: asdict(c) for n, c in checks.items()}, "similar": [*map(asdict, alike)]}
-        show.as_json(asdict(result) | more | {"picture": str(picture)})
+        show.as_json(asdict(result) | {"maps": checks, "similar": neighbours, "picture": picture})
     else:
-        show.explanation(result, checks, alike)
+        show.explanation(result, checks, neighbours)
     show.messages([*notes, f"The picture is {picture}."])

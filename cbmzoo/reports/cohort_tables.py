@@ -12,28 +12,26 @@ def flow(results: ComparisonResults) -> TextTable:
         ("Rows in the data", used + sum(excluded.values())),
         *((f"\N{EN DASH} {reason}", count) for reason, count in excluded.items()),
         ("Cases used", used),
-        ("Cases tested, each by models that had not learnt from it", results.n),
+        ("Cases tested, each by models that were not trained on it", results.n),
         ("Of those, with a concept to correct", results.n_with_concepts),
     ]
     return TextTable("Flow of the cases", ["Step", "Count"], [[s, f"{n:,}"] for s, n in steps])
 
 
-def cohort(found: Cohort) -> TextTable:
+def cohort(cohort: Cohort) -> TextTable:
     rows = [
-        ["Cases", "", *(f"{count:,}" for count in found.cases)],
-        ["Patients", "", *(f"{count:,}" for count in found.patients)],
+        ["Cases", "", *(f"{count:,}" for count in cohort.cases)],
+        ["Patients", "", *(f"{count:,}" for count in cohort.patients)],
     ]
-    for name, each in found.amounts.items():
-        cells = (f"{own[1]:g} ({own[0]:g} to {own[2]:g})" if own else "n/a" for own in each)
+    for name, quartiles in cohort.amounts.items():
+        cells = (f"{q[1]:g} ({q[0]:g} to {q[2]:g})" if q else "n/a" for q in quartiles)
         rows.append([name, "median (quartiles)", *cells])
-    for row, above in zip(found.rows, [None, *found.rows], strict=False):
-        cells = (
-            f"{n:,} ({n / max(all_, 1):.0%})"
-            for n, all_ in zip(row.counts, found.cases, strict=True)
-        )
+    for row, above in zip(cohort.rows, [None, *cohort.rows], strict=False):
+        counts = zip(row.counts, cohort.cases, strict=True)
+        cells = (f"{count:,} ({count / max(total, 1):.0%})" for count, total in counts)
         rows.append(["" if above and above.name == row.name else row.name, row.value, *cells])
     note = (
-        f"Values of under {FEWEST_SHARED} patients, and all but the commonest eight, count as "
-        "others. Where the data names no patients, each case counts as one."
+        f"Values with fewer than {FEWEST_SHARED} patients, and all but the eight most common, are "
+        "pooled as others. If the data has no patient ids, each case counts as one patient."
     )
-    return TextTable("The cohort", ["", "", *found.columns], rows, note, words=2)
+    return TextTable("The cohort", ["", "", *cohort.columns], rows, note, words=2)

@@ -1,13 +1,12 @@
-"""The tables and the conclusions of a comparison, from its results alone."""
+"""The tables of a comparison, from its results alone."""
 
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import replace
 
 from cbmzoo._helpers.text import (
     SCORE_TITLES,
     UNRELIABLE_CONCEPT,
     counted,
-    decimal,
     difference,
     percent,
     policy_title,
@@ -16,37 +15,41 @@ from cbmzoo._helpers.text import (
 )
 from cbmzoo.errors import quoted
 from cbmzoo.reports import score_tables
-from cbmzoo.reports.effect_tables import effects_table
-from cbmzoo.reports.results import ComparisonResults, ConceptResults, MethodResults
+from cbmzoo.reports.effect_tables import DAGGER, effects_table
+from cbmzoo.reports.results import ComparisonResults, MethodResults
+from cbmzoo.reports.score_tables import cells
 from cbmzoo.reports.text_table import TextTable
 from cbmzoo.schema import FEWEST_SHARED
 
 COMPARED = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
-_MEAN_AUROC = (
-    " The AUROC is the mean of the repeats' own, so that no case is ranked against one that "
-    "another model scored."
-)
+
+
+def annotated_subset(results: ComparisonResults) -> str:
+    """The end of a title over the cases with concepts. Empty if all or none have concepts."""
+    return with_concepts_only(results.n, results.n_with_concepts)
 
 
 def protocol(results: ComparisonResults) -> str:
     if results.official_split:
-        how = f"the official split, with {counted(results.repeats, 'seed')}"
+        split = f"the official split, with {counted(results.repeats, 'seed')}"
     else:
-        how = "five folds" if results.repeats == 5 else f"{results.repeats} of five folds"
-    return (
-        f"{counted(results.n, 'test case')}, from {how}. The units of the split and of the "
-        f"bootstrap are {results.bootstrap_over} ({results.groups:,} of them). "
-        f"Brackets hold 95% intervals.{_MEAN_AUROC * (results.repeats > 1)}"
+        split = "five folds" if results.repeats == 5 else f"{results.repeats} of five folds"
+    text = (
+        f"{counted(results.n, 'test case')}, from {split}. Splitting and resampling are done by "
+        f"{results.bootstrap_over} ({results.groups:,} of them). Brackets hold 95% intervals."
     )
+    if results.repeats > 1:
+        text += " The AUROC is computed for each repeat's model, and then averaged."
+    return text
 
 
 def caveats(results: ComparisonResults) -> list[str]:
-    """What stands above the tables, in every format."""
+    """The sentences above the tables, in every format."""
     return [*(f"Caution: {text}" for text in results.cautions), *results.handling]
 
 
 def main_tables(results: ComparisonResults) -> list[TextTable]:
-    shown = [
+    return score_tables.non_empty(
         diagnosis(results),
         maskless(results),
         *references(results),
@@ -56,244 +59,194 @@ def main_tables(results: ComparisonResults) -> list[TextTable]:
         *trust(results),
         corrections(results),
         concepts(results),
-    ]
-    return [s for s in [*shown, interventions(results), *subgroups(results)] if s.rows]
+        interventions(results),
+        *subgroups(results),
+    )
 
 
 def calls(results: ComparisonResults) -> list[TextTable]:
-    rule = [f"'{results.positive}' is named where it is the likeliest diagnosis."]
-    if (aim := results.aim) and (own := results.methods[results.featured].threshold):
-        rule = [
-            f"Each model names '{results.positive}' from a threshold on, which was chosen on its "
-            f"training cases for a {aim['score']} of {100 * aim['value']:g}%. {results.featured}'s "
-            f"thresholds lie between {percent(own['min'])} and {percent(own['max'])}. Every "
-            "accuracy in this report is at those thresholds too."
-        ]
-    return score_tables.calls(results.methods, results, results.positive, rule)
+    rule = f"A case is called '{results.positive}' when that is its likeliest diagnosis."
+    if (aim := results.aim) and (cut := results.methods[results.featured].threshold):
+        rule = (
+            f"A case is called '{results.positive}' when its probability reaches a threshold. The "
+            f"thresholds were chosen on the training cases, for a {aim['score']} of "
+            f"{100 * aim['value']:g}%. {results.featured}'s range from {percent(cut.min)} to "
+            f"{percent(cut.max)}. Every accuracy in this report uses these thresholds too."
+        )
+    return score_tables.detection(results.methods, results, rule)
 
 
 def trust(results: ComparisonResults) -> list[TextTable]:
     methods, featured = results.methods, results.featured
-    by_class = score_tables.candidates_by_class(methods[featured].classes, featured)
-    return [
-        *score_tables.calibration(methods, results, results.risk_of),
-        *score_tables.candidates(methods, results),
-        by_class,
-    ]
+    return score_tables.trust(methods, results, methods[featured].classes, featured)
 
 
 def learnt(results: ComparisonResults) -> list[TextTable]:
-    title = f"What {results.featured} has learnt"
     if not (results.learnt and results.learnt.effects):
         return []
-    table = effects_table(results.learnt, title, "results.csv")
-    return [
-        replace(table, note=f"{table.note} States of under {FEWEST_SHARED} patients are left out.")
-    ]
+    table = effects_table(results.learnt, f"What {results.featured} has learnt", "results.csv")
+    note = f"{table.note} States with fewer than {FEWEST_SHARED} patients are left out."
+    return [replace(table, note=note)]
 
 
 def diagnosis(results: ComparisonResults) -> TextTable:
-    rows = [
-        [name, *(with_interval(score, scores[score]) for score in COMPARED)]
-        for name, scores in results.methods.items()
-    ]
+    rows = [[name, *cells(scores, COMPARED)] for name, scores in results.methods.items()]
     header = ["Method", *(SCORE_TITLES[score] for score in COMPARED)]
     return TextTable(f"Diagnosis on {results.dataset}", header, rows, protocol(results))
 
 
 def maskless(results: ComparisonResults) -> TextTable:
-    shown = ("maskless_accuracy", "maskless_auroc", "maskless_concept_auroc")
-    rows = [
-        [name, *(with_interval(score, scores[score]) for score in shown)]
-        for name, scores in results.methods.items()
-        if scores.maskless_accuracy
-    ]
+    names = ("maskless_accuracy", "maskless_auroc", "maskless_concept_auroc")
+    rows = [[name, *cells(m, names)] for name, m in results.methods.items() if m.maskless_accuracy]
     note = "The same models and cases, but each model finds the region itself."
     if results.n_with_masks < results.n:
-        note += (
-            f" Only {results.n_with_masks:,} of the {results.n:,} cases had a mask to take away."
-        )
-    return TextTable(
-        "Without the masks", ["Method", "Accuracy", "AUROC", "Concept AUROC"], rows, note
-    )
+        note += f" Only {results.n_with_masks:,} of the {results.n:,} cases had a mask to remove."
+    header = ["Method", "Accuracy", "AUROC", "Concept AUROC"]
+    return TextTable("Without the masks", header, rows, note)
 
 
 def references(results: ComparisonResults) -> list[TextTable]:
-    baselines, published = results.baselines, results.published
-    commonest, header = "Always the commonest class", ["What", "Accuracy"]
-    rows = [[commonest, with_interval("accuracy", baselines["majority"])]]
-    from_concepts = [
-        ["True concepts alone, without the image", with_interval("accuracy", accuracy)]
-        for accuracy in [baselines["true_concepts"]]
-        if accuracy["mean"] is not None
-    ]
-    further = []
-    if ending := with_concepts_only(results.n, results.n_with_concepts):
-        accuracies = {commonest: baselines["annotated_majority"]} | {
-            name: scores.annotated_accuracy for name, scores in results.methods.items()
-        }
-        others = [[name, with_interval("accuracy", score)] for name, score in accuracies.items()]
-        further = [TextTable(f"For reference{ending}", header, [*from_concepts, *others])]
-    else:
-        rows += from_concepts
+    baselines, subset = results.baselines, annotated_subset(results)
+    majority, header = "Always the most common class", ["Diagnosis by", "Accuracy"]
+    rows = [[majority, with_interval("accuracy", baselines["majority"])]]
+    subset_rows: list[list[str]] = []
+    if (accuracy := baselines["true_concepts"]).mean is not None:
+        row = ["True concepts alone, without the image", with_interval("accuracy", accuracy)]
+        (subset_rows if subset else rows).append(row)
+    if subset:
+        subset_rows.append([majority, with_interval("accuracy", baselines["annotated_majority"])])
+        subset_rows += [[n, *cells(m, ["annotated_accuracy"])] for n, m in results.methods.items()]
     note = ""
-    if published:
-        rows += [
-            [f"{name}, as published (another protocol)", percent(accuracy)]
-            for name, accuracy in published["accuracy"].items()
-            if name in results.methods
-        ]
-        note = f"The published figures are not on one scale with ours. {published['source']}."
-    return [TextTable("For reference", header, rows, note), *further]
+    if published := results.published:
+        for name, value in published["accuracy"].items():
+            if name in results.methods:
+                rows.append([f"{name}, as published (another protocol)", percent(value)])
+        note = f"The published figures are not directly comparable. {published['source']}."
+    return score_tables.non_empty(
+        TextTable("For reference", header, rows, note),
+        TextTable(f"For reference{subset}", header, subset_rows),
+    )
 
 
 def differences(results: ComparisonResults) -> TextTable:
     rows = [
-        [name, SCORE_TITLES[score], one["verdict"], difference(score, one)]
+        [name, SCORE_TITLES[score], gap.verdict, difference(score, gap)]
         for name, scores in results.methods.items()
-        for score, one in scores.versus.items()
-        if one["mean"] is not None
+        for score, gap in scores.versus.items()
+        if gap.mean is not None
     ]
     note = (
-        "Each difference is paired: both methods saw the same cases. One in twenty will look real "
-        "by chance, and the intervals do not cover the luck of training."
+        "Each difference is paired: both methods were tested on the same cases. One in twenty will "
+        "look real by chance, and the intervals do not include the randomness of training."
     )
     header = ["Method", "Score", "Verdict", "Difference"]
     return TextTable(f"Against {results.reference}", header, rows, note, words=3)
 
 
+def before_and_after(results: ComparisonResults, scores: MethodResults, score: str) -> list[str]:
+    """A score without corrections and with all of them, on the same cases."""
+    before = f"annotated_{score}" if annotated_subset(results) else score
+    return cells(scores, [before, f"corrected_{score}"])
+
+
 def corrections(results: ComparisonResults) -> TextTable:
-    ending = with_concepts_only(results.n, results.n_with_concepts)
-    before = "annotated_" if ending else ""
     rows = [
-        [
-            name,
-            SCORE_TITLES[score],
-            *(with_interval(score, scores[way + score]) for way in (before, "corrected_")),
-            difference(score, gain),
-        ]
-        for name, scores in results.methods.items()
-        for score, gain in scores.gains.items()
-        if gain["mean"] is not None
+        [name, SCORE_TITLES[score], *before_and_after(results, m, score), difference(score, gain)]
+        for name, m in results.methods.items()
+        for score, gain in m.gains.items()
+        if gain.mean is not None
     ]
     header = ["Method", "Score", "As predicted", "All corrected", "Change"]
-    note = "Corrected scores have every known concept set to its truth. Each change is paired."
-    return TextTable(f"Before and after corrections{ending}", header, rows, note, words=2)
+    note = "'All corrected' sets every annotated concept to its true state. Each change is paired."
+    title = f"Before and after corrections{annotated_subset(results)}"
+    return TextTable(title, header, rows, note, words=2)
 
 
 def concepts(results: ComparisonResults) -> TextTable:
-    rows = [
-        [
-            name,
-            *(with_interval(s, scores[s]) for s in ("concept_auroc", "concept_f1")),
-            _leakage(scores),
-        ]
-        for name, scores in results.methods.items()
-        if scores.concepts
-    ]
+    rows = []
+    for name, scores in results.methods.items():
+        leak = scores.leakage
+        leakage = f"{leak.mean:.3f} ({leak.min:.3f} to {leak.max:.3f})" if leak else "n/a"
+        if scores.side_channel:
+            leakage += ", plus a side channel"
+        if scores.concepts:
+            rows.append([name, *cells(scores, ["concept_auroc", "concept_f1"]), leakage])
     header = ["Method", "Concept AUROC", "Concept macro-F1", "Leakage"]
     note = (
-        "Leakage is how much the model's numbers for a concept tell of the diagnosis beyond what "
-        "the true concept does, from 0 to 1, with its range over the repeats."
+        "Leakage, from 0 to 1, is how much more the model's outputs for a concept reveal about the "
+        "diagnosis than the true concept does. Its brackets hold its range over the repeats."
     )
     return TextTable("Concepts", header, rows, note)
 
 
 def interventions(results: ComparisonResults) -> TextTable:
-    rows = [
-        [
-            name,
-            policy_title(policy, results),
-            "all" if title == "all" else "no giveaways",
-            *(percent(curve["accuracy"][min(k, curve["correctable"])]) for k in (0, 1, 3)),
-            percent(curve["accuracy"][-1]),
-            with_interval("accuracy", curve["area"]),
-        ]
-        for title in results.clinicians
-        for name, scores in results.methods.items()
-        for policy, curve in scores.curves.get(title, {}).items()
-    ]
+    rows = []
+    note = "The area is the accuracy averaged over every number of corrections."
+    for title, clinician in results.clinicians.items():
+        withheld, error_rate = quoted(clinician["withhold"]), clinician["error_rate"]
+        allowed = "all" if title == "all" else "no giveaways"
+        if title != "all":
+            note += f" 'No giveaways' never corrects {withheld}."
+        elif withheld:
+            note += f" Never corrected: {withheld}."
+        if title == "all" and error_rate:
+            note += f" {error_rate:.0%} of the corrections are wrong."
+        for name, scores in results.methods.items():
+            for policy, curve in scores.curves.get(title, {}).items():
+                row = [name, policy_title(policy, results), allowed]
+                row += [percent(curve.accuracy[min(k, curve.correctable)]) for k in (0, 1, 3, -1)]
+                rows.append([*row, with_interval("accuracy", curve.area)])
     header = ["Method", "Order", "Concepts", "Before", "After 1", "After 3", "At the end", "Area"]
-    notes = [clinician_note(title, results) for title in results.clinicians]
-    note = " ".join(
-        ["The area is the mean accuracy over every number of corrections.", *filter(None, notes)]
-    )
-    ending = with_concepts_only(results.n, results.n_with_concepts)
-    return TextTable(f"Accuracy after corrections{ending}", header, rows, note, words=3)
-
-
-def clinician_note(title: str, results: ComparisonResults) -> str:
-    clinician = results.clinicians[title]
-    withheld, errs = quoted(clinician["withhold"]), clinician["error_rate"]
-    if title != "all":
-        return f"'No giveaways' never corrects {withheld}."
-    notes = [f"Never corrected: {withheld}."] if withheld else []
-    return " ".join([*notes, *([f"{errs:.0%} of the corrections are wrong."] if errs else [])])
+    title = f"Accuracy after corrections{annotated_subset(results)}"
+    return TextTable(title, header, rows, note, words=3)
 
 
 def subgroups(results: ComparisonResults) -> list[TextTable]:
-    methods = results.methods
-    return [
-        table
-        for column in methods[results.featured].subgroups
-        for table in score_tables.subgroups(
-            column, {n: own.subgroups[column] for n, own in methods.items()}
-        )
-    ]
+    tables = []
+    for column in results.methods[results.featured].subgroups:
+        methods = {name: scores.subgroups[column] for name, scores in results.methods.items()}
+        tables += score_tables.subgroups(column, methods)
+    return tables
 
 
 def each_concept(results: ComparisonResults) -> list[TextTable]:
-    methods = {name: own.concepts for name, own in results.methods.items() if own.concepts}
+    methods = {name: scores.concepts for name, scores in results.methods.items() if scores.concepts}
+    concepts = next(iter(methods.values()), {})
 
-    def cells(concept: str, score: str) -> list[str]:
-        marks = ("" if own[concept]["reliable"] else "\N{DAGGER}" for own in methods.values())
-        values = (with_interval(score, own[concept][score]) for own in methods.values())
-        return [mark + value for mark, value in zip(marks, values, strict=True)]
+    def by_method(concept: str, score: str) -> list[str]:
+        scores = [method[concept] for method in methods.values()]
+        return [("" if s.reliable else DAGGER) + with_interval(score, s[score]) for s in scores]
 
-    concepts: Mapping[str, ConceptResults] = next(iter(methods.values()), {})
-    accuracy = [
-        [name, f"{own['n']:,}", percent(own["majority_accuracy"]), *cells(name, "accuracy")]
-        for name, own in concepts.items()
+    def table(title: str, score: str) -> TextTable:
+        rows = [[name, *by_method(name, score)] for name in concepts if concepts[name][score]]
+        return TextTable(title, ["Concept", *methods], rows)
+
+    rows = [
+        [name, f"{concept.n:,}", percent(concept.majority_accuracy), *by_method(name, "accuracy")]
+        for name, concept in concepts.items()
     ]
     note = (
-        "The base rate is the accuracy of always naming the commonest state. "
+        "The base rate is the accuracy of always predicting the most common state. "
         f"{UNRELIABLE_CONCEPT} That was so in at least half of the repeats: do not rely on it."
     )
-    auroc = [[name, *cells(name, "auroc")] for name in concepts]
-    errors = [[name, *cells(name, "calibration_error")] for name in concepts]
-    steps, near = (
-        [[name, *cells(name, score)] for name, own in concepts.items() if own[score]]
-        for score in ("mean_error", "within_one")
-    )
+    header = ["Concept", "Cases", "Base rate", *methods]
     return [
-        TextTable(
-            "Accuracy of each concept", ["Concept", "Cases", "Base rate", *methods], accuracy, note
-        ),
-        TextTable("AUROC of each concept", ["Concept", *methods], auroc),
-        TextTable("Calibration error of each concept", ["Concept", *methods], errors),
-        TextTable("Ordinal concepts: mean error in steps", ["Concept", *methods], steps),
-        TextTable("Ordinal concepts: share within one step", ["Concept", *methods], near),
+        TextTable("Accuracy of each concept", header, rows, note),
+        table("AUROC of each concept", "auroc"),
+        table("Calibration error of each concept", "calibration_error"),
+        table("Ordinal concepts: mean error in steps", "mean_error"),
+        table("Ordinal concepts: share within one step", "within_one"),
     ]
 
 
 def settings(results: ComparisonResults) -> TextTable:
-    each = {name: own.settings for name, own in results.methods.items()}
-    rows = []
-    for key in sorted({key for own in each.values() for key in own}):
-        users: dict[str, list[str]] = {}
-        for name, own in each.items():
-            if key in own:
-                users.setdefault(str(own[key]), []).append(name)
-        for value, names in users.items():
-            rows.append([key, value, "all" if len(names) == len(each) else ", ".join(names)])
+    users = defaultdict[tuple[str, str], list[str]](list)
+    for name, scores in results.methods.items():
+        for key, value in scores.settings.items():
+            users[key, str(value)].append(name)
+    rows = [
+        [key, value, "all" if len(names) == len(results.methods) else ", ".join(names)]
+        for (key, value), names in users.items()
+    ]
+    rows.sort(key=lambda row: row[0])
     return TextTable(f"Recipe '{results.recipe}'", ["Option", "Value", "Methods"], rows, words=3)
-
-
-def _leakage(scores: MethodResults) -> str:
-    leak = scores.leakage
-    shown = (
-        f"{decimal(leak['mean'])} ({decimal(leak['min'])} to {decimal(leak['max'])})"
-        if leak
-        else "n/a"
-    )
-    return f"{shown}, plus a side channel" if scores.side_channel else shown

@@ -1,81 +1,90 @@
-"""What a model has learnt, as a table."""
+"""The effects of concepts on the diagnosis: which to show, how to mark them, and their table."""
+
+from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from cbmzoo.analysis.results.effects import Learnt, StateEffect
 from cbmzoo.reports.text_table import TextTable
 
+if TYPE_CHECKING:
+    from cbmzoo.analysis.explaining.explanation import ConceptExplanation
+
 MOST_ROWS = 60
-MARK = "\N{DOUBLE DAGGER}"
+DAGGER, DOUBLE_DAGGER = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
+"""The marks of an unreliable concept, and of an effect that the data does not support."""
+UNSUPPORTED_NOTE = f"{DOUBLE_DAGGER} The training data does not clearly show this effect."
+REGION_FOUND = "No mask was given, so the model found the region itself."
 
 
-def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
-    """The `most` effects to show, in their order, and how many more there are.
-
-    Of two classes or two states, one mirrors the other, and is left out.
-    """
-    states = defaultdict[str, dict[str, None]](dict)
-    for one in learnt.effects:
-        states[one.concept][one.state] = None
-    mirrored = {(name, next(iter(own))) for name, own in states.items() if len(own) == 2}
-    classes = learnt.classes if learnt.classes[2:] else [learnt.positive or learnt.classes[-1]]
-    every = [
-        one
-        for one in learnt.effects
-        if one.diagnosis in classes and (one.concept, one.state) not in mirrored
-    ]
-    # What hardly any patient has comes last, however large it is.
-    ranked = sorted(range(len(every)), key=lambda n: (every[n].low is None, -abs(every[n].effect)))
-    # Each concept's two largest come first, so that no concept with many states hides the others.
-    seen, late = Counter[str](), {}
-    for n in ranked:
-        seen[every[n].concept] += 1
-        late[n] = seen[every[n].concept] > 2
-    ranked.sort(key=late.__getitem__)
-    return [every[n] for n in sorted(ranked[:most])], len(ranked[most:])
+def by_effect(concepts: Iterable[ConceptExplanation]) -> list[ConceptExplanation]:
+    return sorted(concepts, key=lambda concept: -abs(concept.effect))
 
 
-def is_marked(effect: StateEffect) -> bool:
+def marked(text: str, *, unreliable: bool = False, unsupported: bool = False) -> str:
+    text = f"{text} {DAGGER}" if unreliable else text
+    return f"{text} {DOUBLE_DAGGER}" if unsupported else text
+
+
+def is_unsupported(effect: StateEffect) -> bool:
     return effect.support not in ("supported", "negligible")
 
 
-def effects_table(learnt: Learnt, title: str, rest: str) -> TextTable:
-    """`rest` says where the effects are that do not fit."""
-    shown, more = shown_effects(learnt, MOST_ROWS)
-    rows = [
-        [
-            one.concept,
-            one.state,
-            one.diagnosis,
-            f"{MARK} {one.support}" if is_marked(one) else one.support,
-            _points(one.effect, one.lowest, one.highest),
-            _points(one.association, one.low, one.high),
-        ]
-        for one in shown
+def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
+    """The `most` largest effects, in their original order, and how many others are left out.
+
+    With two classes, or two states, the effects of one mirror the other's, so only one is shown.
+    """
+    states = defaultdict[str, dict[str, None]](dict)
+    for effect in learnt.effects:
+        states[effect.concept][effect.state] = None
+    mirrored = {(name, next(iter(pair))) for name, pair in states.items() if len(pair) == 2}
+    classes = learnt.classes if len(learnt.classes) > 2 else [learnt.positive or learnt.classes[-1]]
+    effects = [
+        e for e in learnt.effects if e.diagnosis in classes and (e.concept, e.state) not in mirrored
     ]
-    has_folds = any(one.lowest is not None for one in shown)
+    # A state with too few patients for an interval comes last, however large its effect is.
+    ranked = sorted(enumerate(effects), key=lambda e: (e[1].low is None, -abs(e[1].effect)))
+    # Each concept's two largest come first, so that no concept with many states hides the others.
+    seen, is_late = Counter[str](), {}
+    for position, effect in ranked:
+        seen[effect.concept] += 1
+        is_late[position] = seen[effect.concept] > 2
+    positions = sorted(is_late, key=is_late.__getitem__)
+    return [effects[position] for position in sorted(positions[:most])], len(positions[most:])
+
+
+def effects_table(learnt: Learnt, title: str, elsewhere: str) -> TextTable:
+    """`elsewhere` says where to find the effects that do not fit."""
+    effects, left_out = shown_effects(learnt, MOST_ROWS)
+    rows = []
+    for e in effects:
+        support = marked(e.support, unsupported=is_unsupported(e))
+        points = _points(e.effect, e.lowest, e.highest), _points(e.association, e.low, e.high)
+        rows.append([e.concept, e.state, e.diagnosis, support, *points])
+    has_folds = any(effect.lowest is not None for effect in effects)
+    ranges = "Its brackets hold its range over the folds' models. " if has_folds else ""
     note = (
-        "The effect is how many points a state adds to the probability of the diagnosis, over the "
-        "concept's other states, when it is set in many cases. "
-        + ("Its brackets hold its range over the folds' models. " if has_folds else "")
-        + "The association is how many points commoner the diagnosis is among the training cases "
-        f"with that state than without, with its 95% interval. {MARK} marks an effect of a point "
-        "or more that the data does not clearly show. Findings that go together can cause that "
-        "too, and neither number shows a cause of disease."
-        + f" {more:,} more are in {rest}."
-        * bool(more)
+        "The effect is how many percentage points a state adds to the probability of the diagnosis "
+        f"on average, compared with the concept's other states. {ranges}The association is how "
+        "many points more common the diagnosis is in training cases with that state than without, "
+        f"with its 95% interval. {DOUBLE_DAGGER} marks an effect of a point or more that the data "
+        "does not clearly show, which can also happen when findings occur together. Neither "
+        "number shows a cause of disease."
     )
-    effect = "Effect (range)" if has_folds else "Effect"
-    header = ["Concept", "State", "Diagnosis", "In the data", effect, "Association"]
+    if left_out:
+        note += f" {left_out:,} more are in {elsewhere}."
+    column = "Effect (range)" if has_folds else "Effect"
+    header = ["Concept", "State", "Diagnosis", "In the data", column, "Association"]
     return TextTable(title, header, rows, note, words=4)
 
 
 def _points(value: float | None, low: float | None, high: float | None) -> str:
-    def signed(number: float) -> str:
-        return f"{round(100 * number):+d}".replace("+0", "0")
-
     if value is None:
         return "n/a"
-    return signed(value) + (
-        "" if low is None or high is None else f" ({signed(low)} to {signed(high)})"
-    )
+    text = f"{round(100 * value):+d}".replace("+0", "0")
+    if low is None or high is None:
+        return text
+    return f"{text} ({_points(low, None, None)} to {_points(high, None, None)})"

@@ -5,51 +5,42 @@ from cbmzoo.analysis.results.review import DiagnosisScores, PairScores, ReviewSc
 from cbmzoo.reports.text_table import TextTable
 
 
-def review_tables(found: ReviewScores) -> list[TextTable]:
-    diagnoses = [
-        _own_diagnosis(name, own.diagnosis, found.positive)
-        for name, own in found.reviewers.items()
-        if own.diagnosis
-    ]
-    return [_corrections(found), *diagnoses, *(_agreement(p, found.ordinal) for p in found.pairs)]
+def review_tables(review: ReviewScores) -> list[TextTable]:
+    tables = [_corrections(review)]
+    for name, reviewer in review.reviewers.items():
+        if reviewer.diagnosis:
+            tables.append(_own_diagnosis(name, reviewer.diagnosis, review.positive))
+    return [*tables, *(_agreement(pair, review.ordinal) for pair in review.pairs)]
 
 
-def _corrections(found: ReviewScores) -> TextTable:
-    rows = [
-        [
-            name,
-            *(f"{own[count]:,}" for count in ("cases", "blind", "answers", "scored")),
-            *(with_interval("accuracy", share) for share in (own.before, own.after)),
-            difference("accuracy", own.change) if own.change else "n/a",
-        ]
-        for name, own in found.reviewers.items()
-    ]
+def _corrections(review: ReviewScores) -> TextTable:
     header = ["Reviewer", "Cases", "Blind", "Concepts", "Scored", "Before", "After", "Change"]
     note = (
-        "A case is blind if all its answers were. The model's accuracy is scored on the reviewed "
-        "cases that have a recorded diagnosis, and that it did not learn from. Unless it is blind, "
-        "the page offers the least certain first, so those are harder than most."
+        "A case counts as blind if every answer was given blind. The model's accuracy is scored on "
+        "the reviewed cases that have a recorded diagnosis and were not used for training. Unless "
+        "the review is blind, the least certain cases come first, so these are harder than most."
     )
-    for name, own in found.reviewers.items():
-        if own.after_record:
-            cases = counted(own.after_record, "case")
+    rows = []
+    for name, scores in review.reviewers.items():
+        counts = [f"{n:,}" for n in (scores.cases, scores.blind, scores.answers, scores.scored)]
+        accuracies = [with_interval("accuracy", share) for share in (scores.before, scores.after)]
+        change = difference("accuracy", scores.change) if scores.change else "n/a"
+        rows.append([name, *counts, *accuracies, change])
+        if scores.after_record:
+            cases = counted(scores.after_record, "case")
             note += f" {name} changed answers after seeing the record in {cases}."
     return TextTable("Accuracy before and after the review", header, rows, note)
 
 
 def _own_diagnosis(reviewer: str, scores: DiagnosisScores, positive: str | None) -> TextTable:
-    rows = [
-        [
-            score.capitalize(),
-            with_interval(score, scores.reviewer[score]),
-            with_interval(score, scores.model[score]),
-            "n/a" if gap["mean"] is None else difference(score, gap),
-        ]
-        for score, gap in scores.difference.items()
-    ]
+    rows = []
+    for score, gap in scores.difference.items():
+        both = [with_interval(score, side[score]) for side in (scores.reviewer, scores.model)]
+        change = "n/a" if gap.mean is None else difference(score, gap)
+        rows.append([score.capitalize(), *both, change])
     note = f"{counted(scores.n, 'case')}, {scores.blind:,} of them blind. The model is uncorrected."
     if positive and rows:
-        note += f" Sensitivity and specificity are about '{positive}'."
+        note += f" The positive class is '{positive}'."
     if scores.after_record:
         left_out = counted(scores.after_record, "case")
         note += f" Left out, because the record was shown first: {left_out}."

@@ -1,209 +1,241 @@
-"""Tables of the diagnosis's scores, which a single run and a comparison share."""
+"""Tables of scores, which a single run and a comparison share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from cbmzoo._helpers.text import (
+    MAIN_SCORES,
     SCORE_TITLES,
     by_cases,
     counted,
+    decimal,
     difference,
     percent,
     with_interval,
 )
 from cbmzoo.analysis.results.evaluation import MapsChecked, PeakScores, ReaderScores
-from cbmzoo.analysis.results.scores import ClassScores
+from cbmzoo.analysis.results.scores import ClassScores, ConceptScores, ReportedScores
+from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]
 """Each method's intervals, by the name of the score."""
-Counts = Mapping[str, Any]
-"""Scores or results, for their `n` and `n_with_concepts`."""
-WAYS = {
+Tested = ReportedScores | ComparisonResults
+_PREFIXES = {
     "": "as predicted",
     "annotated_": "as predicted",
     "half_corrected_": "half corrected",
     "corrected_": "all corrected",
     "maskless_": "no masks",
 }
-_CALLS = ("sensitivity", "specificity", "ppv", "npv")
-_SETS = {"coverage": "Coverage", "set_size": "Candidates per case"}
+"""The prefixes of a score's name, with how the model was tested for each."""
+_RATES = {name: SCORE_TITLES[name] for name in ("sensitivity", "specificity", "ppv", "npv")}
+_CANDIDATES = {"coverage": "Coverage", "set_size": "Candidates per case"}
+_DOUBTS = _CANDIDATES | {"unfamiliar": "Unfamiliar"}
 
 
-def calls(
-    methods: ByMethod, counts: Counts, positive: str | None, rule: Sequence[str] = ()
-) -> list[TextTable]:
-    note = (
-        f"Sensitivity is the share of the '{positive}' cases that are found, and specificity the "
-        f"share of the others that are cleared. PPV is how often '{positive}' is right when it is "
-        "named, and NPV how often it is rightly not named. Those two hold only where it is as "
-        "common as in these cases."
+def cells(intervals: Mapping[str, Any], scores: Iterable[str]) -> list[str]:
+    return [with_interval(score, intervals[score]) for score in scores]
+
+
+def non_empty(*tables: TextTable) -> list[TextTable]:
+    return [table for table in tables if table.rows]
+
+
+def model_tables(title: str, test: ReportedScores) -> list[TextTable]:
+    """All the tables of one model's scores."""
+
+    def row(name: str) -> list[str]:
+        ends = test.intervals.get(name)
+        return [MAIN_SCORES[name], with_interval(name, ends) if ends else decimal(test[name])]
+
+    names = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
+    groups = by_cases(names, test.n, test.n_with_concepts)
+    rows = [row(name) for name in groups.pop("")]
+    majority = f"Majority baseline (always {test.majority_class})"
+    rows.insert(1, [majority, percent(test.majority_accuracy)])
+    note = f"The intervals are from a bootstrap over {test.bootstrap_over}."
+    if (test.folds or 1) > 1:
+        note += " The AUROC of the diagnosis is the mean over the folds."
+    header, methods = ["Score", "Value (95% interval)"], {"": test.intervals}
+    return non_empty(
+        TextTable(title, header, rows, note),
+        *(TextTable(f"Scores{subset}", header, [*map(row, groups[subset])]) for subset in groups),
+        *detection(methods, test),
+        *trust(methods, test, test.classes),
+        _concepts(test.concepts),
     )
-    columns = {score: SCORE_TITLES[score] for score in _CALLS}
-    return _by_way(f"Finding '{positive}'", methods, counts, columns, " ".join([*rule, note]))
 
 
-def calibration(methods: ByMethod, counts: Counts, risk_of: str | None) -> list[TextTable]:
-    """`risk_of` is the class whose probability was scored, or None for each case's likeliest."""
-    subject = "the likeliest diagnosis" if risk_of is None else f"'{risk_of}'"
+def _concepts(concepts: Mapping[str, ConceptScores]) -> TextTable:
+    header = ["Concept", "Cases", "States", "Accuracy", "Majority", "AUROC", "Macro-F1"]
+    if any(scores.mean_error is not None for scores in concepts.values()):
+        header += ["Steps off", "Within one"]
+    rows = []
+    for name, scores in concepts.items():
+        row = [name, f"{scores.n:,}", str(len(scores.counts)), percent(scores.accuracy)]
+        row += [percent(scores.majority_accuracy), decimal(scores.auroc), decimal(scores.f1)]
+        if scores.mean_error is not None:
+            row += [f"{scores.mean_error:.2f}", percent(scores.within_one)]
+        rows.append(row)
+    return TextTable("Concepts", header, rows)
+
+
+def detection(methods: ByMethod, tested: Tested, rule: str = "") -> list[TextTable]:
+    """Sensitivity, specificity, PPV and NPV. `rule` says when a case is called positive."""
+    note = (
+        f"{rule} Sensitivity is the share of '{tested.positive}' cases that are called positive, "
+        "and specificity the share of other cases that are called negative. PPV is how often a "
+        "positive call is right, and NPV how often a negative one is. PPV and NPV hold only where "
+        "the prevalence is the same as in these cases."
+    )
+    return _by_prefix(f"Detecting '{tested.positive}'", methods, tested, _RATES, note.strip())
+
+
+def trust(
+    methods: ByMethod, tested: Tested, classes: Mapping[str, ClassScores], method: str = ""
+) -> list[TextTable]:
+    """Calibration, candidates and unfamiliar images, with the `classes` of one `method`."""
+    note = (
+        "A case's candidates are a short list of likely diagnoses. Coverage is how often the "
+        "true one is among them. The aim is at least 90% overall, without corrections, in cases "
+        "like the training data. It is no promise for one patient, class or subgroup, or for "
+        "another hospital. Unfamiliar is the share of images flagged as unlike the training data; "
+        "about 5% of ordinary images are flagged too."
+    )
+    rows = [
+        [name, f"{c.n:,}", percent(c.recall), percent(c.coverage), f"{c.set_size:.2f}"]
+        for name, c in classes.items()
+        if c.set_size is not None
+    ]
+    header = ["True class", "Cases", "Diagnosed correctly", *_CANDIDATES.values()]
+    return [
+        *_calibration(methods, tested),
+        *_by_prefix("Candidates and unfamiliar images", methods, tested, _DOUBTS, note),
+        TextTable(f"By true class, for {method}" if method else "By true class", header, rows),
+    ]
+
+
+def _calibration(methods: ByMethod, tested: Tested) -> list[TextTable]:
+    subject = "the likeliest diagnosis" if tested.risk_of is None else f"'{tested.risk_of}'"
     note = (
         f"The calibration error is the average gap between the probability of {subject} and how "
-        "often that is the truth: 0.05 is five points. Even true probabilities show some by "
-        "chance, and the next column says how much, with these patients."
+        "often that is the truth: 0.05 is five percentage points. 'By chance' is the error that a "
+        "perfectly calibrated model would show with these patients."
     )
     columns = {"calibration_error": "Calibration error", "calibration_error_by_chance": "By chance"}
-    if risk_of is not None:
+    if tested.risk_of is not None:
         columns |= {"calibration_slope": "Slope", "calibration_intercept": "Intercept"}
         note += (
             " The slope should be 1; under 1, the probabilities are too extreme. The intercept "
-            f"should be 0; above 0, the probability of {subject} is too low on the whole."
+            f"should be 0; above 0, the probability of {subject} is too low overall."
         )
-    tables = _by_way("Are the probabilities true?", methods, counts, columns, note)
+    tables = _by_prefix("Calibration of the probabilities", methods, tested, columns, note)
     if any("n/a" in row for table in tables for row in table.rows):
-        note += " There is no slope (n/a) if one threshold would put every case on its right side."
+        note += " There is no slope (n/a) if one threshold separates the cases perfectly."
         tables[0] = replace(tables[0], note=note)
     return tables
 
 
-def candidates(methods: ByMethod, counts: Counts) -> list[TextTable]:
-    note = (
-        "A case's candidates are a short list of likely diagnoses. Coverage is how often the "
-        "true one is among them. The aim is at least 90%, over all cases like the training data "
-        "and without corrections; it is no promise for one patient, class, subgroup or other "
-        "hospital. Unfamiliar is the share of images flagged as unlike the training data. About 5% "
-        "of ordinary ones are."
-    )
-    columns = _SETS | {"unfamiliar": "Unfamiliar"}
-    return _by_way("Candidates and unfamiliar images", methods, counts, columns, note)
-
-
-def candidates_by_class(classes: Mapping[str, ClassScores], method: str = "") -> TextTable:
-    rows = [
-        [name, f"{own.n:,}", percent(own.recall), percent(own.coverage), f"{own.set_size:.2f}"]
-        for name, own in classes.items()
-        if own.set_size is not None
-    ]
-    title = f"By true class{f', for {method}' if method else ''}"
-    return TextTable(title, ["True class", "Cases", "Diagnosed rightly", *_SETS.values()], rows)
-
-
-def _by_way(
-    title: str, methods: ByMethod, counts: Counts, columns: Mapping[str, str], note: str
+def _by_prefix(
+    title: str, methods: ByMethod, tested: Tested, columns: Mapping[str, str], note: str
 ) -> list[TextTable]:
-    """A row for each way and method, in one table for each set of cases. The first has the note."""
-    main, first = next(iter(columns)), int(len(methods) == 1)
-    taken = [way for way in WAYS if any(own.get(way + main) for own in methods.values())]
-    header, tables = ["Method", "Tested", *columns.values()][first:], list[TextTable]()
-    for ending, ways in by_cases(taken, counts["n"], counts["n_with_concepts"]).items():
+    """A row for each way of testing and each method, in one table for each set of cases."""
+    main_score = next(iter(columns))
+    start = 1 if len(methods) == 1 else 0  # A single method needs no column of names.
+    prefixes = [p for p in _PREFIXES if any(m.get(p + main_score) for m in methods.values())]
+    header, tables = ["Method", "Tested", *columns.values()][start:], []
+    for subset, group in by_cases(prefixes, tested.n, tested.n_with_concepts).items():
         rows = [
-            [name, WAYS[way], *(_cell(score, own.get(way + score)) for score in columns)][first:]
-            for way in ways
-            for name, own in methods.items()
-            if own.get(way + main)
+            [name, _PREFIXES[prefix], *_prefixed_cells(scores, prefix, columns)][start:]
+            for prefix in group
+            for name, scores in methods.items()
+            if scores.get(prefix + main_score)
         ]
-        if rows:
-            full_title = (
-                title.removesuffix("?") + ending + "?" if title.endswith("?") else title + ending
-            )
-            tables.append(TextTable(full_title, header, rows, "" if ending else note, 2 - first))
-    return tables
+        tables.append(TextTable(title + subset, header, rows, "" if subset else note, 2 - start))
+    return non_empty(*tables)
 
 
-def _cell(score: str, interval: Mapping[str, Any] | None) -> str:
-    return with_interval(score, interval) if interval else ""
+def _prefixed_cells(scores: Mapping[str, Any], prefix: str, names: Iterable[str]) -> list[str]:
+    """A score that was not measured is left blank."""
+    return [with_interval(n, scores[prefix + n]) if scores.get(prefix + n) else "" for n in names]
 
 
 def subgroups(column: str, methods: Mapping[str, ByMethod]) -> list[TextTable]:
-    """The tables of one column. `methods` holds the scores of each of its values."""
-    mixed = (
-        "Subgroups differ in their mix of classes, so a gap in accuracy alone proves no bias. "
-        "These AUROCs rank all of a subgroup's cases together."
-    )
-    scores = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
-    calls = {score: SCORE_TITLES[score] for score in _CALLS}
-    every = [subgroup for values in methods.values() for subgroup in values.values()]
-    kinds = [("", "", scores), (": finding the positive class", "", calls)]
-    if any(own["corrected_sensitivity"] for own in every):
-        if any(own["n_with_concepts"] < own["n"] for own in every):
-            kinds.append((": the same, in the cases with concepts", "annotated_", calls))
-        kinds.append((": the same, all corrected", "corrected_", calls))
-    kinds.append((": candidates and unfamiliar images", "", _SETS | {"unfamiliar": "Unfamiliar"}))
-    tables = []
-    for words, way, titles in kinds:
-        count = "n_with_concepts" if way else "n"
-        rows = [
-            [
-                value,
-                name,
-                f"{own[value][count]:,}",
-                *(_cell(s, own[value][way + s]) for s in titles),
-            ]
-            for value in next(iter(methods.values()))
-            for name, own in methods.items()
-            if own[value][way + next(iter(titles))]
-        ]
-        header, note = [column, "Method", "Cases", *titles.values()], "" if words else mixed
-        if rows:
-            tables.append(TextTable(f"By {column}{words}", header, rows, note, words=2))
-    return tables
+    """The tables of one column. `methods` holds each method's scores for each of its values."""
 
+    def table(topic: str, columns: Mapping[str, str], prefix: str = "") -> TextTable:
+        rows = []
+        for value in next(iter(methods.values())):
+            for name, by_value in methods.items():
+                scores = by_value[value]
+                count = scores["n_with_concepts" if prefix else "n"]
+                if (texts := _prefixed_cells(scores, prefix, columns))[0]:
+                    rows.append([value, name, f"{count:,}", *texts])
+        header = [column, "Method", "Cases", *columns.values()]
+        return TextTable(f"By {column}{topic}", header, rows, words=2)
 
-def reader(found: ReaderScores | None) -> list[TextTable]:
-    if found is None:
-        return []
-    rows = [
-        [
-            name,
-            SCORE_TITLES[score],
-            one["verdict"],
-            with_interval(score, found.methods[name][score]),
-            with_interval(score, found.scores[score]),
-            difference(score, one),
-        ]
-        for name, own in found.versus.items()
-        for score, one in own.items()
-        if one["mean"] is not None
-    ]
     note = (
-        f"Both are scored on the {counted(found.n, 'case')} with an answer in '{found.column}'. "
-        + f"Left out without one: {counted(found.unanswered, 'case')}. " * bool(found.unanswered)
-        + "The reader may have seen more than the model does, and those answers may have decided "
-        "who got a biopsy or another reference test."
+        "Subgroups differ in their mix of classes, so a gap in accuracy alone does not prove bias. "
+        "These AUROCs pool all of a subgroup's cases."
+    )
+    main = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
+    tables = [replace(table("", main), note=note), table(": detecting the positive class", _RATES)]
+    groups = [scores for by_value in methods.values() for scores in by_value.values()]
+    if any(scores["corrected_sensitivity"] for scores in groups):
+        if any(scores["n_with_concepts"] < scores["n"] for scores in groups):
+            tables.append(table(": the same, in the cases with concepts", _RATES, "annotated_"))
+        tables.append(table(": the same, all corrected", _RATES, "corrected_"))
+    return non_empty(*tables, table(": candidates and unfamiliar images", _DOUBTS))
+
+
+def reader(human: ReaderScores | None) -> list[TextTable]:
+    if human is None:
+        return []
+    rows = []
+    for name, gaps in human.versus.items():
+        for score, gap in gaps.items():
+            if gap.mean is not None:
+                both = [with_interval(score, s[score]) for s in (human.methods[name], human.scores)]
+                rows.append([name, SCORE_TITLES[score], gap.verdict, *both, difference(score, gap)])
+    cases = counted(human.n, "case")
+    note = f"Both are scored on the {cases} with an answer in '{human.column}'."
+    if human.unanswered:
+        note += f" That leaves out {counted(human.unanswered, 'case')}."
+    note += (
+        " The reader may have seen more than the model does, and the reader's answers may have "
+        "decided who got a biopsy or another reference test."
     )
     header = ["Method", "Score", "Verdict on the method", "Method's", "Reader's", "Difference"]
-    deciders = {f"The reader, {cut.at_least} or higher": cut for cut in found.cuts}
-    cuts = [
-        [name, *(with_interval(score, scores[score]) for score in _CALLS[:2])]
-        for name, scores in [*deciders.items(), *found.methods.items()]
-        if found.cuts
-    ]
-    cuts_title = f"The reader at each cut, in the same {counted(found.n, 'case')}"
-    return [
-        TextTable(f"Against the reader ({found.column})", header, rows, note, words=3),
-        TextTable(cuts_title, ["Who calls a case positive", "Sensitivity", "Specificity"], cuts),
-    ]
+    tables = [TextTable(f"Against the reader ({human.column})", header, rows, note, words=3)]
+    if cuts := {f"The reader, {cut.at_least} or higher": cut for cut in human.cuts}:
+        deciders: ByMethod = {**cuts, **human.methods}
+        rows = [[name, *cells(s, ["sensitivity", "specificity"])] for name, s in deciders.items()]
+        header = ["Who calls a case positive", "Sensitivity", "Specificity"]
+        tables.append(TextTable(f"The reader at each cut-off, in the same {cases}", header, rows))
+    return non_empty(*tables)
 
 
-def maps(found: MapsChecked) -> TextTable:
-    def peak(own: PeakScores | None) -> list[str]:
-        return [with_interval("coverage", share) for share in own.values()] if own else []
+def maps(checks: MapsChecked | None) -> list[TextTable]:
+    def peak(shares: PeakScores | None) -> list[str]:
+        return [with_interval("coverage", share) for share in shares.values()] if shares else []
 
-    def points(change: float | None) -> str:
-        return "" if change is None else f"{100 * change:.1f}"
-
+    if checks is None:
+        return []
     verdicts = {True: "passes", False: "FAILS", None: "not checked"}
-    rows = [
-        [name, verdicts[own.passes], points(own.moved), points(own.at_random), *peak(own.peak)]
-        for name, own in found.maps.items()
-    ]
+    rows = []
+    for name, check in checks.maps.items():
+        changes = ["" if c is None else f"{100 * c:.1f}" for c in (check.moved, check.at_random)]
+        rows.append([name, verdicts[check.passes], *changes, *peak(check.peak)])
     header = ["Map", "Check", "Top tenth hidden", "A random tenth"]
     note = (
-        "The figures for hiding are how far the answer's probability moves, in points. A map "
-        "passes if hiding what it shows moves the answer clearly further."
+        "The numbers are how many percentage points the predicted probability moves when a tenth "
+        "of the image is hidden. A map passes if its top tenth matters clearly more than a random "
+        "one."
     )
-    if found.usual_place:
+    if checks.usual_place:
         header += ["Peak in the lesion", "Or on its rim"]
-        rows.append(["(always the usual place)", "", "", "", *peak(found.usual_place)])
-        note += " The model was not given the masks. The region must beat the usual place."
-    return TextTable(f"Heat maps of {counted(found.n, 'case')}", header, rows, note, words=2)
+        rows.append(["(always the usual place)", "", "", "", *peak(checks.usual_place)])
+        note += " Without the masks, the model must locate lesions better than their usual place."
+    return [TextTable(f"Heat maps of {counted(checks.n, 'case')}", header, rows, note, words=2)]

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from io import BytesIO
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output, write_whole
 
@@ -32,13 +35,24 @@ def render(draw: Callable[[], Figure | None], kinds: Sequence[str]) -> dict[str,
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = draw()
-        for kind in kinds if figure else ():
-            assert figure
+        if (figure := draw()) is None:
+            return {}
+        for kind in kinds:
             figure.savefig(content := BytesIO(), format=kind)
             files[kind] = content.getvalue()
             figure.set_layout_engine("none")  # The next kind takes the same layout.
     return files
+
+
+def series_style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def percent_grid(axes: Axes, sides: str, **formatting: Any) -> None:
+    """Draws a faint grid, and writes the ticks of `sides` ("x", "y" or "xy") as percentages."""
+    for side in sides:
+        getattr(axes, f"{side}axis").set_major_formatter(PercentFormatter(1, **formatting))
+    axes.grid(alpha=0.25)
 
 
 def shortened(name: str, width: int) -> str:
@@ -48,7 +62,7 @@ def shortened(name: str, width: int) -> str:
 
 def new_picture(stem: str) -> Path:
     """A .png file in the working folder that does not exist yet."""
-    names = (Path(f"{stem}{f'-{n}' * (n > 1)}.png") for n in count(1))
+    names = (Path(f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in count(1))
     return next(name for name in names if not name.exists())
 
 

@@ -1,4 +1,4 @@
-"""A case's images as a model gets them, to look at."""
+"""A case's images as a model gets them, for display."""
 
 from collections.abc import Sequence
 
@@ -17,21 +17,21 @@ OUTLINE = (255, 220, 0)
 
 def case_picture(views: Sequence[View], side: int, rule: Intensity) -> Image.Image:
     """The images side by side, each at most `side` wide, with regions outlined and no metadata."""
-    each = []
+    images = []
     for source, region in views:
         if source is not None:
             image, shape = plain_picture(source, side, rule)
             if region is not None:
                 layer = outline_layer(region_marks(region, shape), image.size)
                 image.paste(layer, mask=layer)
-            each.append(image)
-    return in_a_row(each)
+            images.append(image)
+    return in_a_row(images)
 
 
 def plain_picture(
     source: ImageSource, side: int, rule: Intensity
 ) -> tuple[Image.Image, tuple[int, int]]:
-    """An image at most `side` wide, with the height and the width that it had."""
+    """An image at most `side` wide, with its original height and width."""
     image = Image.fromarray(as_bytes(decode(source, rule)))
     shape = image.height, image.width
     image.thumbnail((side, side))
@@ -40,14 +40,14 @@ def plain_picture(
 
 def in_a_row(images: Sequence[Image.Image]) -> Image.Image:
     height = max(image.height for image in images)
-    padded = [np.pad(np.array(one), [(0, height - one.height), (0, 0), (0, 0)]) for one in images]
+    padded = [np.pad(np.array(im), [(0, height - im.height), (0, 0), (0, 0)]) for im in images]
     return Image.fromarray(np.hstack(padded))
 
 
 def outline_layer(
     marks: Marks, size: tuple[int, int], colour: tuple[int, int, int] = OUTLINE
 ) -> Image.Image:
-    """A clear layer with a line just outside the `marks`, so that it hides none of the lesion."""
+    """A transparent layer with a line just outside the `marks`, hiding none of the lesion."""
     sized = Image.fromarray(marks.astype(np.float32)).resize(size, Image.Resampling.BOX)
     inside, layer = np.asarray(sized) > 0, np.zeros((*size[::-1], 4), np.uint8)
     around = ndimage.binary_dilation(inside, iterations=1 + max(size) // 500)

@@ -1,6 +1,7 @@
 """Accuracy against the number of corrected concepts."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,59 +9,55 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import policy_title
+from cbmzoo.analysis.results.interventions import Band, Curve, Interventions
 from cbmzoo.errors import CbmzooError
-from cbmzoo.reports.figures import COLOURS, MARKERS, save
+from cbmzoo.reports.figures import percent_grid, save, series_style
 from cbmzoo.reports.figures.clinical import clinical_figure
 
 
-def look(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
-
-
-def plot_curve(axes: Axes, curve: Mapping[str, Sequence[Any]], last: int, number: int) -> Line2D:
-    """Draws a curve with its interval, up to `last` corrections."""
-    accuracy, low, high = (
-        np.array(curve[k][: last + 1], float) for k in ("accuracy", "low", "high")
-    )
-    style = look(number)
+def plot_curve(
+    axes: Axes, accuracy: Sequence[float], band: Band | Curve, last: int, number: int
+) -> Line2D:
+    """Draws a curve with its interval, up to `last` corrections, in the style of that `number`."""
+    low, high = np.array([band.low, band.high], float)[:, : last + 1]
+    style = series_style(number)
     axes.fill_between(range(last + 1), low, high, color=style["color"], alpha=0.15, linewidth=0)
     axes.set(xlabel="Concepts corrected", ylabel="Accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.25)
-    return axes.plot(accuracy, markersize=4, markevery=max(1, last // 15), **style)[0]
+    percent_grid(axes, "y")
+    return axes.plot(accuracy[: last + 1], markersize=4, markevery=max(1, last // 15), **style)[0]
 
 
 @checks_types
 def draw_curves(result: Mapping[str, Any], path: str | Path, *, overwrite: bool = False) -> None:
-    """Draws accuracy against the number of corrections; or the ROC curve and those beside it.
+    """Draws the intervention curves, or the ROC curve and the other clinical curves.
 
     Args:
-        result: What `intervene` returned; or what `evaluate` did.
+        result: What `intervene` or `evaluate` returned.
         path: A .png, .pdf or .svg file.
         overwrite: Replace that file if it exists.
     """
     if "clinical" in result:
-        name, curves, scores = "the model", result["clinical"], result["test"]["intervals"]
-        each = {name: curves}, {name: scores}, name, result["reader"]
-        save(lambda: clinical_figure(*each), path, overwrite=overwrite)
-        return
-    if not {"curves", "bands"} <= result.keys():
+        name = "the model"
+        curves, scores = {name: result["clinical"]}, {name: result["test"]["intervals"]}
+        draw = partial(clinical_figure, curves, scores, name, result["reader"])
+    elif {"curves", "bands"} <= result.keys():
+        draw = partial(_interventions_figure, Interventions.from_json(result))
+    else:
         raise CbmzooError("`draw_curves` takes what `intervene` or `evaluate` returns.")
-
-    def draw() -> Figure:
-        figure = Figure((6.4, 4.2))
-        axes, lines = figure.subplots(), {}
-        for number, (name, accuracy) in enumerate(result["curves"].items()):
-            curve = {"accuracy": accuracy, **result["bands"][name]}
-            last = len(accuracy) - 1 - len(result["withheld"])
-            lines[policy_title(name, result)] = plot_curve(axes, curve, last, number)
-        axes.legend(lines.values(), lines)
-        axes.set_title(f"{result['n']:,} cases of {result['dataset']}, with 95% bands")
-        return figure
-
     save(draw, path, overwrite=overwrite)
+
+
+def _interventions_figure(result: Interventions) -> Figure:
+    figure = Figure((6.4, 4.2))
+    axes = figure.subplots()
+    for number, (policy, accuracy) in enumerate(result.curves.items()):
+        last = len(accuracy) - 1 - len(result.withheld)
+        plot_curve(axes, accuracy, result.bands[policy], last, number)
+    axes.legend(axes.lines, [policy_title(policy, result) for policy in result.curves])
+    axes.set_title(f"{result.n:,} cases of {result.dataset}, with 95% bands")
+    return figure

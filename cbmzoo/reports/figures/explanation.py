@@ -21,7 +21,7 @@ from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
-from cbmzoo.reports.effect_tables import MARK
+from cbmzoo.reports.effect_tables import REGION_FOUND, UNSUPPORTED_NOTE, by_effect, marked
 from cbmzoo.reports.figures import COLOURS, GREY, new_picture, save, shortened
 from cbmzoo.reports.figures.case import case_picture, in_a_row, plain_picture
 from cbmzoo.reports.figures.heat import heat_layer, region_layer
@@ -56,15 +56,13 @@ def draw_explanation(
     views = [View(image)] if image is not None else []
     if model and views and isinstance(inputs := model.read(image, mask).inputs, Images):
         views = list(inputs.views[0])
-    files = [one for view in views for one in view if isinstance(one, str | PathLike)]
+    files = [part for view in views for part in view if isinstance(part, str | PathLike)]
     if path.exists() and any(map(path.samefile, files)):
         raise CbmzooError(f"The picture would replace the image {path}. Choose another --out.")
     rows = len(explanation.concepts) + len(explanation.given)
     rule = model.config.image if model else DEFAULT_RULE
-    strongest = sorted(explanation.concepts, key=lambda concept: -abs(concept.effect))
-    mapped = (
-        [maps.diagnosis, *(one.name for one in strongest[:MOST_MAPS])] if maps and views else []
-    )
+    strongest = [concept.name for concept in by_effect(explanation.concepts)[:MOST_MAPS]]
+    mapped = [maps.diagnosis, *strongest] if maps and views else []
 
     def draw() -> Figure:
         height = max(6.0, 1.9 + 0.3 * rows)
@@ -84,12 +82,12 @@ def draw_explanation(
         _diagnosis(middle, explanation)
         if rows:
             _concepts(right.subplots(), explanation)
-        colour, width = AGAINST if explanation.familiar is False else "black", 150 if rows else 60
+        width = 150 if rows else 60
+        colour = AGAINST if explanation.familiar is False else "black"
         title = _wrapped(_headline(explanation), int(0.75 * width))
         figure.suptitle(title, fontweight="bold", color=colour)
-        figure.supxlabel(
-            _wrapped([*explanation.notes, RESEARCH_ONLY], width), color=GREY, fontsize=9
-        )
+        footnote = _wrapped([*explanation.notes, RESEARCH_ONLY], width)
+        figure.supxlabel(footnote, color=GREY, fontsize=9)
         return figure
 
     save(draw, path, overwrite=overwrite)
@@ -99,17 +97,18 @@ def draw_explanation(
 def _headline(explanation: Explanation) -> list[str]:
     if explanation.familiar is False:
         return [UNFAMILIAR]
-    label, before = explanation.label, explanation.before
-    lines = [f"{shortened(label, 40)} ({explanation.probabilities[label]:.0%})"]
+    label, now, before = explanation.label, explanation.probabilities, explanation.before
+    lines = [f"{shortened(label, 40)} ({now[label]:.0%})"]
     if explanation.corrections:
-        was = f"{shortened(before.label, 40)} ({before.probabilities[before.label]:.0%})"
-        lines[0] += f", and {was} before the corrections"
+        name = next(iter(explanation.threshold), before.label)
+        change = f"{before.probabilities[name]:.0%} before the corrections, {now[name]:.0%} after"
+        lines = [f"Called {shortened(label, 40)}. Probability of {shortened(name, 40)}: {change}"]
     if candidates := explanation.candidates:
         lines.append(f"Candidates: {shortened(', '.join(candidates), 200)}")
     if explanation.check_next:
         lines.append(f"Most worth checking next: {shortened(explanation.check_next, 60)}")
     if explanation.region == "found":
-        lines.append("No mask was given, so the model found the region itself.")
+        lines.append(REGION_FOUND)
     return lines if explanation.concepts else [*lines, "This model has no concepts."]
 
 
@@ -125,46 +124,35 @@ def _maps(
         for number, view in enumerate(views)
         if view.image is not None
     }
-    found = {n for n in greys if maps.region and views[n].region is None}
-    for number in found:
-        greys[number].alpha_composite(
-            region_layer(maps.of(str(maps.region), number), greys[number].size)
-        )
+    unmasked = [number for number in greys if maps.region and views[number].region is None]
+    for number in unmasked:
+        grey = greys[number]
+        grey.alpha_composite(region_layer(maps.of(str(maps.region), number), grey.size))
+    rows, columns = math.ceil(len(names) / MAPS_IN_A_ROW), min(len(names), MAPS_IN_A_ROW)
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(
-            math.ceil(len(names) / MAPS_IN_A_ROW), min(len(names), MAPS_IN_A_ROW), place
-        )
-        each = [
-            Image.alpha_composite(grey, heat_layer(maps.of(name, number), grey.size))
-            for number, grey in greys.items()
-        ]
-        axes.imshow(in_a_row(each))
+        axes = figure.add_subplot(rows, columns, place)
+        layers = (heat_layer(maps.of(name, number), grey.size) for number, grey in greys.items())
+        axes.imshow(in_a_row([*map(Image.alpha_composite, greys.values(), layers)]))
         axes.axis("off")
-        passes = maps.check(name).passes
         title = f"{shortened(name, 26)}\n{shortened(maps.answers[name], 26)}"
-        title = title if passes else f"FAILS ITS CHECK\n{title}"
-        axes.set_title(title, fontsize=9, color="black" if passes else AGAINST)
-    title = "Where the model decides, before any correction"
-    figure.suptitle(
-        title + ". The blue line is the region that it found" * bool(found), fontsize=11
-    )
+        if maps.check(name).passes:
+            axes.set_title(title, fontsize=9)
+        else:
+            axes.set_title(f"FAILS ITS CHECK\n{title}", fontsize=9, color=AGAINST)
+    outline = ". The blue line is the region that it found" if unmasked else ""
+    figure.suptitle(f"Where the model looks, before any correction{outline}", fontsize=11)
 
 
 def _diagnosis(axes: Axes, explanation: Explanation) -> None:
     now, before = explanation.probabilities, explanation.before.probabilities
     shown = sorted(now, key=lambda name: -max(now[name], before[name]))[:MOST_CLASSES]
     shown.sort(key=lambda name: -now[name])
-    series = (
-        {"before": (before, PALE), "after": (now, FOR)}
-        if explanation.corrections
-        else {"": (now, FOR)}
-    )
-    for offset, (title, (probabilities, colour)) in enumerate(series.items()):
-        width = 0.8 / len(series)
+    series = [("before", before, PALE)] if explanation.corrections else []
+    series.append(("after", now, FOR))
+    width = 0.8 / len(series)
+    for offset, (title, values, colour) in enumerate(series):
         places = [row - 0.4 + (offset + 0.5) * width for row in range(len(shown))]
-        bars = axes.barh(
-            places, [probabilities[n] for n in shown], width, color=colour, label=title
-        )
+        bars = axes.barh(places, [values[name] for name in shown], width, color=colour, label=title)
         axes.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=8)
     axes.set_yticks(range(len(shown)), [shortened(name, 22) for name in shown])
     title = "Its answer, not to be trusted" if explanation.familiar is False else "Diagnosis"
@@ -176,15 +164,12 @@ def _diagnosis(axes: Axes, explanation: Explanation) -> None:
 
 
 def _concepts(axes: Axes, explanation: Explanation) -> None:
-    concepts = sorted(explanation.concepts, key=lambda concept: -abs(concept.effect))
-    effects = [*(one.effect for one in concepts), *(one.effect for one in explanation.given)]
-    labels = [*map(_label, concepts)] + [
-        f"{shortened(one.name, 28)}: {shortened(one.value or 'not known', 30)} (given)"
-        for one in explanation.given
-    ]
-    bars = axes.barh(
-        range(len(effects)), effects, color=[FOR if e > 0 else AGAINST for e in effects]
-    )
+    concepts, inputs = by_effect(explanation.concepts), explanation.given
+    effects = [*(concept.effect for concept in concepts), *(given.effect for given in inputs)]
+    labels = [_label(concept) for concept in concepts]
+    labels += [f"{_stated(given.name, given.value or 'not known')} (given)" for given in inputs]
+    colours = [FOR if effect > 0 else AGAINST for effect in effects]
+    bars = axes.barh(range(len(effects)), effects, color=colours)
     axes.bar_label(bars, [f"{100 * effect:+.0f}" for effect in effects], padding=2, fontsize=8)
     axes.set_yticks(range(len(labels)), labels, fontsize=9)
     for tick, concept in zip(axes.get_yticklabels(), concepts, strict=False):
@@ -194,19 +179,23 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     axes.set(xlim=(-reach, reach), ylim=(len(labels) - 0.4, -0.6))
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
-    doubted = any(not (concept.reliable or concept.corrected) for concept in concepts)
-    footnote = "\n" + textwrap.fill(UNRELIABLE_CONCEPT, 64) if doubted else ""
+    lines = [f"Effect on {shortened(explanation.label, 30)}, in percentage points"]
+    if not all(concept.reliable or concept.corrected for concept in concepts):
+        lines.append(textwrap.fill(UNRELIABLE_CONCEPT, 64))
     if any(concept.supported is False for concept in concepts):
-        footnote += f"\n{MARK} an effect that the training data does not clearly show"
-    axes.set_xlabel(f"Effect on {shortened(explanation.label, 30)}, in percentage points{footnote}")
+        lines.append(UNSUPPORTED_NOTE)
+    axes.set_xlabel("\n".join(lines))
+
+
+def _stated(name: str, state: str) -> str:
+    return f"{shortened(name, 28)}: {shortened(state, 30)}"
 
 
 def _label(concept: ConceptExplanation) -> str:
-    stated = f"{shortened(concept.name, 28)}: {shortened(concept.state, 30)}"
-    mark = f" {MARK}" * (concept.supported is False)
+    detail = f"{concept.probability:.0%}"
     if concept.corrected:
-        was = f"{shortened(concept.state_before, 16)}, {concept.probability_before:.0%}"
-        return f"{stated} (corrected; was {was}){mark}"
-    return (
-        f"{stated} ({concept.probability:.0%})" + ("" if concept.reliable else " \N{DAGGER}") + mark
-    )
+        was = shortened(concept.state_before, 16)
+        detail = f"corrected; was {was}, {concept.probability_before:.0%}"
+    text = f"{_stated(concept.name, concept.state)} ({detail})"
+    unreliable = not (concept.reliable or concept.corrected)
+    return marked(text, unreliable=unreliable, unsupported=concept.supported is False)

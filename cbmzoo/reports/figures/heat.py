@@ -1,4 +1,4 @@
-"""A heat map as a layer over its image. The picture and the page draw the same one."""
+"""A heat map as a layer over its image. The explanation and the review page share it."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,11 +8,11 @@ from PIL import Image
 from cbmzoo.nn.regions import EDGE
 from cbmzoo.reports.figures.case import outline_layer
 
-FOUND = (0, 229, 255)
+_FOUND_OUTLINE = (0, 229, 255)
 
 
 def heat_layer(heat: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
-    """Colours the hot places of a map from 0 to 1, and leaves the cold ones clear."""
+    """Colours a map whose values are from 0 to 1. Low values stay transparent."""
     values = np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR))
     return Image.fromarray(_coloured(values))
 
@@ -28,6 +28,6 @@ def _coloured(values: NDArray[np.floating]) -> NDArray[np.uint8]:
     return colours
 
 
-def region_layer(likeness: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
+def region_layer(heat: NDArray[np.float32], size: tuple[int, int]) -> Image.Image:
     """Outlines the region that a model found, from its map."""
-    return outline_layer(likeness > EDGE, size, FOUND)
+    return outline_layer(heat > EDGE, size, _FOUND_OUTLINE)
