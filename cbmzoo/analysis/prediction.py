@@ -22,7 +22,7 @@ def predict(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Predictions:
-    """Predicts the concepts and the diagnosis of many cases. An unusable one gets its reason.
+    """Predicts the concepts and the diagnosis of many cases. An unusable case gets an error.
 
     Args:
         model: A `Model`, or whatever `load` takes.
@@ -31,7 +31,7 @@ def predict(
         correct: Concepts and their true states, for every image. Or a list or a DataFrame with
             the corrections of each image, in their order.
         mask: An image's mask or `Box`, or a list with one or None for each image.
-        given: The inputs that the model is told, such as {"age": 54}, in the forms of `correct`.
+        given: Clinical inputs, such as {"age": 54}, in the forms of `correct`.
         out: A .csv or .xlsx file for the table of results.
         overwrite: Replace that file if it exists.
     """

@@ -1,4 +1,4 @@
-"""Finds the cases of some data that a run has met before, by their pixels or their patient."""
+"""Finds the cases of a dataset that a run has seen before, by their pixels or their patient."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.likeness import directions, textures_differ
 from cbmzoo.data.image.paths import without_extension
@@ -26,42 +27,42 @@ _PICTURES_AT_ONCE = 200
 
 @dataclass(frozen=True)
 class Matches:
-    """Marks the cases that a model has met before. Each mask has a place for every case."""
+    """Marks the cases that a model has seen before. Each mask has an entry for every case."""
 
     image: Mask
-    """The picture itself was met."""
+    """The picture itself was seen."""
     patient: Mask
-    """The picture, or the patient, was met."""
+    """The picture, or the patient, was seen."""
     unsure: dict[int, str]
-    """Cases whose id was met, but is a plain counter that any other table may have too."""
+    """Cases whose id was seen, but is a plain counter that any other table may have too."""
 
 
 def find_matches(
     cases: Cases, traces: Traces, id_columns: list[str], other_people: bool | None
 ) -> Matches:
-    """Finds the cases that a model has met. Its own patients were known by `id_columns`."""
+    """Finds the cases that a model has seen. Its own patients were known by `id_columns`."""
     image = np.zeros(len(cases), dtype=bool)
-    for row, one in cases.inputs.every_identity:
-        image[row] |= traces.has(one)
+    for row, identity in cases.inputs.every_identity:
+        image[row] |= traces.has(identity)
     image[_saved_another_way(cases, traces, image)] = True
     patient, counters = image.copy(), dict[int, str]()
     for row, cell, kind in () if other_people else _ids(cases, traces, id_columns):
-        if _is_counter(key := person_key(cell)):
-            counters |= {row: cell} if kind in traces.ids.get(key, ()) else {}
-        elif key in traces.ids:
-            patient[row] = True
+        key = person_key(cell)
+        if not (key.isdecimal() and len(key) < 5):
+            patient[row] |= key in traces.ids
+        elif kind in traces.ids.get(key, ()):
+            counters[row] = cell
     # One patient whose number and picture both match shows that the numbering is the same.
     if other_people is False or image[list(counters)].any():
         patient[list(counters)] = True
     patient = with_relatives(cases, patient)
-    return Matches(
-        image, patient, {row: cell for row, cell in counters.items() if not patient[row]}
-    )
+    unsure = {row: cell for row, cell in counters.items() if not patient[row]}
+    return Matches(image, patient, unsure)
 
 
 def with_relatives(cases: Cases, marked: Mask) -> Mask:
     """The marked cases, and all others of the same patients or with the same pixels."""
-    codes = np.unique(link([cases.people, sharing_an_image(cases)]), return_inverse=True)[1]
+    codes = numbered(link([cases.people, sharing_an_image(cases)]))
     return np.isin(codes, codes[marked])
 
 
@@ -75,12 +76,8 @@ def refuse_unsure(matches: Matches) -> None:
         )
 
 
-def _is_counter(key: str) -> bool:
-    return key.isdecimal() and len(key) < 5
-
-
 def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int, str, int | None]]:
-    """Each row's ids with their kind, which is None where a counter could count anything."""
+    """Each row's ids with their kind. It is None if a number there may not identify a patient."""
     known = set(map(header_key, [*cases.remarks.id_columns, *trained]))
     for title, cells in cases.columns.items():
         certain = header_key(title) in known or names_patients(title)
@@ -97,51 +94,49 @@ def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int
             yield from ((row, cell, kind) for row, cell in enumerate(cells))
 
 
-def _saved_another_way(cases: Cases, traces: Traces, met: Mask) -> list[int]:
-    """Rows whose pictures were met before they were compressed, resized or given another depth.
+def _saved_another_way(cases: Cases, traces: Traces, seen: Mask) -> list[int]:
+    """Rows whose pictures were seen before they were compressed, resized or given another depth.
 
-    Unrelated pictures can be alike by chance, so this counts only if a whole set of them is, and
-    not for a picture whose texture is another. The very pixels of a test case are never a copy
-    of a training case.
+    Unrelated pictures can be alike by chance, so a match counts only if many pictures match, and
+    never if the textures differ. A picture with exactly a test case's pixels is never taken for a
+    copy of a training case.
     """
-    known = [
-        digest[:DIGEST_LENGTH] in traces.in_other_parts for digest in cases.inputs.pixel_digests
-    ]
-    rows = np.flatnonzero(~met & ~np.array(known, bool))
+    known = [d[:DIGEST_LENGTH] in traces.in_other_parts for d in cases.inputs.pixel_digests]
+    rows = np.flatnonzero(~seen & ~np.array(known, bool))
     if not (len(rows) and cases.inputs.thumbnails and len(traces.thumbnails) > 1):
         return []
-    theirs, ours = directions(list(traces.thumbnails.values())), directions(cases.inputs.thumbnails)
+    old, new = directions(list(traces.thumbnails.values())), directions(cases.inputs.thumbnails)
     textures = [traces.textures.get(name, "") for name in traces.thumbnails]
     places = {name: place for place, name in enumerate(traces.thumbnails)}
     namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])
 
-    def nearest(some: Indices) -> tuple[Indices, Mask, Mask]:
+    def nearest(batch: Indices) -> tuple[Indices, Mask, Mask]:
         """The most similar picture, whether it is close, and whether it is by far the closest."""
-        likeness = ours[some] @ theirs.T
+        likeness = new[batch] @ old.T
         second, first = np.partition(likeness, -2, axis=1)[:, -2:].T
         return likeness.argmax(1), first > 0.9, 16 * (1 - first) < 1 - second
 
-    def sample(some: Indices) -> Indices:
-        return some[:: math.ceil(len(some) / _PICTURES_AT_ONCE)]
+    def sample(batch: Indices) -> Indices:
+        return batch[:: math.ceil(len(batch) / _PICTURES_AT_ONCE)]
 
-    found = []
+    matched = []
     if len(named := rows[namesakes[rows] >= 0]):
         place, close, _ = nearest(sample(named))
         if (close & (place == namesakes[sample(named)])).mean() > 0.5:
-            found += named.tolist()
+            matched += named.tolist()
     if nearest(sample(rows))[2].mean() > 0.1 and len(rows) >= 10:
-        for some in np.array_split(rows, math.ceil(len(rows) / _PICTURES_AT_ONCE)):
-            place, _, stands_out = nearest(some)
-            found += [
+        for batch in np.array_split(rows, math.ceil(len(rows) / _PICTURES_AT_ONCE)):
+            place, _, stands_out = nearest(batch)
+            matched += [
                 row
-                for row, original in zip(some[stands_out].tolist(), place[stands_out], strict=True)
+                for row, original in zip(batch[stands_out].tolist(), place[stands_out], strict=True)
                 if not textures_differ(cases.inputs.identities[row].texture, textures[original])
             ]
-    return found
+    return matched
 
 
 def rows_showing(cases: Cases, image: Identity) -> list[int]:
-    """The rows that show an `image`: its very pixels, or the same picture saved another way."""
+    """The rows that show an `image`: exactly its pixels, or the same picture saved another way."""
     digests = cases.inputs.pixel_digests
     if image.pixel_digest not in digests:
         likeness = directions(cases.inputs.thumbnails) @ directions([image.thumbnail])[0]
@@ -152,4 +147,4 @@ def rows_showing(cases: Cases, image: Identity) -> list[int]:
         texture = cases.inputs.identities[nearest].texture
         if stands_out and not textures_differ(image.texture, texture):
             image = image._replace(pixel_digest=digests[nearest])
-    return [row for row, own in enumerate(digests) if own == image.pixel_digest]
+    return [row for row, digest in enumerate(digests) if digest == image.pixel_digest]

@@ -1,4 +1,4 @@
-"""Which cases a saved model may be scored on: never one that it is known to have learnt from."""
+"""Chooses the cases to score a saved model on, without any that it was trained on."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,9 +23,9 @@ from cbmzoo.model.config import Caveats, TrainedOn
 from cbmzoo.model.model import Model
 from cbmzoo.runs.records import Records
 
-_LEARNT = "the model was trained or validated on their image or their patient"
+_SEEN = "the model was trained or validated on their image or their patient"
 _FINAL = (
-    "This is a final model: it learnt from every case of its data, so none is left to score. Its "
+    "This is a final model: it was trained on all of its data, so no case is left to score. Its "
     "card has the cross-validated scores. Give other data with --dataset."
 )
 
@@ -34,6 +34,7 @@ _FINAL = (
 class ScoredCases:
     source: DataSource
     everything: Cases
+    """All usable cases of the data, whether they are scored or not."""
     cases: Cases
     """The cases to score, indexed by the model's own schema."""
     groups: list[str]
@@ -47,9 +48,9 @@ class ScoredCases:
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _Selection:
     scored: Mask
-    met: Mask
+    seen: Mask
     held_out: bool
     notes: list[str]
     groups: dict[str, str]
@@ -57,49 +58,52 @@ class _Choice:
 
 
 def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True) -> ScoredCases:
-    trained, asked, records = model.config.data, as_data(dataset), Records.read(model.folder)
+    trained, data, records = model.config.data, as_data(dataset), Records.read(model.folder)
     final = model.config.test.cross_validated
-    if final and asked.dataset is None:
+    if final and data.dataset is None:
         raise CbmzooError(_FINAL)
     source = source_of(model, dataset, fetch=fetch)
     everything = source.usable_cases()
-    own = _is_own(everything, trained)
-    if final and (own or (trained.listed and source.name == trained.name)):
+    same_data = _is_training_data(everything, trained)
+    if final and (same_data or (trained.listed and source.name == trained.name)):
         raise CbmzooError(_FINAL)
-    if not own:
-        if asked.dataset is None:
+    if not same_data:
+        if data.dataset is None:
             everything = everything.with_remarks(question=None, unclear_cells=None)
         everything = source.settled(everything)
     if records:
-        choice = _by_records(everything, trained, records, asked, own=own)
+        selection = _by_records(everything, trained, records, data, same_data=same_data)
     else:
-        choice = _by_config(everything, trained, source, own=own)
+        selection = _by_config(everything, trained, source, same_data=same_data)
 
-    added = source.added_group or (trained.split.group if choice.held_out else None)
+    added = source.added_group or (trained.split.group if selection.held_out else None)
     added = added if added and header_key(added) in map(header_key, everything.columns) else None
-    found = units(everything, added)
-    if choice.held_out:
-        drawn_by = (choice.groups.get(*pair) for pair in zip(everything.ids, found, strict=True))
-        found = link([list(drawn_by), found])
-    rows = sorted(choice.scored.nonzero()[0].tolist(), key=everything.ids.__getitem__)
+    groups, ids = units(everything, added), everything.ids
+    if selection.held_out:
+        groups = link([list(map(selection.groups.get, ids, groups)), groups])
+    rows = sorted(selection.scored.nonzero()[0].tolist(), key=ids.__getitem__)
     cases = everything.with_true_concepts().take(rows).in_terms_of(model.schema)
-    as_trained = own and all(choice.groups.get(everything.ids[row]) == found[row] for row in rows)
+    as_trained = same_data and all(selection.groups.get(ids[row]) == groups[row] for row in rows)
     caveats = (trained.caveats if as_trained else None) or Caveats(
         unit=unit_in_words(everything, added),
         cautions=(
-            *after_tuning(trained.tuning_trials if choice.held_out else 0),
+            *after_tuning(trained.tuning_trials if selection.held_out else 0),
             *cautions_about_scoring(cases),
             *model.about_concepts,
         ),
         handling=tuple(everything.remarks.handling),
     )
-    depth = model.config.image.notes(everything.inputs.extremes)
-    about = [*source.dataset.about.notes, *_about_regions(cases, used=model.config.image.regions)]
-    notes = list(
-        dict.fromkeys([*cases.remarks.notes, *caveats.handling, *depth, *about, *choice.notes])
-    )
-    groups, left_out = [found[row] for row in rows], int(choice.met.sum())
-    return ScoredCases(source, everything, cases, groups, choice.held_out, left_out, caveats, notes)
+    notes = [*cases.remarks.notes, *caveats.handling]
+    notes += [*model.config.image.notes(everything.inputs.extremes), *source.dataset.about.notes]
+    marked = sum(cases.inputs.marked)
+    if model.config.image.regions and marked < len(cases):
+        unmarked = counted(len(cases) - marked, "case")
+        notes.append(f"The model found the region itself in {unmarked}.")
+    elif marked and not model.config.image.regions:
+        notes.append("The model was trained without masks, and uses none.")
+    notes, left_out = list(dict.fromkeys(notes + selection.notes)), int(selection.seen.sum())
+    groups, held_out = [groups[row] for row in rows], selection.held_out
+    return ScoredCases(source, everything, cases, groups, held_out, left_out, caveats, notes)
 
 
 def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = False) -> DataSource:
@@ -114,7 +118,7 @@ def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = Fa
 
 
 def training_cases(model: Model, dataset: DataLike | None = None) -> Cases:
-    """The cases of a model's own data that it learnt from, in the model's terms."""
+    """The cases of a model's own data that it was trained on, in the model's terms."""
     cases = source_of(model, dataset).usable_cases()
     if not (rows := training_rows(model, cases)):
         raise CbmzooError("This data holds none of the cases that the model was trained on.")
@@ -122,26 +126,19 @@ def training_cases(model: Model, dataset: DataLike | None = None) -> Cases:
 
 
 def training_rows(model: Model, cases: Cases) -> list[int]:
-    """The rows of some `cases` that a model was trained or validated on."""
+    """The rows of `cases` that a model was trained or validated on."""
     trained, records = model.config.data, Records.read(model.folder)
     if records:
-        return [row for row, one in enumerate(cases.inputs.identities) if records.used.has(one)]
-    if not _is_own(cases, trained):
+        return [row for row, image in enumerate(cases.inputs.identities) if records.used.has(image)]
+    if not _is_training_data(cases, trained):
         return []
     if model.config.test.cross_validated:
         return list(range(len(cases)))
-    split = _drawn_again(cases, trained)
+    split = _original_split(cases, trained)
     return [*np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()]
 
 
-def _about_regions(cases: Cases, *, used: bool) -> list[str]:
-    marked = sum(cases.inputs.marked)
-    if used and marked < len(cases):
-        return [f"The model found the region itself in {counted(len(cases) - marked, 'case')}."]
-    return ["The model was trained without masks, and uses none."] * bool(marked and not used)
-
-
-def own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:
+def own_data(trained: TrainedOn, data: Data, records: Records | None) -> Data:
     """What the model was trained on. A config can name a registered dataset, but never a file."""
     recorded = Data(**records.data) if records else Data()
     if trained.listed:
@@ -154,104 +151,99 @@ def own_data(trained: TrainedOn, asked: Data, records: Records | None) -> Data:
             f"The table that this model was trained on{where} is not here. Give a table, or a "
             "description of one, with --dataset."
         )
-    return replace(recorded, **asked.chosen)
+    return replace(recorded, **data.chosen)
 
 
-def _readings(cases: Cases) -> Iterator[Cases]:
+def _variants(cases: Cases) -> Iterator[Cases]:
     """The cases, and the same without the groups or the split that training may not have used."""
     for groups in (cases.groups, cases.ids):
         for parts in (cases.parts, ()) if cases.parts else [()]:
             yield replace(cases, groups=groups, parts=parts)
 
 
-def _is_own(cases: Cases, trained: TrainedOn) -> bool:
-    """Whether these are the very pictures that the model's split was made of."""
+def _is_training_data(cases: Cases, trained: TrainedOn) -> bool:
+    """Whether these are exactly the pictures that the model's split was made of."""
     if trained.pixels_digest:
         return cases.pixels_digest == trained.pixels_digest
-    return any(reading.fingerprint == trained.fingerprint for reading in _readings(cases))
+    return any(variant.fingerprint == trained.fingerprint for variant in _variants(cases))
 
 
 def _by_records(
-    cases: Cases, trained: TrainedOn, records: Records, asked: Data, *, own: bool
-) -> _Choice:
+    cases: Cases, trained: TrainedOn, records: Records, data: Data, *, same_data: bool
+) -> _Selection:
     columns = list(trained.id_columns)
-    used = find_matches(cases, records.used, columns, asked.other_people)
-    tested = find_matches(cases, records.tested, columns, asked.other_people)
+    used = find_matches(cases, records.used, columns, data.other_people)
+    tested = find_matches(cases, records.tested, columns, data.other_people)
     listed = np.array([records.parts.get(case) == "test" for case in cases.ids])
-    in_test_part = listed if own and listed.any() else tested.image
-    only_test_part = (own or asked.dataset is None) and in_test_part.any()
+    in_test_part = listed if same_data and listed.any() else tested.image
+    only_test_part = (same_data or data.dataset is None) and in_test_part.any()
     if not only_test_part:
         refuse_unsure(used)
     scored = ~used.patient & (in_test_part if only_test_part else True)
     relatives = int((used.patient & ~used.image).sum())
-    flag = (
-        " If the matching ids stand for other people, add --other-people."
-        if (used.patient & ~with_relatives(cases, used.image)).any() and not own
-        else ""
-    )
+    hint = ""
+    if not same_data and (used.patient & ~with_relatives(cases, used.image)).any():
+        hint = " If the matching ids stand for other people, add --other-people."
     if not scored.any():
         raise CbmzooError(
             f"No case is left to score: the model was trained or validated on {used.image.sum():,} "
-            f"of the images, and on the patients of {relatives:,} more.{flag}"
+            f"of the images, and on the patients of {relatives:,} more.{hint}"
         )
     notes = []
     if used.patient.any():
-        by_patient = (
-            f" Of those, {relatives:,} are known by their patient alone." if relatives else ""
-        )
-        notes.append(_left_out(_LEARNT, used.patient) + by_patient + flag)
+        detail = f" Of those, {relatives:,} match by their patient only." if relatives else ""
+        notes.append(_left_out(_SEEN, used.patient) + detail + hint)
     held_out = bool(only_test_part or tested.patient[scored].all())
-    if only_test_part and not own:
+    if only_test_part and not same_data:
         notes.append("The data has changed since training. Only the model's test part is scored.")
     elif not held_out:
-        by_id = bool(trained.id_columns and cases.remarks.id_columns) and not asked.other_people
+        by_id = bool(trained.id_columns and cases.remarks.id_columns) and not data.other_people
+        risk = "but their overlap with the training patients is unknown"
+        if by_id:
+            risk = "and no id matches, but a patient under another id would go unnoticed"
         notes.append(
-            f"Not from the model's own test part: {(scored & ~tested.patient).sum():,} of the "
-            "scored cases. None of their images is recognised from training"
-            + (
-                ", and no id matches, but a patient under another id would go unnoticed."
-                if by_id
-                else ", but their overlap with the training patients is unknown."
-            )
+            f"New to the model: {counted(int((scored & ~tested.patient).sum()), 'case')}. None of "
+            f"their images is recognised from training, {risk}."
         )
-    return _Choice(scored, used.patient, held_out, notes, records.groups)
+    return _Selection(scored, used.patient, held_out, notes, records.groups)
 
 
-def _by_config(cases: Cases, trained: TrainedOn, source: DataSource, *, own: bool) -> _Choice:
+def _by_config(
+    cases: Cases, trained: TrainedOn, source: DataSource, *, same_data: bool
+) -> _Selection:
     """Finds the test cases of a model without a run folder, by drawing its split again."""
-    if own:
-        split = _drawn_again(cases, trained)
+    if same_data:
+        split = _original_split(cases, trained)
         scored = np.isin(cases.ids, split.test.ids)
-        met = np.isin(cases.ids, [*split.train.ids, *split.val.ids])
+        seen = np.isin(cases.ids, [*split.train.ids, *split.val.ids])
         if split.test.parts and trained.caveats is None:
             # Format 1 left nothing out of an official split.
-            met = np.array(cases.parts) != "test"
-        related = with_relatives(cases, met)
-        met |= related & scored
-        if not (scored & ~met).any():
-            raise CbmzooError("No case is left to score: the model has met all of these patients.")
-        return _Choice(scored & ~met, met, True, [_left_out(_LEARNT, met)], split.groups)
-    met, notes = np.zeros(len(cases), dtype=bool), list[str]()
+            seen = np.array(cases.parts) != "test"
+        seen |= with_relatives(cases, seen) & scored
+        if not (scored & ~seen).any():
+            raise CbmzooError("No case is left to score: the model has seen all of these patients.")
+        return _Selection(scored & ~seen, seen, True, [_left_out(_SEEN, seen)], split.groups)
+    seen, notes = np.zeros(len(cases), dtype=bool), list[str]()
     official = trained.official_split or (trained.listed and source.name == trained.name)
     if official and "test" in cases.parts:
-        met = np.array(cases.parts) != "test"
-        notes.append(_left_out("the data marks them for training or validation", met))
+        seen = np.array(cases.parts) != "test"
+        notes.append(_left_out("the data marks them for training or validation", seen))
     notes.append(
         "This is not the data that the model was trained on, and only its run folder knows which "
-        f"cases were. So these {(~met).sum():,} are not test cases: their overlap with the "
+        f"cases were. So these {(~seen).sum():,} are not test cases: their overlap with the "
         "training data is unknown."
     )
-    return _Choice(~met, met, False, notes, {})
+    return _Selection(~seen, seen, False, notes, {})
 
 
 def _left_out(reason: str, rows: Mask) -> str:
     return f"Left out, because {reason}: {counted(int(rows.sum()), 'case')}."
 
 
-def _drawn_again(cases: Cases, trained: TrainedOn) -> Split:
-    for reading in _readings(cases):
+def _original_split(cases: Cases, trained: TrainedOn) -> Split:
+    for variant in _variants(cases):
         with suppress(CbmzooError):
-            split = draw_split(reading, trained.split, again=True)
+            split = draw_split(variant, trained.split, again=True)
             if split.test_digest == trained.test_digest:
                 return split
     raise CbmzooError(

@@ -1,17 +1,10 @@
 """The cohort table of a report."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from cbmzoo._helpers.record import Record
-
-if TYPE_CHECKING:
-    pass
 
 
 class CohortRow(Record):
-    """Holds how many cases of each of the cohort's columns have one `value` of a fact."""
+    """Holds how many cases in each of the cohort's columns have one `value` of a variable."""
 
     name: str
     value: str
@@ -19,7 +12,7 @@ class CohortRow(Record):
 
 
 class Cohort(Record):
-    """Describes the cases that were used, in all and in each further one of `columns`."""
+    """Describes the cases that were used. The first of `columns` is all of them together."""
 
     flow: dict[str, int]
     """How many rows were excluded for each reason."""
@@ -28,4 +21,4 @@ class Cohort(Record):
     patients: list[int]
     rows: list[CohortRow]
     amounts: dict[str, list[list[float] | None]]
-    """The three quartiles of each given input that is a number."""
+    """The three quartiles of each numeric clinical input."""

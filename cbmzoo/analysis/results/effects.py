@@ -18,12 +18,12 @@ class StateEffect(Record):
     state: str
     diagnosis: str
     effect: float
-    """The diagnosis's mean probability with the state set, less that with the concept's others."""
+    """The diagnosis's mean probability with this state, minus that with the other states."""
     lowest: float | None
-    """The least effect in the folds' models, if there were any."""
+    """The smallest effect in the folds' models, if there were any."""
     highest: float | None
     association: float | None
-    """The diagnosis's share of the training cases with the state, less that of those without."""
+    """The diagnosis's frequency in training cases with the state, minus that in the others."""
     low: float | None
     """The lower end of the association's 95% interval."""
     high: float | None
@@ -39,7 +39,7 @@ class Learnt(Record):
         effects: Each state's effect on each diagnosis, beside the association in the data.
         classes: The diagnoses.
         positive: The one that counts as positive, if any does.
-        neutral_names: What its picture calls each word that hardly any patients have.
+        neutral_names: The figure's placeholder for each name that too few patients share.
     """
 
     effects: list[StateEffect]

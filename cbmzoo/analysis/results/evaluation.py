@@ -20,7 +20,7 @@ class Line(Record):
 
 
 class ClinicalCurves(Record):
-    """Holds a model's curves. Each point rests on many patients, and none on one."""
+    """Holds a model's curves. Each point rests on many patients, so it reveals no single one."""
 
     n: int
     """How many cases they were drawn from."""
@@ -32,12 +32,12 @@ class ClinicalCurves(Record):
     """PPV against sensitivity, averaged over the folds."""
     average_precision: float | None
     calibration: Line
-    """How often that class, or else the likeliest, is the truth, against its probability."""
+    """The observed frequency of that class, or else of the likeliest, against its probability."""
     net_benefit: Line | None
-    """The decision curve: the net benefit of acting from each probability on."""
+    """The decision curve: the net benefit at each threshold probability."""
     prevalence: float | None
     deferral: Line
-    """The accuracy on the rest, against the share of least certain cases handed to a clinician."""
+    """The accuracy on the rest, against the share of least confident cases that are deferred."""
 
 
 class ReaderCut(Record):
@@ -47,7 +47,7 @@ class ReaderCut(Record):
     sensitivity: Interval
     specificity: Interval
     versus: dict[str, dict[str, Difference]]
-    """Each method's sensitivity and specificity less the reader's, on the same cases."""
+    """Each method's sensitivity and specificity minus the reader's, on the same cases."""
 
 
 class ReaderScores(Record):
@@ -56,12 +56,12 @@ class ReaderScores(Record):
     column: str
     n: int
     unanswered: int
-    """How many cases were left out for want of an answer."""
+    """How many cases were left out because they have no answer."""
     scores: dict[str, Interval]
-    """The AUROC of answers on a scale. Of others, their accuracy, sensitivity and the like."""
+    """For answers on a scale, the AUROC. For diagnoses, the accuracy, sensitivity and so on."""
     cuts: list[ReaderCut]
     versus: dict[str, dict[str, Difference]]
-    """Each method's scores less the reader's, on those cases."""
+    """Each method's scores minus the reader's, on those cases."""
     methods: dict[str, dict[str, Interval]]
     """Each method's own scores on those cases."""
     clinical: dict[str, ClinicalCurves]
@@ -69,14 +69,14 @@ class ReaderScores(Record):
 
 
 class PeakScores(Record):
-    """Holds how often a map's peak lies `inside` the lesion, or that or on its rim."""
+    """Holds how often a map's peak lies `inside` the lesion, and how often `with_rim` added."""
 
     inside: Interval
     with_rim: Interval
 
 
 class MapScores(Record):
-    """Holds one map's checks. The first two are means of those of a `MapCheck`."""
+    """Holds one map's checks. `moved` and `at_random` are means over the cases' `MapCheck`s."""
 
     moved: float | None
     at_random: float | None
@@ -105,8 +105,8 @@ class Evaluation(Record):
         reader: The scores of a reader's own answers, if a column has them.
         maps: The checks of the heat maps, if they were asked for.
         dataset: The data's name.
-        held_out: Whether all scored cases are of the model's own test part, or of its patients.
-        left_out: How many cases were not scored, because the model learnt from them.
+        held_out: Whether every scored case, or its patient, is in the model's own test part.
+        left_out: How many cases were not scored, because the model was trained on them.
         notes: What was decided about the data.
     """
 

@@ -20,11 +20,11 @@ class Curve(Record):
     low: list[float | None]
     high: list[float | None]
     correctable: int
-    """How many concepts are not withheld. The curve is level after this many corrections."""
+    """How many concepts are not withheld. The curve is flat after this many corrections."""
     area: Interval
     """The mean height of the curve, up to `correctable`."""
     benefit: Interval
-    """The `area`, less the accuracy without corrections."""
+    """The `area`, minus the accuracy without corrections."""
 
 
 class Band(Record):
@@ -67,15 +67,9 @@ class Interventions(Record):
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each policy and number of corrections."""
         rows = (
-            [
-                policy,
-                step,
-                accuracy,
-                self.bands[policy]["low"][step],
-                self.bands[policy]["high"][step],
-            ]
-            for policy, curve in self.curves.items()
-            for step, accuracy in enumerate(curve)
+            [policy, step, *point]
+            for policy, band in self.bands.items()
+            for step, point in enumerate(zip(self.curves[policy], band.low, band.high, strict=True))
         )
         return frame(["policy", "corrected", "accuracy", "low", "high"], rows)
 

@@ -9,23 +9,23 @@ class DiagnosisScores(Record):
 
     n: int
     blind: int
-    """How many of those were given blind."""
+    """How many of those were diagnosed blind."""
     after_record: int
     """How many more were left out, because they were only diagnosed after seeing the record."""
     reviewer: dict[str, Interval]
     model: dict[str, Interval]
     """The model's scores on the same cases, without any correction."""
     difference: dict[str, Difference]
-    """The reviewer's score less the model's."""
+    """The reviewer's score minus the model's."""
 
 
 class ReviewerScores(Record):
-    """Holds what one reviewer did in so many `cases`."""
+    """Holds what one reviewer did. `cases` and `answers` are counts."""
 
     cases: int
     answers: int
     blind: int
-    """How many of the cases had all their answers given blind."""
+    """How many of the cases were answered entirely blind."""
     after_record: int
     """How many had an answer changed after their record was shown."""
     scored: int

@@ -52,9 +52,9 @@ class Difference(Interval):
 class DiagnosisScores[Value](Record):
     """Holds the scores of the diagnosis, as plain numbers or with their intervals.
 
-    Those that begin with `corrected_` have every known concept set to its truth, in the cases that
-    have any. If other cases have none, `annotated_` scores those same cases without corrections.
-    Under `maskless_`, a model that was trained with masks finds each region itself.
+    A prefix names a `Scenario`. `corrected_` scores have every known concept set to its true state,
+    and cover the cases that have concepts. If some cases have none, `annotated_` scores cover the
+    same cases without corrections. In `maskless_` scores, the model finds each region itself.
     """
 
     accuracy: Value
@@ -63,20 +63,20 @@ class DiagnosisScores[Value](Record):
     auroc: Value
     """Over several folds, it is the mean of their own AUROCs."""
     pooled_auroc: Value | None
-    """The AUROC of several folds' cases together, which their calibrations can distort."""
+    """The AUROC of all folds' cases together. Differences in calibration can distort it."""
     sensitivity: Value | None
     """This and the next three need a positive class."""
     specificity: Value | None
     ppv: Value | None
     npv: Value | None
     calibration_error: Value
-    """That of the risk, with a positive class or two classes. Otherwise the likeliest class's."""
+    """Measured on the risk, given a positive class or two classes; else on the likeliest class."""
     calibration_error_by_chance: Value
     """What a perfectly calibrated model would show, with the same patients and probabilities."""
     calibration_slope: Value | None
-    """Of the risk. It is 1 if that is true, and less if its values are too extreme."""
+    """1 if the predicted risks are calibrated, and less if they are too extreme."""
     calibration_intercept: Value | None
-    """Of the risk. It is 0 if that is true, and more if it is too low on the whole."""
+    """0 if the predicted risks are calibrated, and more if they are too low on average."""
     coverage: Value | None
     """The share of cases whose true diagnosis is among their candidates."""
     set_size: Value | None
@@ -168,7 +168,7 @@ class Scores(DiagnosisScores[float | None]):
     risk_of: str | None
     """The class whose probability the calibration scores are about. None for the likeliest."""
     only_answer: str | None
-    """The class that the model named for every case, if it did."""
+    """The class that the model predicted for every case, if it did."""
     majority_class: str
     majority_accuracy: float
     classes: dict[str, ClassScores]
@@ -182,7 +182,7 @@ class Scores(DiagnosisScores[float | None]):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """Reads saved scores, without a calibration error that was not yet measured on the risk."""
+        """Reads saved scores. Drops an old calibration error that was not measured on the risk."""
         has_risk = values.get("positive") is not None or len(values.get("classes", ())) == 2
         if has_risk and "risk_of" not in values:
             outdated = {name for name in DIAGNOSIS_SCORES if "calibration_error" in name}
@@ -203,30 +203,28 @@ class ReportedScores(Scores):
 
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each score, and the ends of its 95% interval."""
-        return self._frame(self._taken())
+        return self._frame(self._computed())
 
-    def _taken(self) -> list[str]:
+    def _computed(self) -> list[str]:
         return [name for name in [*SCORE_TITLES, "majority_accuracy"] if self[name] is not None]
 
     def _frame(self, names: Iterable[str], header: str = "score") -> DataFrame:
-        def row(name: str) -> list[Any]:
-            ends: Mapping[str, Any] = self.intervals.get(name, {})
-            return [name, self[name], ends.get("low"), ends.get("high")]
-
-        return frame([header, "value", "low", "high"], map(row, names))
+        ends = {name: (interval.low, interval.high) for name, interval in self.intervals.items()}
+        rows = ([name, self[name], *ends.get(name, (None, None))] for name in names)
+        return frame([header, "value", "low", "high"], rows)
 
     def as_html(self, title: str) -> str:
         """Returns what a notebook shows under `title`."""
         keys = ["n", "accuracy", "majority_accuracy", "auroc", "f1"]
-        ordinal = any(own.mean_error is not None for own in self.concepts.values())
-        keys += ["mean_error", "within_one"] * ordinal
-        rows = ([name, *(own[key] for key in keys)] for name, own in self.concepts.items())
+        if any(scores.mean_error is not None for scores in self.concepts.values()):
+            keys += ["mean_error", "within_one"]
+        rows = ([name, *(scores[key] for key in keys)] for name, scores in self.concepts.items())
         notes = [
             f"The intervals are from a bootstrap over {self.bootstrap_over}. A score has none if "
             "it rests on too few patients.",
             *self.handling,
         ]
-        groups = by_cases(self._taken(), self.n, self.n_with_concepts)
+        groups = by_cases(self._computed(), self.n, self.n_with_concepts)
         scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())
         return notebook_html(
             title, *scores, frame(["concept", *keys], rows), notes=notes, cautions=self.cautions
@@ -239,14 +237,15 @@ class Metrics(Record):
     val: Scores
     test: ReportedScores
     out_of_fold: bool
-    """Whether `val` scores every case that taught, each by heads that did not learn from it."""
+    """Whether `val` scores every training case, each with heads that were trained without it."""
     cross_validated: bool
-    """Whether `test` scores five folds' models, because this one learnt from every case."""
+    """Whether `test` scores five folds' models, because this one was trained on every case."""
 
 
 class SubgroupScores(DiagnosisScores[Interval]):
-    """Holds the scores of the `n` cases, in so many `groups`, with one value of a column."""
+    """Holds the scores of the `n` cases that share one value of a column."""
 
     n: int
     n_with_concepts: int
     groups: int
+    """How many independent units, usually patients, the intervals rest on."""

@@ -19,53 +19,53 @@ OTHERS = "(others)"
 def cohort_of(
     cases: Cases, excluded: Mapping[str, int], subgroups: Mapping[str, Mapping[str, str]]
 ) -> Cohort:
-    """Counts the `cases` that were used: by an official split's parts, or else by a few classes."""
+    """Counts the `cases` in each part of an official split, or else in each of a few classes."""
     classes, columns = cases.schema.classes, {"All": np.ones(len(cases), bool)}
     by_class = not cases.parts and len(classes) <= MOST_COLUMNS
     if by_class:
         columns |= {f"'{name}'": cases.labels == label for label, name in enumerate(classes)}
     columns |= {part: np.array(cases.parts) == part for part in PARTS if part in cases.parts}
-    people = np.array(cases.people)
-    facts = [] if by_class else [("Diagnosis", [classes[c] for c in cases.labels], classes)]
+    people, masks = np.array(cases.people), list(columns.values())
+    variables = [] if by_class else [("Diagnosis", [classes[c] for c in cases.labels], classes)]
     for title, members in subgroups.items():
         cells = [members[case] for case in cases.ids]
-        facts.append((title, cells, tuple(sorted(set(cells), key=subgroup_order))))
-    facts += [
-        (g.name, list(cases.inputs.given[g.name]), g.states) for g in cases.schema.given if g.states
-    ]
+        variables.append((title, cells, tuple(sorted(set(cells), key=subgroup_order))))
+    amounts = {}
+    for given in cases.schema.given:
+        cells = list(cases.inputs.given[given.name])
+        if given.states:
+            variables.append((given.name, cells, given.states))
+        else:
+            numbers = np.array([*map(given.value, cells)])
+            amounts[given.name] = [_quartiles(numbers[mask], people[mask]) for mask in masks]
     for concept, truth in zip(cases.schema.concepts, cases.concepts.T, strict=True):
         if concept.name not in subgroups:
-            facts.append((concept.name, [(*concept.states, "")[s] for s in truth], concept.states))
-    rows = [
-        CohortRow(name=title, value=value, counts=[int((own & c).sum()) for c in columns.values()])
-        for title, cells, order in facts
-        for value, own in _values(cells, order, people, every=order is classes)
-    ]
+            cells = [(*concept.states, "")[state] for state in truth]
+            variables.append((concept.name, cells, concept.states))
     return Cohort(
         flow=dict(excluded),
         columns=list(columns),
-        cases=[int(own.sum()) for own in columns.values()],
-        patients=[len(set(people[own])) for own in columns.values()],
-        rows=rows,
-        amounts={
-            one.name: [_quartiles(values[own], people[own]) for own in columns.values()]
-            for one in cases.schema.given
-            if not one.states
-            for values in [np.array([*map(one.value, cases.inputs.given[one.name])])]
-        },
+        cases=[int(mask.sum()) for mask in masks],
+        patients=[len(set(people[mask])) for mask in masks],
+        rows=[
+            CohortRow(name=title, value=value, counts=[int((rows & mask).sum()) for mask in masks])
+            for title, cells, order in variables
+            for value, rows in _rows_by_value(cells, order, people, name_all=order is classes)
+        ],
+        amounts=amounts,
     )
 
 
-def _values(
-    cells: Sequence[str], order: Sequence[str], people: Array, *, every: bool
+def _rows_by_value(
+    cells: Sequence[str], order: Sequence[str], people: Array, *, name_all: bool
 ) -> Iterator[tuple[str, Array]]:
     """The commonest values with their rows. Those of few patients are pooled, and stay unnamed."""
-    own = np.array(cells, dtype=object)
+    column = np.array(cells, dtype=object)
     patients = Counter(cell for cell, _ in set(zip(cells, people.tolist(), strict=True)))
     common = [value for value in order if patients[value] >= FEWEST_SHARED and value != BLANK]
-    named = order if every else sorted(common, key=lambda value: -patients[value])[:MOST_VALUES]
-    blank = (own == "") | (own == BLANK)
-    yield from ((value, own == value) for value in order if value in named)
+    named = order if name_all else sorted(common, key=lambda value: -patients[value])[:MOST_VALUES]
+    blank = (column == "") | (column == BLANK)
+    yield from ((value, column == value) for value in order if value in named)
     pools = {OTHERS: ~blank & np.array([cell not in named for cell in cells]), BLANK: blank}
     yield from ((title, rows) for title, rows in pools.items() if rows.any())
 

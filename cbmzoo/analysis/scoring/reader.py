@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from cbmzoo._helpers.spellings import categories, number_name, respell, spelling_key
+from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.sources.source import DataSource
@@ -41,13 +42,13 @@ class Reader:
     def of(
         cls,
         source: DataSource,
-        asked: str | None,
+        requested: str | None,
         cases: Cases,
         classes: Sequence[str],
         positive: int | None,
     ) -> Self | None:
-        """Reads the column that was `asked` for, or else the dataset's own, if there is one."""
-        if (name := source.reader(asked)) is None:
+        """Reads the `requested` column, or else the dataset's own, if there is one."""
+        if (name := source.reader(requested)) is None:
             return None
         column, description = _column(cases, name), source.description or Columns(label="")
         if header_key(name) == header_key(description.label):
@@ -56,11 +57,11 @@ class Reader:
         column = replace(column, cells=_answers(column, rules, description, classes))
         if not any(column.cells):
             raise CbmzooError(f"The reader's column '{name}' is empty. Add --reader none.")
-        places = {spelling_key(label): place for place, label in enumerate(classes)}
+        labels = {spelling_key(name): label for label, name in enumerate(classes)}
         keys = [spelling_key(cell) for cell in respell(column.cells, description.classes)]
-        if not rules.order and set(filter(None, keys)) <= places.keys():
-            labels = (places.get(key, UNKNOWN) for key in keys)
-            return cls(name, dict(zip(cases.ids, labels, strict=True)), ())
+        if not rules.order and set(filter(None, keys)) <= labels.keys():
+            diagnoses = (labels.get(key, UNKNOWN) for key in keys)
+            return cls(name, dict(zip(cases.ids, diagnoses, strict=True)), ())
         steps: Sequence[str]
         if isinstance(rules.order, tuple):
             as_scale = ConceptColumn(order=rules.order, blank="unknown")
@@ -89,7 +90,7 @@ def _column(cases: Cases, name: str) -> Column:
 def _answers(
     column: Column, rules: ConceptColumn, description: Columns, classes: Sequence[str]
 ) -> list[str]:
-    """The cells by a concept's rules, without a title such as "BI-RADS". Blank is no answer."""
+    """The cells cleaned like a concept's, without a prefix like "BI-RADS". Blank is no answer."""
     merged = respell(column.cells, rules.merge, rules.unknown)
     declared = set(map(spelling_key, [*rules.spellings, *classes]))
     steps = {
@@ -97,18 +98,16 @@ def _answers(
         for cell in set(merged)
         if spelling_key(cell) not in declared
     }
-    no_answers = [
-        cell for cell in _no_answers(column, steps.values()) if spelling_key(cell) not in declared
-    ]
-    cells = respell([steps.get(cell, cell) for cell in merged], {}, no_answers)
+    blanks = [s for s in _no_answers(column, steps.values()) if spelling_key(s) not in declared]
+    cells = respell([steps.get(cell, cell) for cell in merged], {}, blanks)
     # In a column of ticks, only a cell that was blank from the start may mean "no".
-    cells = [cell or (raw and "unknown") for raw, cell in zip(column.cells, cells, strict=True)]
+    cells = ["unknown" if raw and not c else c for raw, c in zip(column.cells, cells, strict=True)]
     rules = rules.model_copy(update={"keep": (*rules.keep, *filter(is_no_value, classes))})
     return settled_cells(replace(column, cells=cells), rules, description.blank)
 
 
 def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
-    """The steps that are no judgement of the reader's."""
+    """The steps that do not express a judgement, such as BI-RADS 0 and 6."""
     stated = [step for step in set(steps) if step and not says_not_known(step)]
     # "None" and "-" can be the lowest step of a scale.
     doubtful = [] if scale_order(stated, 2) else list(filter(is_no_value, stated))
@@ -121,7 +120,7 @@ def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
 
 
 def _usual_scale(column: Column, classes: Sequence[str]) -> tuple[Sequence[str], Indices]:
-    """The steps of a scale whose order is plain, and each case's position among them."""
+    """The steps of a scale whose order is obvious, and each case's position among them."""
     column = replace(column, cells=[cell.rstrip(" %") for cell in column.cells])
     # No rating runs into the thousands, so a comma is a decimal mark.
     numbers = read_numbers(column, "," if any("," in cell for cell in column.cells) else ".")
@@ -153,7 +152,7 @@ def _refuse_codes(column: Column, rules: ConceptColumn, patients: Sequence[str])
 
 def _refuse_reversed(column: str, ranks: Indices, cases: Cases, positive: str) -> None:
     is_positive = np.array([fold(name) == fold(positive) for name in cases.schema.classes])
-    patients, sides = np.unique(cases.people, return_inverse=True)[1], []
+    patients, sides = numbered(cases.people), []
     for side in (True, False):
         rows = (ranks != UNKNOWN) & (is_positive[cases.labels] == side)
         counts, sums = np.bincount(patients[rows]), np.bincount(patients[rows], ranks[rows])
@@ -184,8 +183,8 @@ def _unreadable(column: Column, classes: Sequence[str]) -> CbmzooError:
     odd = next((cell for cell in ranked if not fits(cell)), None)
     if odd is None or spelling_key(ranked[0]) not in known:
         rests = ((cell, list({*ranked} - {cell})) for cell in reversed(ranked[:50]))
-        spoilers = (cell for cell, rest in rests if scale_order(rest, 2, any_title=True))
-        odd = next(spoilers, odd or ranked[0])
+        culprits = (cell for cell, rest in rests if scale_order(rest, 2, any_title=True))
+        odd = next(culprits, odd or ranked[0])
     return CbmzooError(
         f"{column.at(column.cells.index(odd))}: cannot tell what the reader means by '{odd}'. The "
         f"answers must all be classes ({quoted(classes, 5)}), yes or no, or two or more steps of a "

@@ -1,6 +1,6 @@
 """Scores for each value of a column, such as skin tone, sex or hospital."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -27,16 +27,15 @@ from cbmzoo.data.table.patients.identifiers import (
 from cbmzoo.errors import CbmzooError
 
 POOLED, BLANK = f"(others, under {FEWEST_PATIENTS} patients each)", "(not recorded)"
-"""The names of blank cells, and of the pool of subgroups too small to score or to name."""
+"""The names of the pool of subgroups too small to score or to name, and of blank cells."""
 _REMEDY = "Score by a column that many patients share, or call it 'site' if it names places."
 
 
 def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
     """Each case's subgroup, by its id. An amount, such as age, is cut into quartiles."""
     cells = cases.column(column, "to score by")
-    cells = respell(
-        cells, {}, [cell for cell, says in meanings(cells).items() if says == "unknown"]
-    )
+    unknown = [cell for cell, meaning in meanings(cells).items() if meaning == "unknown"]
+    cells = respell(cells, {}, unknown)
     names, positions = categories(cells)
     is_place = names_places(column)
     is_id = header_key(column) in map(header_key, cases.remarks.id_columns) or (
@@ -47,14 +46,10 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
             f"'{column}' names single cases or patients, who must stay out of reports. {_REMEDY}"
         )
     amounts = [next(iter(readings(name).values()), np.nan) for name in names]
-    coded = (
-        is_place
-        or holds_codes([c for c in names if len(c) > 2])
-        or header_key(column).endswith(("code", "id"))
-    )
-    if np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2) and not (
-        coded or holds_dates(cells)
-    ):
+    coded = holds_codes([name for name in names if len(name) > 2])
+    coded = coded or is_place or header_key(column).endswith(("code", "id"))
+    is_numeric = np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2)
+    if is_numeric and not coded and not holds_dates(cells):
         values = np.append(amounts, np.nan)[positions]
         edges = quantile_edges(values, DEFAULT_BINS)
         names, positions = bin_names(edges), digitise(values, edges)
@@ -71,29 +66,24 @@ def subgroup_scores(
     subgroups: Mapping[str, str], assessments: Sequence[Assessment], groups: Sequence[str]
 ) -> dict[str, SubgroupScores]:
     """Scores each subgroup of the cases of `assessments`. `groups` has one for each case."""
-    ids = [case for one in assessments for case in one.cases.ids]
+    names = np.array([subgroups[case] for part in assessments for case in part.cases.ids])
     # A fold has too few of a subgroup's cases to rank them by themselves.
-    answers = replace(answers_of(assessments), folds=np.zeros(len(ids), np.int64))
-    members = defaultdict(list)
-    for row, case in enumerate(ids):
-        members[subgroups[case]].append(row)
-    scores = {}
-    for name in sorted(members, key=subgroup_order):
-        rows = members[name]
+    pooled, scores = replace(answers_of(assessments), folds=np.zeros(len(names), np.int64)), {}
+    for name in sorted(dict.fromkeys(names.tolist()), key=subgroup_order):
+        rows = np.flatnonzero(names == name).tolist()
         # Within one hospital of a split by hospital, there are only its patients to resample.
-        own, units = answers.take(rows), [groups[row] for row in rows]
-        bootstrap = Bootstrap(units if len(set(units)) > 1 else own.patients)
-        intervals = own.intervals(bootstrap, own.draws(bootstrap))
+        diagnoses, units = pooled.take(rows), [groups[row] for row in rows]
+        bootstrap = Bootstrap(units if len(set(units)) > 1 else diagnoses.patients)
         scores[name] = SubgroupScores(
-            n=len({ids[row] for row in rows}),
-            n_with_concepts=len(np.unique(own.cases[own.annotated])),
+            n=len(np.unique(diagnoses.cases)),
+            n_with_concepts=len(np.unique(diagnoses.cases[diagnoses.annotated])),
             groups=bootstrap.groups,
-            **picked(intervals, DIAGNOSIS_SCORES),
+            **picked(diagnoses.intervals(bootstrap, diagnoses.draws(bootstrap)), DIAGNOSIS_SCORES),
         )
     return scores
 
 
 def subgroup_order(name: str) -> tuple[bool, float, str]:
-    first = "-inf" if name.startswith("under ") else name.split()[0]
-    number = -np.inf if first == "-inf" else readings(first).get(".", np.inf)
+    """Sorts by the leading number, then by name. Pooled and blank values come last."""
+    number = -np.inf if name.startswith("under ") else readings(name.split()[0]).get(".", np.inf)
     return name in (POOLED, BLANK), number, name.casefold()

@@ -10,7 +10,6 @@ also spans Clopper and Pearson's exact one.
 """
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +23,7 @@ from cbmzoo.analysis.results.scores import Difference, Interval
 DRAWS = 1000
 CALIBRATION_BINS, CHANCE_DRAWS = 10, 200
 Array = NDArray[Any]
+_CLASSIFIER_SCORES = ("accuracy", "balanced_accuracy", "f1", "auroc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Draws:
     paired_share: float = 1.0
     """The share of `down` and `up` that applies to the difference from another such score."""
     exact: tuple[float, ...] = ()
-    """The ends of an interval in closed form, if there is one, which the score's must span."""
+    """The ends of an exact interval, if there is one. The final interval must contain it."""
 
     def __getitem__(self, draw: int) -> float:
         return float(self.values[draw])
@@ -67,22 +67,19 @@ class Bootstrap:
         """A bootstrap that scores only the cases as they are, by the same arithmetic."""
         return cls(np.arange(rows), draws=0)
 
-    def _of_rows(self, rows: Array) -> "Bootstrap":
-        some = copy(self)
-        some.group = self.group[rows]
-        return some
-
     def totals(self, values: Array, bins: Array | None = None, size: int = 1) -> Array:
         """[size, 1 + DRAWS]: the weighted sum of `values` [N] in each of the rows' `bins` [N]."""
         bins = np.zeros_like(self.group) if bins is None else bins
         rows = np.flatnonzero(values)
         entries = values[rows].astype(np.float32), (bins[rows], self.group[rows])
-        return np.asarray(
-            csr_array(entries, shape=(size, len(self.weights))) @ self.weights, np.float64
-        )
+        by_group = csr_array(entries, shape=(size, self.groups))
+        return np.asarray(by_group @ self.weights, np.float64)
 
     def _patients(self, rows: Array) -> float:
         return effective_patients(self.group[rows])
+
+    def _undefined(self) -> Draws:
+        return self._bounded(np.full(self.weights.shape[1], np.nan), patients=0)
 
     def _added_share(self, patients: float) -> Array:
         """[1 + DRAWS] the share of the weight that one more patient gets: Beta(1, `patients`)."""
@@ -91,7 +88,7 @@ class Bootstrap:
     def _bounded(
         self, values: Array, patients: float, lowest: float = 0, highest: float = 1
     ) -> Draws:
-        """A score of so many `patients`, each of whose results lies between the two limits."""
+        """Adds the unseen patient, with a result between the limits, to a score of `patients`."""
         if patients <= 1:
             values[1:] = np.nan
         filled, added = np.where(np.isnan(values), values[0], values), self._added_share(patients)
@@ -120,27 +117,19 @@ class Bootstrap:
         """Scores probabilities [N, C] and their guesses [N] against `truth` [N], -1 if unknown."""
         known, width = truth >= 0, probs.shape[1]
         if width < 2 or not known.any():
-            undefined = self.mean(np.full(len(truth), np.nan))
-            return dict.fromkeys(["accuracy", "balanced_accuracy", "f1", "auroc"], undefined)
+            return dict.fromkeys(_CLASSIFIER_SCORES, self._undefined())
         hits, support = self.totals(guess == truth, guess, width), self.totals(known, truth, width)
-        recalls, f1 = (
-            _ratio(hits, support),
-            _ratio(2 * hits, support + self.totals(known, guess, width)),
-        )
+        recall, present = _ratio(hits, support), np.unique(truth[known])
+        f1 = _ratio(2 * hits, support + self.totals(known, guess, width))
+        recalls = [self._bounded(recall[c], self._patients(truth == c)) for c in present]
+        f1s = [
+            self._bounded(f1[c], self._patients(known & ((truth == c) | (guess == c))))
+            for c in np.union1d(present, guess[known])
+        ]
         return {
             "accuracy": self.mean(np.where(known, guess == truth, np.nan)),
-            "balanced_accuracy": mean_of(
-                [
-                    self._bounded(recalls[c], self._patients(truth == c))
-                    for c in np.unique(truth[known])
-                ]
-            ),
-            "f1": mean_of(
-                [
-                    self._bounded(f1[c], self._patients(known & ((truth == c) | (guess == c))))
-                    for c in np.union1d(truth[known], guess[known])
-                ]
-            ),
+            "balanced_accuracy": mean_of(recalls),
+            "f1": mean_of(f1s),
             "auroc": self.auroc(probs, truth, folds),
         }
 
@@ -150,7 +139,7 @@ class Bootstrap:
         The class is `risk_of`, or else each case's likeliest.
         """
         known, (claimed, is_true) = truth >= 0, claims(probs, truth, risk_of)
-        surplus = self.totals(known * (is_true - claimed), _levels(claimed), CALIBRATION_BINS)
+        surplus = self.totals(known * (is_true - claimed), _bins(claimed), CALIBRATION_BINS)
         gaps = _ratio(surplus, np.broadcast_to(self.totals(known), surplus.shape))
         error, noise = np.abs(gaps[:, 0]).sum(), gaps - gaps[:, :1]
         values = (np.sign(gaps[:, :1]) * gaps).sum(0).clip(min=0)
@@ -166,30 +155,29 @@ class Bootstrap:
         """
         known, classes = truth >= 0, np.unique(truth[truth >= 0])
         if len(classes) < 2:
-            return self.mean(np.full(len(truth), np.nan))
+            return self._undefined()
         parts = [known] if folds is None else [known & (folds == f) for f in np.unique(folds)]
-        each = [self._class_auroc(probs[:, c], truth == c, parts) for c in classes]
+        by_class = [self._class_auroc(probs[:, c], truth == c, parts) for c in classes]
         # Of two classes, each one's AUROC rests on the same patients as the other's.
-        mean = mean_of(each, same_patients=len(classes) == 2)
-        # A patient whom one of two methods cannot rank costs it half, on average.
+        mean = mean_of(by_class, same_patients=len(classes) == 2)
+        # If one of two methods ranks the unseen patient at random, it loses half, on average.
         return replace(mean, paired_share=0.5)
 
     def _class_auroc(self, score: Array, positive: Array, parts: Sequence[Array]) -> Draws:
         """One class's AUROC, as the mean over those `parts` of the rows that have both sides."""
         parts = [rows for rows in parts if 0 < positive[rows].sum() < rows.sum()]
         if not parts:
-            return self.mean(np.full(len(score), np.nan))
-        each = np.array([self._of_rows(rows)._auroc(score[rows], positive[rows]) for rows in parts])
+            return self._undefined()
+        aurocs = np.array([self._auroc(score, positive & rows, ~positive & rows) for rows in parts])
         patients = []
         for side in (positive, ~positive):
             # Each part has the same weight in the mean, however many rows it has.
             weights = np.sum([(side & rows) / (side & rows).sum() for rows in parts], axis=0)
             patients.append(effective_patients(self.group, weights))
-        return self._bounded(_mean_of_defined(each), min(patients))
+        return self._bounded(_mean_of_defined(aurocs), min(patients))
 
-    def _auroc(self, score: Array, positive: Array) -> Array:
+    def _auroc(self, score: Array, positive: Array, negative: Array) -> Array:
         """The chance that a positive outranks a negative, with half for a tie."""
-        negative = ~positive
         if positive.sum() > negative.sum():
             # The work grows with the positives, and swapping the sides changes nothing.
             score, positive, negative = -score, negative, positive
@@ -209,7 +197,7 @@ class Bootstrap:
         low = float(np.quantile((draws.values - draws.down)[resampled], 0.025))
         high = float(np.quantile((draws.values + draws.up)[resampled], 0.975))
         # Where every resample is alike, the exact interval has nothing to gain from them.
-        alike = draws.exact and np.ptp(draws.values[resampled]) == 0
+        alike = bool(draws.exact) and np.ptp(draws.values[resampled]) == 0
         ends = [value, *draws.exact, *([] if alike else [low, high])]
         return Interval(mean=value, low=min(ends), high=max(ends))
 
@@ -221,9 +209,9 @@ class Bootstrap:
         return {name: self.interval(draws) for name, draws in scores.items()}
 
     def difference(self, draws: Draws, *, lower_is_better: bool = False) -> Difference:
-        """The interval of one score less another, with a verdict on the first."""
+        """The interval of one score minus another, with a verdict on the first."""
         interval = self.interval(draws)
-        higher, lower = (interval["low"] or 0) > 0, (interval["high"] or 0) < 0
+        higher, lower = (interval.low or 0) > 0, (interval.high or 0) < 0
         better = lower if lower_is_better else higher
         verdict = "better" if better else "worse" if higher or lower else "no detectable difference"
         return Difference(**interval, verdict=verdict)
@@ -235,10 +223,10 @@ def numbered(values: Sequence[object] | Array) -> Array:
 
 
 def effective_patients(patients: Array, weights: Array | None = None) -> float:
-    """Kish's count: how many equal patients tell as much as the rows of these `patients` [N].
+    """Kish's count: how many equally weighted patients the rows of `patients` [N] are worth.
 
-    It is their number if all have as many rows, and less if a few have most. Patients are given
-    as integers, and rows may have `weights` [N].
+    It is their number if all have as many rows, and less if a few have most. Patients are
+    integers, and rows may have `weights` [N].
     """
     sizes = np.bincount(patients, weights).astype(float)
     return round(float(sizes.sum() ** 2 / (sizes**2).sum()), 6) if len(patients) else 0.0
@@ -253,9 +241,8 @@ def _clopper_pearson(values: Array, patients: Array) -> tuple[float, ...]:
     variance = (np.bincount(patients, values - share) ** 2).sum() / len(values) ** 2
     count = share * (1 - share) / max(variance, share * (1 - share) / len(values))
     hits, misses = count * share, count * (1 - share)
-    return tuple(
-        special.betaincinv([hits, hits + 1], [misses + 1, misses], [0.025, 0.975]).tolist()
-    )
+    low, high = special.betaincinv([hits, hits + 1], [misses + 1, misses], [0.025, 0.975]).tolist()
+    return low, high
 
 
 def claims(probs: Array, truth: Array, risk_of: int | None) -> tuple[Array, Array]:
@@ -269,17 +256,17 @@ def error_by_chance(claimed: Array, patients: Array) -> Interval:
     """The calibration error of a model whose `claimed` probabilities [N] are exactly true.
 
     It is the mean of simulations, with the range that holds 95% of them. `patients` [N] numbers
-    the patients, each of whom has the same luck in all images and repeats.
+    the patients, and all of a patient's rows share one random number.
     """
-    rng, levels = np.random.default_rng(0), _levels(claimed)
-    lucks = (rng.random(patients.max() + 1)[patients] for _ in range(CHANCE_DRAWS))
-    gaps = np.array([np.bincount(levels, (luck < claimed) - claimed) for luck in lucks])
+    rng, bins = np.random.default_rng(0), _bins(claimed)
+    uniforms = (rng.random(patients.max() + 1)[patients] for _ in range(CHANCE_DRAWS))
+    gaps = np.array([np.bincount(bins, (u < claimed) - claimed) for u in uniforms])
     errors = np.abs(gaps).sum(1) / len(patients)
     low, high = np.quantile(errors, [0.025, 0.975]).tolist()
     return Interval(mean=float(errors.mean()), low=low, high=high)
 
 
-def _levels(claimed: Array) -> Array:
+def _bins(claimed: Array) -> Array:
     return np.asarray(np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1), np.int64)
 
 

@@ -1,7 +1,7 @@
 """The calibration slope and intercept of a risk, with intervals that count patients.
 
 The slope is b in the logistic regression `outcome ~ a + b logit(risk)`, and the intercept is a with
-b fixed at 1. A true risk has a slope of 1 and an intercept of 0.
+b fixed at 1. A calibrated risk has a slope of 1 and an intercept of 0.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients
 SMALLEST_RISK = 1e-6
 """A risk is kept this far from 0 and 1, where its log-odds would be infinite."""
 FEWEST_PATIENTS = 3
-"""An interval needs so many patients with the outcome, and so many without it."""
+"""An interval needs this many patients with the outcome, and as many without it."""
 
 
 def calibration_line(risk: Array, outcome: Array, patients: Array) -> dict[str, Interval]:
@@ -59,8 +59,8 @@ def _last_coefficient(
     fitted = special.expit(design @ best + offset)
     influence = design @ np.linalg.pinv(information(best))[-1] / scale
     # The sandwich variance is too small if few patients were misjudged. The other one is what the
-    # fitted model expects if all of a patient's images share their luck.
+    # fitted model expects if all of a patient's images have the same outcome.
     residuals = outcome - fitted, np.sqrt(fitted * (1 - fitted))
-    error = max(np.linalg.norm(np.bincount(patients, influence * each)) for each in residuals)
-    reach = float(stats.t.ppf(0.975, rarer_side - 1) * error)
-    return Interval(mean=value, low=value - reach, high=value + reach)
+    error = max(np.linalg.norm(np.bincount(patients, influence * terms)) for terms in residuals)
+    margin = float(stats.t.ppf(0.975, rarer_side - 1) * error)
+    return Interval(mean=value, low=value - margin, high=value + margin)

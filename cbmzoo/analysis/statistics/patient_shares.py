@@ -26,7 +26,7 @@ def patient_weights(people: Array) -> Array:
 
 
 def case_weights(people: Sequence[str] | Indices) -> Tensor:
-    """[N] weights under which each patient counts once, however many cases they have.
+    """`patient_weights` as a tensor.
 
     Every saved mean takes these same weights. Otherwise the difference between two of them would
     be the features of the patients with several cases.
@@ -35,9 +35,9 @@ def case_weights(people: Sequence[str] | Indices) -> Tensor:
 
 
 def regression_weights(people: Indices) -> Tensor:
-    """[N] weights under which a patient counts for at most as many cases as ten patients have.
+    """[N] weights under which a patient counts for no more cases than the tenth largest has.
 
-    Where many have several lesions, each lesion teaches. Where few have, these are `case_weights`.
+    If many patients have several lesions, each lesion counts. If few do, these are `case_weights`.
     """
     counts = np.bincount(people)
     most = max(int(np.sort(counts)[-FEWEST_SHARED]), 1) if len(counts) >= FEWEST_SHARED else 1
@@ -47,7 +47,7 @@ def regression_weights(people: Indices) -> Tensor:
 def merge_small_classes(labels: Indices, people: Indices, fewest: float) -> Indices:
     """Gives each class of too few patients the label of the next smallest.
 
-    Leaving it out would not do, since its mean would follow from the others' and the whole's.
+    Leaving it out would not do, since its mean would follow from the others' and the overall mean.
     """
     labels = labels.copy()
     while True:
