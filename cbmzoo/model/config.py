@@ -202,8 +202,8 @@ class Config(Options):
         if optional and self.saved_in_format == 2:
             promises = "that aim, its probabilities" if sentences else "its probabilities"
             sentences.append(
-                f"For a case without {lacking}, {promises} and its candidates do not hold, "
-                "because an older cbmzoo fitted them. Train it again to fix that."
+                f"This model is from an older cbmzoo, so {promises} and its candidates do not hold "
+                f"for a case without {lacking}. Train it again to fix that."
             )
         elif sentences and self.conditions and len(self.conditions.fitted) > 1:
             thresholds = [condition.threshold or 0 for condition in self.conditions.fitted[1:]]
