@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import pluggy
 
@@ -54,36 +54,30 @@ class Entry:
             ) from error
 
 
-class Hooks:
+class Hooks(Protocol):
     @hookspec
     def cbmzoo_methods(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.nn.Method`."""
-        raise NotImplementedError
 
     @hookspec
     def cbmzoo_datasets(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.data.dataset.Dataset`."""
-        raise NotImplementedError
 
     @hookspec
     def cbmzoo_backbones(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.nn.BackboneOptions`."""
-        raise NotImplementedError
 
     @hookspec
     def cbmzoo_policies(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.analysis.policy.Policy`."""
-        raise NotImplementedError
 
     @hookspec
     def cbmzoo_stress_tests(self) -> list[Entry]:
         """Entries whose targets are subclasses of `cbmzoo.stressing.interface.StressTest`."""
-        raise NotImplementedError
 
     @hookspec
     def cbmzoo_models(self) -> list[Entry]:
         """Entries whose targets are instances of `cbmzoo.hub.index.Published`."""
-        raise NotImplementedError
 
 
 @cache
@@ -92,7 +86,7 @@ def manager() -> pluggy.PluginManager:
     plugins = pluggy.PluginManager("cbmzoo")
     plugins.add_hookspecs(Hooks)
     for point in entry_points(group="cbmzoo"):
-        # pluggy's own loader gives up at the first failure, and skips a repeated name in silence.
+        # pluggy's own loader gives up at the first failure, and silently skips a repeated name.
         name = f"{point.dist.name if point.dist else ''}:{point.name}"
         try:
             plugin = point.load()
@@ -113,25 +107,25 @@ def _report(plugin: str, error: str) -> None:
 
 def offered(kind: Kind) -> list[Entry]:
     """What the working plugins register, the built-in ones first. Names may clash."""
-    found = []
+    results = []
     hooks = getattr(manager().hook, HOOKS[kind]).get_hookimpls()
     for hook in sorted(hooks, key=lambda hook: not hook.plugin_name.startswith("cbmzoo:")):
         try:
-            found += [replace(entry, plugin=hook.plugin_name) for entry in hook.function() or ()]
+            results += [replace(entry, plugin=hook.plugin_name) for entry in hook.function() or ()]
         except Exception as error:
             _report(hook.plugin_name, repr(error))
-    return found
+    return results
 
 
 def unique(kind: Kind, candidates: Iterable[Entry]) -> list[Entry]:
-    found: dict[str, Entry] = {}
+    by_name: dict[str, Entry] = {}
     for entry in candidates:
-        if found.setdefault(entry.name, entry) is not entry:
+        if by_name.setdefault(entry.name, entry) is not entry:
             raise CbmzooError(
-                f"The plugins {found[entry.name].plugin} and {entry.plugin} both provide "
+                f"The plugins {by_name[entry.name].plugin} and {entry.plugin} both provide "
                 f"the {kind} '{entry.name}'. Uninstall one of them."
             )
-    return list(found.values())
+    return list(by_name.values())
 
 
 def entries(kind: Kind) -> list[Entry]:
@@ -139,7 +133,7 @@ def entries(kind: Kind) -> list[Entry]:
 
 
 def find(kind: Kind, name: str) -> Entry:
-    """Finds an entry by name. A clash of two plugins stops only those who ask for that name."""
+    """Finds an entry by name. It is an error if two plugins provide this particular name."""
     candidates = offered(kind)
     names = list(dict.fromkeys(entry.name for entry in candidates))
     name = names[find_name(kind, name, names)]
@@ -149,7 +143,7 @@ def find(kind: Kind, name: str) -> Entry:
 def find_backbone(name: str, *, from_user: bool = False) -> Entry:
     """Like `find`, but a backbone plugin may also answer to names that it does not list.
 
-    A name `from_user`, unlike one from a saved config, may also be a place to load weights from.
+    With `from_user`, the name may also be a path or address of weights. A saved config's may not.
     """
     listed = {entry.name: entry for entry in offered("backbone")}
     if name in listed:

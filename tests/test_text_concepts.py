@@ -38,11 +38,11 @@ class Plain:
     def __init__(self, name, device):
         pass
 
-    def of_texts(self, texts):
+    def embed_texts(self, texts):
         word, sign = texts[0].split(":")
         return int(sign) * torch.tensor([word == "dark", word == "red"]).float()
 
-    def of_images(self, cases):
+    def embed_images(self, cases):
         return torch.tensor(
             [[darkness(p), np.asarray(Image.open(p))[32, 32, 0]] for p in cases.images]
         ).float()
@@ -221,7 +221,7 @@ def test_a_model_without_safetensors_is_not_sent_for_conversion(apart, hub):
 
 
 def test_a_code_that_the_table_declares_unknown_stays_unknown(monkeypatch):
-    monkeypatch.setattr(Plain, "of_images", lambda _, cases: torch.eye(len(cases))[:, :2])
+    monkeypatch.setattr(Plain, "embed_images", lambda _, cases: torch.eye(len(cases))[:, :2])
     monkeypatch.setattr(label, "Scorer", Plain)
     rows = make_cohort(30, 1, age=lambda patient: 40 + patient % 7 if patient else 999)
     chosen = table(rows, given="age", unknown=["999"])

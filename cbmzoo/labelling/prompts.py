@@ -16,31 +16,21 @@ Prompts = dict[str, dict[str, list[str]]]
 _EXAMPLE = 'as in\n  [shape]\n  oval = "an oval mass"\n  irregular = "a mass of irregular shape"'
 
 
-def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
+def read_prompts(source: str | Path | dict[str, Any]) -> Prompts:
     """Reads TOML with a table for each concept, or a table of concept, state and prompt."""
-    where = "`prompts`" if isinstance(given, dict) else Path(given).expanduser()
-    if isinstance(where, Path) and where.suffix.lower() in SUFFIXES:
-        titles, found = ["concept", "state", "prompt"], dict[str, Any]()
-        table = read_table(where, titles, None)
-        for row, cells in enumerate(
-            zip(*(table.column(title).cells for title in titles), strict=True)
-        ):
-            if not all(cells):
-                raise CbmzooError(
-                    f"{table.column(titles[cells.index('')]).at(row)} is blank. Fill it in."
-                )
-            states = found.setdefault(_first_spelling(cells[0], found, header_key), {})
-            states.setdefault(cells[1], []).append(" ".join(cells[2].split()))
+    if isinstance(source, dict):
+        where, concepts = "`prompts`", source
     else:
-        found = given if isinstance(given, dict) else read_toml(Path(where))
-    if list(found) == ["concepts"] and isinstance(found["concepts"], dict):
-        found = found["concepts"]
+        where = str(path := Path(source).expanduser())
+        concepts = _read_rows(path) if path.suffix.lower() in SUFFIXES else read_toml(path)
+    if list(concepts) == ["concepts"] and isinstance(concepts["concepts"], dict):
+        concepts = concepts["concepts"]
     prompts = Prompts()
-    for name, states in found.items():
+    for name, states in concepts.items():
         merged = prompts.setdefault(_first_spelling(name, prompts, header_key), {})
-        for state, own in states.items() if isinstance(states, dict) else ():
+        for state, value in states.items() if isinstance(states, dict) else ():
             texts = merged.setdefault(_first_spelling(state, merged, spelling_key), [])
-            texts += own if isinstance(own, list) else [own]
+            texts += value if isinstance(value, list) else [value]
         if len(merged) < 2:
             raise CbmzooError(f"In {where}, '{name}' needs two or more states, {_EXAMPLE}")
         for state, texts in merged.items():
@@ -53,8 +43,20 @@ def read_prompts(given: str | Path | dict[str, Any]) -> Prompts:
     return prompts
 
 
+def _read_rows(path: Path) -> Prompts:
+    titles, concepts = ["concept", "state", "prompt"], Prompts()
+    columns = list(map(read_table(path, titles).column, titles))
+    for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        if not all(cells):
+            raise CbmzooError(f"{columns[cells.index('')].at(row)} is blank. Fill it in.")
+        concept, state, prompt = cells
+        states = concepts.setdefault(_first_spelling(concept, concepts, header_key), {})
+        states.setdefault(state, []).append(" ".join(prompt.split()))
+    return concepts
+
+
 def _first_spelling(name: str, earlier: Iterable[str], key: Callable[[str], str]) -> str:
-    return next((one for one in earlier if key(one) == key(name)), name)
+    return next((other for other in earlier if key(other) == key(name)), name)
 
 
 def schema_of(prompts: Prompts, like: Schema) -> Schema:

@@ -49,46 +49,34 @@ class Scorer:
         self.model.to(self.device).eval()
 
     @torch.no_grad()
-    def of_texts(self, texts: Sequence[str]) -> Tensor:
-        """[D] the mean direction of some descriptions."""
-        longest = self.model.config.text_config.max_position_embeddings
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        """The mean embedding [D] of some descriptions, scaled to unit length."""
+        length = self.model.config.text_config.max_position_embeddings
         # SigLIP was trained on texts that are padded to its full length.
-        inputs = self.processor(
-            text=list(texts),
-            padding="max_length",
-            max_length=longest,
-            truncation=True,
-            return_tensors="pt",
-        )
-        return normalize(
-            _embedded(self.model.get_text_features(**inputs.to(self.device))).mean(0), dim=0
-        )
+        padding = {"padding": "max_length", "max_length": length, "truncation": True}
+        inputs = self.processor(text=list(texts), return_tensors="pt", **padding).to(self.device)
+        return normalize(_embeddings(self.model.get_text_features(**inputs)).mean(0), dim=0)
 
-    def of_images(self, cases: Cases) -> Tensor:
-        """[N, D] each case's first image. They are cached, so that rewording a prompt is quick."""
-        rule, halved = DEFAULT_RULE.fitted(cases.inputs.extremes), has_bfloat16(self.device)
-        facts = [
-            weights_digest(self.model),
-            repr(self.processor.image_processor),
-            rule.model_dump(),
-        ]
-        cache = Cache(
-            "text-scores", digest([*facts, DECODER_VERSION, self.device.type, halved])[:32]
-        )
+    def embed_images(self, cases: Cases) -> Tensor:
+        """Embeddings [N, D] of each case's first image, cached so that new prompts are quick."""
+        rule, bfloat16 = DEFAULT_RULE.fitted(cases.inputs.extremes), has_bfloat16(self.device)
+        model = [weights_digest(self.model), repr(self.processor.image_processor)]
+        version = digest([*model, rule.model_dump(), DECODER_VERSION, self.device.type, bfloat16])
+        cache = Cache("text-scores", version[:32])
 
         @torch.no_grad()
-        def one(row: int) -> Tensor:
+        def embed(row: int) -> Tensor:
             if (content := cache.get(key := cases.inputs.identities[row].pixel_digest)) is None:
                 image = Image.fromarray(as_bytes(decode(cases.images[row], rule)))
                 inputs = self.processor(images=[image], return_tensors="pt").to(self.device)
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
-                    content = _embedded(self.model.get_image_features(**inputs)).numpy().tobytes()
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+                    content = _embeddings(self.model.get_image_features(**inputs)).numpy().tobytes()
                 cache.offer(key, content)
             return torch.tensor(np.frombuffer(content, np.float32))
 
-        each = side_by_side(one, range(len(cases)))
-        return torch.stack(list(progress(each, "Reading images", total=len(cases))))
+        embeddings = side_by_side(embed, range(len(cases)))
+        return torch.stack(list(progress(embeddings, "Reading images", total=len(cases))))
 
 
-def _embedded(output: Any) -> Tensor:
+def _embeddings(output: Any) -> Tensor:
     return normalize(output.pooler_output.float().cpu())

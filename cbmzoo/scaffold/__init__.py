@@ -31,21 +31,23 @@ def new_plugin(name: str, out: str | Path | None = None) -> Path:
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         raise CbmzooError(
-            f"'{name}' cannot name a plugin. Use small letters and hyphens, as in my-method."
+            f"'{name}' cannot name a plugin. Use lower-case letters and hyphens, as in my-method."
         )
     if name in {"plugins", "registry", *(entry.name for entry in plugins.offered("method"))}:
         raise CbmzooError(f"The name '{name}' is taken. Choose another.")
     folder = Path(out).expanduser() if out else Path(f"cbmzoo-{name}")
-    words = {"name": name, "package": f"cbmzoo_{name.replace('-', '_')}"}
-    targets = {source: folder / Template(path).substitute(words) for source, path in _FILES.items()}
-    if present := [path for path in targets.values() if path.exists()]:
-        raise CbmzooError(f"{present[0]} exists already. Choose another --out.")
+    fields = {"name": name, "package": f"cbmzoo_{name.replace('-', '_')}"}
+    targets = {
+        source: folder / Template(path).substitute(fields) for source, path in _FILES.items()
+    }
+    if existing := [path for path in targets.values() if path.exists()]:
+        raise CbmzooError(f"{existing[0]} exists already. Choose another --out.")
     # After a failure, half a package would make the next attempt refuse the folder.
     with ExitStack() as undo:
         for source, path in targets.items():
             text = (files(__package__) / "template" / f"{source}.in").read_text(encoding="utf-8")
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, Template(text).substitute(words).encode())
+            write_whole(path, Template(text).substitute(fields).encode())
             undo.callback(path.unlink)
         undo.pop_all()
     return folder

@@ -13,11 +13,10 @@ from typing import Any
 
 from cbmzoo import plugins
 from cbmzoo.errors import CbmzooError, find_name
-from cbmzoo.testing.bench import MethodLike
 from cbmzoo.testing.datasets import DATASET_CHECKS
 from cbmzoo.testing.methods import METHOD_CHECKS
 
-__all__ = ["DATASET_CHECKS", "METHOD_CHECKS", "Result", "check_method", "run_checks"]
+__all__ = ["DATASET_CHECKS", "METHOD_CHECKS", "Result", "run_checks"]
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,12 @@ class Result:
     message: str = ""
 
 
-def check_method(method: MethodLike) -> None:
-    """Runs every check, and raises at the first that fails."""
-    for check in METHOD_CHECKS:
-        check(method)
-
-
 def run_checks(name: str, options: Mapping[str, Any] | None = None) -> list[Result]:
-    """Every check of the method or dataset called `name`. A failure does not stop the others."""
+    """Runs every check on the method or dataset `name`. A failure does not stop the others."""
     methods, datasets = ([e.name for e in plugins.offered(k)] for k in ("method", "dataset"))
     offered = list(dict.fromkeys([*methods, *datasets]))
-    name, results = offered[find_name("method or dataset", name, offered)], []
+    name = offered[find_name("method or dataset", name, offered)]
+    results = []
     if name in methods:
         method = plugins.find("method", name).load().parse(options or {}, f"for method '{name}'")
         results += [_run(check, method) for check in METHOD_CHECKS]
@@ -51,6 +45,6 @@ def _run(check: Callable[[Any], None], subject: object) -> Result:
     try:
         check(subject)
     except Exception as error:  # A plugin may raise anything.
-        plain = isinstance(error, AssertionError | CbmzooError)
-        return Result(name, False, str(error) if plain else repr(error))
+        has_reason = isinstance(error, AssertionError | CbmzooError)
+        return Result(name, False, str(error) if has_reason else repr(error))
     return Result(name, True)

@@ -8,14 +8,14 @@ from cbmzoo.data.choice import DataLike
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.recipes.recipe import read_recipe
-from cbmzoo.testing.bench import require
+from cbmzoo.testing.harness import require
 
 
 def check_credit_and_recipe(dataset: DataLike) -> None:
-    found = locate(dataset).dataset
-    require(found.about.licence, "`about` states no licence.")
-    require(found.about.citation or found.about.synthetic, "`about` gives no citation.")
-    read_recipe(found.recipe)
+    plugin = locate(dataset).dataset
+    require(plugin.about.licence, "`about` states no licence.")
+    require(plugin.about.citation or plugin.about.synthetic, "`about` gives no citation.")
+    read_recipe(plugin.recipe)
 
 
 def check_loading_twice_gives_the_same_cases(dataset: DataLike) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,8 +13,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.model.model import build_network
-from cbmzoo.nn import Backbone, BackboneOptions, Batch, Bottleneck, Method, NeckOptions
-from cbmzoo.nn.layers import Unchanged
+from cbmzoo.nn import Batch, Bottleneck, Method, NeckOptions
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.runs.checkpoint import State
 from cbmzoo.schema import UNKNOWN, Concept, Schema
@@ -35,19 +33,8 @@ def require(condition: object, reason: str) -> None:
         raise AssertionError(reason)
 
 
-class _Vectors(Unchanged):
-    width = sum(SIZES)
-
-
-class _VectorOptions(BackboneOptions):
-    reads: ClassVar[str] = "vectors"
-
-    def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
-        return _Vectors()
-
-
 def _cases() -> Cases:
-    """Makes cases whose inputs show the concepts through noise. The second is the label."""
+    """Cases whose inputs are their noisy one-hot concepts. The label is the second concept."""
     rng, ids = np.random.default_rng(0), [f"{row:03}" for row in range(CASES)]
     truth = rng.integers(SIZES, size=(CASES, len(SIZES)))
     vectors = np.hstack([np.eye(size)[column] for size, column in zip(SIZES, truth.T, strict=True)])
@@ -56,16 +43,16 @@ def _cases() -> Cases:
     return Cases(SCHEMA, ids, (), truth[:, 1], concepts, ids, vectors=vectors.astype(np.float32))
 
 
-class Bench:
-    """A freshly built network. Use it inside `seeded`."""
+class Harness:
+    """A method's untrained network, and test cases to run it on. Use it inside `seeded`."""
 
     def __init__(self, method: MethodLike, epochs: int = 2, batch_size: int = 16) -> None:
         kind = plugins.find("method", method).load() if isinstance(method, str) else method
         self.method: Method = kind if isinstance(kind, Method) else kind()
         self.settings = Settings(
             self.method,
-            _VectorOptions(name="vectors"),
-            Preprocessing(vector=_Vectors.width),
+            plugins.find_backbone("embeddings").load()(name="embeddings"),
+            Preprocessing(vector=sum(SIZES)),
             NeckOptions(width=24, dropout=0.1),
             TrainOptions(epochs=epochs, batch_size=batch_size, min_batches=1, lr=0.02),
         )
@@ -76,7 +63,7 @@ class Bench:
         self.concepts = torch.tensor(test.concepts)
         self.unknown = torch.full_like(self.concepts, UNKNOWN)
 
-    def fit(self, cases: int | None = None) -> "Bench":
+    def fit(self, cases: int | None = None) -> "Harness":
         train = self.split.train.take(range(cases)) if cases else self.split.train
         parts = {"train": train, "val": self.split.val}
 
@@ -98,14 +85,13 @@ class Bench:
 
     @torch.no_grad()
     def bottleneck(self, known: Tensor, rows: slice = slice(None)) -> Bottleneck:
-        result: Bottleneck = self.network.concept_head(
-            self.network.neck(self.inputs[rows]), known[rows]
-        )
-        return result
+        features = self.network.neck(self.inputs[rows])
+        bottleneck: Bottleneck = self.network.concept_head(features, known[rows])
+        return bottleneck
 
     @torch.no_grad()
     def predict(self, known: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Class probabilities, followed by the states' if there are any."""
+        """Class probabilities, followed by the concept probabilities if the method has any."""
         bottleneck = self.bottleneck(known, rows)
         parts = [self.network.diagnose(bottleneck).exp(), bottleneck.probs]
         return torch.cat([part for part in parts if part is not None], dim=1)
