@@ -81,7 +81,7 @@ FAULTS = {
         }
     ),
     checks.check_all_concepts_unknown: broken(
-        {"misfit": lambda self, s, c: self.states.nll(s, c.clamp(min=0))}
+        {"concept_loss": lambda self, s, c: self.states.nll(s, c.clamp(min=0))}
     ),
     checks.check_gradients_reach_every_trained_parameter: broken(
         scores_then(lambda _, x: x.detach())

@@ -22,15 +22,15 @@ class JointMethod(Method):
     reveal: float = Field(0.25, ge=0, le=1)
     """The chance that a concept is set to its true state in a training step."""
     reveal_all: float = Field(0.0, ge=0, le=1)
-    """The chance that all of a case's concepts are, unless `reveal` is 0."""
+    """The chance that all of a case's concepts are set at once. It is ignored if `reveal` is 0."""
 
     def revealed(self, concepts: Tensor) -> Tensor:
         """Draws the corrections [B, G] of a training step from the true `concepts`."""
         known = reveal(concepts, self.reveal)
         if not (self.reveal and self.reveal_all):
             return known
-        whole = torch.rand(len(concepts), 1, device=concepts.device) < self.reveal_all
-        return torch.where(whole, concepts, known)
+        all_revealed = torch.rand(len(concepts), 1, device=concepts.device) < self.reveal_all
+        return torch.where(all_revealed, concepts, known)
 
 
 def reveal(concepts: Tensor, chance: float) -> Tensor:
@@ -52,7 +52,7 @@ class Joint(Strategy):
         self.options, self.after = options, after
 
     def stages(self, network: Network) -> list[Stage]:
-        """Returns one stage, in which all of `network` learns."""
+        """Returns one stage, which trains all of `network`."""
         modules = [*network.encoder, network.concept_head, network.label_head, self]
         return [Stage("joint", modules, partial(self.loss, network), self.after)]
 

@@ -20,7 +20,7 @@ _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 class ModuleOptions(BackboneOptions):
-    """The options of a backbone that is handed over as an object."""
+    """The options of a backbone that is passed as a Python object."""
 
     digest: str | None = None
     """The digest of the weights that training started from. A run never resumes with others."""
@@ -32,14 +32,14 @@ class ModuleOptions(BackboneOptions):
 
     def holding(self, module: nn.Module) -> Self:
         """Returns these options with the `module` to build from."""
-        held = self.model_copy()
-        held._module = module
-        return held
+        options = self.model_copy()
+        options._module = module
+        return options
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
-        published = getattr(self._module, "pretrained_cfg", None)
-        usual = published if isinstance(published, Mapping) and "mean" in published else _IMAGENET
-        colours = {key: getattr(image, key) or tuple(usual[key]) for key in _IMAGENET}
+        config = getattr(self._module, "pretrained_cfg", None)
+        defaults = config if isinstance(config, Mapping) and "mean" in config else _IMAGENET
+        colours = {key: getattr(image, key) or tuple(defaults[key]) for key in _IMAGENET}
         resolved = self.model_copy(update={"digest": weights_digest(self._module)})
         return resolved, image.model_copy(update=colours)
 
@@ -61,18 +61,18 @@ class ModuleOptions(BackboneOptions):
 
 @torch.no_grad()
 def probe(backbone: Backbone, size: int) -> Tensor:
-    """A backbone's features of two fixed images of noise, which show what its code computes."""
+    """A backbone's features for two fixed noise images. They change if its code changes."""
     noise = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
     device = next((tensor.device for tensor in backbone.state_dict().values()), "cpu")
     features: Tensor = backbone(noise.to(device))
     return features.cpu()
 
 
-MODULE_ENTRY = Entry(MODULE, "A module that was handed over in Python", ModuleOptions)
+MODULE_ENTRY = Entry(MODULE, "A module that was passed in Python", ModuleOptions)
 
 
 class ModuleBackbone(Backbone):
-    """Averages a module's output over its places or tokens, if it has any."""
+    """Averages a module's output over its spatial positions or tokens, if it has any."""
 
     behaviour = ""
     """A digest of its output for a fixed input, so that the cache notices a change of its code."""
@@ -89,14 +89,11 @@ class ModuleBackbone(Backbone):
         if isinstance(output, Mapping):  # As the transformers library returns it.
             keys = ("image_embeds", "pooler_output", "last_hidden_state")
             output = next((output[key] for key in keys if key in output), output)
-        if (
-            not isinstance(output, Tensor)
-            or output.ndim not in (2, 3, 4)
-            or len(output) != len(inputs)
-        ):
-            shown = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        shape = tuple(output.shape) if isinstance(output, Tensor) else None
+        if shape is None or len(shape) not in (2, 3, 4) or shape[0] != len(inputs):
+            returned = type(output).__name__ if shape is None else shape
             raise CbmzooError(
-                f"The backbone returns {shown}. It must return a tensor of shape [B, D], "
+                f"The backbone returns {returned}. It must return a tensor of shape [B, D], "
                 "[B, tokens, D] or [B, D, height, width]. Wrap it in a module that does."
             )
         if output.ndim == 4:

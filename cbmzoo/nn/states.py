@@ -1,7 +1,7 @@
 """Arithmetic on categorical concepts whose states lie side by side in one [..., K] axis."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -22,17 +22,17 @@ class States(nn.Module):
     member: Tensor
     """[K, G] 1 where a state belongs to a concept."""
     below: Tensor
-    """[K, T] 1 where a state lies under a step from one state of an ordinal concept to the next."""
+    """[K, T] 1 where a state is below a threshold between neighbouring ordinal states."""
 
     def __init__(self, sizes: Sequence[int], ordinal: Sequence[bool] = ()) -> None:
         super().__init__()
         self.concepts, self.total = len(sizes), sum(sizes)
         self.slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         owner = torch.repeat_interleave(torch.tensor(sizes))
-        first = torch.tensor([own.start for own in self.slices])
+        first = torch.tensor([span.start for span in self.slices])
         member = nn.functional.one_hot(owner).float()
-        scales = [own for own, is_one in zip(self.slices, ordinal, strict=False) if is_one]
-        steps = [(own.start, step) for own in scales for step in range(own.start + 1, own.stop)]
+        scales = list(compress(self.slices, ordinal))
+        steps = [(span.start, step) for span in scales for step in range(span.start + 1, span.stop)]
         below = torch.zeros(self.total, len(steps))
         for column, (lowest, step) in enumerate(steps):
             below[lowest:step, column] = 1
@@ -43,28 +43,22 @@ class States(nn.Module):
     def log_softmax(self, logits: Tensor) -> Tensor:
         """Turns `logits` [B, K] into log-probabilities [B, K], normalised within each concept."""
         # With the states in rows, gathering and summing them moves whole rows, which is far faster.
-        shifted = logits.T.contiguous()
-        shifted = shifted - self._peaks(shifted.detach())
-        totals = shifted.new_zeros(self.concepts, len(logits)).index_add(
-            0, self.owner, shifted.exp()
-        )
+        rows = logits.T.contiguous()
+        peaks = rows.new_full((self.concepts, len(logits)), -torch.inf)
+        peaks.scatter_reduce_(0, self.owner[:, None].expand_as(rows), rows.detach(), "amax")
+        shifted = rows - peaks.index_select(0, self.owner)
+        totals = torch.zeros_like(peaks).index_add(0, self.owner, shifted.exp())
         return (shifted - totals.log().index_select(0, self.owner)).T
 
     def hardened(self, scores: Tensor) -> Tensor:
         """Marks the highest of each concept's `scores` [B, K] with 1, and the others with 0."""
-        best = [scores[:, own].max(1).indices for own in self.slices]
+        best = [scores[:, span].max(1).indices for span in self.slices]
         return self.one_hot(torch.stack(best, dim=1))
 
     def total_per_concept(self, values: Tensor) -> Tensor:
         """Sums `values` [B, K, m] over the states of each concept, into [B, G, m]."""
         totals = values.new_zeros(len(values), self.concepts, values.shape[2])
         return totals.index_add(1, self.owner, values)
-
-    def _peaks(self, rows: Tensor) -> Tensor:
-        """[K, B] -> [K, B]: the highest value among the states of each one's concept."""
-        owners = self.owner[:, None].expand_as(rows)
-        peaks = rows.new_full((self.concepts, rows.shape[1]), -torch.inf)
-        return peaks.scatter_reduce_(0, owners, rows, "amax").index_select(0, self.owner)
 
     def is_known(self, indices: Tensor) -> Tensor:
         """Returns [B, K], True for every state of a concept that `indices` [B, G] gives."""
@@ -76,7 +70,7 @@ class States(nn.Module):
         return zeros.scatter_(1, self.first + indices.clamp(min=0), (indices >= 0).to(zeros))
 
     def correct(self, probs: Tensor, known: Tensor) -> Tensor:
-        """Returns `probs` [B, K], made certain of each state that `known` [B, G] gives."""
+        """Returns `probs` [B, K], with each concept that `known` [B, G] gives made one-hot."""
         kept = (known < 0).to(probs).T.contiguous().index_select(0, self.owner).T
         return torch.addcmul(self.one_hot(known), probs, kept)
 

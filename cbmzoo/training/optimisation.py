@@ -22,7 +22,7 @@ def make_optimizer(
     by_rate = defaultdict(list)
     for parameter in parameters:
         by_rate[options.lr * scales.get(parameter, 1.0)].append(parameter)
-    groups = [{"params": own, "lr": rate, "peak": rate} for rate, own in by_rate.items()]
+    groups = [{"params": group, "lr": rate, "peak": rate} for rate, group in by_rate.items()]
     if options.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, weight_decay=options.weight_decay)
     kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
@@ -41,7 +41,7 @@ def rate(schedule: str, step: int, total: int, val_losses: Sequence[float]) -> f
 
 
 def epochs_waited(val_losses: Sequence[float]) -> list[int]:
-    """After each epoch, how long ago the lowest loss so far was."""
+    """For each epoch, the number of epochs since the lowest validation loss so far."""
     lowest, waited = math.inf, [0]
     for loss in val_losses:
         waited.append(0 if loss < lowest else waited[-1] + 1)

@@ -1,4 +1,4 @@
-"""The arithmetics that a frozen trunk can run in. The trunk keeps its float32 weights in all."""
+"""The number formats that a frozen trunk can run in. Its saved weights always stay float32."""
 
 import copy
 import threading
@@ -15,20 +15,18 @@ _PREPARING = threading.Lock()
 
 
 class Engine(nn.Module):
-    """Runs a trunk as it is. A subclass runs what it `prepare`s from the trunk, on first use."""
-
-    _prepared: dict[object, Any]
+    """Runs a trunk in float32. A subclass runs a faster form, which `prepare` builds once."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._prepared = {}
+        self._prepared: dict[torch.device, Any] = {}
 
     def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
-        """The trunk's stages, as it would give them."""
+        """The feature map of each of the trunk's stages."""
         return list(trunk(inputs))
 
     def before_tracing(self, trunk: nn.Module) -> None:
-        """Builds what a graph is to be traced from."""
+        """Builds any module that tracing for an export needs."""
 
     def prepare(self, trunk: nn.Module, device: torch.device) -> Any:
         raise NotImplementedError
@@ -48,7 +46,7 @@ class Engine(nn.Module):
 
 
 class Bfloat16(Engine):
-    """Multiplies in bfloat16. Where that would be slow, and in an export, float32 stands in."""
+    """Multiplies in bfloat16. Where that would be slow, and in an export, it uses float32."""
 
     def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
         if is_tracing() or not has_bfloat16(inputs.device):
@@ -57,7 +55,7 @@ class Bfloat16(Engine):
             return list(self.prepared(trunk)(inputs))
 
     def prepare(self, trunk: nn.Module, device: torch.device) -> nn.Module:
-        """A copy whose weights need not be rounded anew for each image."""
+        """A copy whose weights are rounded once, rather than again for each image."""
         rounded = copy.deepcopy(trunk).eval()
         for module in rounded.modules():
             if isinstance(module, nn.Linear | nn.Conv2d):
@@ -65,5 +63,5 @@ class Bfloat16(Engine):
         return rounded
 
     def extra_repr(self) -> str:
-        # Part of the cache's key, which must not mix the two.
+        # Part of the cache's key, so that bfloat16 and float32 features are never mixed.
         return f"native={has_bfloat16(torch.device('cpu'))}"

@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.nn import Backbone, BackboneOptions
+from cbmzoo.nn import Backbone, BackboneOptions, Preprocessing
 
 
 class ConvnetOptions(BackboneOptions):

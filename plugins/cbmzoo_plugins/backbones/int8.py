@@ -1,8 +1,8 @@
 """A ResNet in 8-bit integers.
 
-A twin of the trunk says where to round, and ONNX Runtime runs its graph on the CPU, also beside a
-GPU. The ranges come from made-up images, so they hold nothing of any patient, and all folds share
-their features.
+A quantised copy of the trunk, its twin, defines where to round. ONNX Runtime runs the twin's graph
+on the CPU, even if there is a GPU. The ranges are calibrated on synthetic images, so they hold no
+patient data, and all folds share their features.
 """
 
 import copy
@@ -38,7 +38,7 @@ class Int8(Engine):
     """Runs a plain ResNet in integers."""
 
     ranges: Tensor
-    """The largest size that each `Rounding` of the twin holds."""
+    """The largest absolute value that each `Rounding` of the twin can represent."""
 
     def __init__(self, trunk: nn.Module) -> None:
         super().__init__()
@@ -46,12 +46,12 @@ class Int8(Engine):
 
     @torch.no_grad()
     def calibrate(self, trunk: nn.Module, mean: Tensor, deviation: Tensor) -> None:
-        """Measures the ranges on blotches of pure colours, which drive a trunk hardest."""
+        """Measures the ranges on blotches of pure colours, which give the largest activations."""
         rng, twin = torch.Generator().manual_seed(0), _twin(trunk)
         noise = [torch.rand(1, 3, *[128 // grain] * 2, generator=rng) for grain in (1, 2, 4, 8, 16)]
-        images = torch.cat([functional.interpolate(one, 128) for one in noise]).round()
+        images = torch.cat([functional.interpolate(image, 128) for image in noise]).round()
         twin((images - mean) / deviation)
-        self.ranges.copy_(torch.tensor([one.largest for one in _roundings(twin)]))
+        self.ranges.copy_(torch.tensor([layer.largest for layer in _roundings(twin)]))
 
     def forward(self, trunk: nn.Module, inputs: Tensor) -> list[Tensor]:
         if graphs.is_tracing():
@@ -70,18 +70,16 @@ class Int8(Engine):
         return twin.requires_grad_(False)
 
     def prepare(self, trunk: nn.Module, device: torch.device) -> Any:
-        cache = Cache(
-            "graphs",
-            digest([version("cbmzoo"), repr(trunk), self.ranges.tolist(), torch.__version__])[:32],
-        )
+        settings = [version("cbmzoo"), repr(trunk), self.ranges.tolist(), torch.__version__]
+        cache = Cache("graphs", digest(settings)[:32])
         if (graph := cache.get(key := weights_digest(trunk))) is None:
             cache.offer(key, graph := int8_graph(self.twin(trunk)))
-        # On a CPU each core has an image of its own. Beside a GPU, one batch comes at a time.
+        # On a CPU each core has an image of its own. With a GPU, one batch comes at a time.
         return graphs.session(graph, 1 if device.type == "cpu" else torch.get_num_threads())
 
 
 def _twin(trunk: nn.Module) -> nn.Module:
-    """A copy with its batch norms folded in, and a rounding wherever a value is handed on."""
+    """A copy with its batch norms folded in, and a rounding on the output of each layer."""
     twin = copy.deepcopy(trunk).cpu().eval()
     for parent in list(twin.modules()):
         children = list(parent.named_children())
@@ -89,7 +87,7 @@ def _twin(trunk: nn.Module) -> nn.Module:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, name, Convolution(fuse_conv_bn_eval(conv, norm)))
                 # The last convolution of a block, and its shortcut's, come before a sum.
-                norms = [n for n, own in children if isinstance(own, nn.BatchNorm2d)]
+                norms = [n for n, layer in children if isinstance(layer, nn.BatchNorm2d)]
                 is_summed = parent is not twin and norm_name == norms[-1]
                 setattr(parent, norm_name, Rounding(128) if is_summed else nn.Identity())
         for name, child in children:

@@ -55,7 +55,7 @@ class Convolution(nn.Module):
 
 
 def int8_graph(twin: nn.Module) -> bytes:
-    """The graph from "pixels" [B, H, W, 3] to the stages [B, h, w, C]. It uses up the `twin`.
+    """The graph from "pixels" [B, H, W, 3] to the stages [B, h, w, C]. It alters the `twin`.
 
     ONNX Runtime computes with the channels last, so it drops the transpositions at both ends.
     """
@@ -68,14 +68,14 @@ def int8_graph(twin: nn.Module) -> bytes:
             layer.forward = partial(graph.add_layer, layer)  # type: ignore[method-assign]
     stages = twin(graph.add("Transpose", _Value(graph, "pixels"), perm=[0, 3, 1, 2]))
     outputs = [graph.add("Transpose", stage, perm=[0, 2, 3, 1]).name for stage in stages]
-    written = helper.make_graph(
+    proto = helper.make_graph(
         [helper.make_node(**node) for node in graph.nodes],
         "trunk",
         [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["B", "H", "W", 3])],
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
     )
-    model = helper.make_model_gen_version(written, opset_imports=[helper.make_opsetid("", OPSET)])
+    model = helper.make_model_gen_version(proto, opset_imports=[helper.make_opsetid("", OPSET)])
     return bytes(model.SerializeToString())
 
 
@@ -132,10 +132,6 @@ class _Graph:
 
 def _window(layer: Any) -> dict[str, list[int]]:
     """A convolution's or a pooling's window, under ONNX's names."""
-    sizes = {
-        "kernel_shape": layer.kernel_size,
-        "strides": layer.stride,
-        "dilations": layer.dilation,
-    }
-    window = {name: np.resize(size, 2).tolist() for name, size in sizes.items()}
+    sizes = {"kernel_shape": "kernel_size", "strides": "stride", "dilations": "dilation"}
+    window = {key: np.resize(getattr(layer, name), 2).tolist() for key, name in sizes.items()}
     return window | {"pads": np.resize(layer.padding, 4).tolist()}

@@ -5,8 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.nn import Backbone, BackboneOptions
+from cbmzoo.nn import Backbone, BackboneOptions, Preprocessing
 
 
 class MlpOptions(BackboneOptions):

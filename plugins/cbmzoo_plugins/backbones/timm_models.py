@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import compress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import timm
@@ -54,12 +55,12 @@ class TimmOptions(BackboneOptions):
     also_stages: tuple[Stages, ...] | None = Field(None, max_length=3)
     """The stages of the `also` models. By default, all but the last that timm offers."""
     arithmetic: Arithmetic | tuple[Arithmetic, ...] = "float32"
-    """What frozen stages are computed in: one for all models, or one for each."""
+    """The number format of frozen stages: one for all models, or one for each."""
 
     architecture: str | None = None
     """The timm architecture of a .safetensors file that has no `config.json` beside it."""
     arguments: Arguments | None = None
-    """What such an architecture is built with, besides what its config says."""
+    """Arguments for such an architecture's constructor, on top of those in its config."""
     digest: str | None = None
     """The digest of weights that timm does not list. A run never resumes with others."""
     _outside: OutsideWeights | None = PrivateAttr(None)
@@ -74,65 +75,68 @@ class TimmOptions(BackboneOptions):
 
     @field_validator("also")
     @classmethod
-    def _only_timms_own(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(_tagged(_names()[find_name("backbone", name, _names())]) for name in names)
+    def _check_also(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_with_tag(_names()[find_name("backbone", name, _names())]) for name in names)
 
     @model_validator(mode="after")
-    def _stages_for_each(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.also_stages is not None and len(self.also_stages) != len(self.also):
             raise ValueError("also_stages needs one list for each model in `also`")
         if not isinstance(self.arithmetic, str) and len(self.arithmetic) != 1 + len(self.also):
-            raise ValueError("arithmetic needs one word, or one for each model")
+            raise ValueError("arithmetic needs a single value, or one for each model")
         return self
 
     @property
     def _arithmetics(self) -> tuple[Arithmetic, ...]:
-        own = self.arithmetic
-        return (own,) * (1 + len(self.also)) if isinstance(own, str) else own
+        formats = self.arithmetic
+        return (formats,) * (1 + len(self.also)) if isinstance(formats, str) else formats
 
     def on(self, device: torch.device) -> Self:
         frozen = self.pooling == "stages" and not self.finetune
         usable = {"int8": device.type == "cpu", "bfloat16": has_bfloat16(device)}
-        each = tuple(one if frozen and usable.get(one) else "float32" for one in self._arithmetics)
-        return self.model_copy(update={"arithmetic": each if len(set(each)) > 1 else each[0]})
+        used = tuple(way if frozen and usable.get(way) else "float32" for way in self._arithmetics)
+        return self.model_copy(update={"arithmetic": used if len(set(used)) > 1 else used[0]})
 
     def resolve(self, image: Preprocessing) -> tuple[Self, Preprocessing]:
         if self.loads_from(self.name):
             return self._with_outside_weights().resolve(image)
         if self.architecture and not self._outside:
             raise CbmzooError("`architecture` goes with a --backbone that is a file of weights.")
-        name, (mean, std) = self.name if self._outside else _tagged(self.name), _colours(self.name)
+        name = self.name if self._outside else _with_tag(self.name)
+        mean, std = _colours(self.name)
         if self._outside:
-            own = self._outside.published
-            mean, std = tuple(own.get("mean", mean)), tuple(own.get("std", std))
-        changes: dict[str, Any] = {"mean": image.mean or mean, "std": image.std or std}
-        fixed = [one for one in (name, *self.also) if _published(one).fixed_input_size]
-        if fixed and image.fit == "native" and name not in fixed:
-            log.info("%s reads one size only, so it is left out.", fixed[0])
-            kept = [place for place, other in enumerate(self.also) if other not in fixed]
-            own_stages = self.also_stages and tuple(self.also_stages[place] for place in kept)
-            fewer: dict[str, Any] = {
-                "also": tuple(self.also[place] for place in kept),
-                "also_stages": own_stages,
-            }
-            fewer["arithmetic"] = tuple(self._arithmetics[place + 1] for place in [-1, *kept])
-            return self.model_copy(update=fewer).resolve(image)
+            published = self._outside.published
+            mean, std = tuple(published.get("mean", mean)), tuple(published.get("std", std))
+        image = image.model_copy(update={"mean": image.mean or mean, "std": image.std or std})
+        fixed = [model for model in (name, *self.also) if _timm_config(model).fixed_input_size]
         if fixed and image.fit == "native":
-            log.info("%s reads one size only, so images are resized to %d.", fixed[0], image.size)
-            changes["fit"] = "resize"
-        image = image.model_copy(update=changes)
+            if name not in fixed:
+                log.info("%s reads one size only, so it is left out.", fixed[0])
+                return self._without(fixed).resolve(image)
+            log.info("%s reads one size only, so images are resized to %d.", name, image.size)
+            image = image.model_copy(update={"fit": "resize"})
         stages, also_stages = None, self.also_stages
         if self.pooling == "stages":
-            offered, usual = _stages(name, image.size, self.arguments)
-            stages = self.stages or _all_but_last(usual)
-            timms = [_stages(other, image.size)[1] for other in self.also]
+            count, default = _stages(name, image.size, self.arguments)
+            stages = self.stages or _all_but_last(default)
+            also_defaults = [_stages(other, image.size)[1] for other in self.also]
             # Of a ViT's blocks, timm offers only the last three.
-            if also_stages is None and any(own[0] for own in timms):
-                also_stages = tuple(map(_all_but_last, timms))
-            if list(stages) != sorted(set(stages)) or stages[-1] >= offered:
-                raise CbmzooError(f"The stages of {name} must rise, from 0 to {offered - 1}.")
-        changed = {"name": name, "stages": stages, "also_stages": also_stages}
-        return self.model_copy(update=changed), image
+            if also_stages is None and any(indices[0] for indices in also_defaults):
+                also_stages = tuple(map(_all_but_last, also_defaults))
+            if list(stages) != sorted(set(stages)) or stages[-1] >= count:
+                raise CbmzooError(f"The stages of {name} must rise, from 0 to {count - 1}.")
+        changes = {"name": name, "stages": stages, "also_stages": also_stages}
+        return self.model_copy(update=changes), image
+
+    def _without(self, models: Sequence[str]) -> Self:
+        """These options with some of the `also` models left out."""
+        kept = [model not in models for model in self.also]
+        changes = {
+            "also": tuple(compress(self.also, kept)),
+            "also_stages": tuple(compress(self.also_stages, kept)) if self.also_stages else None,
+            "arithmetic": tuple(compress(self._arithmetics, [True, *kept])),
+        }
+        return self.model_copy(update=changes)
 
     def _with_outside_weights(self) -> Self:
         """These options under the architecture's own name. Only `build` reads the weights."""
@@ -140,36 +144,30 @@ class TimmOptions(BackboneOptions):
         architecture = self.architecture or weights.config.get("architecture")
         if not architecture:
             raise CbmzooError(
-                f"{self.name} does not say what it holds. Name the timm architecture, as in "
+                f"{self.name} does not name its architecture. Give the timm name, as in "
                 "--set architecture=resnet50."
             )
-        known = _names()[find_name("timm architecture", architecture, _names())]
+        name = _names()[find_name("timm architecture", architecture, _names())]
         changes = {"arguments": weights.arguments(self.arguments), "digest": weights.digest}
-        options = self.model_copy(update={"name": known, "architecture": None, **changes})
+        options = self.model_copy(update={"name": name, "architecture": None, **changes})
         options._outside = weights
         return options
 
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
-        names, trunks = (self.name, *self.also), list[nn.Module]()
-        for name in names:
-            arguments: dict[str, Any] = {"num_classes": 0}
-            if self.pooling == "stages":
-                stages = self._stages_of(len(trunks), image.size)
-                arguments = {"features_only": True, "out_indices": stages}
-            pretrained = initialise and self.pretrained
-            if not trunks:
-                arguments |= self._first_trunk(pretrained)
-            trunks.append(_create(name, image.size, pretrained, **arguments))
+        names, pretrained = (self.name, *self.also), initialise and self.pretrained
+        trunks = [
+            _create(name, image.size, pretrained, **self._arguments(number, image.size, pretrained))
+            for number, name in enumerate(names)
+        ]
         # The images arrive in the first trunk's colours.
         colours = [(image.mean or (0.5,) * 3, image.std or (0.5,) * 3), *map(_colours, self.also)]
         engines = list(map(_engine, names, trunks, self._arithmetics))
-        backbone = TimmBackbone(
-            trunks, engines, colours, self.weighting, self.correlations, self.centre
-        )
-        for engine, trunk, own in zip(engines, trunks, backbone.colours, strict=True):
+        pooling = self.weighting, self.correlations, self.centre
+        backbone = TimmBackbone(trunks, engines, colours, *pooling)
+        for engine, trunk, (mean, std) in zip(engines, trunks, backbone.colours, strict=True):
             if initialise and isinstance(engine, Int8):
-                engine.calibrate(trunk, *own)
-        licences = [_published(name).license for name in names if self.pretrained]
+                engine.calibrate(trunk, mean, std)
+        licences = [_timm_config(name).license for name in names if self.pretrained]
         if self._outside and self.pretrained:
             backbone.origin, backbone.gated = self._outside.origin, self._outside.gated
             licences[0] = self._outside.card_licence or self._outside.published.get("license")
@@ -180,26 +178,23 @@ class TimmOptions(BackboneOptions):
             with torch.no_grad():
                 backbone.eval().measure(torch.zeros(1, 3, side, side))
         except (AssertionError, RuntimeError, ValueError) as error:
-            raise _refusal(self.name, error) from None
+            raise _options_error(self.name, error) from None
         return backbone
 
-    def _first_trunk(self, pretrained: bool) -> dict[str, Any]:
-        """The further arguments of `timm.create_model` for the first model."""
-        arguments = self.arguments.for_timm() if self.arguments else {}
-        if pretrained and self._outside:
+    def _arguments(self, number: int, size: int, pretrained: bool) -> dict[str, Any]:
+        """The arguments of `timm.create_model` for a trunk. The `also` models count from 1."""
+        arguments = self.arguments.for_timm() if self.arguments and number == 0 else {}
+        if number == 0 and pretrained and self._outside:
             state = self._outside.state(self.name, arguments)
-            return arguments | {
-                "pretrained_cfg_overlay": {"state_dict": state, "custom_load": False}
-            }
-        return arguments
-
-    def _stages_of(self, trunk: int, size: int) -> Stages | None:
-        if not trunk:
-            return self.stages
-        if self.also_stages:
-            return self.also_stages[trunk - 1]
-        usual = _stages(self.also[trunk - 1], size)[1]
-        return usual[:-1] or usual
+            arguments["pretrained_cfg_overlay"] = {"state_dict": state, "custom_load": False}
+        if self.pooling == "last":
+            return arguments | {"num_classes": 0}
+        if number == 0 or self.also_stages:
+            stages = (self.stages, *(self.also_stages or ()))[number]
+        else:
+            default = _stages(self.also[number - 1], size)[1]
+            stages = default[:-1] or default
+        return arguments | {"features_only": True, "out_indices": stages}
 
 
 def _engine(name: str, trunk: nn.Module, arithmetic: Arithmetic) -> Engine:
@@ -216,30 +211,28 @@ def _names() -> list[str]:
     return [*list_models(), *list_pretrained()]
 
 
-def _published(name: str) -> Any:
+def _timm_config(name: str) -> Any:
     return get_pretrained_cfg(name) or timm.models.PretrainedCfg()
 
 
-def _tagged(name: str) -> str:
+def _with_tag(name: str) -> str:
     """Adds the weights' tag to a name, so that a new default in timm changes no saved model."""
-    published = _published(name)
+    published = _timm_config(name)
     return f"{published.architecture}.{published.tag}" if published.tag else name
 
 
 def _colours(name: str) -> tuple[tuple[float, ...], ...]:
-    published = _published(name)
-    return tuple(tuple(own) * (3 // len(own)) for own in (published.mean, published.std))
+    published = _timm_config(name)
+    return tuple(tuple(values) * (3 // len(values)) for values in (published.mean, published.std))
 
 
 @cache
-def _stages(
-    name: str, size: int, arguments: Arguments | None = None
-) -> tuple[int, tuple[int, ...]]:
+def _stages(name: str, size: int, arguments: Arguments | None = None) -> tuple[int, Stages]:
     """How many stages a model has, and the ones that timm offers by default."""
     with torch.random.fork_rng([]):
-        more = arguments.for_timm() if arguments else {}
-        offered = _create(name, size, False, features_only=True, **more).feature_info
-    return len(offered), tuple(offered.out_indices)
+        keywords = arguments.for_timm() if arguments else {}
+        info = _create(name, size, False, features_only=True, **keywords).feature_info
+    return len(info), tuple(info.out_indices)
 
 
 def _all_but_last(offered: Sequence[int]) -> Stages:
@@ -247,9 +240,9 @@ def _all_but_last(offered: Sequence[int]) -> Stages:
 
 
 def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
-    published = _published(name)
-    own_weights = "pretrained_cfg_overlay" in arguments
-    if pretrained and not (published.has_weights or own_weights):
+    published = _timm_config(name)
+    from_outside = "pretrained_cfg_overlay" in arguments
+    if pretrained and not (published.has_weights or from_outside):
         raise CbmzooError(
             f"timm has no pretrained weights for {name}. Choose another backbone, or "
             "train it from scratch with --finetune --set pretrained=false."
@@ -259,8 +252,8 @@ def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
     try:
         return timm.create_model(name, pretrained=pretrained, **arguments)
     except Exception as error:  # timm and the Hub client raise too many kinds to list.
-        if own_weights or not pretrained:
-            raise _refusal(name, error) from None
+        if from_outside or not pretrained:
+            raise _options_error(name, error) from None
         raise CbmzooError(
             f"Cannot get the pretrained weights of {name}: {error}\n"
             "They are downloaded once from huggingface.co, into $HF_HOME. Check the "
@@ -269,8 +262,8 @@ def _create(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
         ) from None
 
 
-def _refusal(name: str, error: Exception) -> CbmzooError:
+def _options_error(name: str, error: Exception) -> CbmzooError:
     return CbmzooError(
         f"{name} does not run with these options ({error}). Its usual ones are "
-        f"--set pooling=last --set fit=resize --set size={_published(name).input_size[-1]}."
+        f"--set pooling=last --set fit=resize --set size={_timm_config(name).input_size[-1]}."
     )

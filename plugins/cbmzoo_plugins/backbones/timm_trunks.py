@@ -31,16 +31,16 @@ class TimmBackbone(Backbone):
         self.register_buffer("colours", torch.tensor(colours)[..., None, None], persistent=False)
         self.weighting, self.correlations, self.centre = weighting, correlations, centre
         self.pools_stages = not hasattr(trunks[0], "forward_head")
-        counts = [len(t.feature_info.out_indices) if self.pools_stages else 1 for t in trunks]
-        self.padded = [pads(t) for t, n in zip(trunks, counts, strict=True) for _ in range(n)]
+        map_counts = [len(t.feature_info.out_indices) if self.pools_stages else 1 for t in trunks]
+        self.padded = [pads(t) for t, n in zip(trunks, map_counts, strict=True) for _ in range(n)]
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.with_maps(inputs)[0]
 
     def with_maps(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         outputs = list(self._outputs(inputs))
-        # A transformer's own head reads one token, which is no place in the image.
-        are_maps = all(one.ndim == 4 for one in outputs)
+        # A transformer's own head reads one token, which has no position in the image.
+        are_maps = all(output.ndim == 4 for output in outputs)
         return self.from_maps(outputs, inputs), outputs if are_maps else []
 
     def from_maps(self, maps: Sequence[Tensor], inputs: Tensor) -> Tensor:
@@ -52,19 +52,18 @@ class TimmBackbone(Backbone):
 
     def measure(self, inputs: Tensor) -> None:
         """Finds the number and the kinds of the features, by running some `inputs`."""
-        parts = self._parts(list(self._outputs(inputs, plainly=True)), inputs)
+        parts = self._parts(list(self._outputs(inputs, float32=True)), inputs)
         self.kinds = [kind for kind, part in parts for _ in range(part.shape[1])]
         self.width = len(self.kinds)
 
-    def _outputs(self, inputs: Tensor, *, plainly: bool = False) -> Iterator[Tensor]:
+    def _outputs(self, inputs: Tensor, *, float32: bool = False) -> Iterator[Tensor]:
         """Each trunk's stages, or what its own head would read, with the channels first."""
         for number, (trunk, (mean, std)) in enumerate(zip(self.trunks, self.colours, strict=True)):
-            own = (self._unscaled(inputs) - mean) / std if number else inputs
-            own = own.contiguous(memory_format=torch.channels_last)
-            engine = Engine() if plainly else self.engines[number]
-            for output in (
-                engine(trunk, own) if self.pools_stages else [trunk.forward_features(own)]
-            ):
+            pixels = (self._unscaled(inputs) - mean) / std if number else inputs
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
+            engine = Engine() if float32 else self.engines[number]
+            maps = engine(trunk, pixels) if self.pools_stages else [trunk.forward_features(pixels)]
+            for output in maps:
                 yield output.permute(0, 3, 1, 2) if _has_channels_last(trunk) else output
 
     def _parts(self, maps: Sequence[Tensor], inputs: Tensor) -> list[tuple[int, Tensor]]:
@@ -74,17 +73,15 @@ class TimmBackbone(Backbone):
                 (0, trunk.forward_head(m.permute(0, 2, 3, 1) if _has_channels_last(trunk) else m))
                 for trunk, m in zip(self.trunks, maps, strict=True)
             ]
-        even, parts = self.weighting == "even", list[tuple[int, Tensor]]()
-        counts = None if even else importance(self._unscaled(inputs), self.weighting)
+        parts: list[tuple[int, Tensor]] = []
+        even, strict = self.weighting == "even", self.weighting == "only-foreground"
+        weights = None if even else importance(self._unscaled(inputs), self.weighting)
         centre = around_centre(inputs[:1], self.centre) if self.centre else None
         with torch.autocast(inputs.device.type, enabled=False):
             for stage in maps:
-                parts += enumerate(
-                    pool(
-                        stage, counts, self.correlations, strict=self.weighting == "only-foreground"
-                    )
-                )
-                parts += [] if centre is None else [(0, pool(stage, centre, 0)[0])]
+                parts += enumerate(pool(stage, weights, self.correlations, strict=strict))
+                if centre is not None:
+                    parts.append((0, pool(stage, centre, 0)[0]))
         return parts
 
     def _unscaled(self, inputs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Weights for a timm architecture that timm does not list: from the Hub, a folder or a file.
 
-Only safetensors are read. What a model saves of them is their digest and a few plain arguments.
+Only safetensors are read. A model's config keeps their digest and a few plain arguments.
 """
 
 import hashlib
@@ -52,8 +52,10 @@ class Arguments(Options):
 
     def for_timm(self) -> dict[str, Any]:
         values = self.model_dump(exclude_none=True)
-        homes = {"mlp_layer": timm.layers, "act_layer": nn}
-        return values | {key: getattr(homes[key], values[key]) for key in homes if key in values}
+        modules = {"mlp_layer": timm.layers, "act_layer": nn}
+        return values | {
+            key: getattr(modules[key], values[key]) for key in modules if key in values
+        }
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class OutsideWeights:
         status = self.file.stat()
         return _digest(self.file, status.st_size, status.st_mtime_ns)
 
-    def arguments(self, asked: Arguments | None) -> Arguments:
+    def arguments(self, overrides: Arguments | None) -> Arguments:
         """The config's arguments, with the user's on top."""
         values = {"global_pool": self.config.get("global_pool") or None}
         values |= self.config.get("model_args", {})
@@ -84,45 +86,39 @@ class OutsideWeights:
             # A LayerScale's start value does not matter, since its weights follow.
             scaled = any(key.endswith(".ls1.gamma") for key in file.keys())  # noqa: SIM118
         values = ({"init_values": 1e-5} if scaled else {}) | values
-        values |= asked.model_dump(exclude_none=True) if asked else {}
+        values |= overrides.model_dump(exclude_none=True) if overrides else {}
         kept = {key: value for key, value in values.items() if key not in _SET_BY_CBMZOO}
         return Arguments.parse(kept, f"in the config beside {self.file}")
 
     def state(self, architecture: str, arguments: dict[str, Any]) -> dict[str, Tensor]:
         """The weights under timm's names. Refuses any that would leave a layer random or unused."""
         with torch.device("meta"):
-            wanted = timm.create_model(architecture, num_classes=0, **arguments).state_dict()
-        stored, first = safetensors.torch.load_file(self.file), next(iter(wanted))
+            expected = timm.create_model(architecture, num_classes=0, **arguments).state_dict()
+        stored, first = safetensors.torch.load_file(self.file), next(iter(expected))
         # Training wrappers put their own names in front, as in "module.backbone.".
         prefixes = {key.removesuffix(first) for key in stored if f".{key}".endswith(f".{first}")}
         prefix = min(prefixes, key=len, default="")
-        if prefix and any(not one.startswith(prefix) for one in prefixes):
+        if prefix and any(not other.startswith(prefix) for other in prefixes):
             raise CbmzooError(
                 f"{self.file} holds several networks: {quoted(sorted(prefixes), 4)}. Save only the "
                 "one to use."
             )
-        own = {key.removeprefix(prefix): t for key, t in stored.items() if key.startswith(prefix)}
-        parts = {key.partition(".")[0] for key in wanted} - {"head"}
+        state = {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}
+        parts = {key.partition(".")[0] for key in expected} - {"head"}
+        missing, extra = expected.keys() - state.keys(), state.keys() - expected.keys()
+        shared = [key for key in expected.keys() & state.keys() if "pos_embed" not in key]
         problems = {
-            "the file lacks": [
-                k for k in wanted if k not in own and not k.endswith("num_batches_tracked")
-            ],
-            "there is no place for": [
-                k for k in own if k not in wanted and k.partition(".")[0] in parts
-            ],
-            "the shapes differ in": [
-                key
-                for key in wanted.keys() & own.keys()
-                if own[key].shape != wanted[key].shape and "pos_embed" not in key
-            ],
+            "the file lacks": [key for key in missing if not key.endswith("num_batches_tracked")],
+            "there is no place for": [key for key in extra if key.partition(".")[0] in parts],
+            "the shapes differ in": [k for k in shared if state[k].shape != expected[k].shape],
         }
-        for what, keys in problems.items():
+        for problem, keys in problems.items():
             if keys:
                 raise CbmzooError(
-                    f"The weights in {self.file} do not fit {architecture}: {what} "
+                    f"The weights in {self.file} do not fit {architecture}: {problem} "
                     f"{quoted(sorted(keys), 3)}. Check the options `architecture` and `arguments`."
                 )
-        return {key: own[key] for key in wanted if key in own}
+        return {key: state[key] for key in expected if key in state}
 
 
 def names_outside_weights(source: str) -> bool:
@@ -146,7 +142,7 @@ def find_weights(source: str) -> OutsideWeights:
     files = [file for file in files if file.name == _WEIGHTS] or files
     if len(files) != 1 or files[0].suffix.lower() != ".safetensors":
         raise CbmzooError(f"{path} must be, or hold, one .safetensors file. {_CONVERT}")
-    weights, card = _opened(files[0]), files[0].with_name("README.md")
+    weights, card = _open_weights(files[0]), files[0].with_name("README.md")
     # A copy of a gated repository still has the terms in its card.
     return replace(weights, gated=card.is_file() and b"extra_gated" in card.read_bytes())
 
@@ -167,17 +163,17 @@ def _from_hub(name: str) -> OutsideWeights:
             raise CbmzooError(
                 f"{repository} needs timm's {_CONFIG} and {_WEIGHTS}, and lacks one. {_CONVERT}"
             ) from None
-    weights = replace(_opened(file), origin=f"{HUB}{name}")
+    weights = replace(_open_weights(file), origin=f"{HUB}{name}")
     try:
         info = model_info(repository)
     except (errors.HTTPError, OSError):
-        # The files came from the cache, and nothing says that anyone may have them.
+        # The files came from the cache, and there is no way to tell that they are public.
         return replace(weights, gated=True)
     licence = info.card_data.license if info.card_data else None
     return replace(weights, gated=bool(info.gated or info.private), card_licence=licence)
 
 
-def _opened(file: Path) -> OutsideWeights:
+def _open_weights(file: Path) -> OutsideWeights:
     try:
         with safe_open(file, "pt") as opened:
             architecture = (opened.metadata() or {}).get("architecture")
@@ -196,7 +192,7 @@ def _read_config(path: Path, *, required: bool) -> dict[str, Any]:
     if config and required and "architecture" not in config:
         raise CbmzooError(
             f"{path} does not describe a timm model. Load the model with its own library, and "
-            "hand it over in Python: cbmzoo.train(..., backbone=module)."
+            "pass it in Python: cbmzoo.train(..., backbone=module)."
         )
     return config if "architecture" in config else {}
 

@@ -1,6 +1,6 @@
 """BrEaST: ultrasound images of breast lesions, with masks and BI-RADS descriptors.
 
-Pawłowska et al., Scientific Data 11:148, 2024. The facts are in the registry's
+Pawłowska et al., Scientific Data 11:148, 2024. It is described in the registry's
 `datasets/breast.toml`.
 """
 
@@ -23,22 +23,22 @@ class Breast(ListedTable):
     def fetch(self, folder: Path, url: str | None) -> None:
         """Downloads the data. A mirror holds the workbook and the archive, under their names."""
         source, description = self.source, self.description
-        base, workbook, images = url or source["url"], str(description.table), description.images
+        workbook, archive, images = str(description.table), source["archive"], description.images
+        base = (url or source["url"]).rstrip("/")
         by_hand = (
-            f"Put {workbook} from {source['url']} in {folder}, and unpack {source['archive']} "
-            f"there, so that {folder / images} exists."
+            f"Put {workbook} from {source['url']} in {folder}, and unpack {archive} there, so "
+            f"that {folder / images} exists."
         )
         with downloading(folder, by_hand) as scratch:
-            for name in [workbook, *[source["archive"]] * (not self._has_images(folder))]:
-                download(f"{base.rstrip('/')}/{name}", scratch / name, source["sha256"][name])
+            download(f"{base}/{workbook}", scratch / workbook, source["sha256"][workbook])
             if not self._has_images(folder):
-                unpack_zip(scratch / source["archive"], None, scratch / "files")
+                download(f"{base}/{archive}", scratch / archive, source["sha256"][archive])
+                unpack_zip(scratch / archive, None, scratch / "files")
                 first = self.table(scratch).column(str(description.image)).cells[0]
-                # One rename, so that an interruption cannot leave half of the images.
-                for image in list((scratch / "files").rglob(first))[:1]:
-                    image.parent.rename(folder / images)
-                if not self._has_images(folder):
+                if not (image := next((scratch / "files").rglob(first), None)):
                     raise DownloadError(f"the archive lacks {first}.")
+                # One rename, so that an interruption cannot leave half of the images.
+                image.parent.rename(folder / images)
             place([workbook], scratch, folder)
 
     def table(self, folder: Path) -> Table:
@@ -48,8 +48,8 @@ class Breast(ListedTable):
         listed = [cell.removeprefix("not circumscribed - ").split("&") for cell in cells]
         for margin in MARGINS:
             answers = [
-                "" if is_no_value(cell) else "yes" if margin in own else "no"
-                for cell, own in zip(cells, listed, strict=True)
+                "" if is_no_value(cell) else "yes" if margin in margins else "no"
+                for cell, margins in zip(cells, listed, strict=True)
             ]
             table = table.with_column(f"Margin_{margin}", answers)
         return table

@@ -37,35 +37,31 @@ class Cub(Dataset):
     def load(self, folder: Path) -> Cases:
         top = folder / TOP if (folder / TOP).is_dir() else folder
         files, classes = _listing(top / "images.txt"), _listing(top / "classes.txt")
-        of_image = _listing(top / "image_class_labels.txt", files)
+        class_numbers = _listing(top / "image_class_labels.txt", files)
         in_training = _listing(top / "train_test_split.txt", files)
         homes = [home / "attributes.txt" for home in (top, top / "attributes", top.parent)]
         names = _listing(next((path for path in homes if path.is_file()), homes[-1]))
 
         positions = {str(number): position for position, number in enumerate(classes)}
-        labels = np.array([positions.get(of_image[image], UNKNOWN) for image in files])
+        labels = np.array([positions.get(class_numbers[image], UNKNOWN) for image in files])
         parts = ["train" if in_training[image] == "1" else "test" for image in files]
-        voters = {
-            i: int(c) for i, c, part in zip(files, labels, parts, strict=True) if part == "train"
-        }
-        votes = _majorities(top / "attributes" / "image_attribute_labels.txt", voters, len(classes))
-        concepts = tuple(
-            Concept(name=names[index + 1], states=("absent", "present"))
-            for index in FACTS["attributes"]
-        )
+        voters = {i: int(c) for i, c in zip(files, labels, strict=True) if in_training[i] == "1"}
+        annotations = top / "attributes" / "image_attribute_labels.txt"
+        attributes, states = FACTS["attributes"], ("absent", "present")
+        concepts = tuple(Concept(name=names[index + 1], states=states) for index in attributes)
         return Cases(
             Schema(concepts=concepts, classes=tuple(classes.values())),
             ids=list(files.values()),
             images=[top / "images" / name for name in files.values()],
             labels=labels,
-            concepts=votes[:, FACTS["attributes"]][labels],
+            concepts=_majorities(annotations, voters, len(classes))[:, attributes][labels],
             groups=list(files.values()),
             parts=parts,
         )
 
 
 def _listing(path: Path, covering: dict[int, str] | None = None) -> dict[int, str]:
-    """A file whose lines are a number and a word."""
+    """Reads lines of a number and a word. With `covering`, returns exactly those numbers."""
     try:
         pairs = (line.split(maxsplit=1) for line in path.read_text("utf-8-sig").splitlines())
         listing = {int(number): word.strip() for number, word in filter(None, pairs)}

@@ -1,7 +1,7 @@
 """Synthetic pictures that resemble skin lesions. They show how cbmzoo works, and nothing medical.
 
 Each picture is drawn from five concepts. The label is a made-up rule over them, so a model with
-every concept corrected can be always right.
+every concept corrected can always be right.
 """
 
 import logging
@@ -60,7 +60,7 @@ class Demo(TableDataset):
 
 
 def generate(folder: Path, patients: int) -> list[str]:
-    """Write the pictures and their table, and return the files' names, the table last."""
+    """Writes the pictures and their table, and returns the files' names, the table last."""
     (folder / "images").mkdir(parents=True)
     rows = []
     for number in progress(range(patients * PICTURES_EACH), "Drawing"):
@@ -101,6 +101,5 @@ def draw(states: dict[str, str], tone: float, rng: np.random.RandomState) -> Ima
         u, v = rng.uniform(-0.5, 0.5, 2) * radius
         dot = np.clip(1.8 - np.hypot(along - u, across - v), 0, 1)[..., None]
         pixels = pixels * (1 - dot) + np.array([225, 220, 205]) * dot
-    return Image.fromarray(
-        np.clip(pixels + rng.normal(0, 6, pixels.shape), 0, 255).astype(np.uint8)
-    )
+    pixels += rng.normal(0, 6, pixels.shape)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

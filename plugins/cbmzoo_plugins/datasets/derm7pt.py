@@ -1,6 +1,6 @@
 """Dermoscopy images with the criteria of the seven-point checklist.
 
-Kawahara et al., IEEE JBHI 23(2):538-546, 2019. The facts are in the registry's
+Kawahara et al., IEEE JBHI 23(2):538-546, 2019. It is described in the registry's
 `datasets/derm7pt.toml`.
 """
 
@@ -34,7 +34,7 @@ class Derm7pt(ListedTable):
             for row, cell in enumerate(listed.cells):
                 if not cell.isdecimal() or int(cell) >= len(table) or parts[int(cell)]:
                     raise CbmzooError(
-                        f"{listed.at(row)}: '{cell}' is not a free position among the "
+                        f"{listed.at(row)}: '{cell}' repeats a position, or is outside the "
                         f"{len(table):,} rows of {table.name}. Use both files as published."
                     )
                 parts[int(cell)] = part

@@ -1,4 +1,4 @@
-"""What the built-in table datasets share: their facts are TOML descriptions in the registry."""
+"""What the built-in table datasets share: each has a TOML description in the registry."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Two sets of clinical skin photographs, with the 48 concepts that SkinCon's dermatologists added.
 
-Daneshjou et al., NeurIPS Datasets and Benchmarks, 2022. The facts are in the registry's
+Daneshjou et al., NeurIPS Datasets and Benchmarks, 2022. They are described in the registry's
 `datasets/skincon.toml`, `ddi.toml` and `fitzpatrick17k.toml`. The images must be applied for; the
 public tables are downloaded if they are not found.
 """
@@ -31,26 +31,25 @@ class SkinCon(ListedTable):
         return any(name.rpartition(".")[2].lower() in EXTENSIONS for name in names)
 
     def table(self, folder: Path) -> Table:
-        own = self.description
-        assert own.join
-        join = own.join.model_copy(update={"table": str(self._find(own.join.table, folder))})
-        paths = {"table": str(self._find(str(own.table), folder)), "join": join}
-        table = read_described(own.model_copy(update=paths), folder)
+        description, join = self.description, self.description.join
+        assert join
+        join = join.model_copy(update={"table": str(self._find(join.table, folder))})
+        paths = {"table": str(self._find(str(description.table), folder)), "join": join}
+        table = read_described(description.model_copy(update=paths), folder)
         # SkinCon's first release has no column of flags.
-        (flag,) = own.drop
+        (flag,) = description.drop
         return table if table.has(flag) else table.with_column(flag, [""] * len(table))
 
     def _find(self, name: str, folder: Path) -> Path:
         if name not in self.source:
             return folder / name
-        cache, shared = (
-            cache_folder().absolute() / "data" / "skincon",
-            os.environ.get("CBMZOO_DATA"),
-        )
-        homes = [folder, folder.parent / "skincon", *([Path(shared, "skincon")] if shared else [])]
+        homes = [folder, folder.parent / "skincon"]
+        if shared := os.environ.get("CBMZOO_DATA"):
+            homes.append(Path(shared, "skincon"))
         for home in homes:
             if (home / name).is_file():
                 return (home / name).absolute()
+        cache = cache_folder().absolute() / "data" / "skincon"
         cache.mkdir(parents=True, exist_ok=True)
         url = self.source[name]["folder"] + name
         with FileLock(cache / ".lock"):

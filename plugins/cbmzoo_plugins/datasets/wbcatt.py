@@ -1,6 +1,6 @@
 """White blood cells of five types, each with 11 morphological attributes.
 
-Tsutsui, Pang and Wen, NeurIPS 2023. The facts are in the registry's `datasets/wbcatt.toml`.
+Tsutsui, Pang and Wen, NeurIPS 2023. It is described in the registry's `datasets/wbcatt.toml`.
 """
 
 from pathlib import Path
@@ -24,22 +24,20 @@ class Wbcatt(ListedTable):
 
     def fetch(self, folder: Path, url: str | None) -> None:
         """Downloads the data. A mirror holds the three tables and `PBC_dataset_normal_DIB.zip`."""
-        source, archive = self.source, f"{IMAGES}.zip"
-        mirror = url and f"{url.rstrip('/')}/"
+        source, sha256, archive = self.source, self.source["sha256"], f"{IMAGES}.zip"
+        mirror = f"{url.rstrip('/')}/" if url else None
         by_hand = (
             f"Put {', '.join(self.tables)} from {source['tables']} in {folder}, and unpack "
             f"{source['images']} there, so that {folder / IMAGES} exists."
         )
         with downloading(folder, by_hand) as scratch:
             for name in self.tables:
-                download(
-                    (mirror or source["tables"]) + name, scratch / name, source["sha256"][name]
-                )
+                download((mirror or source["tables"]) + name, scratch / name, sha256[name])
             if not self._has_images(folder):
                 # The archive also holds three classes without attributes, and a stray file.
                 listed = self.table(scratch).column(str(self.description.image)).cells
                 address = mirror + archive if mirror else source["images"]
-                download(address, scratch / archive, source["sha256"][archive])
+                download(address, scratch / archive, sha256[archive])
                 unpack_zip(scratch / archive, listed, scratch)
                 # One rename, so that an interruption cannot leave half of the images.
                 (scratch / IMAGES).rename(folder / IMAGES)

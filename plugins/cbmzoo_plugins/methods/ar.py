@@ -39,7 +39,7 @@ from cbmzoo.nn import (
 from cbmzoo.schema import Schema
 
 SAMPLES_TO_FILL_IN = 16
-MOST_VALUES = 2**24
+MAX_VALUES = 2**24
 """The most values that any one layer may hold for one case."""
 
 
@@ -52,12 +52,11 @@ class Ar(Method):
     """Hidden units of the label head. 0 makes it linear."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        if self.samples * max(sum(schema.sizes), self.hidden, self.label_hidden) > MOST_VALUES:
+        if self.samples * max(sum(schema.sizes), self.hidden, self.label_hidden) > MAX_VALUES:
             raise CbmzooError(f"{self.samples:,} samples take too much memory here. Ask for fewer.")
-        head = AutoregressiveHead(
-            features, States(schema.sizes, schema.ordinal), self.hidden, self.samples
-        )
-        label_head = PerceptronLabelHead(sum(schema.sizes), len(schema.classes), self.label_hidden)
+        states = States(schema.sizes, schema.ordinal)
+        head = AutoregressiveHead(features, states, self.hidden, self.samples)
+        label_head = PerceptronLabelHead(states.total, len(schema.classes), self.label_hidden)
         return Parts(head, label_head, TeacherForcing())
 
 
@@ -75,10 +74,10 @@ class AutoregressiveHead(ConceptHead):
         self.from_image = nn.Linear(features, states.concepts * hidden)
         self.from_earlier = nn.Linear(states.total, states.concepts * hidden, bias=False)
         self.output = nn.Linear(hidden, states.total)
-        # The input is one state per concept, not K dense values: the default would be too faint.
+        # The input is one state per concept, not K dense values: the default would be too small.
         nn.init.normal_(self.from_earlier.weight, std=states.concepts**-0.5)
-        reader = torch.arange(states.concepts).repeat_interleave(hidden)
-        self.register_buffer("earlier", (states.owner < reader[:, None]).float(), persistent=False)
+        concept = torch.arange(states.concepts).repeat_interleave(hidden)
+        self.register_buffer("earlier", (states.owner < concept[:, None]).float(), persistent=False)
         sobol = torch.quasirandom.SobolEngine(states.concepts, scramble=True, seed=0)
         self.register_buffer("noise", sobol.draw(samples))
 
@@ -89,7 +88,7 @@ class AutoregressiveHead(ConceptHead):
         informed = (known >= 0).long().flip(1).cumsum(1).flip(1) > 0
         weights = log_weight.exp()
         sampled = (weights[:, None] @ code)[:, 0]
-        smoothed = torch.cat([(own * weights).sum(2) for own in conditionals]).T
+        smoothed = torch.cat([(block * weights).sum(2) for block in conditionals]).T
         probs = torch.where(informed[:, self.states.owner], sampled, smoothed)
         return Bottleneck(self.states.correct(probs, known), code - 0.5, log_weight)
 
@@ -105,20 +104,20 @@ class AutoregressiveHead(ConceptHead):
         log_weight, conditionals = features.new_zeros(rows, samples), []
         from_image = self.from_image(features)[:, None].split(self.hidden, dim=2)
         from_earlier = self.from_earlier.weight.split(self.hidden)
-        for g, own in enumerate(self.slices):
+        for g, span in enumerate(self.slices):
             if g:  # A product with one-hot states is a sum of rows.
                 weights = from_earlier[g].T.contiguous()
                 hidden = nn.functional.embedding_bag(chosen[:, :g], weights, mode="sum")
             else:
                 hidden = features.new_zeros(rows * samples, self.hidden)
             hidden = hidden.view(rows, samples, -1).add_(from_image[g]).relu_().flatten(0, 1)
-            logits = torch.addmm(self.output.bias[own, None], self.output.weight[own], hidden.T)
+            logits = torch.addmm(self.output.bias[span, None], self.output.weight[span], hidden.T)
             probs = logits.softmax(0).unflatten(1, (rows, samples))
             drawn = (probs[:-1].cumsum(0) <= noise[..., g]).sum(0)
             clamped = known[:, g, None] >= 0
             state = torch.where(clamped, known[:, g, None], drawn)
             log_weight += clamped * probs.gather(0, state[None])[0].clamp(min=1e-37).log()
-            chosen[:, g] = own.start + state.flatten()
+            chosen[:, g] = span.start + state.flatten()
             conditionals.append(probs)
         code = features.new_zeros(rows * samples, self.states.total).scatter_(1, chosen, 1.0)
         return code.unflatten(0, (rows, samples)), conditionals, log_weight.log_softmax(1)
@@ -148,7 +147,7 @@ class AutoregressiveHead(ConceptHead):
 
 
 class TeacherForcing(Strategy):
-    """Both heads learn from the true concepts, so no label gradient reaches the features."""
+    """Both heads are trained on the true concepts, so no label gradient reaches the features."""
 
     def stages(self, network: Network) -> list[Stage]:
         modules = [*network.encoder, network.concept_head, network.label_head]

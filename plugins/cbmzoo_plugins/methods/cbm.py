@@ -19,6 +19,7 @@ from typing import Any, Literal, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbmzoo.nn import (
     Batch,
@@ -47,7 +48,7 @@ class LinearBottleneck(JointMethod):
     label_hidden: int = Field(0, ge=0, le=16384)
     """Hidden units of the label head. 0 makes it linear."""
     nec: int = Field(0, ge=0, le=1000)
-    """The most concepts that each class may read. 0 is all."""
+    """The largest number of concepts that each class may read. 0 means no limit."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,9 +58,7 @@ class LinearBottleneck(JointMethod):
     @model_validator(mode="after")
     def _check_reveal(self) -> Self:
         if self.bottleneck == "logit" and self.reveal:
-            raise ValueError(
-                "bottleneck=logit needs reveal=0: percentiles exist only after training"
-            )
+            raise ValueError("bottleneck=logit needs reveal=0, as percentiles come after training")
         if self.nec and self.label_hidden:
             raise ValueError("nec needs a linear label head, with label_hidden=0")
         return self
@@ -85,9 +84,7 @@ class Cbm(LinearBottleneck):
     @model_validator(mode="after")
     def _check_training(self) -> Self:
         if self.bottleneck == "logit" and self.training == "independent":
-            raise ValueError(
-                "true concepts have no logits; use bottleneck=sigmoid with independent"
-            )
+            raise ValueError("training=independent gives no logits; use bottleneck=sigmoid")
         return self
 
     def build(self, schema: Schema, features: int) -> Parts:
@@ -112,13 +109,13 @@ class LinearHead(ConceptHead):
         return self.bottleneck(self.scores(features), known)
 
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
-        return self.misfit(self.scores(features), concepts)
+        return self.concept_loss(self.scores(features), concepts)
 
     def forward_with_loss(
         self, features: Tensor, known: Tensor, concepts: Tensor
     ) -> tuple[Bottleneck, Tensor]:
         scores = self.scores(features)
-        return self.bottleneck(scores, known), self.misfit(scores, concepts)
+        return self.bottleneck(scores, known), self.concept_loss(scores, concepts)
 
     def scores(self, features: Tensor) -> Tensor:
         """[B, K] log-probabilities here, and plain logits in the subclasses."""
@@ -128,7 +125,7 @@ class LinearHead(ConceptHead):
         probs = self.states.correct(scores.exp(), known)
         return Bottleneck.single(probs, probs)
 
-    def misfit(self, scores: Tensor, concepts: Tensor) -> Tensor:
+    def concept_loss(self, scores: Tensor, concepts: Tensor) -> Tensor:
         return self.states.nll(scores, concepts)
 
 
@@ -150,11 +147,9 @@ class SigmoidHead(LinearHead):
     def code(self, logits: Tensor, known: Tensor) -> Tensor:
         return self.states.correct(logits.sigmoid(), known)
 
-    def misfit(self, scores: Tensor, concepts: Tensor) -> Tensor:
+    def concept_loss(self, scores: Tensor, concepts: Tensor) -> Tensor:
         targets, mask = self.states.one_hot(concepts), self.states.is_known(concepts).float()
-        total = nn.functional.binary_cross_entropy_with_logits(
-            scores, targets, mask, reduction="sum"
-        )
+        total = binary_cross_entropy_with_logits(scores, targets, mask, reduction="sum")
         loss = total / len(concepts)
         if self.states.below.numel():
             return loss + self.states.distance(self.probabilities(scores), concepts)
@@ -183,7 +178,7 @@ class LogitHead(SigmoidHead):
 
 
 class TwoStages(Strategy):
-    """Concepts first. The label head then learns from the true concepts, or the predicted ones."""
+    """Concepts first. The label head is then trained on the true or the predicted concepts."""
 
     def __init__(self, from_truth: bool, after: Callable[[Batch], None] | None) -> None:
         super().__init__()

@@ -53,9 +53,9 @@ class Cooperative(Joint):
         direct = nn.functional.cross_entropy(self.auxiliary(batch.features), batch.labels)
         losses = {"auxiliary": options.aux_weight * direct}
         if options.orthogonality_weight:
-            by = batch.labels[:, None] if options.orthogonality_by == "label" else batch.concepts
-            each = orthogonality(batch.features, by)
-            total = each.sum() if options.concept_reduction == "sum" else each.mean()
+            keys = batch.labels[:, None] if options.orthogonality_by == "label" else batch.concepts
+            terms = orthogonality(batch.features, keys)
+            total = terms.sum() if options.concept_reduction == "sum" else terms.mean()
             losses["orthogonality"] = options.orthogonality_weight * total
         return losses
 

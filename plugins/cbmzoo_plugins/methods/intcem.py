@@ -1,4 +1,4 @@
-"""Intervention-aware concept embedding model: a CEM that practises being corrected.
+"""Intervention-aware concept embedding model: a CEM that is trained on sequences of corrections.
 
 Espinosa Zarlenga, Collins, Dvijotham, Weller, Shams and Jamnik, "Learning to Receive Help:
 Intervention-Aware Concept Embedding Models", NeurIPS 2023.
@@ -27,7 +27,7 @@ from cbmzoo_plugins.methods.cem import Cem, EmbeddingHead
 
 POLICY_WIDTHS = (128, 128, 64, 64)
 HORIZON_GROWTH = 1.005
-_NEVER = -1e4
+_MASKED_LOGIT = -1e4
 
 
 class IntCem(Cem):
@@ -77,36 +77,32 @@ class Rollouts(Joint):
         def code(corrected: Tensor) -> Tensor:
             """A mask [B, ..., G] -> the code [B, ..., W] with those concepts corrected."""
             shape = len(true), *[1] * (corrected.ndim - 2), *true.shape[1:]
-            return torch.lerp(
-                predicted.view(shape), true.view(shape), corrected[..., None]
-            ).flatten(-2)
+            return predicted.view(shape).lerp(true.view(shape), corrected[..., None]).flatten(-2)
 
         def label_loss(corrected: Tensor) -> Tensor:
             return network.label_loss(Bottleneck.single(None, code(corrected)), batch.labels)
 
         known = options.revealed(concepts) if self.training else reveal(concepts, 0.0)
         corrected, length = self._start(concepts)
-        missteps = []
+        policy_losses = []
         for _ in range(length):
             free = (concepts != UNKNOWN) & (corrected.detach() < 0.5)
             with torch.no_grad():
-                each = (corrected[:, None] + torch.eye(free.shape[1], device=free.device)).clamp(
-                    max=1
-                )
-                logits = network.label_head(code(each)).log_softmax(-1)
+                one_more = corrected[:, None] + torch.eye(free.shape[1], device=free.device)
+                logits = network.label_head(code(one_more.clamp(max=1))).log_softmax(-1)
                 gain = logits[torch.arange(len(free)), :, batch.labels]
-            choice = head.choose(code(corrected), corrected).masked_fill(~free, _NEVER)
+            choice = head.choose(code(corrected), corrected).masked_fill(~free, _MASKED_LOGIT)
             best = gain.masked_fill(~free, -torch.inf).argmax(1)
-            misstep = nn.functional.cross_entropy(choice, best, reduction="none")
-            missteps.append((misstep * free.any(1)).mean())
+            per_case = nn.functional.cross_entropy(choice, best, reduction="none")
+            policy_losses.append((per_case * free.any(1)).mean())
             corrected = corrected + self._pick(choice) * free
 
-        stress = options.gamma**length
+        weight = options.gamma**length
         concept_loss = head.states.nll(log_probs, concepts)
         losses = {
-            "label": label_loss((known != UNKNOWN).float()) / (1 + stress),
-            "label_after": label_loss(corrected) * stress / (1 + stress),
-            "policy": options.policy_weight * torch.stack(missteps).mean(),
+            "label": label_loss((known != UNKNOWN).float()) / (1 + weight),
+            "label_after": label_loss(corrected) * weight / (1 + weight),
+            "policy": options.policy_weight * torch.stack(policy_losses).mean(),
             "concept": options.concept_weight * concept_loss,
         }
         return self.reduced(losses, head.states.concepts, head.states.total)
@@ -119,8 +115,8 @@ class Rollouts(Joint):
         cap = int(self.cap.mul_(HORIZON_GROWTH).clamp_(max=count + 1))
         before = int(torch.randint(min(cap, count), ()))
         length = int(torch.randint(1, max(2, min(cap, self.options.horizon, count - before)), ()))
-        places = torch.rand(concepts.shape, device=concepts.device).argsort(1)
-        return ((places < before) & (concepts != UNKNOWN)).float(), length
+        ranks = torch.rand(concepts.shape, device=concepts.device).argsort(1)
+        return ((ranks < before) & (concepts != UNKNOWN)).float(), length
 
     def _pick(self, logits: Tensor) -> Tensor:
         """One-hot [B, G]. In training it is drawn, and the diagnosis's gradient passes through."""
@@ -137,7 +133,6 @@ class Learned(Policy):
     def priorities(self, situation: Situation) -> Tensor:
         head, known = situation.model.network.concept_head, situation.known
         assert isinstance(head, PolicyHead)
-        code = torch.cat(
-            [b.code[:, 0] for b in situation.model.predictor.bottlenecks(situation.hidden, known)]
-        )
+        bottlenecks = situation.model.predictor.bottlenecks(situation.hidden, known)
+        code = torch.cat([bottleneck.code[:, 0] for bottleneck in bottlenecks])
         return head.choose(code, (known != UNKNOWN).to(code)).cpu()

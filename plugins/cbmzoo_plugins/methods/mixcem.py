@@ -2,12 +2,12 @@
 
 Espinosa Zarlenga et al., arXiv 2504.17921, 2025.
 
-A state's embedding is a learnt global vector g plus a residual r(x). The label head reads
+A state's embedding is a learned global vector g plus a residual r(x). The label head reads
 
     g + m (1 - H) r
 
-where H is the predicted concept's entropy as a share of its maximum, and m is a coin in training
-and its mean afterwards. A second label loss comes from the true states' g alone.
+where H is the predicted concept's entropy as a share of its maximum, and m is a random 0 or 1
+in training, and its mean afterwards. A second label loss comes from the true states' g alone.
 
 Departures: those of `cem`. The logits get no scale and bias of their own afterwards, because a
 method sees no held-out cases; the reported probabilities are calibrated as every method's are.
@@ -37,14 +37,14 @@ class MixCem(Cem):
 
 
 class MixingHead(EmbeddingHead):
-    most_entropy: Tensor
+    max_entropy: Tensor
 
     def __init__(self, features: int, states: States, options: MixCem) -> None:
         super().__init__(features, states, options.embedding)
         self.options = options
         self.globals = nn.Parameter(torch.randn(states.total, options.embedding))
-        most = states.member.sum(0).log().clamp(min=1e-6)
-        self.register_buffer("most_entropy", most, persistent=False)
+        entropy = states.member.sum(0).log().clamp(min=1e-6)
+        self.register_buffer("max_entropy", entropy, persistent=False)
 
     def embed_states(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Residuals [B, K, m] and log-probabilities [B, K]."""
@@ -55,7 +55,7 @@ class MixingHead(EmbeddingHead):
         predicted, options = log_probs.exp(), self.options
         entropy = self.states.total_per_concept((-predicted * log_probs)[..., None])[..., 0]
         kept = torch.full_like(entropy, 1 - options.residual_dropout)
-        trust = (kept.bernoulli() if self.training else kept) * (1 - entropy / self.most_entropy)
+        trust = (kept.bernoulli() if self.training else kept) * (1 - entropy / self.max_entropy)
         trust = torch.where(known >= 0, options.corrected_residual * trust, trust)
         probs = self.states.correct(predicted, known)
         code = self.mix(self.globals, probs) + trust[..., None] * self.mix(embeddings, probs)
@@ -70,9 +70,8 @@ class WithPrior(Joint):
         assert isinstance(head, MixingHead)
         truth = head.states.one_hot(batch.concepts)
         if (batch.concepts < 0).any():  # Where the truth is unknown, the prediction stands in.
-            truth = head.states.correct(
-                head.embed_states(batch.features)[1].exp().detach(), batch.concepts
-            )
+            predicted = head.embed_states(batch.features)[1].exp().detach()
+            truth = head.states.correct(predicted, batch.concepts)
         prior = Bottleneck.single(None, head.mix(head.globals, truth).flatten(1))
         loss = self.options.prior_weight * network.label_loss(prior, batch.labels)
         return super().loss(network, batch) | {"prior": loss}

@@ -62,7 +62,7 @@ class ProbeHead(ConceptHead):
     vectors: Tensor
     intercepts: Tensor
     log_odds: Tensor
-    """[K] how common each state is, which the balanced probes have been made to forget."""
+    """[K] each state's prior log-odds, which the class-balanced probes leave out."""
     typical: Tensor
     """[2, K] the mean score without each state, and with it."""
 
@@ -75,8 +75,8 @@ class ProbeHead(ConceptHead):
         self.register_buffer("typical", torch.zeros(2, states.total))
 
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
-        states, (without, having) = self.states, self.typical
-        corrected = torch.where(states.one_hot(known).bool(), having, without)
+        states, (absent, present) = self.states, self.typical
+        corrected = torch.where(states.one_hot(known).bool(), present, absent)
         code = torch.where(states.is_known(known), corrected, self.scores(features))
         code = torch.cat([code, features], dim=1) if self.options.residual else code
         return Bottleneck.single(states.correct(self._log_probs(features).exp(), known), code)
@@ -100,9 +100,8 @@ class ProbeHead(ConceptHead):
         # Each side of a probe gets half of the weight. A state that lacks one side gets no probe.
         weights = (sides * counts.sum(0) / (2 * counts.clamp(min=1))).sum(0) * (counts > 0).all(0)
         centre = batch.features.mean(0)
-        vectors, intercepts = _logistic(
-            batch.features - centre, positive, weights, self.options.probe_c
-        )
+        inputs = batch.features - centre
+        vectors, intercepts = _logistic(inputs, positive, weights, self.options.probe_c)
         self.vectors.copy_(vectors)
         self.intercepts.copy_(intercepts - vectors @ centre)
         self.log_odds.copy_(((counts[1] + 0.5) / (counts[0] + 0.5)).log()[0])
@@ -120,10 +119,10 @@ def _logistic(inputs: Tensor, targets: Tensor, weights: Tensor, c: float) -> tup
 
     def objective() -> Tensor:
         solver.zero_grad()
-        misfit = nn.functional.binary_cross_entropy_with_logits(
+        error = nn.functional.binary_cross_entropy_with_logits(
             inputs @ vectors.T + intercepts, targets, weights, reduction="sum"
         )
-        loss = (misfit + vectors.square().sum() / (2 * c)) / len(inputs)
+        loss = (error + vectors.square().sum() / (2 * c)) / len(inputs)
         loss.backward()
         return loss
 

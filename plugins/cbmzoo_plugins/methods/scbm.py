@@ -38,8 +38,8 @@ from cbmzoo.nn import (
 from cbmzoo.schema import UNKNOWN, Schema
 
 CERTAINTY, CONFIDENCE_REGION = 0.95, 0.99
-COVARIANCE_PACE = 10
-"""Scales the covariance's parameters. At the network's own pace they would hardly move."""
+COVARIANCE_SCALE = 10
+"""Scales the covariance's parameters. At the network's learning rate they would hardly move."""
 
 
 class Scbm(JointMethod):
@@ -49,12 +49,9 @@ class Scbm(JointMethod):
     """Concept vectors drawn for each case in a training step."""
 
     def build(self, schema: Schema, features: int) -> Parts:
-        head = GaussianHead(
-            features, States(schema.sizes, schema.ordinal), self.samples, self.training_samples
-        )
-        return Parts(
-            head, PerceptronLabelHead(sum(schema.sizes), len(schema.classes)), Cooling(self)
-        )
+        states = States(schema.sizes, schema.ordinal)
+        head = GaussianHead(features, states, self.samples, self.training_samples)
+        return Parts(head, PerceptronLabelHead(states.total, len(schema.classes)), Annealing(self))
 
 
 class GaussianHead(ConceptHead):
@@ -71,13 +68,12 @@ class GaussianHead(ConceptHead):
         generator = torch.Generator().manual_seed(0)
         half = torch.randn((samples + 1) // 2, states.total, generator=generator)
         self.register_buffer("normal", torch.cat([half, -half])[:samples])
-        self.register_buffer(
-            "gumbel", _gumbel(torch.rand(samples, states.total, generator=generator))
-        )
+        uniform = torch.rand(samples, states.total, generator=generator)
+        self.register_buffer("gumbel", _gumbel(uniform))
 
     def factor(self) -> Tensor:
         """L [K, K], lower triangular with a positive diagonal."""
-        spread = COVARIANCE_PACE * self.spread
+        spread = COVARIANCE_SCALE * self.spread
         # Each row is scaled by its length, so that a late state's variance grows no faster.
         lengths = torch.arange(1, len(spread) + 1, device=spread.device).sqrt()[:, None]
         return spread.tril(-1) / lengths + (nn.functional.softplus(spread.diagonal()) + 1e-3).diag()
@@ -86,8 +82,8 @@ class GaussianHead(ConceptHead):
         mean, factor = self.mean(features), self.factor()
         logits = mean[:, None] + self.normal @ factor.T
         if (rows := (known != UNKNOWN).any(1)).any():
-            given = self._conditioned(logits[rows], mean[rows], known[rows], factor @ factor.T)
-            logits = logits.index_put((rows,), given)
+            posterior = self._conditioned(logits[rows], mean[rows], known[rows], factor @ factor.T)
+            logits = logits.index_put((rows,), posterior)
         return self._sampled(self._log_probs(logits), self.gumbel, known)
 
     def loss(self, features: Tensor, concepts: Tensor) -> Tensor:
@@ -114,18 +110,18 @@ class GaussianHead(ConceptHead):
         """Samples [B, S, K] of the prior become samples given the corrections (Matheron's rule)."""
         states = self.states
         fixed, true = states.is_known(known).float(), states.one_hot(known)
-        own = ((states.log_softmax(mean) * true) @ states.member).exp()
-        gap = (torch.tensor(CERTAINTY).logit() - own.logit(eps=1e-6)).clamp(min=0) @ states.member.T
-        move = fixed * gap * (true - 0.5)
+        p_true = ((states.log_softmax(mean) * true) @ states.member).exp()
+        gap = (torch.tensor(CERTAINTY).logit() - p_true.logit(eps=1e-6)).clamp(min=0)
+        move = fixed * (gap @ states.member.T) * (true - 0.5)
 
         used = fixed.any(0).nonzero()[:, 0]
-        fixed, move, reach = fixed[:, used], move[:, used], covariance[used]
-        precision = _inverse_among(fixed, reach[:, used])
+        fixed, move, rows = fixed[:, used], move[:, used], covariance[used]
+        precision = _inverse_among(fixed, rows[:, used])
         distance = (move[:, None] @ precision @ move[..., None]).flatten()
         region = move.new_tensor(stats.chi2.ppf(CONFIDENCE_REGION, fixed.sum(1).numpy(force=True)))
         target = mean[:, used] + move * (region / distance.clamp(min=region)).sqrt()[:, None]
         residual = (target[:, None] - logits[..., used]) * fixed[:, None]
-        return logits + residual @ precision @ reach
+        return logits + residual @ precision @ rows
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         return self.states.log_softmax(logits.flatten(0, 1)).view_as(logits)
@@ -154,7 +150,7 @@ def _gumbel(uniform: Tensor) -> Tensor:
     return -(-uniform.clamp(min=1e-20).log()).log()
 
 
-class Cooling(Joint):
+class Annealing(Joint):
     """Joint training, while the relaxed samples' temperature falls from 1 to 0.5."""
 
     def loss(self, network: Network, batch: Batch) -> Losses:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cbmzoo.nn import Batch, LabelHead, Losses, Network, Stage, States, Strategy
 
-FIRST, LAST = 0.2, 0.6
+START, END = 0.2, 0.6
 """The shares of a stage's steps between which concepts are pruned."""
 
 
@@ -35,13 +35,11 @@ class SparseLabelHead(LabelHead):
     @torch.no_grad()
     def prune(self, progress: float) -> None:
         """Keeps the concepts whose states' weights differ most, and fewer as training goes on."""
-        left = 1 - min(max((progress - FIRST) / (LAST - FIRST), 0), 1)
-        count = self.nec + math.ceil((self.states.concepts - self.nec) * left**3)
+        remaining = 1 - min(max((progress - START) / (END - START), 0), 1)
+        count = self.nec + math.ceil((self.states.concepts - self.nec) * remaining**3)
         if count < self.kept[0].sum():
-            weights = self.linear.weight
-            spread = torch.stack(
-                [weights[:, own].std(1, correction=0) for own in self.states.slices], 1
-            )
+            blocks = [self.linear.weight[:, span] for span in self.states.slices]
+            spread = torch.stack([block.std(1, correction=0) for block in blocks], dim=1)
             strongest = spread.masked_fill(self.kept == 0, -1).topk(count).indices
             self.kept.zero_().scatter_(1, strongest, 1)
 
@@ -57,19 +55,19 @@ class Pruning(Strategy):
         head = network.label_head
         assert isinstance(head, SparseLabelHead)
 
-        def loss(plain: Callable[[Batch], Losses], batch: Batch) -> Losses:
+        def loss(original: Callable[[Batch], Losses], batch: Batch) -> Losses:
             if head.training:
                 head.prune(batch.progress)
-            return plain(batch)
+            return original(batch)
 
-        def after(plain: Callable[[Batch], None] | None, batch: Batch) -> None:
+        def after(original: Callable[[Batch], None] | None, batch: Batch) -> None:
             head.prune(1)  # Training may have stopped early.
-            if plain:
-                plain(batch)
+            if original:
+                original(batch)
 
         return [
-            replace(one, loss=partial(loss, one.loss), after=partial(after, one.after))
-            if head in one.train
-            else one
-            for one in self.inner.stages(network)
+            replace(stage, loss=partial(loss, stage.loss), after=partial(after, stage.after))
+            if head in stage.train
+            else stage
+            for stage in self.inner.stages(network)
         ]

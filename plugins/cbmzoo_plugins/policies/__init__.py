@@ -6,7 +6,7 @@ _POLICIES = [
     ("random", "Random", "Any order, averaged; every method gets the same orders"),
     ("uncertainty", "Uncertainty", "The concept that the model is least sure of"),
     ("expected-change", "ExpectedChange", "The concept expected to move the diagnosis most"),
-    ("oracle", "Oracle", "Sees the truth, and picks what helps most: a bound, not a practice"),
+    ("oracle", "Oracle", "Sees the truth, and picks what helps most: an upper bound"),
 ]
 
 

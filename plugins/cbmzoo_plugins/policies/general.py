@@ -1,4 +1,4 @@
-"""Policies that work with any method. Each ranks the concepts anew after every correction.
+"""Policies that work with any method. Each ranks the concepts again after every correction.
 
 `Uncertainty` and `ExpectedChange` are UCP and ECTP of Shin, Jo, Ahn and Lee, "A Closer Look at the
 Intervention Procedure of Concept Bottleneck Models", ICML 2023, which ranks once.
@@ -10,7 +10,7 @@ from torch import Tensor
 from cbmzoo.analysis.policy import Policy, Situation, every_state
 from cbmzoo.schema import UNKNOWN
 
-LEAST_LIKELY_STATE = 0.005
+MIN_PROBABILITY = 0.005
 """States less likely than this are not tried: they add little, and would be most of the work."""
 
 
@@ -29,18 +29,18 @@ class Uncertainty(Policy):
 
 class ExpectedChange(Policy):
     def priorities(self, situation: Situation) -> Tensor:
-        return situation.expected_change(LEAST_LIKELY_STATE)
+        return situation.expected_change(MIN_PROBABILITY)
 
 
 class Oracle(Policy):
-    """The correction that gives the true class most. It is greedy, so not a strict upper bound."""
+    """Picks the correction that helps the true class most. Being greedy, it is no strict bound."""
 
     sees_truth = True
 
     def priorities(self, situation: Situation) -> Tensor:
         assert situation.truth
-        answers, labels = situation.truth
-        rows, concepts = ((answers != UNKNOWN) & (situation.known == UNKNOWN)).nonzero().T
-        after = situation.what_if(rows, concepts, answers[rows, concepts])
+        true_states, labels = situation.truth
+        rows, concepts = ((true_states != UNKNOWN) & (situation.known == UNKNOWN)).nonzero().T
+        after = situation.what_if(rows, concepts, true_states[rows, concepts])
         gained = after[torch.arange(len(rows)), labels[rows]]
-        return torch.zeros(answers.shape).index_put_((rows, concepts), gained)
+        return torch.zeros(true_states.shape).index_put_((rows, concepts), gained)

@@ -10,16 +10,16 @@ from cbmzoo.data.split import Split
 from cbmzoo.schema import UNKNOWN, Concept
 from cbmzoo.stressing.interface import Bench, TrainingTest
 
-FEWEST_ANNOTATED = 10
+MIN_ANNOTATED = 10
 
 
 class FewerConcepts(TrainingTest):
     axis = "Concepts kept"
 
     def levels(self, cases: Cases) -> list[float]:
-        count = len(cases.schema.concepts) * bool(cases.annotated.any())
-        counts = {count, count // 2, count // 8, 2, 1}
-        return sorted((own for own in counts if 0 < own <= count), reverse=True)
+        total = len(cases.schema.concepts) if cases.annotated.any() else 0
+        counts = {total, total // 2, total // 8, 2, 1}
+        return sorted((count for count in counts if 0 < count <= total), reverse=True)
 
     def changed(self, split: Split, level: float, bench: Bench) -> Cases:
         cases = split.joined
@@ -29,9 +29,8 @@ class FewerConcepts(TrainingTest):
         drawn = bench.rng.permutation(len(cases.schema.concepts))
         order = sorted(drawn, key=lambda g: (split.train.concepts[:, g] == UNKNOWN).all())
         kept = sorted(order[: int(level)])
-        schema = cases.schema.model_copy(
-            update={"concepts": tuple(cases.schema.concepts[g] for g in kept)}
-        )
+        concepts = tuple(cases.schema.concepts[g] for g in kept)
+        schema = cases.schema.model_copy(update={"concepts": concepts})
         return replace(cases, schema=schema, concepts=cases.concepts[:, kept])
 
 
@@ -41,18 +40,16 @@ class RandomConcepts(FewerConcepts):
     axis, is_control = "Random directions", True
 
     def changed(self, split: Split, level: float, bench: Bench) -> Cases:
-        cases, taught = super().changed(split, level, bench), len(split.train)
+        cases, training = super().changed(split, level, bench), slice(len(split.train))
         features = bench.features(cases).nan_to_num(0)
-        features = features / features[:taught].std(0).clamp(min=1e-6)
+        features = features / features[training].std(0).clamp(min=1e-6)
         directions = bench.rng.normal(size=(features.shape[1], int(level)))
-        along, concepts, states = (features @ torch.tensor(directions).float()).numpy().T, [], []
-        for number, (values, size) in enumerate(zip(along, cases.schema.sizes, strict=True)):
-            concepts.append(
-                Concept(name=f"direction {number + 1}", states=tuple(map(str, range(size))))
-            )
-            states.append(
-                np.digitize(values, np.quantile(values[:taught], np.arange(1, size) / size))
-            )
+        projections = (features @ torch.tensor(directions).float()).numpy().T
+        concepts, states = [], []
+        for g, (values, size) in enumerate(zip(projections, cases.schema.sizes, strict=True)):
+            concepts.append(Concept(name=f"direction {g + 1}", states=tuple(map(str, range(size)))))
+            thresholds = np.quantile(values[training], np.arange(1, size) / size)
+            states.append(np.digitize(values, thresholds))
         schema = cases.schema.model_copy(update={"concepts": tuple(concepts)})
         return replace(cases, schema=schema, concepts=np.column_stack(states))
 
@@ -62,13 +59,12 @@ class FewerLabels(TrainingTest):
 
     def levels(self, cases: Cases) -> list[float]:
         annotated = int(cases.annotated.sum())
-        fewer = [share for share in (0.3, 0.1, 0.03) if share * annotated >= FEWEST_ANNOTATED]
+        fewer = [share for share in (0.3, 0.1, 0.03) if share * annotated >= MIN_ANNOTATED]
         return [1, *(fewer or [0.5])] if annotated else []
 
     def changed(self, split: Split, level: float, bench: Bench) -> Cases:
         cases, concepts = split.joined, split.joined.concepts.copy()
-        rows = bench.rng.permutation(
-            np.flatnonzero(cases.annotated[: len(cases) - len(split.test)])
-        )
+        annotated = np.flatnonzero(cases.annotated[: len(cases) - len(split.test)])
+        rows = bench.rng.permutation(annotated)
         concepts[rows[max(1, round(level * len(rows))) :]] = UNKNOWN
         return replace(cases, concepts=concepts)

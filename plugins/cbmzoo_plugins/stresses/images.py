@@ -1,4 +1,4 @@
-"""Tests that spoil the test images, as another scanner or an archive might."""
+"""Tests that corrupt the test images, as another scanner or an archive might."""
 
 from io import BytesIO
 from typing import ClassVar
@@ -11,14 +11,14 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.stressing.interface import ImageTest, Picture
 
 
-class Spoiling(ImageTest):
+class Corruption(ImageTest):
     worse: ClassVar[tuple[float, ...]]
 
     def levels(self, cases: Cases) -> list[float]:
         return [self.unchanged or 0, *self.worse] if cases.images else []
 
 
-class Noise(Spoiling):
+class Noise(Corruption):
     axis, unchanged, worse = "Deviation, as a share of white", 0, (0.03, 0.1, 0.3)
 
     def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
@@ -28,7 +28,7 @@ class Noise(Spoiling):
         return np.asarray((image + noise).round().clip(0, 255), np.uint8)
 
 
-class Blur(Spoiling):
+class Blur(Corruption):
     axis, unchanged, worse = "Deviation, in percent of the side", 0, (0.2, 0.5, 1.5)
 
     def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
@@ -36,7 +36,7 @@ class Blur(Spoiling):
         return np.array(Image.fromarray(image).filter(blur))
 
 
-class Compression(Spoiling):
+class Compression(Corruption):
     axis, unchanged, worse = "JPEG quality", 100, (50, 20, 7)
 
     def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
@@ -44,14 +44,14 @@ class Compression(Spoiling):
         return np.array(Image.open(file))
 
 
-class Brightness(Spoiling):
+class Brightness(Corruption):
     axis, unchanged, worse = "Brightness left", 1, (0.8, 0.6, 0.3)
 
     def changed(self, image: Picture, level: float, rng: Generator) -> Picture:
         return np.array(ImageEnhance.Brightness(Image.fromarray(image)).enhance(level))
 
 
-class Contrast(Spoiling):
+class Contrast(Corruption):
     axis, unchanged, worse = "Contrast left", 1, (0.8, 0.6, 0.4)
 
     def changed(self, image: Picture, level: float, rng: Generator) -> Picture:

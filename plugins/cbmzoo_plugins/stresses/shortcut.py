@@ -32,7 +32,6 @@ class Shortcut(TrainingTest):
 def marked(image: Picture, colour: int, classes: int) -> Picture:
     top, left = (round(PLACE * side) for side in image.shape[:2])
     side, image = max(2, round(SIDE * min(image.shape[:2]))), image.copy()
-    image[top : top + side, left : left + side] = np.multiply(
-        colorsys.hsv_to_rgb(colour / classes, 1, 1), 255
-    )
+    rgb = colorsys.hsv_to_rgb(colour / classes, 1, 1)
+    image[top : top + side, left : left + side] = np.multiply(rgb, 255)
     return image
