@@ -10,24 +10,25 @@ from typing import Any
 from cbmzoo._helpers.text import without_paths
 from cbmzoo.data.sources.source import DataSource
 
-_NO_EFFECT_ON_RESULTS = {"methods", "dataset", "device", "out", "overwrite", "on_epoch"}
+_NO_FLAG = {"methods", "dataset", "device", "out", "overwrite", "on_epoch"}
+"""The arguments that are written in another way, or that do not change the results."""
 
 
-def command_line(function: Callable[..., Any], asked: Mapping[str, Any], source: DataSource) -> str:
-    """The command that repeats a call of `function` with the arguments in `asked`."""
-    defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
-    own_name = source.file.name if source.file else "TABLE"
-    given = source.data.chosen | {"dataset": source.name if source.is_listed else own_name}
-    given.pop("data_dir", None)
-    given |= {
+def command_line(
+    function: Callable[..., Any], arguments: Mapping[str, Any], source: DataSource
+) -> str:
+    """The command that repeats a call of `function` with these `arguments`."""
+    parameters = inspect.signature(function).parameters
+    table = source.file.name if source.file else "TABLE"
+    flags = source.data.chosen | {"dataset": source.name if source.is_listed else table}
+    flags.pop("data_dir", None)
+    flags |= {
         key: value
-        for key, value in asked.items()
-        if key not in _NO_EFFECT_ON_RESULTS and value not in (defaults[key], [], {})
+        for key, value in arguments.items()
+        if key not in _NO_FLAG and value not in (parameters[key].default, [], {})
     }
-    words = ["cbmzoo", function.__name__, *(asked["methods"] or ())]
-    for key, value in given.items():
-        words += _flag(key, value)
-    return shlex.join(words)
+    words = [word for key, value in flags.items() for word in _flag(key, value)]
+    return shlex.join(["cbmzoo", function.__name__, *(arguments["methods"] or ()), *words])
 
 
 def _flag(key: str, value: Any) -> list[str]:
@@ -38,9 +39,9 @@ def _flag(key: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [flag if value else "--frozen"]
     if key in ("recipe", "backbone", "embeddings") and not str(value).startswith("hf-hub:"):
-        # An object in memory has no flag. Its place is marked, for the reader to fill.
+        # An object in memory has no flag. It gets a placeholder, for the reader to fill in.
         return [flag, Path(value).name if isinstance(value, str | Path) else key.upper()]
     if isinstance(value, list | tuple):
         values = [",".join(value)] if key in ("concepts", "image", "mask", "given") else value
-        return [word for one in values for word in (flag, one)]
+        return [word for item in values for word in (flag, item)]
     return [flag, str(value)]

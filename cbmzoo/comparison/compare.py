@@ -1,8 +1,7 @@
 """`compare`: every method on the same splits, and then the statistics and the report."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,20 +13,18 @@ from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.analysis.correcting.interventions import DEFAULT_POLICY, Clinician, find_policies
 from cbmzoo.analysis.scoring.reader import Reader
 from cbmzoo.analysis.scoring.subgroups import subgroups_of
-from cbmzoo.comparison.command import command_line
-from cbmzoo.comparison.conclusion import defaults, results_of
-from cbmzoo.comparison.contenders import contenders
-from cbmzoo.comparison.folder import claim_folder, default_folder, shareable, write_outputs
-from cbmzoo.comparison.rounds import Rounds
+from cbmzoo.comparison.conclusion import results_of
+from cbmzoo.comparison.folder import claimed_folder, reported_methods, write_report
+from cbmzoo.comparison.outcomes import train_all
+from cbmzoo.comparison.study import Study
 from cbmzoo.comparison.summary import Summary
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
-from cbmzoo.finishing.thresholds import asked_aim
 from cbmzoo.reports import comparison_tables as tables
-from cbmzoo.reports.comparison_files import NUMBER_COLUMNS, numbers, report_files
+from cbmzoo.reports.comparison_files import COLUMNS, csv_rows
 from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.results import ComparisonResults
-from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
+from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.run import OnEpoch
 
 if TYPE_CHECKING:
@@ -50,17 +47,17 @@ class Comparison:
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each score and interval, as in `results.csv`."""
-        return frame(NUMBER_COLUMNS, numbers(self.results))
+        return frame(COLUMNS, csv_rows(self.results))
 
     def __repr__(self) -> str:
         methods = ", ".join(self.results.methods)
         return f"<Comparison of {methods} on {self.results.dataset}, in {self.folder}>"
 
     def _repr_html_(self) -> str:
-        results, first = self.results, tables.diagnosis(self.results)
-        shown = (frame(t.header, t.rows) for t in (first, tables.concepts(results)))
-        notes = [first.note, *in_brief(results), *results.handling]
-        return notebook_html(first.title, *shown, notes=notes, cautions=results.cautions)
+        results, main = self.results, tables.diagnosis(self.results)
+        frames = (frame(table.header, table.rows) for table in (main, tables.concepts(results)))
+        notes = [main.note, *in_brief(results), *results.handling]
+        return notebook_html(main.title, *frames, notes=notes, cautions=results.cautions)
 
 
 @checks_types
@@ -102,69 +99,57 @@ def compare(
     Args:
         methods: Names, or variants as in "coop:aux_weight=0.5". None is the coop paper's five.
         repeats: How many folds to test on; on an official split, and past five, how many seeds.
-        by: Columns whose values get scores of their own.
+        by: Columns whose values are scored separately, as subgroups.
         reader: A column of a reader's own answers to compare with, or "none".
         policies: Policies whose curves are drawn besides the random ones.
         out: The folder of the report. The default is one in `runs/`.
         overwrite: Train finished runs again.
         allow_rare: Let the results name classes and states that hardly any patients have.
     """
-    methods = [methods] if isinstance(methods, str) else methods
-    asked = dict(locals())
-    experiment = Experiment(
-        dataset,
-        recipe=recipe,
-        split_seed=split_seed,
-        limit=limit,
-        device=device,
-        devices=devices,
-        keep_features=True,
-        positive=positive,
-        aim=asked_aim(sensitivity, specificity),
-    )
-    changes = recipe_changes(options, backbone, finetune, epochs)
-    entrants, unloaded = contenders(methods or defaults()["methods"], experiment.recipe, changes)
-    chosen = find_policies([DEFAULT_POLICY]) | find_policies(policies)
+    study = Study(compare, locals())
+    curve_policies = find_policies([DEFAULT_POLICY]) | find_policies(policies)
     clinician = Clinician.parse(
         {"withhold": withhold, "error_rate": error_rate, "orders": orders}, "for the interventions"
     )
-    check_seed(seed)
-    experiment.repeats(repeats, seed)
+    study.check_seed_and_repeats()
 
+    experiment = study.experiment
     fabric, source, cases = experiment.fabric, experiment.source, experiment.cases
-    entrants = [replace(one, settings=experiment.fitted(one.settings)) for one in entrants]
+    jobs = {
+        variant.name: [
+            study.job(variant.method, variant.settings, repeat.fold, repeat.seed)
+            for repeat in study.repeats
+        ]
+        for variant in study.variants
+    }
     subgroups = {column: subgroups_of(cases, column) for column in source.subgroups(by, cases)}
     baseline = Reader.of(source, reader, cases, cases.schema.classes, experiment.decision.positive)
-    rounds = Rounds(experiment, repeats, seed, chosen, _clinicians(clinician, experiment), on_epoch)
-    if entrants:
-        experiment.announce(0, entrants[0].settings, all_folds=rounds.all_folds)
-    folder = Path(out).expanduser() if out else default_folder("compare", experiment, changes, seed)
+    clinicians = _clinicians(clinician, experiment)
+    study.announce(all_folds=study.tests_all_folds)
 
     def conclude() -> ComparisonResults:
-        summary = Summary(rounds.splits, subgroups, rounds.clinicians)
-        command = command_line(compare, asked, source)
-        results = results_of(rounds, summary, entrants, outcomes, baseline, list(failures), command)
-        results = shareable(results, experiment, allow_rare=allow_rare)
-        write_outputs(folder, report_files(results), keep_earlier=not overwrite)
-        return results
+        summary = Summary(study, outcomes, subgroups, clinicians)
+        results = results_of(summary, baseline, curve_policies, list(failures))
+        return write_report(study, folder, results)
 
-    with ExitStack() as held:
-        reported = on_rank_zero(fabric, lambda: claim_folder(folder, held))
-        outcomes, failures = rounds.run(entrants, folder, overwrite=overwrite)
-        failures = unloaded | failures
+    with claimed_folder(study) as folder:
+        reported = on_rank_zero(fabric, lambda: reported_methods(folder))
+        outcomes, failures = train_all(study, jobs, folder, curve_policies, clinicians)
+        failures = study.load_failures | failures
         if not outcomes or not reported.isdisjoint(failures):
-            reasons = [f"{name} failed: {why}" for name, why in failures.items()]
-            kept = [f"The report in {folder} stays as it was."] if reported else []
-            raise CbmzooError("\n".join([*reasons, *kept]))
+            lines = [f"{name} failed: {reason}" for name, reason in failures.items()]
+            if reported:
+                lines.append(f"The report in {folder} stays as it was.")
+            raise CbmzooError("\n".join(lines))
         return Comparison(folder, on_rank_zero(fabric, conclude), failures)
 
 
-def _clinicians(asked: Clinician, experiment: Experiment) -> dict[str, Clinician]:
-    """The clinician that was asked for, and one who never corrects what gives the label away."""
+def _clinicians(clinician: Clinician, experiment: Experiment) -> dict[str, Clinician]:
+    """The simulated `clinician`, and one who never corrects a concept that gives the label away."""
     schema = experiment.cases.schema
-    withheld = tuple(schema.names[position] for position in asked.withheld(schema))
-    clinicians = {"all": asked.model_copy(update={"withhold": withheld})}
-    without = tuple(dict.fromkeys([*withheld, *experiment.findings().giveaway_concepts]))
-    if len(withheld) < len(without) < len(schema.names):
-        clinicians["without_giveaways"] = asked.model_copy(update={"withhold": without})
+    withheld = tuple(schema.names[position] for position in clinician.withheld(schema))
+    clinicians = {"all": clinician.model_copy(update={"withhold": withheld})}
+    extended = tuple(dict.fromkeys([*withheld, *experiment.findings().giveaway_concepts]))
+    if len(withheld) < len(extended) < len(schema.names):
+        clinicians["without_giveaways"] = clinician.model_copy(update={"withhold": extended})
     return clinicians

@@ -1,18 +1,14 @@
 """Gathers all that a comparison's `results.json` holds."""
 
-from collections.abc import Sequence
-from importlib.metadata import version
+from collections.abc import Mapping
 from itertools import compress
-from typing import Any
 
-from cbmzoo._helpers.folders import registry_folder
-from cbmzoo._helpers.options import read_toml
+from cbmzoo.analysis.policy import Policy
 from cbmzoo.analysis.results.cohort import Cohort
 from cbmzoo.analysis.scoring.cohort import cohort_of
 from cbmzoo.analysis.scoring.reader import Reader
-from cbmzoo.comparison.contenders import Contender
-from cbmzoo.comparison.rounds import Rounds
-from cbmzoo.comparison.summary import Outcomes, Summary, learnt_over
+from cbmzoo.analysis.scoring.reader_scores import reader_scores
+from cbmzoo.comparison.summary import Summary, effects_over_repeats
 from cbmzoo.model.cautions import after_tuning, failed_scores, unfitted_cases
 from cbmzoo.reports.results import ComparisonResults
 
@@ -22,91 +18,71 @@ _OLDER_RUNS = (
 )
 
 
-def defaults() -> dict[str, Any]:
-    return read_toml(registry_folder("comparison.toml"))
-
-
 def results_of(
-    rounds: Rounds,
-    summary: Summary,
-    entrants: Sequence[Contender],
-    outcomes: Outcomes,
-    reader: Reader | None,
-    failed: list[str],
-    command: str,
+    summary: Summary, reader: Reader | None, policies: Mapping[str, Policy], failed: list[str]
 ) -> ComparisonResults:
-    experiment, split, usual = rounds.experiment, rounds.splits[0], defaults()
+    study, outcomes, experiment = summary.study, summary.outcomes, summary.study.experiment
     source, cases, decision = experiment.source, experiment.cases, experiment.decision
-    findings, cohort = experiment.findings(all_folds=rounds.all_folds), _cohort(rounds, summary)
-    reference = next(name for name in [usual["reference"], *outcomes] if name in outcomes)
-    with_concepts = [name for name, own in outcomes.items() if own[0].tested.corrected]
-    featured = next(n for n in [usual["featured"], *with_concepts, reference] if n in outcomes)
+    findings = experiment.findings(all_folds=study.tests_all_folds)
+    cohort = _cohort(summary)
+    reference = study.reference(list(outcomes))
+    with_concepts = [name for name, runs in outcomes.items() if runs[0].tested.corrected]
+    candidates = [study.defaults["featured"], *with_concepts, reference]
+    featured = next(name for name in candidates if name in outcomes)
     positive = None if decision.positive is None else cases.schema.classes[decision.positive]
-    older = any(one.config.calibration is None for own in outcomes.values() for one in own)
-    methods = summary.methods(outcomes, reference)
+    methods = {name: summary.method(name, reference) for name in outcomes}
     tested = [outcome.tested for outcome in outcomes[featured]]
-    masked = {i for one in tested for i in compress(one.cases.ids, one.predictions.marked)}
+    masked = [case for part in tested for case in compress(part.cases.ids, part.predictions.marked)]
     cautions = [
-        *(
-            text
-            for name, scores in methods.items()
-            for text in failed_scores(scores, decision.aim, name)
-        ),
-        *summary.collapses(outcomes),
-        *unfitted_cases(sum(repeat.unfitted for repeat in tested), decision.aim),
-        *after_tuning(experiment.tuning_trials(rounds.splits)),
+        *(text for name in methods for text in failed_scores(methods[name], decision.aim, name)),
+        *summary.collapses(),
+        *unfitted_cases(sum(part.unfitted for part in tested), decision.aim),
+        *after_tuning(experiment.tuning_trials(study.splits)),
         *findings.cautions,
     ]
+    if any(run.config.calibration is None for runs in outcomes.values() for run in runs):
+        cautions.append(_OLDER_RUNS)
     return ComparisonResults(
+        **study.result_fields(),
         methods=methods,
-        summaries={one.name: one.method.summary for one in entrants if one.name in outcomes},
+        summaries={v.name: v.method.summary for v in study.variants if v.name in outcomes},
         reference=reference,
         featured=featured,
-        learnt=learnt_over(outcomes[featured], positive),
+        learnt=effects_over_repeats(outcomes[featured], positive),
         positive=positive,
         risk_of=methods[featured].clinical["uncorrected"].about,
         aim=decision.aim.model_dump() if decision.aim else None,
-        reader=summary.against(reader, outcomes) if reader else None,
+        reader=reader_scores(reader, study.test_ids, study.test_groups, summary.answers)
+        if reader
+        else None,
         failed=failed,
         baselines=summary.baselines(),
-        published=usual["published"].get(source.public_name),
-        dataset=source.public_name,
+        published=study.defaults["published"].get(source.public_name),
         about=source.dataset.about.model_dump(mode="json"),
         classes=list(cases.schema.classes),
         cohort=cohort,
         cases=cohort.cases[0],
         left_out=len(cases.remarks.unusable),
-        n=len(set(summary.ids)),
-        n_with_concepts=len(
-            {i for s in rounds.splits for i in compress(s.test.ids, s.test.annotated)}
-        ),
-        n_with_masks=len(masked),
-        given=[one.name for one in cases.schema.given],
-        groups=summary.bootstrap.groups,
-        repeats=rounds.repeats,
+        n_with_concepts=len(set(compress(study.test_ids, summary.annotated))),
+        n_with_masks=len(set(masked)),
+        given=[given.name for given in cases.schema.given],
+        groups=study.bootstrap.groups,
         official_split=bool(cases.parts),
         grouped_by=source.added_group,
-        bootstrap_over=split.unit,
-        cautions=[*cautions, *[_OLDER_RUNS] * older],
-        handling=list(split.joined.remarks.handling),
+        cautions=cautions,
+        handling=list(study.splits[0].joined.remarks.handling),
         recipe=experiment.recipe_name,
-        audit=[{"serious": one.serious, "text": one.text} for one in findings.findings],
-        clinicians={title: one.model_dump(mode="json") for title, one in rounds.clinicians.items()},
-        oracles=[name for name, policy in rounds.policies.items() if policy.sees_truth],
-        command=command,
-        cbmzoo_version=version("cbmzoo"),
+        audit=[{"serious": item.serious, "text": item.text} for item in findings.findings],
+        clinicians={title: c.model_dump(mode="json") for title, c in summary.clinicians.items()},
+        oracles=[name for name, policy in policies.items() if policy.sees_truth],
     )
 
 
-def _cohort(rounds: Rounds, summary: Summary) -> Cohort:
-    cases, ids = rounds.experiment.cases, {i for one in rounds.splits for i in one.joined.ids}
-    used = cases.take(row for row, case in enumerate(cases.ids) if case in ids)
-    excluded = dict(rounds.splits[0].joined.remarks.excluded)
-    if (
-        rest := len(cases)
-        + sum(cases.remarks.excluded.values())
-        - sum(excluded.values())
-        - len(used)
-    ):
-        excluded["Not drawn, under --limit"] = rest
+def _cohort(summary: Summary) -> Cohort:
+    experiment, splits = summary.study.experiment, summary.study.splits
+    used = experiment.cases_in(splits)
+    excluded = dict(splits[0].joined.remarks.excluded)
+    total = len(experiment.cases) + sum(experiment.cases.remarks.excluded.values())
+    if not_drawn := total - sum(excluded.values()) - len(used):
+        excluded["Not drawn, under --limit"] = not_drawn
     return cohort_of(used, excluded, summary.subgroups)

@@ -1,6 +1,7 @@
 """From the outcomes of all repeats to scores, intervals and paired differences."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,6 @@ from cbmzoo._helpers.text import collapse_caution, counted, without_paths
 from cbmzoo.analysis.correcting.interventions import Clinician, curve_of
 from cbmzoo.analysis.explaining.effects import over_folds, state_effects
 from cbmzoo.analysis.results.effects import Learnt
-from cbmzoo.analysis.results.evaluation import ReaderScores
 from cbmzoo.analysis.results.interventions import Curve
 from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, Difference, Interval, picked
 from cbmzoo.analysis.scoring.assessment import (
@@ -23,20 +23,14 @@ from cbmzoo.analysis.scoring.assessment import (
     mean_concept_draws,
 )
 from cbmzoo.analysis.scoring.clinical import clinical_curves
-from cbmzoo.analysis.scoring.diagnoses import Answers
-from cbmzoo.analysis.scoring.reader import Reader
-from cbmzoo.analysis.scoring.reader_scores import reader_scores
 from cbmzoo.analysis.scoring.subgroups import subgroup_scores
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, Draws
-from cbmzoo.comparison.outcome import Outcome
+from cbmzoo.comparison.outcomes import Outcome, Outcomes
+from cbmzoo.comparison.study import Study
 from cbmzoo.data.auditing.giveaways import guess_from_concepts
-from cbmzoo.data.split import Split
 from cbmzoo.reports.comparison_tables import COMPARED
-from cbmzoo.reports.results import ConceptResults, MethodResults, Spread
+from cbmzoo.reports.results import ConceptResults, MeanAndRange, MethodResults
 from cbmzoo.schema import UNKNOWN
-
-Outcomes = Mapping[str, Sequence[Outcome]]
-"""Each method's outcome in each repeat."""
 
 
 class Summary:
@@ -44,99 +38,82 @@ class Summary:
 
     def __init__(
         self,
-        splits: Sequence[Split],
+        study: Study,
+        outcomes: Outcomes,
         subgroups: Mapping[str, Mapping[str, str]],
         clinicians: Mapping[str, Clinician],
     ) -> None:
-        self.splits, self.subgroups, self.clinicians = splits, subgroups, clinicians
-        self.schema = splits[0].test.schema
-        self.ids = [case for split in splits for case in split.test.ids]
-        self.groups = [split.groups[case] for split in splits for case in split.test.ids]
-        self.labels = np.concatenate([split.test.labels for split in splits])
-        self.concepts = np.concatenate([split.test.concepts for split in splits])
+        self.study, self.outcomes = study, outcomes
+        self.subgroups, self.clinicians = subgroups, clinicians
+        self.bootstrap = study.bootstrap
+        self.schema = study.splits[0].test.schema
+        self.labels = np.concatenate([split.test.labels for split in study.splits])
+        self.concepts = np.concatenate([split.test.concepts for split in study.splits])
         self.annotated = (self.concepts != UNKNOWN).any(1)
-        self.bootstrap = Bootstrap(self.groups)
+        self.answers = {
+            name: answers_of([run.tested for run in runs]) for name, runs in outcomes.items()
+        }
+        self.draws = {name: self.answers[name].draws(self.bootstrap) for name in outcomes}
 
     def baselines(self) -> dict[str, Interval]:
         """The accuracy of the commonest class, and of the true concepts without any image."""
-        majority = [np.full(len(s.test), np.bincount(s.train.labels).argmax()) for s in self.splits]
+        splits = self.study.splits
+        majority = [np.full(len(s.test), np.bincount(s.train.labels).argmax()) for s in splits]
         # The repeats on an official split all have the same test part.
-        distinct = {id(split): split for split in self.splits}
-        guessed = {key: guess_from_concepts(split) for key, split in distinct.items()}
-        guesses = {"majority": majority, "true_concepts": [guessed[id(s)] for s in self.splits]}
-        joined = {name: np.concatenate(own) for name, own in guesses.items()}
-        right = {k: np.where(v == UNKNOWN, np.nan, v == self.labels) for k, v in joined.items()}
-        if self.annotated.any() and not self.annotated.all():
-            right["annotated_majority"] = np.where(self.annotated, right["majority"], np.nan)
-        return {name: self.bootstrap.mean_interval(own) for name, own in right.items()}
-
-    def methods(self, outcomes: Outcomes, reference: str) -> dict[str, MethodResults]:
-        answers = _answers(outcomes)
-        draws = {name: own.draws(self.bootstrap) for name, own in answers.items()}
-        return {
-            name: self._method(name, own, answers[name], draws, reference)
-            for name, own in outcomes.items()
+        distinct = {id(split): split for split in splits}
+        guesses = {key: guess_from_concepts(split) for key, split in distinct.items()}
+        from_concepts = np.concatenate([guesses[id(split)] for split in splits])
+        correct = {
+            name: np.where(guess == UNKNOWN, np.nan, guess == self.labels)
+            for name, guess in [
+                ("majority", np.concatenate(majority)),
+                ("true_concepts", from_concepts),
+            ]
         }
+        if self.annotated.any() and not self.annotated.all():
+            correct["annotated_majority"] = np.where(self.annotated, correct["majority"], np.nan)
+        return {name: self.bootstrap.mean_interval(values) for name, values in correct.items()}
 
-    def against(self, reader: Reader, outcomes: Outcomes) -> ReaderScores | None:
-        return reader_scores(reader, self.ids, self.groups, _answers(outcomes))
-
-    def collapses(self, outcomes: Outcomes) -> list[str]:
-        """A sentence for each method that, in any repeat, named one class for every case."""
+    def collapses(self) -> list[str]:
+        """A sentence for each method that, in any repeat, predicted one class for every case."""
         sentences = []
-        for name, own in outcomes.items():
-            answers = [outcome.tested.only_answer for outcome in own]
+        for name, runs in self.outcomes.items():
+            answers = [run.tested.only_answer for run in runs]
             for answer in dict.fromkeys(answers):
-                who = f"In {answers.count(answer)} of {counted(len(own), 'repeat')}, {name}"
-                sentences += collapse_caution(answer, who)
+                subject = f"In {answers.count(answer)} of {counted(len(runs), 'repeat')}, {name}"
+                sentences += collapse_caution(answer, subject)
         return sentences
 
-    def _method(
-        self,
-        name: str,
-        outcomes: Sequence[Outcome],
-        answers: Answers,
-        draws: Mapping[str, dict[str, Draws]],
-        reference: str,
-    ) -> MethodResults:
-        tested = [one.tested for one in outcomes]
-        differences = {other: self._differences(draws[name], draws[other]) for other in draws}
-        each = concept_draws(self.bootstrap, tested)
-        scores = answers.intervals(self.bootstrap, draws[name])
-        scores |= self.bootstrap.intervals(mean_concept_draws(self.bootstrap, tested, each))
+    def method(self, name: str, reference: str) -> MethodResults:
+        runs, answers, bootstrap = self.outcomes[name], self.answers[name], self.bootstrap
+        tested = [run.tested for run in runs]
+        versus = paired_differences(bootstrap, self.draws, name, COMPARED)
+        by_concept = concept_draws(bootstrap, tested)
+        scores = answers.intervals(bootstrap, self.draws[name])
+        scores |= bootstrap.intervals(mean_concept_draws(bootstrap, tested, by_concept))
         of_concepts = [*(f"concept_{score}" for score in CONCEPT_MEANS), "maskless_concept_auroc"]
         return MethodResults(
             **picked(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
-            versus={} if name == reference else differences[reference],
+            versus=versus.get(reference, {}),
             ahead_of=[
-                m for m, own in differences.items() if own["accuracy"]["verdict"] == "better"
+                other for other in versus if versus[other]["accuracy"]["verdict"] == "better"
             ],
-            repeats=[outcome.accuracy for outcome in outcomes],
-            concepts={c: self._concept(c, own, outcomes) for c, own in each.items()},
-            gains=self._gains(draws[name]),
-            threshold=_spread(outcome.config.decision.threshold for outcome in outcomes),
+            repeats=[run.accuracy for run in runs],
+            concepts={c: self._concept(c, draws, runs) for c, draws in by_concept.items()},
+            gains=self._gains(self.draws[name]),
+            threshold=mean_and_range(run.config.decision.threshold for run in runs),
             classes=answers.by_class(),
             clinical=clinical_curves(answers),
-            curves=self._curves(outcomes),
-            leakage=_spread(outcome.leakage for outcome in outcomes),
-            side_channel=outcomes[0].side_channel,
-            confusion=self._confusion(outcomes),
+            curves=self._curves(runs),
+            leakage=mean_and_range(run.leakage for run in runs),
+            side_channel=runs[0].side_channel,
+            confusion=self._confusion(runs),
             subgroups={
-                column: subgroup_scores(members, tested, self.groups)
+                column: subgroup_scores(members, tested, self.study.test_groups)
                 for column, members in self.subgroups.items()
             },
-            settings=_settings(outcomes[0]),
+            settings=_settings(runs[0]),
         )
-
-    def _differences(
-        self, own: Mapping[str, Draws], other: Mapping[str, Draws]
-    ) -> dict[str, Difference]:
-        return {
-            score: self.bootstrap.difference(
-                own[score] - other[score], lower_is_better=score == "calibration_error"
-            )
-            for score in COMPARED
-        }
 
     def _gains(self, draws: Mapping[str, Draws]) -> dict[str, Difference]:
         before = "" if self.annotated.all() else "annotated_"
@@ -146,55 +123,70 @@ class Summary:
             if f"corrected_{score}" in draws
         }
 
-    def _confusion(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
+    def _confusion(self, runs: Sequence[Outcome]) -> list[list[float]]:
         """The confusion matrix, in which a case that several repeats tested counts once."""
-        _, case, repeats = np.unique(self.ids, return_inverse=True, return_counts=True)
-        decided = np.concatenate([outcome.tested.predictions.decided for outcome in outcomes])
+        _, case, repeats = np.unique(self.study.test_ids, return_inverse=True, return_counts=True)
+        decided = np.concatenate([run.tested.predictions.decided for run in runs])
         matrix = np.zeros((len(self.schema.classes),) * 2)
         np.add.at(matrix, (self.labels, decided), 1 / repeats[case])
         return list(matrix.round(3).tolist())
 
     def _concept(
-        self, name: str, draws: dict[str, Draws], outcomes: Sequence[Outcome]
+        self, name: str, draws: dict[str, Draws], runs: Sequence[Outcome]
     ) -> ConceptResults:
         truth = self.concepts[:, self.schema.names.index(name)]
-        reliable = sum(outcome.config.concept_quality[name].reliable for outcome in outcomes)
-        scores = self.bootstrap.intervals(draws)
+        reliable = sum(run.config.concept_quality[name].reliable for run in runs)
         return ConceptResults(
-            n=len({self.ids[row] for row in np.flatnonzero(truth != UNKNOWN).tolist()}),
+            n=len(set(compress(self.study.test_ids, truth != UNKNOWN))),
             majority_accuracy=commonest_share(truth),
-            reliable=2 * reliable > len(outcomes),
-            **picked(scores, [*CONCEPT_MEANS, *OF_A_SCALE]),
+            reliable=2 * reliable > len(runs),
+            **picked(self.bootstrap.intervals(draws), [*CONCEPT_MEANS, *OF_A_SCALE]),
         )
 
-    def _curves(self, outcomes: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
+    def _curves(self, runs: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:
+        if not self.annotated.any():
+            return {}
         curves: dict[str, dict[str, Curve]] = {}
-        for title, policy in outcomes[0].curves if self.annotated.any() else ():
-            right = np.concatenate([outcome.curves[title, policy] for outcome in outcomes])
+        for title, policy in runs[0].curves:
+            correct = np.concatenate([run.curves[title, policy] for run in runs])
             withheld = len(self.clinicians[title].withheld(self.schema))
-            curves.setdefault(title, {})[policy] = curve_of(right, self.bootstrap, withheld)
+            curves.setdefault(title, {})[policy] = curve_of(correct, self.bootstrap, withheld)
         return curves
 
 
-def learnt_over(outcomes: Sequence[Outcome], positive: str | None) -> Learnt | None:
-    """One method's effects over its repeats. A report must not name the states of few patients."""
-    each = [(one.config.vocabulary, one.effects) for one in outcomes if one.effects]
-    if not each:
+def paired_differences(
+    bootstrap: Bootstrap, draws: Mapping[str, Mapping[str, Draws]], name: str, scores: Sequence[str]
+) -> dict[str, dict[str, Difference]]:
+    """How the method `name` differs from each other one in `draws`, in those `scores` both have."""
+    return {
+        other: {
+            score: bootstrap.difference(
+                draws[name][score] - draws[other][score],
+                lower_is_better=score == "calibration_error",
+            )
+            for score in scores
+            if score in draws[name] and score in draws[other]
+        }
+        for other in draws
+        if other != name
+    }
+
+
+def effects_over_repeats(runs: Sequence[Outcome], positive: str | None) -> Learnt | None:
+    """One method's concept effects, without the states that too few patients have to be named."""
+    folds = [(run.config.vocabulary, run.effects) for run in runs if run.effects]
+    if not folds:
         return None
-    schema = common_schema([own for own, _ in each])
-    effects = [e for e in state_effects(over_folds(each, schema), schema) if e.low is not None]
+    schema = common_schema([vocabulary for vocabulary, _ in folds])
+    effects = [e for e in state_effects(over_folds(folds, schema), schema) if e.low is not None]
     return Learnt(
         effects=effects, classes=list(schema.classes), positive=positive, neutral_names={}
     )
 
 
-def _answers(outcomes: Outcomes) -> dict[str, Answers]:
-    return {name: answers_of([one.tested for one in own]) for name, own in outcomes.items()}
-
-
-def _spread(values: Iterable[float | None]) -> Spread | None:
+def mean_and_range(values: Iterable[float | None]) -> MeanAndRange | None:
     known = [value for value in values if value is not None]
-    return Spread(mean=fmean(known), min=min(known), max=max(known)) if known else None
+    return MeanAndRange(mean=fmean(known), min=min(known), max=max(known)) if known else None
 
 
 def _settings(outcome: Outcome) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from cbmzoo.analysis.results.scores import (
 )
 
 
-class Spread(Record):
-    """A figure over the repeats."""
+class MeanAndRange(Record):
+    """Summarises a value that each repeat has."""
 
     mean: float
     min: float
@@ -30,7 +30,7 @@ class ConceptResults(Record):
     n: int
     majority_accuracy: float | None
     reliable: bool
-    """Whether its accuracy or its AUROC showed it to be learnt, in most repeats' held-out cases."""
+    """Whether its held-out accuracy or AUROC showed that the model learnt it, in most repeats."""
     accuracy: Interval
     auroc: Interval
     f1: Interval
@@ -55,16 +55,16 @@ class MethodResults(DiagnosisScores[Interval]):
     concept_calibration_error: Interval | None
     concepts: dict[str, ConceptResults]
     gains: dict[str, Difference]
-    """What correcting every concept adds to the accuracy and the AUROC, in the cases with any."""
-    threshold: Spread | None
-    """The probability from which the positive class is named, if one was chosen."""
+    """What correcting every concept adds to the accuracy and the AUROC, in the annotated cases."""
+    threshold: MeanAndRange | None
+    """The probability at or above which a case is called positive, if one was chosen."""
     classes: dict[str, ClassScores]
     clinical: dict[str, ClinicalCurves]
     """Its ROC curve and the others, as in an `Evaluation`."""
     maskless_concept_auroc: Interval | None
     curves: dict[str, dict[str, Curve]]
     """Its intervention curves, keyed by the simulated clinician and then by the policy."""
-    leakage: Spread | None
+    leakage: MeanAndRange | None
     side_channel: bool
     """Whether some of what the label head reads belongs to no concept."""
     confusion: list[list[float]]
@@ -84,7 +84,7 @@ class ComparisonResults(Record):
     featured: str
     """The method that the report's summary is about."""
     learnt: Learnt | None
-    """Its effects over the repeats, without the states of few patients."""
+    """Its concept effects over the repeats, without the states that few patients have."""
     positive: str | None
     risk_of: str | None
     """The class whose probability the calibration scores are about. None for the likeliest."""
@@ -109,7 +109,7 @@ class ComparisonResults(Record):
     n_with_masks: int
     """In how many of the tested cases the featured method was given a mask or a box."""
     given: list[str]
-    """The inputs that the models were told, rather than predicted."""
+    """The clinical inputs, such as age, that the models get beside the images."""
     groups: int
     repeats: int
     official_split: bool
@@ -136,11 +136,11 @@ class StressPoint(Record):
     leakage: float | None
     intervals: dict[str, Interval]
     versus: dict[str, dict[str, Difference]]
-    """Its two accuracies less those of each other method."""
+    """Its paired differences from each other method, in accuracy and in corrected accuracy."""
 
 
 class StressResults(Record):
-    """Holds what a stress report's `results.json` does. It names no case and no path."""
+    """Holds all that is in a stress report's `results.json`. It names no case and no path."""
 
     tests: dict[str, dict[str, list[StressPoint]]]
     """By the test and then the method, from the mildest level on."""

@@ -1,25 +1,14 @@
-"""The results of `stress` as tables, sentences, a figure and the files of a report."""
+"""The results of `stress` as tables, sentences and the rows of a CSV file."""
 
-import base64
-import json
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from cbmzoo._helpers.text import (
-    RESEARCH_ONLY,
-    counted,
-    csv_text,
-    difference,
-    latex,
-    markdown,
-    percent,
-    with_interval,
-)
+from cbmzoo._helpers.text import counted, difference, percent, with_interval
 from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.reports.text_table import TextTable
 
 COLUMNS = ["test", "level", "method", "score", "mean", "low", "high"]
-_TERMS = (
+TERMS = (
     "Corrected is the accuracy with every concept that the model has set to its recorded state. "
     "Unfamiliar is the share of images flagged as unlike the training data. Leakage is how much of "
     "the diagnosis passes through the concepts' probabilities beyond what the concepts mean, from "
@@ -44,41 +33,32 @@ def tables(results: StressResults) -> list[TextTable]:
             for level in zip(*methods.values(), strict=True)
             for name, point in zip(methods, level, strict=True)
         ]
-        # Where some cases have no concepts, the corrected accuracy needs its own baseline.
-        is_partial = any("annotated_accuracy" in point.intervals for _, point in points)
-        rows = [
-            [
-                f"{point.level:g}",
-                name,
-                with_interval("accuracy", point.intervals["accuracy"]),
-                difference("accuracy", gap["accuracy"])
-                if (gap := point.versus.get(results.reference))
-                else "",
-                with_interval("accuracy", point.intervals.get("corrected_accuracy")),
-                percent(point.unfamiliar),
-                "" if point.leakage is None else f"{point.leakage:.2f}",
-            ]
-            for name, point in points
-        ]
+        header = ["Level", "Method", "Accuracy", f"Against {results.reference}"]
+        header += ["Corrected", "Unfamiliar", "Leakage"]
+        rows = [_row(name, point, results.reference) for name, point in points]
         about = results.about[test]
-        header = [
-            "Level",
-            "Method",
-            "Accuracy",
-            f"Against {results.reference}",
-            "Corrected",
-            "Unfamiliar",
-            "Leakage",
-        ]
         note = f"{about['summary']}. The level is: {about['axis'].lower()}."
-        if is_partial:
+        shown.append(TextTable(f"The test '{test}'", header, rows, note, words=2))
+        # If only some cases are annotated, the corrected accuracy moves to a table of those cases.
+        if any("annotated_accuracy" in point.intervals for _, point in points):
             column = header.index("Corrected")
             for row in [header, *rows]:
                 del row[column]
-        shown.append(TextTable(f"The test '{test}'", header, rows, note, words=2))
-        if is_partial:
             shown.append(_corrections(test, points))
     return shown
+
+
+def _row(name: str, point: StressPoint, reference: str) -> list[str]:
+    gaps = point.versus.get(reference)
+    return [
+        f"{point.level:g}",
+        name,
+        with_interval("accuracy", point.intervals["accuracy"]),
+        difference("accuracy", gaps["accuracy"]) if gaps else "",
+        with_interval("accuracy", point.intervals.get("corrected_accuracy")),
+        percent(point.unfamiliar),
+        "" if point.leakage is None else f"{point.leakage:.2f}",
+    ]
 
 
 def _corrections(test: str, points: Sequence[tuple[str, StressPoint]]) -> TextTable:
@@ -99,66 +79,38 @@ def _corrections(test: str, points: Sequence[tuple[str, StressPoint]]) -> TextTa
 
 
 def in_brief(results: StressResults) -> list[str]:
-    """For each two methods, the levels at which one is detectably more accurate."""
-    sentences = []
-    for other, name in combinations(results.methods, 2):
-        where: dict[str, list[str]] = {"better": [], "worse": []}
+    """For each pair of methods, the levels at which one is detectably more accurate."""
+
+    def where(name: str, other: str, verdict: str) -> str:
+        places = []
         for test, methods in results.tests.items():
-            for verdict, places in where.items():
-                levels = [
-                    f"{point.level:g}"
-                    for point in methods.get(name, ())
-                    if other in point.versus
-                    and point.versus[other]["accuracy"]["verdict"] == verdict
-                ]
-                places += [f"{test} ({', '.join(levels)})"] * bool(levels)
-        ahead, behind = ("; ".join(places) or "nowhere" for places in where.values())
-        sentences.append(f"{name} is detectably ahead of {other}: {ahead}. It is behind: {behind}.")
-    return sentences
+            levels = [
+                f"{point.level:g}"
+                for point in methods.get(name, ())
+                if other in point.versus and point.versus[other]["accuracy"]["verdict"] == verdict
+            ]
+            if levels:
+                places.append(f"{test} ({', '.join(levels)})")
+        return "; ".join(places) or "nowhere"
+
+    return [
+        f"{name} is detectably ahead of {other}: {where(name, other, 'better')}. "
+        f"It is behind: {where(name, other, 'worse')}."
+        for other, name in combinations(results.methods, 2)
+    ]
 
 
-def numbers(results: StressResults) -> Iterator[list[object]]:
+def csv_rows(results: StressResults) -> Iterator[list[object]]:
     for test, methods in results.tests.items():
         for name, points in methods.items():
             for point in points:
                 gaps = {
                     f"{score} less that of {other}": gap
-                    for other, own in point.versus.items()
-                    for score, gap in own.items()
+                    for other, scores in point.versus.items()
+                    for score, gap in scores.items()
                 }
-                for score, own in {**point.intervals, **gaps}.items():
-                    yield [test, point.level, name, score, own["mean"], own["low"], own["high"]]
+                key = [test, point.level, name]
+                for score, interval in {**point.intervals, **gaps}.items():
+                    yield [*key, score, interval["mean"], interval["low"], interval["high"]]
                 if point.leakage is not None:
-                    yield [test, point.level, name, "leakage", point.leakage, None, None]
-
-
-def report_files(results: StressResults) -> dict[str, bytes]:
-    # Here, because the command line imports this module, and its help must not wait for these.
-    from cbmzoo.reports.comparison_files import PAGES
-    from cbmzoo.reports.figures import render
-    from cbmzoo.reports.figures.stress import stress_figure
-
-    drawn, shown = render(lambda: stress_figure(results), ["png", "pdf"]), tables(results)
-    cautions, notes = [f"Caution: {text}" for text in results.cautions], [protocol(results), _TERMS]
-    texts = {
-        "results.md": "".join(
-            f"{markdown(text)}\n\n" for text in [*cautions, *in_brief(results), *notes]
-        )
-        + "\n".join(table.as_markdown() for table in shown),
-        "results.tex": "% Needs \\usepackage{booktabs,adjustbox}\n"
-        + "".join(f"{latex(text)}\n\n" for text in [*cautions, *notes])
-        + "\n".join(table.as_latex() for table in shown),
-        "results.csv": csv_text(COLUMNS, numbers(results)),
-        "report.html": PAGES.get_template("stress.html").render(
-            results=results,
-            cautions=cautions,
-            brief=in_brief(results),
-            notes=notes,
-            tables=shown,
-            pictures={"stress": base64.b64encode(drawn["png"]).decode()},
-            notice=RESEARCH_ONLY,
-        ),
-        "results.json": json.dumps(results, indent=2) + "\n",
-    }
-    files = {f"stress.{kind}": content for kind, content in drawn.items()}
-    return files | {name: text.encode() for name, text in texts.items()}
+                    yield [*key, "leakage", point.leakage, None, None]

@@ -16,7 +16,7 @@ _NOT_FROM_DATA = {
     *("methods", "reference", "featured", "ahead_of", "failed", "oracles"),
     *("verdict", "support", "score", "settings", "recipe", "dataset"),
 }
-"""Fields of cbmzoo's own words, which a class or a state may equal by chance."""
+"""Fields that hold cbmzoo's own words. They stay, even if a class or a state has the same name."""
 
 
 def without_rare_words[Results: Record](
@@ -45,7 +45,7 @@ def without_rare_words[Results: Record](
             return shlex.join(map(renamed, shlex.split(value)))
         return quoted_word.sub(lambda match: renamed(match[0]), renamed(value))
 
-    safe: Results = copied(results, "")
+    shareable: Results = copied(results, "")
     if withheld:
         log.warning(
             "Hardly any patients have these words, so the files have neutral names for them:%s\n"
@@ -53,4 +53,4 @@ def without_rare_words[Results: Record](
             "again.",
             "".join(f"\n  {name}: {printable(word)}" for word, name in sorted(withheld.items())),
         )
-    return safe
+    return shareable

@@ -50,7 +50,7 @@ class ImageTest(StressTest):
 
     @abstractmethod
     def changed(self, image: Picture, level: float, rng: np.random.Generator) -> Picture:
-        """Returns an `image` at a `level`. It keeps its size. `rng` are its own random numbers."""
+        """Returns an `image` at a `level`. It keeps its size. Each image has its own `rng`."""
 
 
 class TrainingTest(StressTest):

@@ -1,7 +1,7 @@
 """Experiment: the data, its splits and its features, prepared once for any number of runs."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -10,11 +10,10 @@ from typing import Any, Self
 
 import torch
 from lightning_fabric import Fabric
-from torch import Tensor, nn
+from torch import Tensor
 
 from cbmzoo._helpers.devices import has_bfloat16
 from cbmzoo._helpers.process_group import start_process_group
-from cbmzoo._helpers.workers import in_workers
 from cbmzoo.data.auditing.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
@@ -30,16 +29,16 @@ from cbmzoo.recipes.settings import Settings
 
 log = logging.getLogger(__name__)
 SMALL = 2000
-"""With fewer training cases that have concepts, a frozen backbone's heads are cross-fitted."""
+"""Below this many annotated training cases, the heads on a frozen backbone are cross-fitted."""
 
 
 class Experiment:
     """Holds the data, split and features of runs. Each is prepared when it is first needed.
 
-    The arguments are those of `train`. With `keep_features`, a frozen backbone's features stay in
-    memory from one run to the next. So they do with `final`, under which an official split gives
-    way to five folds. `aim` stands for `sensitivity` and `specificity`. The audit is of the cases
-    that `fold` uses.
+    The arguments are those of `train`, with `aim` for `sensitivity` and `specificity`. With
+    `keep_features` or `final`, a frozen backbone's features stay in memory from one run to the
+    next. With `final`, five folds replace an official split. The audit covers the cases that
+    `fold` uses.
     """
 
     def __init__(
@@ -58,12 +57,13 @@ class Experiment:
         aim: Aim | None = None,
     ) -> None:
         self.source = source = locate(dataset)
-        chosen = source.default_recipe if recipe in (None, "default") else recipe
-        self.recipe_name, general = read_recipe(chosen)
+        recipe = source.default_recipe if recipe in (None, "default") else recipe
+        self.recipe_name, general = read_recipe(recipe)
         self.recipe = general.for_dataset(source.name if source.is_listed else None)
         self._split_values = {"seed": split_seed, "group": source.added_group, "limit": limit}
         self._audited_fold = self.split_options(fold).fold
-        self._team, self._final = (device, devices), final
+        self._device, self._devices = device, devices
+        self.final = final
         self._positive, self._aim = positive, aim
         self._keeps = keep_features or final
         self.facts: dict[str, Any] = {"data": source.record()}
@@ -73,7 +73,7 @@ class Experiment:
 
     @cached_property
     def fabric(self) -> Fabric:
-        return start_process_group(*self._team)
+        return start_process_group(self._device, self._devices)
 
     @cached_property
     def cases(self) -> Cases:
@@ -83,13 +83,11 @@ class Experiment:
                 f"Every case has the label '{cases.schema.classes[0]}', so there is nothing to "
                 "learn. Choose another label."
             )
-        if self._final:
-            return replace(cases, parts=())
-        return cases
+        return replace(cases, parts=()) if self.final else cases
 
     @cached_property
     def decision(self) -> Decision:
-        """What was asked of the models' decisions, before any threshold is fitted."""
+        """The positive class and the aim for its threshold, before that threshold is fitted."""
         classes = self.cases.schema.classes
         positive = self.source.positive(self._positive, classes)
         if self._aim and positive is None:
@@ -99,30 +97,32 @@ class Experiment:
             )
         return Decision(positive=positive, aim=self._aim)
 
-    @cached_property
-    def used(self) -> Cases:
-        """The cases, without those that the split or a limit leaves out."""
-        if (ids := set(self.split(self._audited_fold).joined.ids)).issuperset(self.cases.ids):
+    def cases_in(self, splits: Sequence[Split]) -> Cases:
+        """The cases in their own order, without those that `splits` leave out, as under a limit."""
+        ids = {case for split in splits for case in split.joined.ids}
+        if ids.issuperset(self.cases.ids):
             return self.cases
         return self.cases.take(row for row, case in enumerate(self.cases.ids) if case in ids)
 
     @cached_property
-    def _audit(self) -> Audit:
-        return audit(self.used, self.source.added_group)
+    def _audit(self) -> tuple[Cases, Audit]:
+        cases = self.cases_in([self.split(self._audited_fold)])
+        return cases, audit(cases, self.source.added_group)
 
     def findings(self, *, all_folds: bool = False) -> Audit:
-        """The audit of the cases that are used, for one fold's scores or for those of all."""
-        found = self._audit
-        return found.over_all_folds(self.used, self.source.added_group) if all_folds else found
+        """The audit of the cases that are used, for the scores of one fold or of all five."""
+        cases, findings = self._audit
+        return findings.over_all_folds(cases, self.source.added_group) if all_folds else findings
 
     def tuning_trials(self, splits: Sequence[Split]) -> int:
-        """How many trials chose the recipe, unless they left alone all that `splits` test."""
+        """How many trials tuned the recipe, or 0 if they never saw the test parts of `splits`."""
         tuned = self.recipe.tuned
         if tuned is None:
             return 0
-        untouched = {(tuned.fingerprint, tuned.test_digest)}
-        tested = {(self.cases.fingerprint, split.test_digest) for split in splits}
-        return 0 if tested == untouched and all(split.test for split in splits) else tuned.trials
+        unseen = tuned.fingerprint == self.cases.fingerprint and all(
+            split.test and split.test_digest == tuned.test_digest for split in splits
+        )
+        return 0 if unseen else tuned.trials
 
     def split_options(self, fold: int) -> SplitOptions:
         return SplitOptions.parse(self._split_values | {"fold": fold}, "of the split")
@@ -138,21 +138,13 @@ class Experiment:
         other._splits = dict.fromkeys(range(FOLDS), split)
         return other
 
-    def repeats(self, count: int, seed: int) -> list[tuple[int, int]]:
-        """Each repeat's test fold and seed. When the folds run out, the seed moves on."""
-        if not 1 <= count <= 100:
-            raise CbmzooError(f"--repeats must be from 1 to 100, not {count}.")
-        folds = 1 if self.cases.parts else FOLDS
-        return [(number % folds, seed + number // folds) for number in range(count)]
-
     def drawn(self, fold: int | None) -> Split:
-        """Draws a fold's split. That of None trains on every case."""
-        return (whole_split if fold is None else draw_split)(
-            self.cases, self.split_options(fold or 0)
-        )
+        """Draws a fold's split. With `fold=None`, every case is a training case."""
+        draw = whole_split if fold is None else draw_split
+        return draw(self.cases, self.split_options(fold or 0))
 
     def fitted(self, settings: Settings) -> Settings:
-        """The settings with what only the data can tell, such as its depth and its size."""
+        """Completes the settings from the data, such as its bit depth and its number of cases."""
         inputs, backbone = self.cases.inputs, settings.backbone
         if backbone.reads != inputs.kind:
             raise CbmzooError(
@@ -173,18 +165,18 @@ class Experiment:
             image=settings.image.model_copy(update=facts).fitted(inputs.extremes),
         )
         if self.fabric.device.type != "cpu" or not has_bfloat16(self.fabric.device):
-            plain = settings.train.model_copy(update={"multiply_in": "float32"})
-            settings = replace(settings, train=plain)
+            train = settings.train.model_copy(update={"multiply_in": "float32"})
+            settings = replace(settings, train=train)
         # Every fold and every method is treated alike, so the first fold decides.
         count = self.split(0).teaching.training_count
         is_small = count < SMALL and not backbone.finetune
-        asked = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
-        return settings.for_small_data(count) if asked else settings
+        probes = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
+        return settings.for_small_data(count) if probes else settings
 
     def announce(self, fold: int, settings: Settings, *, all_folds: bool) -> None:
         """Logs what the split and the intensity rule did, and the audit's serious findings."""
-        beyond_the_readers = self.split(fold).joined.remarks.notes[len(self.cases.remarks.notes) :]
-        for note in [*beyond_the_readers, *settings.image.notes(self.cases.inputs.extremes)]:
+        split_notes = self.split(fold).joined.remarks.notes[len(self.cases.remarks.notes) :]
+        for note in [*split_notes, *settings.image.notes(self.cases.inputs.extremes)]:
             log.info(note)
         if settings.neck.probes:
             log.info("The data is small, so the training cases are cross-validated too.")
@@ -229,48 +221,7 @@ class Experiment:
             kept[key] = make()
         return kept[key]
 
-    def do_all[T](
-        self,
-        works: Sequence[Callable[[], T]],
-        settings: Sequence[Settings],
-        on_epoch: object = None,
-        *,
-        is_prepared: bool = False,
-    ) -> Iterator[T]:
-        """Does runs with these `settings`: the first alone, and the rest side by side if they can.
-
-        They can if they share the first one's features, on a CPU, and call nobody back. If those
-        features `is_prepared` already, none need go first.
-        """
-        shared = all(
-            (s.backbone, s.image) == (settings[0].backbone, settings[0].image) for s in settings
-        )
-        alone = self.fabric.world_size > 1 or self.fabric.device.type != "cpu" or on_epoch
-        in_turn = (
-            len(works)
-            if alone or not shared or any(s.backbone.finetune for s in settings)
-            else int(not is_prepared)
-        )
-        yield from (work() for work in works[:in_turn])
-        yield from in_workers(works[in_turn:])
-
     def _kept_for(self, encoder: Encoder) -> dict[Hashable, Any]:
         if (key := encoder.key(self.cases.inputs)) not in self._kept:
             self._kept.clear()
         return self._kept.setdefault(key, {})
-
-
-def recipe_changes(
-    options: Mapping[str, Any] | None,
-    backbone: str | Path | nn.Module | None,
-    finetune: bool | None,
-    epochs: int | None,
-) -> dict[str, Any]:
-    """The arguments of `train` that change a recipe, as the keys that `--set` takes."""
-    flags = {"backbone.name": backbone, "backbone.finetune": finetune, "train.epochs": epochs}
-    return {**(options or {}), **{key: value for key, value in flags.items() if value is not None}}
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise CbmzooError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")

@@ -46,9 +46,9 @@ class Search:
     @contextmanager
     def opened(cls, recipe: Path, *, afresh: bool = False) -> Iterator[Self]:
         """Yields the search for `recipe`, which no other process can open meanwhile."""
-        with ExitStack() as held, writing(_journal_of(recipe)):
+        with ExitStack() as stack, writing(_journal_of(recipe)):
             try:
-                held.enter_context(FileLock(lock_file(recipe), timeout=0))
+                stack.enter_context(FileLock(lock_file(recipe), timeout=0))
             except Timeout:
                 raise CbmzooError(
                     f"Another search is writing {recipe}. Choose another --out."
@@ -83,9 +83,12 @@ class Search:
         trials: int,
         seed: int,
     ) -> list[tuple[dict[str, Any], float | None]]:
-        """Each trial's options and score. The first has the recipe's, and a failed one no score."""
+        """Runs trials until there are enough, and returns the options and the score of each.
+
+        The first trial has the recipe's own options. One that diverged has no score.
+        """
         from optuna.samplers import TPESampler
-        from optuna.trial import TrialState
+        from optuna.trial import TrialState as State
 
         study = self.study
         if study.user_attrs.get("identity", identity) != identity:
@@ -95,30 +98,31 @@ class Search:
             )
         study.set_user_attr("identity", identity)
 
-        def options(places: Mapping[str, int]) -> dict[str, Any]:
-            return {key: space[key][place] for key, place in places.items()}
+        def options(indices: Mapping[str, int]) -> dict[str, Any]:
+            return {key: space[key][index] for key, index in indices.items()}
 
-        wanted, was_repeat = min(trials, math.prod(map(len, space.values()))), False
-        ended = TrialState.COMPLETE, TrialState.PRUNED
-        while len(done := study.get_trials(states=ended)) < wanted:
-            # Each trial has its own seed, so that resuming repeats none. After a repeat, the next
-            # trial is drawn at random.
+        wanted = min(trials, math.prod(map(len, space.values())))
+        is_duplicate = False
+        while len(ended := study.get_trials(states=[State.COMPLETE, State.PRUNED])) < wanted:
+            # Each trial has its own seed, so that resuming repeats none. After a duplicate, the
+            # next trial is drawn at random.
             study.sampler = TPESampler(
-                n_startup_trials=10**6 if was_repeat else 6, seed=(seed + len(study.trials)) % 2**32
+                n_startup_trials=10**6 if is_duplicate else 6,
+                seed=(seed + len(study.trials)) % 2**32,
             )
-            if not done:
+            if not ended:
                 study.enqueue_trial(dict.fromkeys(space, 0))
             trial = study.ask()
-            places = {key: trial.suggest_categorical(key, range(len(space[key]))) for key in space}
-            if was_repeat := any(earlier.params == places for earlier in done):
-                study.tell(trial, state=TrialState.FAIL)
+            indices = {key: trial.suggest_categorical(key, range(len(space[key]))) for key in space}
+            if is_duplicate := any(earlier.params == indices for earlier in ended):
+                study.tell(trial, state=State.FAIL)
                 continue
             try:
-                study.tell(trial, value := objective(tried := options(places)))
-                log.info("Trial %d of %d: %.3f with %s.", len(done) + 1, trials, value, tried)
+                study.tell(trial, score := objective(tried := options(indices)))
+                log.info("Trial %d of %d: %.3f with %s.", len(ended) + 1, trials, score, tried)
             except DivergedError:
-                study.tell(trial, state=TrialState.PRUNED)
-        return [(options(trial.params), trial.value) for trial in done]
+                study.tell(trial, state=State.PRUNED)
+        return [(options(trial.params), trial.value) for trial in ended]
 
     def _allow_replacing(self, content: bytes) -> None:
         earlier = self.study.user_attrs.get(_REPLACEABLE, [])
@@ -144,14 +148,14 @@ def _digest(content: bytes) -> str:
 
 
 def _drop_torn_records(journal: Path) -> None:
-    """Cuts the journal after its last whole record. A full disk leaves half of one."""
+    """Cuts the journal after its last complete record. A full disk can leave half of one."""
     content = journal.read_bytes() if journal.exists() else b""
     if not _RECORD_START.startswith(content[: len(_RECORD_START)]):
         raise CbmzooError(f"{journal} does not hold a search's trials. Choose another --out.")
-    whole = 0
+    intact = 0
     with suppress(ValueError):
         for line in content.split(b"\n")[:-1]:
             json.loads(line)
-            whole += len(line) + 1
-    if whole < len(content):
-        os.truncate(journal, whole)
+            intact += len(line) + 1
+    if intact < len(content):
+        os.truncate(journal, intact)

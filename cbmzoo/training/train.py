@@ -12,13 +12,9 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
-from cbmzoo.finishing.thresholds import asked_aim
-from cbmzoo.recipes.settings import resolve
 from cbmzoo.runs.destination import Destination
-from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
-from cbmzoo.training.final import FinalJob
-from cbmzoo.training.job import Job
 from cbmzoo.training.run import OnEpoch, Run
+from cbmzoo.training.setup import Setup, check_seed
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +58,7 @@ def train(
         seed: Seeds the weights and the training.
         split_seed: Seeds the five folds.
         fold: The fold to test on, from 0 to 4.
-        final: Learn from every case, and carry the scores of all five folds.
+        final: Train on every case, and report the scores of five-fold cross-validation.
         positive: The class that sensitivity and specificity are about.
         sensitivity: Choose a threshold that finds this share of that class, such as 0.9.
         specificity: Or one that clears this share of the other cases.
@@ -71,37 +67,23 @@ def train(
         devices: How many processes to train with. Each further one runs the calling script again.
         out: The run folder. The default is a new one in `runs/`.
         overwrite: Replace the run that is in `out`.
-        resume: Go on with an interrupted run.
+        resume: Continue an interrupted run.
         on_epoch: Is called with an `Epoch` after each one, in the first process.
     """
     entry = plugins.find("method", method)
-    experiment = Experiment(
-        dataset,
-        recipe=recipe,
-        fold=fold,
-        split_seed=split_seed,
-        limit=limit,
-        device=device,
-        devices=devices,
-        final=final,
-        positive=positive,
-        aim=asked_aim(sensitivity, specificity),
-    )
-    settings = resolve(
-        entry, experiment.recipe, recipe_changes(options, backbone, finetune, epochs)
-    )
-    experiment.split_options(fold)
+    setup = Setup(locals(), fold=fold, final=final)
+    settings = setup.resolve(entry, {})
     if final and fold:
         raise CbmzooError("--final uses all five folds. Leave --fold out.")
     check_seed(seed)
-    data = experiment.source.name
-    name = f"{entry.name}-{data}{'-final' * final}"
+    experiment, data = setup.experiment, setup.experiment.source.name
+    name = f"{entry.name}-{data}-final" if final else f"{entry.name}-{data}"
     destination = on_rank_zero(
         experiment.fabric,
         lambda: Destination.choose(out, name, overwrite=overwrite, resume=resume),
     )
 
-    job = (FinalJob if final else Job)(experiment, entry, experiment.fitted(settings), seed, fold)
+    job = setup.job(entry, settings, fold, seed)
     job.check_aim()
     experiment.announce(fold, job.settings, all_folds=final)
     sizes = ", ".join(f"{len(part):,} {title}" for title, part in job.split.parts.items() if part)

@@ -16,12 +16,11 @@ from cbmzoo._helpers.options import read_toml
 from cbmzoo.data.cases import digest
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError, find_name, missing_extra
-from cbmzoo.nn import Backbone
 from cbmzoo.recipes.recipe import Tuning
-from cbmzoo.recipes.settings import Settings, as_recipe, resolve
-from cbmzoo.training.experiment import Experiment, check_seed, recipe_changes
+from cbmzoo.recipes.settings import Settings, as_recipe
 from cbmzoo.training.job import Job
 from cbmzoo.training.search import Search
+from cbmzoo.training.setup import Setup, check_seed
 
 SCORES = (
     "accuracy",
@@ -41,7 +40,7 @@ class Tuned:
         recipe: The file that it wrote.
         score: The name of the score that was maximised.
         before: That score with the options as they were.
-        after: The best trial's. It flatters, because it is the best of many.
+        after: The best trial's score. It is optimistic, because it is the best of many.
         options: The best trial's options.
         trials: How many trials there have been.
     """
@@ -82,17 +81,14 @@ def tune(
 
     Args:
         out: The recipe's .toml file. The trials are kept beside it.
-        trials: How many to have made in all.
+        trials: The number of trials in all, including those of earlier calls.
         score: What to maximise. The default is "auroc" for two classes, and else "accuracy".
-        search: Options with the values to try, in place of the usual ones.
+        search: Options with the values to try, in place of the default search space.
         overwrite: Start afresh, and replace that file even if you have edited it.
     """
     if find_spec("optuna") is None:
         raise missing_extra("cbmzoo tune", "tune")
-    entry, changes = (
-        plugins.find("method", method),
-        recipe_changes(options, backbone, finetune, epochs),
-    )
+    entry = plugins.find("method", method)
     path = check_output(out, [".toml"], overwrite=overwrite or Search.has_begun(out))
     if path.exists() and not overwrite:
         with Search.opened(path) as earlier:
@@ -100,91 +96,79 @@ def tune(
     check_seed(seed)
     if trials < 1:
         raise CbmzooError(f"--trials must be at least 1, not {trials}.")
-    experiment = Experiment(
-        dataset,
-        recipe=recipe,
-        split_seed=split_seed,
-        limit=limit,
-        device=device,
-        keep_features=True,
-    )
-    usual = "auroc" if len(experiment.cases.schema.classes) == 2 else "accuracy"
-    name, trunks = SCORES[find_name("score", score or usual, SCORES)], dict[str, Backbone]()
+    setup = Setup(locals(), keep_features=True)
+    experiment = setup.experiment
+    default = "auroc" if len(experiment.cases.schema.classes) == 2 else "accuracy"
+    score = SCORES[find_name("score", score or default, SCORES)]
 
-    def job(tried: Mapping[str, Any]) -> Job:
-        settings = experiment.fitted(resolve(entry, experiment.recipe, changes | dict(tried)))
-        trunk = trunks.get(repr([settings.backbone, settings.image]))
-        return Job(experiment, entry, settings, seed, fold, trunk)
+    def job_with(options: Mapping[str, Any]) -> Job:
+        return setup.job(entry, setup.resolve(entry, options), fold, seed)
 
-    def objective(tried: Mapping[str, Any]) -> float:
-        own = job(tried)
-        fitted = own.fit()
-        if not own.settings.backbone.finetune:
-            trunks.clear()
-            trunks[repr([own.settings.backbone, own.settings.image])] = (
-                fitted.model.network.backbone
-            )
-        if (value := own.held_out(fitted).scores()[name]) is None:
+    def objective(options: Mapping[str, Any]) -> float:
+        job = job_with(options)
+        fitted = job.fit()
+        setup.share_backbone(job.settings, fitted.model.network.backbone)
+        if (value := job.held_out(fitted).scores()[score]) is None:
             raise CbmzooError(
-                f"The held-out cases give {entry.name} no {name}. Choose another --score."
+                f"The held-out cases give {entry.name} no {score}. Choose another --score."
             )
         return float(value)
 
-    space = _space(job({}).settings, search, changes)
-    for key, values in space.items():
-        for value in values if search else ():
-            job({key: value})
+    baseline = job_with({})
+    space = _search_space(baseline.settings, search, setup.changes)
+    if search:
+        for key, values in space.items():
+            for value in values:
+                job_with({key: value})  # Refuses an invalid value before any training.
     with Search.opened(path, afresh=overwrite) as study:
-        done = study.run(digest([job({}).identity, space, name]), space, objective, trials, seed)
-        best, after = max(
-            ((tried, value) for tried, value in done if value is not None),
-            key=lambda pair: pair[1],
-            default=(None, 0.0),
+        results = study.run(
+            digest([baseline.identity, space, score]), space, objective, trials, seed
         )
-        if best is None:
+        finished = [(options, value) for options, value in results if value is not None]
+        if not finished:
             raise CbmzooError(
                 "Every trial failed. Lower the learning rate, or give another --search."
             )
-        start = experiment.recipe.tuned
+        best, after = max(finished, key=lambda trial: trial[1])
+        inherited = experiment.recipe.tuned
         tuning = Tuning(
             method=entry.name,
-            trials=len(done) + (start.trials if start else 0),
+            trials=len(results) + (inherited.trials if inherited else 0),
             fold=fold,
             split_seed=split_seed,
             fingerprint=experiment.cases.fingerprint,
             test_digest=experiment.split(fold).test_digest,
         )
-        study.write_recipe(
-            _recipe_text(as_recipe(entry, experiment.recipe, changes | best), tuning)
+        tables = as_recipe(entry, experiment.recipe, setup.changes | best)
+        tables["summary"] = (
+            f"Tuned for {entry.name} in {tuning.trials} trials, without the test part of fold "
+            f"{fold} under split seed {split_seed}. Scores on other folds are cross-validated "
+            "after selection."
         )
-    return Tuned(path, name, done[0][1], after, best, len(done))
+        tables["tuned"] = tuning.model_dump(exclude_none=True)
+        study.write_recipe(tomli_w.dumps(tables))
+    return Tuned(path, score, results[0][1], after, best, len(results))
 
 
-def _recipe_text(tables: Mapping[str, Any], tuning: Tuning) -> str:
-    summary = (
-        f"Tuned for {tuning.method} in {tuning.trials} trials, without the test part of fold "
-        f"{tuning.fold} under split seed {tuning.split_seed}. Scores on other folds are "
-        "cross-validated after selection."
-    )
-    return tomli_w.dumps(
-        {**tables, "summary": summary, "tuned": tuning.model_dump(exclude_none=True)}
-    )
-
-
-def _space(
-    settings: Settings, asked: Mapping[str, Any] | None, fixed: Mapping[str, Any]
+def _search_space(
+    settings: Settings, search: Mapping[str, Any] | None, changes: Mapping[str, Any]
 ) -> dict[str, list[Any]]:
-    """Each option's values, the recipe's first. Options that were set stay fixed."""
-    sections = {name: own.model_dump(mode="json") for name, own in vars(settings).items()}
-    own = {key: value for values in sections.values() for key, value in values.items()}
-    own |= {f"{name}.{key}": v for name, values in sections.items() for key, v in values.items()}
-    held = {key.rpartition(".")[2].replace("-", "_") for key in fixed}
-    usual = read_toml(registry_folder("search.toml"))
-    chosen = asked or {key: values for key, values in usual.items() if key in own.keys() - held}
+    """The values to try for each option, starting with the one in `settings`.
+
+    Without a `search`, these are the default ones, except for options that `changes` has set.
+    """
+    current = {}
+    for section, options in vars(settings).items():
+        for key, value in options.model_dump(mode="json").items():
+            current[key] = current[f"{section}.{key}"] = value
+    if not search:
+        free = current.keys() - {key.rpartition(".")[2].replace("-", "_") for key in changes}
+        defaults = read_toml(registry_folder("search.toml"))
+        search = {key: values for key, values in defaults.items() if key in free}
     space = {}
-    for key, values in chosen.items():
+    for key, values in search.items():
         if not (isinstance(values, list | tuple) and values):
             raise CbmzooError(f"Give a list of values to try, as in --search '{key}=[0.1,1]'.")
-        start = own.get(key.replace("-", "_"), values[0])
-        space[key] = [start, *(value for value in values if value != start)]
+        first = current.get(key.replace("-", "_"), values[0])
+        space[key] = [first, *(value for value in values if value != first)]
     return space
