@@ -48,12 +48,12 @@ def browser(request):
 
 def number_of_open_case(browser):
     """Waits until the page has nothing left to do."""
-    done = 'main[data-waiting="0"] #image:not([hidden])'
-    WebDriverWait(browser, 30, 0.05).until(lambda _: browser.find_element(By.CSS_SELECTOR, done))
+    ready = 'main[data-waiting="0"] #image:not([hidden])'
+    WebDriverWait(browser, 30, 0.05).until(lambda _: browser.find_element(By.CSS_SELECTOR, ready))
     return int(browser.find_element(By.ID, "place").get_property("value"))
 
 
-def test_the_cases_that_were_annotated_are_learnt_and_new_ones_follow(browser, apart, command):
+def test_the_cases_that_were_annotated_are_trained_on_and_new_ones_follow(browser, apart, command):
     rows = make_cohort(30, 1, patient=lambda p: f"P{p}")
     for row in rows[10:]:
         row["shape"] = ""
@@ -77,11 +77,11 @@ def test_the_cases_that_were_annotated_are_learnt_and_new_ones_follow(browser, a
     number_of_open_case(browser)
     browser.find_element(By.ID, "show-cases").click()
     number_of_open_case(browser)
-    listed = [one.get_property("textContent") for one in browser.find_elements(By.TAG_NAME, "li")]
+    listed = [item.get_property("textContent") for item in browser.find_elements(By.TAG_NAME, "li")]
     assert listed[0].endswith("Finished.")
-    assert sorted(text[:21] for text in listed[-3:]) == [f"Case {n} answers learnt" for n in "123"]
+    assert sorted(text[:19] for text in listed[-3:]) == [f"Case {n} retrained on" for n in "123"]
     scores = command("review", "runs/second", "--json").json["reviewers"]
-    assert [(name, own["cases"], own["blind"]) for name, own in scores.items()] == [
+    assert [(name, reviewer["cases"], reviewer["blind"]) for name, reviewer in scores.items()] == [
         ("A", 3, 3),
         ("B", 1, 0),
     ]

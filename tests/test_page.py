@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import cbmzoo
-from cbmzoo.review.session import MOST_UPLOAD_BYTES
+from cbmzoo.review.session import MAX_UPLOAD_BYTES
 from conftest import edit_table, read_rows
 from lesions import make_lesions
 from reviewing import CHROMIUM, address_of, program
@@ -127,7 +127,7 @@ def button(page, concept, kind):
 
 
 def places(page):
-    return [one.bounding_box() for one in page.locator(".row button").all()]
+    return [element.bounding_box() for element in page.locator(".row button").all()]
 
 
 def test_a_double_click_acts_once_and_no_row_moves(page, saved):
@@ -157,12 +157,12 @@ def test_arrows_and_typing_save_nothing_until_enter(page, saved, run):
     page.keyboard.press("Enter")
     assert saved() == [{"colour": LONG}]
     (case,) = cbmzoo.Review("review", run.model.schema).checked()
-    (said,) = run.model.predict(case.image, case.corrections)
+    (prediction,) = run.model.predict(case.image, case.corrections)
     shown = {
         row.locator("th").inner_text(): row.locator(".now").inner_text()
         for row in page.locator("#diagnosis tr").all()
     }
-    assert shown == {name: f"{p:.1%}" for name, p in said.probabilities.items()}
+    assert shown == {name: f"{p:.1%}" for name, p in prediction.probabilities.items()}
 
 
 def test_a_whole_case_by_keyboard_and_then_the_next(page, saved, run):
@@ -245,7 +245,7 @@ def test_an_answer_shows_while_it_is_saved_and_confirm_cannot_replace_it(page, s
     release()
     assert saved() == [{"colour": other}]
 
-    # An answer whose reply was lost is not said to be unsaved.
+    # An answer whose reply was lost is not prediction to be unsaved.
     page.route(re.compile("/case/"), lambda route: (route.fetch(), route.abort()), times=1)
     choose(page, "size", "large")
     assert saved() == [{"colour": other, "size": "large"}]
@@ -318,10 +318,10 @@ def test_two_tabs_replace_neither_diagnosis_nor_box_and_the_risk_is_one_bar(apar
     idle(first)
     (case,) = review.checked()
     assert case.boxes == {0: (16, 16, 24, 24)}
-    (said,) = model.predict(
-        case.image, case.corrections, mask=case.boxes[0], given=case.subject.given
+    (prediction,) = model.predict(
+        case.image, case.corrections, mask=case.boxes[0], given=case.info.given
     )
-    risk, threshold = said.probabilities["malignant"], said.threshold["malignant"]
+    risk, threshold = prediction.probabilities["malignant"], prediction.threshold["malignant"]
     expect(first.locator("#risk .now")).to_have_text(f"{risk:.1%}")
     bar, fill, mark = (
         first.locator(f"#risk .{n}").bounding_box() for n in ("bar", "fill", "threshold")
@@ -390,7 +390,7 @@ def test_maps_similar_cases_uploads_and_the_export(page, saved, process):
     assert similar.bounding_box()["width"] > 3 * small
     page.keyboard.press("Escape")
     with Path("huge.png").open("wb") as file:
-        file.truncate(MOST_UPLOAD_BYTES + 1)
+        file.truncate(MAX_UPLOAD_BYTES + 1)
     page.locator("#file").set_input_files("huge.png")
     expect(page.get_by_role("alert")).to_contain_text("100 MiB")
     Image.new("RGB", (80, 50), "white").save("blank.png")

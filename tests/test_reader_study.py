@@ -14,7 +14,7 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.evaluating.scored_cases import training_cases
 from cbmzoo.review import worklist
-from cbmzoo.review.sights import Sights
+from cbmzoo.review.pictures import CasePictures
 from cbmzoo.review.store import Caller
 from cohort import make_cohort, table, train, with_cells
 from conftest import read_rows
@@ -28,33 +28,33 @@ def test_nothing_but_the_record_names_a_case_and_a_blind_page_gets_no_guess(runs
     assert not any(word in sent for word in ["synthetic-", *runs["coop"].model.schema.classes])
     assert session.record(key, ME)["name"].startswith("synthetic-")
     act(session, key, concepts={"size": "large"})
-    assert not session.review.journal.entries[key][0].blind
-    sights, case = Sights(session, cbmzoo.Data()), session.case(key, ME)
-    for sight in (lambda: sights.heat(case, 0, 0), lambda: sights.similar(case)):
+    assert not session.review.journal.edits[key][0].blind
+    pictures, case = CasePictures(session, cbmzoo.Data()), session.case(key, ME)
+    for show in (lambda: pictures.heat(case, 0, 0), lambda: pictures.similar(key, ME)):
         with pytest.raises(CbmzooError, match="is blind"):
-            sight()
+            show()
 
 
 def test_readers_are_apart_and_only_what_they_agree_on_is_exported(session, command, runs):
     keys = list(session.offered)[:10]
     answers = {ME: "LLLLLLSSSS", COLLEAGUE: "LLLLSSLSSS"}
-    for caller, own in answers.items():
-        for key, letter in zip(keys, own, strict=True):
+    for caller, letters in answers.items():
+        for key, letter in zip(keys, letters, strict=True):
             assert session.view(key, caller)["corrections"] == {}
             act(session, key, caller, concepts={"size": {"L": "large", "S": "small"}[letter]})
     exported = [row["size"][0].upper() for row in read_rows(session.review.export().table)]
     assert ("".join(exported), session.review.disputed()) == ("LLLLSSS", 3)
-    found = command("review", runs["coop"].folder, "--review", "review", "--json").json
+    result = command("review", runs["coop"].folder, "--review", "review", "--json").json
     by_chance = 0.6 * 0.5 + 0.4 * 0.5
     kappa = pytest.approx((0.7 - by_chance) / (1 - by_chance))
-    assert found["pairs"] == [
+    assert result["pairs"] == [
         {"reviewers": ["A", "B"], "concepts": {"size": {"n": 10, "share": 0.7, "kappa": kappa}}}
     ]
     cases = [session.case(key, ME) for key in keys]
     for when, correct in [("before", None), ("after", [case.corrections for case in cases])]:
-        said = session.model.predict([case.image for case in cases], correct)
-        right = np.mean([one.label == case.label for one, case in zip(said, cases, strict=True)])
-        assert found["reviewers"]["A"][when]["mean"] == pytest.approx(right)
+        predictions = session.model.predict([case.image for case in cases], correct)
+        right = np.mean([p.label == case.label for p, case in zip(predictions, cases, strict=True)])
+        assert result["reviewers"]["A"][when]["mean"] == pytest.approx(right)
     assert (
         "Agreement of A and B" in command("review", runs["coop"].folder, "--review", "review").out
     )
@@ -66,11 +66,11 @@ def test_a_blind_export_has_only_the_reviewers_own_answers(runs, key):
     with pytest.raises(CbmzooError, match="You have given no answer"):
         session.export(ME)
     act(session, key, concepts={"size": "large"})
-    done = session.export(ME)
-    (row,) = csv.DictReader(done["text"].splitlines())
+    download = session.export(ME)
+    (row,) = csv.DictReader(download["text"].splitlines())
     assert (row["reviewer"], row["question"], row["answer"]) == ("A", "size", "large")
     hidden = ["synthetic-", "black", *session.model.schema.classes]
-    assert not any(word in json.dumps(done) for word in hidden)
+    assert not any(word in json.dumps(download) for word in hidden)
     assert session.view(key, ME)["is_blind"]
 
 
@@ -96,9 +96,9 @@ def test_what_a_reviewer_has_seen_is_remembered_after_a_restart(runs, session, k
     again = session_of(model, blind=True)
     for case, caller in [(key, Caller("A")), (unseen, ME), (key, COLLEAGUE)]:
         act(again, case, caller, concepts={"colour": "red"})
-    assert [entry.blind for entry in again.review.journal.entries[key]] == [True, False, True]
+    assert [edit.blind for edit in again.review.journal.edits[key]] == [True, False, True]
     scores = cbmzoo.score_review(model, "review").reviewers
-    assert [(own.cases, own.blind) for own in scores.values()] == [(2, 1), (1, 1)]
+    assert [(reader.cases, reader.blind) for reader in scores.values()] == [(2, 1), (1, 1)]
 
 
 def test_numbers_on_a_blind_page_do_not_tell_the_models_certainty(session):
@@ -120,15 +120,15 @@ def test_numbers_on_a_blind_page_do_not_tell_the_models_certainty(session):
 def test_what_was_shown_holds_for_the_image_under_any_mask_and_for_similar_cases():
     make_lesions()
     model = cbmzoo.load(Path(__file__).parent / "released/0.2.0/run")
-    plain = session_of(model, lambda model, _: worklist.held_out(model, cbmzoo.Data(mask="none")))
+    plain = session_of(model, lambda study, _: worklist.held_out(study, cbmzoo.Data(mask="none")))
     key = next(iter(plain.offered))
     plain.record(key, ME)
-    similar = Sights(plain, cbmzoo.Data()).similar(plain.case(key, ME))
+    similar = CasePictures(plain, cbmzoo.Data()).similar(key, ME)
     blind = session_of(model, blind=True)
     seen = [blind.case(k, ME).image for k in blind.offered if not blind.view(k, ME)["is_blind"]]
     assert (key in blind.offered, seen) == (False, [plain.case(key, ME).image])
-    learnt = training_cases(model).images[similar[0]["row"]]
-    assert not blind.view(blind.upload(learnt.absolute())["key"], ME)["is_blind"]
+    training_image = training_cases(model).images[similar[0]["row"]]
+    assert not blind.view(blind.upload(training_image.absolute())["key"], ME)["is_blind"]
 
 
 @pytest.mark.parametrize("change", [{"undo": True}, {"diagnosis": None}, {"diagnosis": "benign"}])
@@ -139,11 +139,11 @@ def test_a_diagnosis_is_scored_as_it_stood_before_the_record(runs, change):
         act(blind, key, caller, diagnosis=diagnosis, concepts={"size": "large"})
     blind.record(key, ME)
     act(blind, key, **change)
-    found = cbmzoo.score_review(blind.model, "review")
-    own = found.reviewers["A"]
-    assert (own.blind, own.after_record, own.diagnosis.blind) == (0, 1, 1)
-    assert own.diagnosis.reviewer["accuracy"]["mean"] == 0
-    assert found.pairs[0].concepts["(their own diagnosis)"].share == 1
+    result = cbmzoo.score_review(blind.model, "review")
+    reader = result.reviewers["A"]
+    assert (reader.blind, reader.after_record, reader.diagnosis.blind) == (0, 1, 1)
+    assert reader.diagnosis.reviewer["accuracy"]["mean"] == 0
+    assert result.pairs[0].concepts["(their own diagnosis)"].share == 1
     for row in read_rows(blind.review.export().answers):
         if row["answer"] == "benign":
             assert (row["blind"], row["answer_while_blind"]) == ("no", "malignant")
@@ -155,8 +155,8 @@ def test_a_label_that_was_corrected_in_the_table_counts_at_once():
     session = session_of(model)
     case = session.case(next(iter(session.offered)), ME)
     (other,) = set(model.schema.classes) - {case.label}
-    act(session, case.subject.key, diagnosis=other)
-    table([row | {"dx": other} if row["patient"] == case.subject.group else row for row in rows])
+    act(session, case.info.key, diagnosis=other)
+    table([row | {"dx": other} if row["patient"] == case.info.group else row for row in rows])
     scores = cbmzoo.score_review(model, "review").reviewers["A"].diagnosis
     (row,) = read_rows(cbmzoo.open_review(model, "review").export().answers)
     assert (scores.reviewer["accuracy"]["mean"], row["recorded_diagnosis"]) == (1, other)
@@ -167,9 +167,9 @@ def test_one_table_has_every_reviewers_answers_even_if_they_are_tied(runs, sessi
     session.record(key, ME)
     act(session, key, diagnosis="atypical", concepts={"size": "large"})
     act(session, key, Caller("=B"), diagnosis="malignant", concepts={"size": "small"})
-    said = command("review", runs["coop"].folder, "--review", "review", "--export")
-    assert "answers-1.csv" in said.out + said.err
-    rows, subject = read_rows("review/answers-1.csv"), session.case(key, ME).subject
+    printed = command("review", runs["coop"].folder, "--review", "review", "--export")
+    assert "answers-1.csv" in printed.out + printed.err
+    rows, info = read_rows("review/answers-1.csv"), session.case(key, ME).info
     columns = ["reviewer", "question", "answer", "blind", "after_record", "answer_while_blind"]
     assert [[row[name] for name in columns] for row in rows] == [
         ["A", "size", "large", "no", "yes", ""],
@@ -181,8 +181,8 @@ def test_one_table_has_every_reviewers_answers_even_if_they_are_tied(runs, sessi
         assert abs(datetime.now(UTC) - datetime.fromisoformat(row["time"])).total_seconds() < 60
         assert (row["case"], row["name"], row["recorded_diagnosis"]) == (
             "1",
-            subject.name,
-            subject.recorded,
+            info.name,
+            info.recorded,
         )
 
 
@@ -201,23 +201,23 @@ def test_own_diagnoses_are_scored_beside_the_models_and_grades_by_weighted_kappa
         act(session, key, diagnosis=call, concepts={"grade": grades[mine]})
         act(session, key, COLLEAGUE, concepts={"grade": grades[theirs]})
 
-    found = cbmzoo.score_review(run.model, "review")
-    scores, cases = found.reviewers["A"].diagnosis, [session.case(key, ME) for key in keys]
-    truth = [case.subject.recorded for case in cases]
-    models = [one.label for one in run.model.predict([case.image for case in cases])]
+    result = cbmzoo.score_review(run.model, "review")
+    scores, cases = result.reviewers["A"].diagnosis, [session.case(key, ME) for key in keys]
+    truth = [case.info.recorded for case in cases]
+    models = [prediction.label for prediction in run.model.predict([case.image for case in cases])]
     assert (scores.n, scores.blind, scores.after_record) == (11, 11, 1)
-    for own, said in [(scores.reviewer, calls), (scores.model, models)]:
-        assert {name: interval["mean"] for name, interval in own.items()} == pytest.approx(
+    for intervals, predicted in [(scores.reviewer, calls), (scores.model, models)]:
+        assert {name: interval["mean"] for name, interval in intervals.items()} == pytest.approx(
             {
-                "accuracy": np.mean(np.equal(said, truth)),
-                "sensitivity": recall_score(truth, said, pos_label="malignant"),
-                "specificity": recall_score(truth, said, pos_label="benign"),
+                "accuracy": np.mean(np.equal(predicted, truth)),
+                "sensitivity": recall_score(truth, predicted, pos_label="malignant"),
+                "specificity": recall_score(truth, predicted, pos_label="benign"),
             }
         )
     gap = scores.reviewer["accuracy"]["mean"] - scores.model["accuracy"]["mean"]
     assert scores.difference["accuracy"]["mean"] == pytest.approx(gap)
     by_chance = np.mean((steps[0][:, None] - steps[1]) ** 2)
     kappa = 1 - np.mean((steps[0] - steps[1]) ** 2) / by_chance
-    assert found.pairs[0].concepts["grade"].kappa == pytest.approx(kappa)
+    assert result.pairs[0].concepts["grade"].kappa == pytest.approx(kappa)
     printed = command("review", run.folder, "--review", "review").out
     assert ("Own diagnosis of A" in printed, "grade *" in printed) == (True, True)

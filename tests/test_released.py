@@ -26,15 +26,15 @@ def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
     saved = read_rows(folder / "predictions.csv")
     predictions = cbmzoo.load(folder).predict([f"im/{row['id']}" for row in saved])
-    assert [one.probabilities["benign"] for one in predictions] == pytest.approx(
+    assert [prediction.probabilities["benign"] for prediction in predictions] == pytest.approx(
         [float(row["p(benign)"]) for row in saved], abs=1e-5
     )
     scores, keys = json.loads(before["metrics.json"])["test"], ["n", "accuracy", "auroc", "f1"]
     options = {"size": 16, "channels": 2, "width": 4, "probes": False}
     again = train(data, options=options, split_seed=1, out=folder, resume=True)
-    for found in (cbmzoo.evaluate(folder, data).test, again.metrics.test):
-        assert [found[key] for key in keys] == pytest.approx([scores[key] for key in keys])
-        assert found.keys() >= scores.keys()
+    for test_scores in (cbmzoo.evaluate(folder, data).test, again.metrics.test):
+        assert [test_scores[key] for key in keys] == pytest.approx([scores[key] for key in keys])
+        assert test_scores.keys() >= scores.keys()
     assert [row["epoch"] for row in again.history] == [1]
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
@@ -135,7 +135,7 @@ def test_a_journal_of_format_2_opens_whole_and_takes_more():
         ({"echo": "dark"}, None, {}),
     ]
     scores = cbmzoo.score_review(FORMAT_2 / "run", folder)
-    assert {name: own.cases for name, own in scores.reviewers.items()} == {"A": 2, "B": 2}
+    assert {name: reviewer.cases for name, reviewer in scores.reviewers.items()} == {"A": 2, "B": 2}
     review.save(review.open(rows[0]["file"]), {"echo": "bright"})
     assert journal.read_text().startswith(saved)
     assert len(review.checked()) == 4

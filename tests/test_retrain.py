@@ -13,8 +13,8 @@ from cbmzoo import CbmzooError
 from cbmzoo.analysis.correcting.usefulness import NOISE, greedy_design
 from cbmzoo.data.cases import digest
 from cbmzoo.review import worklist
-from cbmzoo.review.location import review_folder
 from cbmzoo.review.session import ReviewSession
+from cbmzoo.review.study import Study
 from cohort import FLAGS, QUICK, make_cohort, table, train, with_cells
 from conftest import bare, read_rows, write_rows
 from reviewing import COLLEAGUE, ME, act, drawn, session_of
@@ -22,10 +22,10 @@ from reviewing import COLLEAGUE, ME, act, drawn, session_of
 
 def test_the_review_is_found_from_any_folder(runs, monkeypatch):
     model = cbmzoo.load(shutil.copytree(runs["coop"].folder, Path("runs/coop").absolute()))
-    usual = review_folder(model, None)
+    usual = cbmzoo.open_review(model).folder
     assert usual.parent == Path("reviews").resolve()
     monkeypatch.chdir("runs")
-    assert review_folder(model, None) == usual
+    assert cbmzoo.open_review(model).folder == usual
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def sparse():
 def test_retraining_learns_the_answers_and_leaves_the_test_part_and_the_edges(sparse, command):
     model, split = sparse.model, sparse.split
     session, width = session_of(model, worklist.unannotated), model.schema.concepts[1]
-    names = {one.subject.name for one in session.offered.values()}
+    names = {case.info.name for case in session.offered.values()}
     assert names == {
         i
         for p in (split.train, split.val)
@@ -77,7 +77,7 @@ def test_retraining_learns_the_answers_and_leaves_the_test_part_and_the_edges(sp
     ).all()
     scored = command("evaluate", again.folder, "--json").json
     assert (scored["test"]["accuracy"], scored["held_out"]) == (again.metrics.test.accuracy, True)
-    assert review_folder(again.model, None) == session.review.folder
+    assert cbmzoo.open_review(again.model).folder == session.review.folder
     assert command("retrain", again.folder, "--json").json["test"]["n"] == len(split.test)
 
 
@@ -95,8 +95,8 @@ def test_a_folder_is_offered_without_what_cannot_be_read(runs):
     Path("new").mkdir()
     paths = {drawn(f"new/{n}.png", n) for n in range(3)}
     Path("new/broken.png").write_bytes(b"not a picture")
-    offered = worklist.in_folder(runs["coop"].model, Path("new")).cases
-    assert {Path(one.subject.views[0][0]) for one in offered} == paths
+    offered = worklist.in_folder(Study(runs["coop"].model), Path("new")).cases
+    assert {Path(case.info.views[0][0]) for case in offered} == paths
 
 
 def test_each_next_case_lowers_the_uncertainty_most():
@@ -123,9 +123,10 @@ def study(name, seed, patients=20, **more):
 
 def served(model, data=None, folder=None):
     """A session on the review that `serve` would use."""
-    data = data or cbmzoo.Data()
-    cases = worklist.in_folder(model, Path(folder)) if folder else worklist.held_out(model, data)
-    return ReviewSession(model, cases, cbmzoo.open_review(model, reviewer="A"))
+    review = cbmzoo.open_review(model, reviewer="A")
+    if folder:
+        return ReviewSession(review, worklist.in_folder(review.study, Path(folder)))
+    return ReviewSession(review, worklist.held_out(review.study, data or cbmzoo.Data()))
 
 
 def answer_all(session, **answers):
@@ -160,10 +161,10 @@ def test_each_study_has_its_own_review_and_keeps_it_as_its_table_changes():
             use(thyroid.model, review.folder)
     more = make_cohort(5, 1, 2, lambda p, n: f"more/{n}.png", patient=lambda p: 2001 + p)
     grown = train(table([*rows[2:], *more], "renamed.csv"), "coop", fold=1, out="runs/grown")
-    assert review_folder(grown.model, None) == review.folder
-    assert review_folder(cbmzoo.load(bare(breast)), None) == review.folder
+    assert cbmzoo.open_review(grown.model).folder == review.folder
+    assert cbmzoo.open_review(cbmzoo.load(bare(breast))).folder == review.folder
     graded = table(with_cells(rows, grade=["low", "high"]), "breast.csv", label="grade")
-    assert review_folder(train(graded, out="runs/graded").model, None) != review.folder
+    assert cbmzoo.open_review(train(graded, out="runs/graded").model).folder != review.folder
 
 
 def test_a_review_that_two_studies_shared_gives_each_its_own_cases():
@@ -171,16 +172,32 @@ def test_a_review_that_two_studies_shared_gives_each_its_own_cases():
     reviews = [answer_all(served(model)) for model in models]
     images = [[case.image for case in review.checked()] for review in reviews]
     shared = as_format_2(reviews[:1], models[0])
-    assert [review_folder(model, None) == shared for model in models] == [True, False]
+    assert [cbmzoo.open_review(model).folder == shared for model in models] == [True, False]
     shutil.rmtree(shared)
     shared = as_format_2([answer_all(served(model)) for model in models], models[0])
     for _ in ("before it is served", "after"):
-        for model, own in zip(models, images, strict=True):
+        for model, expected in zip(models, images, strict=True):
             for review in (cbmzoo.open_review(model), cbmzoo.open_review(model, shared)):
-                assert (review.folder, [case.image for case in review.checked()]) == (shared, own)
+                assert (review.folder, [case.image for case in review.checked()]) == (
+                    shared,
+                    expected,
+                )
             with pytest.raises(CbmzooError, match=r"0 new cases. Left out: 4 test cases\."):
                 cbmzoo.retrain(model)
             served(model)
+
+
+def test_an_old_review_in_the_working_folder_opens_only_when_it_is_named(command, monkeypatch):
+    model = study("first", 0)[1].model
+    old = as_format_2([answer_all(served(model))], model)
+    Path("elsewhere/reviews").mkdir(parents=True)
+    old = old.rename(Path("elsewhere/reviews", old.name).absolute())
+    run = model.folder.absolute()
+    model = cbmzoo.load(run)
+    monkeypatch.chdir("elsewhere")
+    assert cbmzoo.open_review(model).checked() == []
+    scores = command("review", run, "--review", f"reviews/{old.name}", "--json").json
+    assert scores["reviewers"]["A"]["cases"] == 4
 
 
 @pytest.mark.parametrize("other_people", [False, True])
@@ -200,7 +217,7 @@ def test_later_images_of_test_patients_are_left_out(other_people):
         assert cbmzoo.evaluate(again.model, last).left_out == 2
 
 
-def test_a_folder_is_found_again_and_a_changed_image_is_not_learnt(caplog):
+def test_a_folder_is_found_again_and_a_changed_image_is_not_trained_on(caplog):
     model = study("first", 0)[1].model
     Path("new").mkdir()
     for number in range(3):
@@ -242,16 +259,16 @@ def test_another_fold_is_retrained_on_the_first_folds_test_cases():
     assert cbmzoo.score_review(other.model).reviewers["A"].scored == 0
     again = cbmzoo.retrain(other.model)
     assert again.split.test.ids == other.split.test.ids
-    learnt = again.split.joined
-    states = dict(zip(learnt.ids, learnt.concepts[:, 0].tolist(), strict=True))
-    assert {learnt.schema.concepts[0].states[states[i]] for i in first.split.test.ids} == {"oval"}
+    cases = again.split.joined
+    states = dict(zip(cases.ids, cases.concepts[:, 0].tolist(), strict=True))
+    assert {cases.schema.concepts[0].states[states[i]] for i in first.split.test.ids} == {"oval"}
 
 
 def test_annotating_goes_on_with_new_cases_for_any_reviewer(sparse):
     session = session_of(sparse.model, worklist.unannotated)
     numbers = {case["key"]: case["number"] for case in session.cases(ME)["cases"]}
-    learnt = list(numbers)[:10]
-    for key in learnt:
+    annotated = list(numbers)[:10]
+    for key in annotated:
         act(session, key, concepts={"shape": "oval"})
     again = cbmzoo.retrain(sparse.model, "review")
     for is_of_format_2 in (False, True):
@@ -262,5 +279,5 @@ def test_annotating_goes_on_with_new_cases_for_any_reviewer(sparse):
         for caller in (ME, COLLEAGUE):
             listed = session_of(again.model, worklist.unannotated).cases(caller)
             keys = [case["key"] for case in listed["cases"]]
-            assert (set(keys[-10:]), listed["resume"]) == (set(learnt), keys[0])
+            assert (set(keys[-10:]), listed["resume"]) == (set(annotated), keys[0])
             assert {case["key"]: case["number"] for case in listed["cases"]} == numbers

@@ -15,7 +15,7 @@ from cbmzoo import CbmzooError
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.table.cells.scales import in_reading_order
 from cbmzoo.review import worklist
-from cbmzoo.review.commands import next_commands
+from cbmzoo.review.downloads import next_commands
 from cbmzoo.review.revision import revise
 from cbmzoo_plugins.datasets import demo
 from conftest import read_rows
@@ -26,8 +26,8 @@ from reviewing import COLLEAGUE, ME, OTHER_TAB, act, drawn, session_of
 def test_cases_come_least_certain_first_and_resume_at_the_last_answer(runs, session):
     listed = session.cases(ME)
     keys = [case["key"] for case in listed["cases"]]
-    said = session.model.predict([session.case(key, ME).image for key in keys])
-    certainty = [max(one.probabilities.values()) for one in said]
+    predictions = session.model.predict([session.case(key, ME).image for key in keys])
+    certainty = [max(prediction.probabilities.values()) for prediction in predictions]
     assert (certainty, listed["resume"]) == (pytest.approx(sorted(certainty), abs=1e-6), keys[0])
     act(session, keys[5], concepts={"size": "large"})
     again = session_of(runs["coop"].model)
@@ -37,9 +37,9 @@ def test_cases_come_least_certain_first_and_resume_at_the_last_answer(runs, sess
 def test_each_answer_has_its_reviewer_and_time_and_needs_no_backbone(session, key, monkeypatch):
     monkeypatch.setattr(session.model.network.backbone, "with_maps", None)
     act(session, key, concepts={"colour": "red"})
-    (entry,) = cbmzoo.Review("review", session.model.schema).journal.entries[key]
-    assert (entry.reviewer, entry.changes) == ("A", {"concept:colour": "red"})
-    assert abs(datetime.now(UTC) - datetime.fromisoformat(entry.time)).total_seconds() < 60
+    (edit,) = cbmzoo.Review("review", session.model.schema).journal.edits[key]
+    assert (edit.reviewer, edit.changes) == ("A", {"concept:colour": "red"})
+    assert abs(datetime.now(UTC) - datetime.fromisoformat(edit.time)).total_seconds() < 60
 
 
 def test_undo_takes_back_only_the_tabs_own_answer(session, key):
@@ -66,6 +66,22 @@ def test_a_tab_cannot_replace_an_answer_that_it_has_not_shown(session, key, thei
     # To give the same answer replaces nothing.
     assert act(session, key, **theirs, seen={}) == before
     assert "was_stale" not in act(session, key, **mine, seen=theirs)
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        ({"concepts": {"colour": "no such state"}}, "out of date"),
+        ({"concepts": {"no such concept": None}}, "out of date"),
+        ({"diagnosis": "no such class"}, "out of date"),
+        ({"boxes": {0: "red"}}, "out of date"),
+        ({"boxes": {0: (1, 1, 9, 9)}}, "trained without masks"),
+    ],
+)
+def test_an_answer_that_the_model_cannot_take_is_refused(session, key, answers, reason):
+    with pytest.raises(CbmzooError, match=reason):
+        act(session, key, **answers)
+    assert session.review.checked() == []
 
 
 def test_a_tab_cannot_undo_a_reset_that_it_has_not_shown(session, key):
@@ -99,7 +115,7 @@ def test_only_equal_pixels_are_the_same_image(runs, session):
     ]:
         key = session.upload(Path(name).absolute())["key"]
         view = act(session, key, concepts={"size": "large"})
-        assert (session.case(key, ME).subject.name, note in view["notes"][0]) == (opened, True)
+        assert (session.case(key, ME).info.name, note in view["notes"][0]) == (opened, True)
     listed = session_of(runs["coop"].model).cases(ME)["cases"]
     assert [(c["number"], c["trained_on"]) for c in listed if c["uploaded"]] == [
         (25, True),
@@ -178,7 +194,8 @@ def test_any_answers_and_undos_end_as_a_plain_stack_of_states_would(runs, key, s
         else:
             view = act(rng.choice(sessions), key, concepts={name: state})
             now = {n: s for n, s in (stack[-1] | {name: state}).items() if s}
-            stack += [now] * (now != stack[-1])
+            if now != stack[-1]:
+                stack.append(now)
         assert view["corrections"] == stack[-1]
 
 
@@ -215,18 +232,18 @@ def test_every_command_of_an_export_runs_from_anywhere(runs, command, monkeypatc
     session = session_of(runs["coop"].model, folder="my review")
     for number, key in enumerate(session.offered):
         act(session, key, concepts={"colour": demo.STATES["colour"][number % 3]})
-    done = session.review.export()
-    commands = list(next_commands(session.model, session.review, done).values())
+    export = session.review.export()
+    commands = list(next_commands(session.review, export).values())
     assert [line.split()[1] for line in commands] == ["train", "review"]
-    assert (locate(done.description).cases().concepts >= 0).sum(0).tolist() == [
+    assert (locate(export.description).cases().concepts >= 0).sum(0).tolist() == [
         0,
         0,
-        done.cases,
+        export.cases,
         0,
         0,
     ]
     act(session, session.upload(drawn("mine.png"))["key"], diagnosis="benign")
-    commands = next_commands(session.model, session.review, session.review.export()).values()
+    commands = next_commands(session.review, session.review.export()).values()
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     for words in map(shlex.split, commands):

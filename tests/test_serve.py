@@ -13,21 +13,21 @@ from cbmzoo.review import server
 from reviewing import address_of
 
 
-def request(found, path, method="GET", body=None, **headers):
-    connection = http.client.HTTPConnection(found[1], int(found[2]))
+def request(address, path, method="GET", body=None, **headers):
+    connection = http.client.HTTPConnection(address[1], int(address[2]))
     connection.request(method, path, body, headers)
     response = connection.getresponse()
     return response.status, response.read()
 
 
 def test_without_the_secret_there_is_only_a_page_that_says_where_it_is(apart, runs):
-    found = address_of(apart("serve", runs["standard"].folder, "--review", "review", wait=False))
-    status, plain = request(found, "/")
+    address = address_of(apart("serve", runs["standard"].folder, "--review", "review", wait=False))
+    status, plain = request(address, "/")
     assert (status, b"printed in its terminal" in plain) == (200, True)
-    for path in ["/cases", "/page.js", f"{found[3][:-2]}/cases", f"/x{found[3]}cases"]:
-        assert request(found, path) == (404, plain)
-    assert request(found, f"{found[3]}cases")[0] == 200
-    assert request(found, f"{found[3]}cases", Host="elsewhere.example")[0] == 400
+    for path in ["/cases", "/page.js", f"{address[3][:-2]}/cases", f"/x{address[3]}cases"]:
+        assert request(address, path) == (404, plain)
+    assert request(address, f"{address[3]}cases")[0] == 200
+    assert request(address, f"{address[3]}cases", Host="elsewhere.example")[0] == 400
 
 
 def test_without_the_extra_it_says_what_to_install(command, monkeypatch):
@@ -49,10 +49,10 @@ asyncio.new_event_loop().run_until_complete(cell())
 print("stopped", signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
 """
     process = apart(source=source, wait=False)
-    found = address_of(process)
+    address = address_of(process)
     for name, kind in {"page.js": "javascript", "page.css": "css", "": "html"}.items():
-        connection = http.client.HTTPConnection(found[1], int(found[2]))
-        connection.request("GET", found[3] + name)
+        connection = http.client.HTTPConnection(address[1], int(address[2]))
+        connection.request("GET", address[3] + name)
         assert connection.getresponse().headers.get_content_type() == f"text/{kind}"
     os.kill(process.pid, ending)
     assert process.outcome().out.split() == ["stopped", "True"]
@@ -68,12 +68,10 @@ def test_uploads_go_however_it_ends(apart, runs, ending):
         f"cbmzoo.cli.main(['serve', {str(runs['standard'].folder)!r}])"
     )
     process = apart(source=source, wait=False)
-    found = address_of(process)
+    address = address_of(process)
     Image.new("RGB", (80, 50)).save("mine.png")
-    assert (
-        request(found, f"{found[3]}upload?name=mine.png", "POST", Path("mine.png").read_bytes())[0]
-        == 200
-    )
+    image = Path("mine.png").read_bytes()
+    assert request(address, f"{address[3]}upload?name=mine.png", "POST", image)[0] == 200
     assert len(list(temporary.glob("cbmzoo-uploads-*"))) == len(list(temporary.rglob("*.png"))) == 1
     os.kill(process.pid, ending)
     deadline = time.monotonic() + 20

@@ -89,10 +89,7 @@ def review_(
     else:
         show.tables(*review_tables(result))
     if export:
-        done = cbmzoo.open_review(loaded, review).export()
-        show.messages(
-            [
-                f"Every reviewer's answers are in {done.answers}.",
-                f"The table to train on is {done.table}, and its description {done.description}.",
-            ]
-        )
+        files = cbmzoo.open_review(loaded, review).export()
+        answers = f"Every reviewer's answers are in {files.answers}."
+        table = f"The table to train on is {files.table}, and its description {files.description}."
+        show.messages([answers, table])

@@ -1,7 +1,7 @@
-"""A review on disk: a journal that only grows, so that no answer is ever overwritten.
+"""A review on disk: an append-only journal, so that no answer is ever overwritten.
 
-Format 1 kept only the last answers, in `review.json`. That file stays as it is, and its answers,
-which name no reviewer, lie beneath those of the journal.
+Format 1 kept only the last answers, in `review.json`. That file is never changed. Its answers name
+no reviewer, and count until the journal has a newer answer to the same question.
 """
 
 import hashlib
@@ -20,26 +20,27 @@ from filelock import FileLock
 from cbmzoo._helpers.folders import write_whole, writing
 from cbmzoo.data.image.regions import Box
 from cbmzoo.errors import CbmzooError
-from cbmzoo.review.lines import (
+from cbmzoo.review.journal_format import (
     CONCEPT,
     DIAGNOSIS,
-    Changes,
-    Entry,
-    Happening,
+    Answers,
+    CaseInfo,
+    Edit,
+    EventKind,
     Line,
-    StudyMark,
-    Subject,
+    StudySignature,
 )
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 3
 JOURNAL, FORMAT_1 = "answers.jsonl", "review.json"
+UNBLINDING_EVENTS: list[EventKind] = ["guesses shown", "record shown"]
 
 
-class Step(NamedTuple):
-    """An `entry`, with the `answer` that stood after it."""
+class AnswerChange(NamedTuple):
+    """An `edit`, and the `answer` that it left for one question."""
 
-    entry: Entry
+    edit: Edit
     answer: str | Box | None
 
 
@@ -50,27 +51,27 @@ class Journal:
         self.folder, self.path = folder, folder / JOURNAL
         self.warnings: list[str] = []
         """A sentence for each time that the file lost lines while it was open."""
-        self._busy = threading.RLock()
+        self._lock = threading.RLock()
         self._start_over()
         self.refresh()
 
     def _start_over(self) -> None:
-        self.studies: list[StudyMark] = []
-        self.subjects: dict[str, Subject] = {}
+        self.studies: list[StudySignature] = []
+        self.cases: dict[str, CaseInfo] = {}
         self.numbers: dict[str, int] = {}
         """Each case's number in this review, which never changes."""
         self.blind_numbers: dict[str, int] = {}
-        """Those for blind pages. They differ where the first number tells the model's certainty."""
+        """The numbers on blind pages. They differ where the first reveal the model's confidence."""
         self._last_number = 0
         self.uploads: dict[str, bool] = {}
         """The cases that were uploaded, each with whether it is still on the list."""
-        self.unsigned: dict[str, Changes] = {}
-        """The answers of format 1."""
-        self.entries: dict[str, list[Entry]] = defaultdict(list)
-        self.events: set[tuple[Happening, str, str]] = set()
-        """What has happened, with the case's key or its pixels' digest, and the reviewer."""
-        self.latest: dict[str, str] = {}
-        """The case of each reviewer's last entry."""
+        self.unsigned: dict[str, Answers] = {}
+        """The answers of format 1, which name no reviewer."""
+        self.edits: dict[str, list[Edit]] = defaultdict(list)
+        self._events: set[tuple[EventKind, str, str]] = set()
+        """Each event's kind, the case's key or its pixels' digest, and the reviewer."""
+        self.last_edited: dict[str, str] = {}
+        """The key of the case that each reviewer edited last."""
         self.reviewers: dict[str, None] = {}
         """Everyone who has answered or been shown anything, in order."""
         self._format = 0
@@ -80,18 +81,18 @@ class Journal:
 
     def refresh(self) -> None:
         """Reads the lines that were added, or all of them if earlier ones were changed."""
-        with self._busy:
-            if not self.path.exists() or (state := self._state_of_file()) == self._file_state:
+        with self._lock:
+            if not self.path.exists() or (state := self._stat_file()) == self._file_state:
                 return
             content = self.path.read_bytes()
             if not content.startswith(self._parsed):
-                self._keep_lost_lines(content)
+                self._back_up_if_lines_were_lost(content)
                 self._start_over()
             for text in content[len(self._parsed) :].splitlines(keepends=True):
                 try:
-                    line = Line.model_validate(json.loads(_trimmed(text) or "{}"))
+                    line = Line.model_validate(json.loads(_trim(text) or "{}"))
                 except ValueError:
-                    # Half a last line is still being written, or was cut off by a crash.
+                    # An incomplete last line is still being written, or was cut off by a crash.
                     if not text.endswith((b"\n", b"\r")):
                         break
                     raise CbmzooError(
@@ -103,59 +104,55 @@ class Journal:
             self._file_state = state
 
     @contextmanager
-    def writing(self) -> Iterator[list[Line]]:
-        """Yields a list to fill, which is added at once, while nobody else writes."""
+    def transaction(self) -> Iterator[list[Line]]:
+        """Locks out other writers, and yields a list to fill with the lines to append."""
         if self._parsed and not self.path.exists():
             raise CbmzooError(f"{self.path} has gone. Put it back, or start again.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self._busy, FileLock(self.folder / ".lock"):
+        with self._lock, FileLock(self.folder / ".lock"):
             self.refresh()
             yield (lines := list[Line]())
             if lines:
                 self._append(lines)
 
-    def standing(self, case: str, reviewer: str, until: int | None = None) -> dict[int, Entry]:
-        """A reviewer's entries for a case that have not been undone, by their position.
+    def active_edits(self, key: str, reviewer: str, until: int | None = None) -> dict[int, Edit]:
+        """A reviewer's edits of a case that have not been undone, keyed by their position.
 
-        With `until`, the entries from that position on are ignored.
+        With `until`, the edits from that position on are ignored.
         """
-        entries = enumerate(self.entries.get(case, [])[:until])
-        own = {place: entry for place, entry in entries if entry.reviewer == reviewer}
-        undone = {entry.undoes for entry in own.values()}
-        return {place: e for place, e in own.items() if e.changes and place not in undone}
+        edits = {n: e for n, e in enumerate(self.edits[key][:until]) if e.reviewer == reviewer}
+        undone = {edit.undoes for edit in edits.values()}
+        return {n: edit for n, edit in edits.items() if edit.changes and n not in undone}
 
-    def answers(self, case: str) -> dict[str, Changes]:
-        """Each named reviewer's last word on a case, with None for what they took back."""
-        reviewers = dict.fromkeys(entry.reviewer for entry in self.entries.get(case, []))
-        return {reviewer: self._answers(case, reviewer) for reviewer in filter(None, reviewers)}
+    def answers_of(self, key: str, reviewer: str, until: int | None = None) -> Answers:
+        """A reviewer's latest answers about a case, with None for those that they took back."""
+        edits = self.active_edits(key, reviewer, until).values()
+        return {question: answer for edit in edits for question, answer in edit.changes.items()}
 
-    def history(self, case: str, reviewer: str, about: str) -> list[Step]:
-        """Each change to one answer, be it by an undo."""
-        steps, before = list[Step](), None
-        for place, entry in enumerate(self.entries.get(case, [])):
-            if entry.reviewer == reviewer and (about in entry.changes or entry.undoes is not None):
-                answer = self._answers(case, reviewer, place + 1).get(about)
+    def answers_by_reviewer(self, key: str) -> dict[str, Answers]:
+        reviewers = dict.fromkeys(edit.reviewer for edit in self.edits[key] if edit.reviewer)
+        return {reviewer: self.answers_of(key, reviewer) for reviewer in reviewers}
+
+    def history(self, key: str, reviewer: str, question: str) -> list[AnswerChange]:
+        """Each change of a reviewer's answer to one question, including those made by an undo."""
+        changes, before = list[AnswerChange](), None
+        for position, edit in enumerate(self.edits[key]):
+            if edit.reviewer == reviewer and (question in edit.changes or edit.undoes is not None):
+                answer = self.answers_of(key, reviewer, position + 1).get(question)
                 if answer != before:
-                    steps.append(Step(entry, before := answer))
-        return steps
+                    changes.append(AnswerChange(edit, before := answer))
+        return changes
 
-    def was_shown(self, what: Happening, subject: Subject, reviewer: str) -> bool:
-        return any((what, name, reviewer) in self.events for name in (subject.key, subject.pixels))
+    def was_shown(self, kind: EventKind, info: CaseInfo, reviewer: str) -> bool:
+        return any((kind, digest, reviewer) in self._events for digest in (info.key, info.pixels))
 
-    def has_seen(self, subject: Subject, reviewer: str) -> bool:
+    def is_unblinded(self, info: CaseInfo, reviewer: str) -> bool:
         """Whether a reviewer was ever shown a case's record, or the model's guesses about it."""
-        return (
-            self.was_shown("guesses shown", subject, reviewer)
-            or self.was_shown("record shown", subject, reviewer)
-            or self._has_answered_aided(subject.key, reviewer)
-        )
+        was_shown = any(self.was_shown(kind, info, reviewer) for kind in UNBLINDING_EVENTS)
+        return was_shown or self._has_unblinded_edit(info.key, reviewer)
 
-    def _has_answered_aided(self, case: str, reviewer: str | None) -> bool:
-        return any(e.reviewer == reviewer and not e.blind for e in self.entries.get(case, []))
-
-    def _answers(self, case: str, reviewer: str, until: int | None = None) -> Changes:
-        entries = self.standing(case, reviewer, until).values()
-        return {about: answer for entry in entries for about, answer in entry.changes.items()}
+    def _has_unblinded_edit(self, key: str, reviewer: str | None) -> bool:
+        return any(edit.reviewer == reviewer and not edit.blind for edit in self.edits[key])
 
     def _append(self, lines: list[Line]) -> None:
         if self._format < FORMAT_VERSION:
@@ -165,15 +162,15 @@ class Journal:
             text = "\n" + text
         with writing(self.path), self.path.open("a+b") as file:
             file.seek(len(self._parsed))
-            if half_a_line := file.read():
-                copy = self._set_aside("cut-off", half_a_line)
-                log.warning("The last line of %s was not whole. It is now in %s.", self.path, copy)
+            if partial_line := file.read():
+                copy = self._save_copy("cut-off", partial_line)
+                log.warning("The last line of %s was cut off. It is now in %s.", self.path, copy)
                 file.truncate(len(self._parsed))
             file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
         self._parsed += text.encode()
-        self._file_state = self._state_of_file()
+        self._file_state = self._stat_file()
         for line in lines:
             self._apply(line)
 
@@ -190,29 +187,29 @@ class Journal:
             if key not in self.blind_numbers:
                 self.blind_numbers[key] = self._last_number = self._last_number + 1
                 self.numbers.setdefault(key, self._last_number)
-        if subject := line.subject:
-            self.subjects[subject.key] = subject
-            if subject.source == "upload":
-                self.uploads.setdefault(subject.key, True)
-        if entry := line.entry:
+        if info := line.subject:
+            self.cases[info.key] = info
+            if info.source == "upload":
+                self.uploads.setdefault(info.key, True)
+        if edit := line.entry:
             # Format 2 forgot at each restart what had been shown.
-            entry.blind &= not self._has_answered_aided(entry.case, entry.reviewer)
-            self.entries[entry.case].append(entry)
-            if entry.reviewer:
-                self.latest[entry.reviewer] = entry.case
-                self.reviewers[entry.reviewer] = None
+            edit.blind &= not self._has_unblinded_edit(edit.case, edit.reviewer)
+            self.edits[edit.case].append(edit)
+            if edit.reviewer:
+                self.last_edited[edit.reviewer] = edit.case
+                self.reviewers[edit.reviewer] = None
         if event := line.event:
-            names = filter(None, [event.case, event.pixels])
-            self.events.update((event.what, name, event.reviewer) for name in names)
+            for digest in filter(None, [event.case, event.pixels]):
+                self._events.add((event.what, digest, event.reviewer))
             self.reviewers[event.reviewer] = None
             if event.what in ("uploaded", "removed"):
                 self.uploads[event.case] = event.what == "uploaded"
 
-    def _keep_lost_lines(self, content: bytes) -> None:
+    def _back_up_if_lines_were_lost(self, content: bytes) -> None:
         """Saves the journal as it was, if an editor or a synchronised folder took lines out."""
         before = bytes(self._parsed)
-        if lost := _lines_of(before) - _lines_of(content):
-            copy = self._set_aside("before-change", before)
+        if lost := _distinct_lines(before) - _distinct_lines(content):
+            copy = self._save_copy("before-change", before)
             self.warnings.append(
                 f"Another program removed or changed {len(lost):,} of the lines in {self.path}. "
                 f"Answers in those no longer count. To have them back, see {copy.name} beside it, "
@@ -220,14 +217,14 @@ class Journal:
             )
             log.warning(self.warnings[-1])
 
-    def _set_aside(self, name: str, content: bytes) -> Path:
-        path = self.folder / f"{name}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
+    def _save_copy(self, prefix: str, content: bytes) -> Path:
+        path = self.folder / f"{prefix}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
         write_whole(path, content)
         return path
 
-    def _state_of_file(self) -> tuple[int, ...]:
-        found = self.path.stat()
-        return found.st_ino, found.st_size, found.st_mtime_ns
+    def _stat_file(self) -> tuple[int, ...]:
+        stat = self.path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
     def _read_format_1(self) -> None:
         if not (path := self.folder / FORMAT_1).exists():
@@ -238,18 +235,18 @@ class Journal:
                 raise CbmzooError(f"{path} is from a newer cbmzoo. Upgrade cbmzoo.")
             for case in content["cases"]:
                 # Only a dataset's case had a group. An upload's label was the clinician's.
-                key, is_listed = case["key"], case["group"] is not None
-                subject = Subject(
+                key, is_upload = case["key"], case["group"] is None
+                info = CaseInfo(
                     key=key,
                     name=case["name"],
                     views=[(case["image"], None)],
-                    source="test" if is_listed else "upload",
-                    recorded=case["label"] if is_listed else None,
+                    source="upload" if is_upload else "test",
+                    recorded=None if is_upload else case["label"],
                     group=case["group"],
                 )
-                self._apply(Line(subject=subject))
+                self._apply(Line(subject=info))
                 self.unsigned[key] = {CONCEPT + n: s for n, s in case["corrections"].items()}
-                self.unsigned[key][DIAGNOSIS] = None if is_listed else case["label"]
+                self.unsigned[key][DIAGNOSIS] = case["label"] if is_upload else None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CbmzooError(
                 f"{path} cannot be read ({error!r}). Repair it, or choose another --review."
@@ -260,10 +257,10 @@ def holds_a_review(folder: Path) -> bool:
     return (folder / JOURNAL).is_file() or (folder / FORMAT_1).is_file()
 
 
-def _lines_of(content: bytes) -> set[bytes]:
-    return set(filter(None, map(_trimmed, content.splitlines())))
+def _distinct_lines(content: bytes) -> set[bytes]:
+    return set(filter(None, map(_trim, content.splitlines())))
 
 
-def _trimmed(line: bytes) -> bytes:
+def _trim(line: bytes) -> bytes:
     """A line without what an editor adds, and without the gaps that 0.2.0 filled with NULs."""
     return line.removeprefix(b"\xef\xbb\xbf").strip(b"\0 \t\r\n")

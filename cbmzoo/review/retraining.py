@@ -1,4 +1,4 @@
-"""`retrain`: a run again, on its own table plus a review, and with its test part left alone."""
+"""`retrain`: repeats a run on its own table plus a review, and leaves its test part alone."""
 
 import logging
 from collections.abc import Sequence
@@ -13,15 +13,14 @@ from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import Split, draw_split, whole_split
 from cbmzoo.errors import CbmzooError
-from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.hub.loading import ModelLike
 from cbmzoo.model.model import Model
 from cbmzoo.nn.module import ModuleBackbone
-from cbmzoo.review.answers import ReviewedCase
-from cbmzoo.review.as_cases import warn_of_lost_images
+from cbmzoo.review.cases import ReviewedCase, warn_of_lost_images
 from cbmzoo.review.location import existing_review
 from cbmzoo.review.revision import revise
+from cbmzoo.review.study import Study
 from cbmzoo.runs.destination import Destination
-from cbmzoo.runs.records import Records
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.final import FinalJob
 from cbmzoo.training.job import Job
@@ -30,8 +29,8 @@ from cbmzoo.training.run import OnEpoch, Run
 log = logging.getLogger(__name__)
 
 
-class _Revised(Experiment):
-    """An earlier run's experiment, whose every split has the review's answers in it."""
+class _RevisedExperiment(Experiment):
+    """An earlier run's experiment, with the review's answers in each of its splits."""
 
     def __init__(
         self, model: Model, data: Data, reviewed: Sequence[ReviewedCase], device: str
@@ -82,44 +81,45 @@ def retrain(
         resume: As in `train`.
         on_epoch: As in `train`.
     """
-    model = as_model(model)
-    config, store, trunk = model.config, existing_review(model, review), model.network.backbone
-    reviewed = store.checked()
-    experiment = _Revised(model, _data(model, dataset), reviewed, device)
+    store = existing_review(model, review)
+    model, config = store.model, store.model.config
+    reviewed, data = store.checked(), original_data(store.study, dataset)
+    experiment = _RevisedExperiment(model, data, reviewed, device)
     name = f"{config.method.name}-{experiment.source.name}-reviewed"
     destination = Destination.choose(out, name, overwrite=overwrite, resume=resume)
-    before, fold = original_split(model, dataset), config.data.split.fold
+    before, fold = original_split(model, data), config.data.split.fold
     revision = revise(before, reviewed, model)
     warn_of_lost_images(revision.lost)
-    if not revision.learnt:
+    if not revision.used_keys:
         remedy = "Review other cases, with `cbmzoo serve` and --annotate or --folder."
         if revision.lost:
             remedy = f"Put back {revision.lost[0].image}, or serve its new --folder or --dataset."
         raise CbmzooError(f"There is nothing new to learn. {revision.summary} {remedy}")
-    experiment.facts |= {"review": str(store.folder), "reviewed": revision.learnt}
+    experiment.facts |= {"review": str(store.folder), "reviewed": revision.used_keys}
     after = revision.split
     for note in after.joined.remarks.handling[len(before.joined.remarks.handling) :]:
         log.info(note)
     if disputed := store.disputed():
         log.info("Left out, because the reviewers are tied: %s.", counted(disputed, "answer"))
-    settings = config.settings(trunk.module if isinstance(trunk, ModuleBackbone) else None)
+    backbone = model.network.backbone
+    settings = config.settings(backbone.module if isinstance(backbone, ModuleBackbone) else None)
     settings = settings.for_more_cases(
         before.teaching.training_count, after.teaching.training_count
     )
     final, method = config.test.cross_validated, plugins.find("method", config.method.name)
     if settings.backbone.finetune and getattr(settings.backbone, "digest", None):
         raise CbmzooError(
-            "This model tuned weights of your own, and has not kept the first ones. Export the "
-            "review, merge it into your table, and train on that."
+            "This model fine-tuned your own weights, and has not kept the original ones. Export "
+            "the review, merge it into your table, and train on that."
         )
-    frozen = None if settings.backbone.finetune else trunk
+    frozen = None if settings.backbone.finetune else backbone
     job = (FinalJob if final else Job)(experiment, method, settings, config.seed, fold, frozen)
     return job.run(destination, on_epoch)
 
 
-def original_split(model: Model, dataset: DataLike | None = None) -> Split:
-    """The split that a model was trained on, from its table as that is now."""
-    trained, source = model.config.data, locate(_data(model, dataset))
+def original_split(model: Model, data: Data) -> Split:
+    """The split that a model was trained on, drawn from its table as that is now."""
+    trained, source = model.config.data, locate(data)
     if not source.dataset.is_present(source.folder):
         raise CbmzooError(f"The model's own data is not in {source.folder}. Give --data-dir.")
     cases = source.settled(source.usable_cases())
@@ -134,18 +134,19 @@ def original_split(model: Model, dataset: DataLike | None = None) -> Split:
     return split
 
 
-def _data(model: Model, dataset: DataLike | None) -> Data:
-    asked, records = as_data(dataset), Records.read(model.folder)
-    if asked.dataset is None:
-        return own_data(model.config.data, asked, records)
+def original_data(study: Study, dataset: DataLike | None) -> Data:
+    """The data that a model was trained on. A `dataset` says where it is now."""
+    requested, records = as_data(dataset), study.records
+    if requested.dataset is None:
+        return own_data(study.model.config.data, requested, records)
     recorded = Data(**records.data) if records else Data()
-    if not (_is_table(recorded) and _is_table(asked)):
-        return asked
+    if not (_is_table(recorded) and _is_table(requested)):
+        return requested
     # The table has moved, and is read with the flags that it was trained with.
     images = Path(str(recorded.data_dir))
     if not images.is_dir() or images == Path(str(recorded.dataset)).parent:
         recorded = replace(recorded, data_dir=None)
-    return replace(recorded, **asked.chosen)
+    return replace(recorded, **requested.chosen)
 
 
 def _is_table(data: Data) -> bool:

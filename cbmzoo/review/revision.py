@@ -3,36 +3,32 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
 from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.evaluating.overlap import Mask, rows_showing
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.inputs import Images, View, Views
-from cbmzoo.data.sources.checks import checked, identity_of, refusal
+from cbmzoo.data.inputs import Images, View
+from cbmzoo.data.sources.checks import identity_of
 from cbmzoo.data.split import Split
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.model.model import Model
-from cbmzoo.review.answers import ReviewedCase
-from cbmzoo.review.as_cases import as_cases, share_a_patient
-from cbmzoo.review.own_cases import key_of
+from cbmzoo.review.cases import ReviewedCase, as_cases, case_key, require_usable, share_a_patient
 from cbmzoo.runs.records import id_kind, traces_of
 
 _UNKNOWN_PATIENTS = (
-    "Cases that a review added name no patient. If one is of a test patient, the scores flatter."
+    "Cases that a review added name no patient. If one is of a test patient, the scores are too "
+    "optimistic."
 )
-_TEST, _NO_DIAGNOSIS = "test case", "without a diagnosis"
-_NEAR_COPY = "nearly the same as a training image"
-_NOT_IN_TABLE, _LOST = "no longer in the table", "whose image has moved or changed"
-_OTHER_IMAGES = "with another number of images"
+_TEST, _LOST = "test case", "whose image has moved or changed"
 
 
 @dataclass(frozen=True)
 class Revision:
     split: Split
-    learnt: list[str]
+    used_keys: list[str]
     """The keys of the cases whose answers are in the split."""
     summary: str
     lost: list[ReviewedCase]
@@ -42,12 +38,12 @@ class Revision:
 def revise(split: Split, reviewed: Sequence[ReviewedCase], model: Model) -> Revision:
     cases, left_out = split.joined.in_terms_of(model.schema), Counter[str]()
     first_test_row = len(split.train) + len(split.val)
-    keys = [key_of(identity) for identity in cases.inputs.identities]
+    keys = [case_key(identity) for identity in cases.inputs.identities]
     row_of = {key: row for row, key in enumerate(keys)}
     answered, new, lost = list[tuple[int, ReviewedCase]](), [], []
     for case in reviewed:
-        key = case.subject.key
-        rows, reason = ([row_of[key]], None) if key in row_of else _place(case, cases, model)
+        key = case.info.key
+        rows, reason = ([row_of[key]], None) if key in row_of else _match_image(case, cases, model)
         if any(row >= first_test_row for row in rows):
             reason = _TEST
         if reason:
@@ -60,56 +56,58 @@ def revise(split: Split, reviewed: Sequence[ReviewedCase], model: Model) -> Revi
             answered += [(row, case) for row in rows]
 
     added = as_cases(new, model.schema) if new else cases.take([])
-    is_test, is_val = (_of_patients_in(part, added) for part in (split.test, split.val))
+    is_test, is_val = (_has_patient_in(part, added) for part in (split.test, split.val))
     left_out[_TEST] += int(is_test.sum())
     new, is_val = list(compress(new, ~is_test)), is_val[~is_test]
     added = added.take(np.flatnonzero(~is_test))
+    if cases.parts:
+        added = replace(added, parts=[split.val.parts[0] if val else "train" for val in is_val])
 
     revised_rows = {row for row, _ in answered}
-    summary = _summary(len(revised_rows), len(added), left_out)
-    whole = _joined(*_with_answers(cases, answered), added).noting(summary)
-    if len(split.test) and not all(case.subject.ids for case in new):
-        whole = whole.noting(_UNKNOWN_PATIENTS)
+    counts = (+left_out).items()
+    reasons = [counted(n, why) if why == _TEST else f"{n:,} {why}" for why, n in counts]
+    summary = (
+        f"From the review: answers for {counted(len(revised_rows), 'training case')}, and "
+        f"{counted(len(added), 'new case')}. Left out: {', '.join(reasons) or 'none'}."
+    )
+    merged = _merge(cases, answered, added).noting(summary)
+    if len(split.test) and not all(case.info.ids for case in new):
+        merged = merged.noting(_UNKNOWN_PATIENTS)
     new_rows = len(cases) + np.arange(len(added))
     parts = [
         [*range(len(split.train)), *new_rows[~is_val].tolist()],
         [*range(len(split.train), first_test_row), *new_rows[is_val].tolist()],
         [*range(first_test_row, len(cases))],
     ]
-    if whole.parts:
-        official = [*cases.parts, *(split.val.parts[0] if own else "train" for own in is_val)]
-        whole = replace(whole, parts=official)
-    unit_of = {group: split.groups[one] for one, group in zip(cases.ids, cases.groups, strict=True)}
-    units = {one: unit_of.get(g, g) for one, g in zip(added.ids, added.groups, strict=True)}
-    whole = whole.take(row for part in parts for row in part)
-    return Revision(
-        Split.of(whole, list(map(len, parts)), split.groups | units, split.unit),
-        sorted({*(keys[row] for row in revised_rows), *(case.subject.key for case in new)}),
-        summary,
-        lost,
-    )
+    unit_of = {g: split.groups[name] for name, g in zip(cases.ids, cases.groups, strict=True)}
+    units = {name: unit_of.get(g, g) for name, g in zip(added.ids, added.groups, strict=True)}
+    sizes = list(map(len, parts))
+    revised = Split.of(merged.take(chain(*parts)), sizes, split.groups | units, split.unit)
+    used_keys = {keys[row] for row in revised_rows} | {case.info.key for case in new}
+    return Revision(revised, sorted(used_keys), summary, lost)
 
 
-def _place(case: ReviewedCase, cases: Cases, model: Model) -> tuple[list[int], str | None]:
+def _match_image(case: ReviewedCase, cases: Cases, model: Model) -> tuple[list[int], str | None]:
     """The rows that show a case whose key the table lacks, and any reason to leave it out."""
-    subject = case.subject
-    if case.image_state != "there":
+    if case.image_state != "intact":
         return [], _LOST
     identity = identity_of(case.image)
     if rows := rows_showing(cases, identity):
-        shown = [cases.inputs.identities[row] for row in rows]
+        matches = [cases.inputs.identities[row] for row in rows]
+        is_exact = all(match.pixel_digest == identity.pixel_digest for match in matches)
         # An answer about a whole image does not say which of its lesions it means.
-        is_same = all(one.pixel_digest == identity.pixel_digest for one in shown)
-        return rows, None if is_same and len({one.regions for one in shown}) == 1 else _NEAR_COPY
+        is_one_lesion = len({match.regions for match in matches}) == 1
+        return rows, None if is_exact and is_one_lesion else "nearly the same as a training image"
     # Before reviews named their study, "test" also stood for any other table.
-    if subject.source == "training" or (subject.source == "test" and subject.study):
-        return [], _NOT_IN_TABLE
+    if case.info.source == "training" or (case.info.source == "test" and case.info.study):
+        return [], "no longer in the table"
     if len(case.views) != model.config.image.per_case:
-        return [], _OTHER_IMAGES
-    return [], None if case.label in model.schema.classes else _NO_DIAGNOSIS
+        return [], "with another number of images"
+    return [], None if case.label in model.schema.classes else "without a diagnosis"
 
 
-def _of_patients_in(part: Cases, added: Cases) -> Mask:
+def _has_patient_in(part: Cases, added: Cases) -> Mask:
+    """Marks the `added` cases whose patient is in a `part` of the split."""
     if not (len(part) and len(added)):
         return np.zeros(len(added), bool)
     # A group may also be a whole hospital. One that is a single case's name says nothing.
@@ -117,22 +115,9 @@ def _of_patients_in(part: Cases, added: Cases) -> Mask:
     return in_group | share_a_patient(added, traces_of(part))
 
 
-def _summary(revised: int, added: int, left_out: Counter[str]) -> str:
-    reasons = [
-        counted(n, why) if why == _TEST else f"{n:,} {why}" for why, n in (+left_out).items()
-    ]
-    return (
-        f"From the review: answers for {counted(revised, 'training case')}, and "
-        f"{counted(added, 'new case')}. Left out: {', '.join(reasons) or 'none'}."
-    )
-
-
-def _with_answers(
-    cases: Cases, answered: Sequence[tuple[int, ReviewedCase]]
-) -> tuple[Cases, list[Views]]:
-    """The cases with the answered concepts, and their views with the drawn boxes."""
-    concepts, images = cases.concepts.copy(), cases.inputs
-    views = [images.views[row] for row in range(len(cases))]
+def _merge(cases: Cases, answered: Sequence[tuple[int, ReviewedCase]], added: Cases) -> Cases:
+    """The `cases` with the concepts and boxes of the `answered` rows, and then the `added` ones."""
+    concepts, views = cases.concepts.copy(), list(cases.inputs.views)
     for row, case in answered:
         states = np.array(cases.schema.encode(case.corrections), np.int64)
         concepts[row] = np.where(states >= 0, states, concepts[row])
@@ -140,36 +125,26 @@ def _with_answers(
             View(view.image, case.boxes.get(number, view.region))
             for number, view in enumerate(views[row])
         )
-    return replace(cases, concepts=concepts), views
-
-
-def _joined(cases: Cases, views: Sequence[Views], added: Cases) -> Cases:
-    """The `cases` with these `views`, and then the `added` ones."""
-    given = {
-        name: [*cells, *added.inputs.given[name]] for name, cells in cases.inputs.given.items()
-    }
-    whole = replace(
+    given = {n: [*cells, *added.inputs.given[n]] for n, cells in cases.inputs.given.items()}
+    merged = replace(
         cases,
         ids=[*cases.ids, *added.ids],
         inputs=Images([*views, *added.inputs.views], given=given),
         labels=np.concatenate([cases.labels, added.labels]),
-        concepts=np.concatenate([cases.concepts, added.concepts]),
+        concepts=np.concatenate([concepts, added.concepts]),
         groups=[*cases.groups, *added.groups],
         columns={t: [*cells, *_id_cells(added, t, cases)] for t, cells in cases.columns.items()},
-        parts=[*cases.parts, *["train"] * len(added)] if cases.parts else (),
+        parts=[*cases.parts, *added.parts],
         patients=[*cases.patients, *added.groups] if cases.patients else (),
         places=(),
-    ).with_remarks(unusable=())
-    if unusable := (whole := checked(whole)).remarks.unusable:
-        raise refusal(unusable, 0)
-    return whole.with_remarks(unusable=cases.remarks.unusable)
+    )
+    return require_usable(merged).with_remarks(unusable=cases.remarks.unusable)
 
 
 def _id_cells(added: Cases, title: str, table: Cases) -> Sequence[str]:
     """The added cases' cells for a table's column. Only ids are filled, to be recognised later."""
     if title in table.remarks.id_columns:
         kind = id_kind(title, table.columns[title])
-        alike = [t for t in added.remarks.id_columns if id_kind(t, added.columns[t]) == kind]
-        for own in sorted(alike, key=lambda own: header_key(own) != header_key(title)):
-            return added.columns[own]
+        if alike := [t for t in added.remarks.id_columns if id_kind(t, added.columns[t]) == kind]:
+            return added.columns[min(alike, key=lambda t: header_key(t) != header_key(title))]
     return [""] * len(added)

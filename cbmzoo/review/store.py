@@ -6,28 +6,30 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cbmzoo._helpers.arguments import checks_types
+from cbmzoo._helpers.folders import write_whole
 from cbmzoo.data.image.decoding import read_bytes
 from cbmzoo.errors import CbmzooError, find_name, fold
-from cbmzoo.review.answer_table import answer_rows
-from cbmzoo.review.answers import ReviewedCase
-from cbmzoo.review.export import Export, write_export
+from cbmzoo.review.cases import ReviewedCase
+from cbmzoo.review.export import Export, answer_rows, write_export
 from cbmzoo.review.journal import Journal
-from cbmzoo.review.lines import (
+from cbmzoo.review.journal_format import (
     CONCEPT,
     DIAGNOSIS,
-    Changes,
-    Entry,
+    Answers,
+    CaseInfo,
+    Edit,
     Event,
-    Happening,
+    EventKind,
     Line,
-    Subject,
 )
-from cbmzoo.review.loose_images import completed, delete_kept_copy, with_kept_copy
-from cbmzoo.review.study import Share, Study
+from cbmzoo.review.study import Study
 from cbmzoo.schema import Schema
+
+UPLOADS = "images"
+"""The subfolder in which a review keeps its copies of uploads."""
 
 
 class Caller(NamedTuple):
@@ -38,7 +40,7 @@ class Caller(NamedTuple):
     on_blind_page: bool = False
 
 
-class ChangedSinceShownError(CbmzooError):
+class StaleTabError(CbmzooError):
     """An answer would have replaced one that its tab had not shown."""
 
 
@@ -57,24 +59,24 @@ class Review:
         if self.folder.exists() and not self.folder.is_dir():
             raise CbmzooError(f"{self.folder} is a file. Give a review's folder.")
         self.journal = Journal(self.folder)
-        self.reviewer = self.named(getpass.getuser() if reviewer is None else reviewer)
-        self.share: Share | None = None
+        self.reviewer = self.canonical_name(getpass.getuser() if reviewer is None else reviewer)
+        self._study_id: str | None = None
 
-    def named(self, reviewer: str) -> str:
+    def canonical_name(self, reviewer: str) -> str:
         """Returns the name `reviewer` as this review already spells it, if it has that person."""
         if not 0 < len(name := " ".join(reviewer.split())) <= 80:
             raise CbmzooError("Give the reviewer's name or initials, in at most 80 characters.")
-        return next((one for one in list(self.journal.reviewers) if fold(one) == fold(name)), name)
+        return next((old for old in list(self.journal.reviewers) if fold(old) == fold(name)), name)
 
     def open(self, image: str | Path) -> ReviewedCase:
         """Returns the case of the file `image`, with the answers that were saved for it."""
         path = Path(image).absolute()
         key = hashlib.sha256(read_bytes(path)).hexdigest()
         self.journal.refresh()
-        stored = self.journal.subjects.get(key)
+        stored = self.journal.cases.get(key)
         views = [(str(path), None), *(stored.views[1:] if stored else ())]
-        subject = completed(Subject(key=key, name=path.name, views=views), stored, self.folder)
-        return self.answered(subject, self.reviewer)
+        info = self._merge_with_stored(CaseInfo(key=key, name=path.name, views=views))
+        return self.answered(info, self.reviewer)
 
     def save(
         self, case: ReviewedCase, states: Mapping[str, str | None], diagnosis: str | None = None
@@ -86,190 +88,240 @@ class Review:
             states: Concepts and their true states. None takes an answer back.
             diagnosis: The reviewer's own.
         """
-        changes, schema = Changes(), self.schema
+        changes, schema = Answers(), self.schema
         for name, state in states.items():
             concept = schema.concepts[find_name("concept", name, schema.names)]
-            changes[CONCEPT + concept.name] = state and concept.states[concept.position(state)]
+            saved = concept.states[concept.position(state)] if state else state
+            changes[CONCEPT + concept.name] = saved
         if diagnosis is not None:
             changes[DIAGNOSIS] = schema.classes[find_name("class", diagnosis, schema.classes)]
-        self.record(case.subject, changes, Caller(self.reviewer))
-        return self.answered(case.subject, self.reviewer)
+        self.record(case.info, changes, Caller(self.reviewer))
+        return self.answered(case.info, self.reviewer)
 
     def checked(self) -> list[ReviewedCase]:
-        """Returns the cases with an answer. Where reviewers differ, only a majority's counts."""
-        cases = (
-            ReviewedCase.of(s, self._agreed(s.key), self.schema, self.folder) for s in self.subjects
-        )
-        return [case for case in cases if case.is_answered]
+        """Returns the cases with an answer. Where reviewers differ, the commonest answer counts."""
+        cases = (self._with_answers(info, self._consensus(info.key)) for info in self.case_infos())
+        return [case for case in cases if case.answers]
 
     def disputed(self) -> int:
         """Counts the answers that `checked` leaves blank, because the reviewers are tied."""
-        return sum(
-            answer is None and any(own.get(about) for own in self.journal.answers(s.key).values())
-            for s in self.subjects
-            for about, answer in self._agreed(s.key).items()
-        )
+        return sum(_is_tie(v) for info in self.case_infos() for v in self._votes(info.key).values())
 
     def export(self) -> Export:
         """Writes a new table to train on with its description, and one of everyone's answers."""
-        if not (rows := answer_rows(self.journal, self.subjects, self.schema)):
+        if not (rows := answer_rows(self.journal, self.case_infos(), self.schema)):
             raise CbmzooError("No case has an answer yet, so there is nothing to export.")
-        with self.journal.writing():
+        with self.journal.transaction():
             return write_export(self.checked(), rows, self.schema, self.folder)
 
-    @property
-    def subjects(self) -> list[Subject]:
-        """Lists the cases that the journal describes, without those of another study."""
+    def case_infos(self) -> list[CaseInfo]:
+        """Lists the cases that the journal describes."""
         self.journal.refresh()
-        subjects = filter(None, map(self.subject, list(self.journal.subjects)))
-        return list(map(self.share.study.as_it_is_now, subjects) if self.share else subjects)
+        return list(self.journal.cases.values())
 
-    def subject(self, key: str) -> Subject | None:
-        """Returns the case with this `key`, unless the journal lacks it or it is hidden."""
-        found = self.journal.subjects.get(key)
-        is_hidden = self.share and key in self.share.others and self.share.others[key] == found
-        return None if is_hidden else found
+    def answered(self, info: CaseInfo, reviewer: str, on_blind_page: bool = False) -> ReviewedCase:
+        """Returns the case `info` with the answers of one `reviewer`.
 
-    def restrict_to(self, study: Study, *, may_be_mixed: bool = False) -> None:
-        """Hides the cases of all but this `study`. `may_be_mixed` is as in `Study.share_of`."""
-        self.share = study.share_of(self.journal, may_be_mixed=may_be_mixed)
-
-    def enrol(self, subjects: Sequence[Subject], *, ranked: bool, on_blind_page: bool) -> None:
-        """Numbers those `subjects` that are new, and notes where the others' files are now.
-
-        They may be `ranked` by the model's certainty, which no number `on_blind_page` may tell.
+        The answers of format 1 are included too, except `on_blind_page`: they may be anyone's.
         """
-        with self.journal.writing() as lines:
-            if self.share and self.share.mark not in self.journal.studies:
-                lines.append(Line(study=self.share.mark))
-            numbers = self.journal.blind_numbers if on_blind_page else self.journal.numbers
-            if new := [subject.key for subject in subjects if subject.key not in numbers]:
-                lines.append(Line(ranked=new) if ranked else Line(numbered=new))
-            for subject in subjects:
-                if subject.key in self.journal.subjects:
-                    lines += self._describing(subject)
-
-    def answered(
-        self, subject: Subject, reviewer: str, *, on_blind_page: bool = False
-    ) -> ReviewedCase:
-        """Returns the case `subject` as a `reviewer` left it. Others' answers do not show.
-
-        Nor do those of format 1 `on_blind_page`, since they may be anyone's.
-        """
-        answers = {} if on_blind_page else self.journal.unsigned.get(subject.key, {})
-        answers = answers | self.journal.answers(subject.key).get(reviewer, {})
-        return ReviewedCase.of(subject, answers, self.schema, self.folder)
+        unsigned = {} if on_blind_page else self.journal.unsigned.get(info.key, {})
+        return self._with_answers(info, unsigned | self.journal.answers_of(info.key, reviewer))
 
     def record(
-        self, subject: Subject, changes: Changes, caller: Caller, shown: Changes | None = None
+        self, info: CaseInfo, changes: Answers, caller: Caller, shown: Answers | None = None
     ) -> None:
-        """Signs and saves a `caller`'s `changes` to their answers about the case `subject`.
+        """Saves a `caller`'s `changes` to their answers about the case `info`.
 
-        If the caller's tab has `shown` some answers, it may replace no others.
+        If `shown` holds the answers that the caller's tab showed, only those may be replaced.
         """
-        with self.journal.writing() as lines:
-            before = self._answers_of(subject, caller)
+        with self.journal.transaction() as lines:
+            before = self.answered(info, caller.reviewer, caller.on_blind_page).answers
             if changes := {key: new for key, new in changes.items() if before.get(key) != new}:
-                _refuse_unless_shown(changes, before, shown)
-                entry = self._entry(subject, caller).model_copy(update={"changes": changes})
-                lines += [*self._describing(subject), Line(entry=entry)]
+                _refuse_if_stale(changes, before, shown)
+                lines += [*self._info_lines(info), self._edit_line(info, caller, changes=changes)]
 
-    def undo(self, subject: Subject, caller: Caller, shown: Changes | None = None) -> None:
-        """Undoes the `caller`'s last change to the case `subject`. `shown` is as in `record`."""
-        with self.journal.writing() as lines:
-            if (place := self.undoable(subject.key, caller)) is not None:
-                undone = self.journal.entries[subject.key][place].changes
-                _refuse_unless_shown(undone, self._answers_of(subject, caller), shown)
-                entry = self._entry(subject, caller).model_copy(update={"undoes": place})
-                lines += [*self._describing(subject), Line(entry=entry)]
+    def _with_answers(self, info: CaseInfo, answers: Answers) -> ReviewedCase:
+        return ReviewedCase.of(info, answers, self.schema, self.folder)
 
-    def undoable(self, case: str, caller: Caller) -> int | None:
-        """Returns the position of the entry about a `case` that a `caller` may undo.
+    def _votes(self, key: str) -> dict[str, list[tuple[Any, int]]]:
+        """For each question about a case, its answers with their counts, the commonest first."""
+        ballots = self.journal.answers_by_reviewer(key).values()
+        return {
+            question: Counter(filter(None, (b.get(question) for b in ballots))).most_common()
+            for question in set[str]().union(*ballots)
+        }
+
+    def _consensus(self, key: str) -> Answers:
+        return self.journal.unsigned.get(key, {}) | {
+            question: votes[0][0] if votes and not _is_tie(votes) else None
+            for question, votes in self._votes(key).items()
+        }
+
+    def _edit_line(self, info: CaseInfo, caller: Caller, **fields: Any) -> Line:
+        edit = Edit(
+            case=info.key,
+            reviewer=caller.reviewer,
+            time=_now(),
+            blind=caller.on_blind_page and not self.journal.is_unblinded(info, caller.reviewer),
+            after_record=self.journal.was_shown("record shown", info, caller.reviewer),
+            tab=caller.tab,
+        )
+        return Line(entry=edit.model_copy(update=fields))
+
+    def _info_lines(self, info: CaseInfo) -> list[Line]:
+        """The line that brings the journal's description of a case up to date, if one is needed."""
+        stored = self.journal.cases.get(info.key)
+        study = self._study_id or (stored.study if stored else None)
+        info = self._copy_upload(self._merge_with_stored(info)).model_copy(update={"study": study})
+        return [] if info == stored else [Line(subject=info)]
+
+    def _merge_with_stored(self, info: CaseInfo) -> CaseInfo:
+        """A loose image with what the journal knows about it: its table's row, or its copy."""
+        stored = self.journal.cases.get(info.key)
+        if stored is None or info.recorded:
+            return info
+        if (stored.recorded or stored.source == "upload") and (self.folder / stored.image).exists():
+            return stored
+        if stored.recorded:
+            return stored.model_copy(update={"views": self._copy_upload(info).views})
+        return info.model_copy(update={"pixels": info.pixels or stored.pixels})
+
+    def _copy_upload(self, info: CaseInfo) -> CaseInfo:
+        """Copies an upload's temporary file into the review, and points the case at the copy."""
+        if info.source != "upload":
+            return info
+        source = self.folder / info.image
+        copy = f"{UPLOADS}/{info.key[:32]}{source.suffix.lower()}"
+        if not (self.folder / copy).is_file():
+            (self.folder / UPLOADS).mkdir(exist_ok=True)
+            write_whole(self.folder / copy, read_bytes(source))
+        return info.model_copy(update={"views": [(copy, None), *info.views[1:]]})
+
+
+class StudyReview(Review):
+    """Shows one model's `study` its own part of a review, and has what only the page needs."""
+
+    def __init__(self, folder: str | Path, study: Study, reviewer: str | None) -> None:
+        super().__init__(folder, study.model.schema, reviewer)
+        self.study, self.model = study, study.model
+        self._hidden: dict[str, CaseInfo] = {}
+
+    def hide_other_studies(self, *, may_be_mixed: bool) -> None:
+        """Hides other studies' cases, and refuses a review that is wholly another study's.
+
+        If the review `may_be_mixed`, a table's case that names no study must be one of the model's.
+        """
+        study, studies, infos = self.study, self.journal.studies, list(self.journal.cases.values())
+        related = list(filter(study.has_same_images, studies))
+        if studies and not related and not any(study.has_case(i, self.folder) for i in infos):
+            raise CbmzooError(
+                f"{self.folder} is the review of another study, '{studies[0].name}', and this "
+                "model was trained on other images. Leave --review out, or give another folder. "
+                "To train on both, export that review and add it to your table."
+            )
+        self._signature = next(filter(study.is_same, related), study.signature)
+        self._study_id = self._signature.id
+        ids = {signature.id for signature in related}
+        for info in infos:
+            is_doubtful = may_be_mixed and info.recorded and study.records
+            is_ours = info.study in ids or (info.study is None and not is_doubtful)
+            if not (is_ours or study.has_case(info, self.folder)):
+                self._hidden[info.key] = info
+
+    def visible_case(self, key: str) -> CaseInfo | None:
+        """Returns the case with this `key`, unless it is hidden. Serving a case unhides it."""
+        info = self.journal.cases.get(key)
+        return None if self._hidden.get(key) == info else info
+
+    def visible_cases(self) -> list[CaseInfo]:
+        """Lists the study's cases as the journal describes them."""
+        return list(filter(None, map(self.visible_case, list(self.journal.cases))))
+
+    def case_infos(self) -> list[CaseInfo]:
+        """Lists the study's cases as the model's table has them today."""
+        self.journal.refresh()
+        return list(map(self.study.up_to_date, self.visible_cases()))
+
+    def enrol(self, infos: Sequence[CaseInfo], *, ranked: bool, on_blind_page: bool) -> None:
+        """Numbers the new cases among `infos`, and notes where the others' files are now.
+
+        If they are `ranked` by the model's confidence, they get other numbers `on_blind_page`.
+        """
+        with self.journal.transaction() as lines:
+            if self._signature not in self.journal.studies:
+                lines.append(Line(study=self._signature))
+            numbers = self.journal.blind_numbers if on_blind_page else self.journal.numbers
+            if new := [info.key for info in infos if info.key not in numbers]:
+                lines.append(Line(ranked=new) if ranked else Line(numbered=new))
+            for info in infos:
+                if info.key in self.journal.cases:
+                    lines += self._info_lines(info)
+
+    def undo(self, info: CaseInfo, caller: Caller, shown: Answers | None) -> None:
+        """Undoes the `caller`'s last edit of the case `info`. `shown` is as in `record`."""
+        with self.journal.transaction() as lines:
+            if (position := self.undoable(info.key, caller)) is not None:
+                before = self.answered(info, caller.reviewer, caller.on_blind_page).answers
+                _refuse_if_stale(self.journal.edits[info.key][position].changes, before, shown)
+                lines += [*self._info_lines(info), self._edit_line(info, caller, undoes=position)]
+
+    def undoable(self, key: str, caller: Caller) -> int | None:
+        """Returns the position of the edit of the case `key` that a `caller` may undo.
 
         That is the tab's own last. One that only took answers back may be undone from any tab.
         """
-        standing = self.journal.standing(case, caller.reviewer)
-        for place, entry in reversed(standing.items()):
-            only_takes_back = not any(entry.changes.values())
-            if entry.tab == caller.tab or (only_takes_back and place == max(standing)):
-                return place
+        edits = self.journal.active_edits(key, caller.reviewer)
+        for position, edit in reversed(edits.items()):
+            only_takes_back = not any(edit.changes.values())
+            if edit.tab == caller.tab or (only_takes_back and position == max(edits)):
+                return position
         return None
 
-    def note_shown(self, what: Happening, subjects: Iterable[Subject], reviewer: str) -> None:
-        """Records `what` a `reviewer` was shown of some `subjects`, unless that is known."""
-        if new := [s for s in subjects if not self.journal.was_shown(what, s, reviewer)]:
-            with self.journal.writing() as lines:
-                lines += [_event(what, subject, reviewer) for subject in new]
+    def note_shown(self, kind: EventKind, infos: Iterable[CaseInfo], reviewer: str) -> None:
+        """Records an event of this `kind` for each of `infos` that is new to the `reviewer`."""
+        if new := [info for info in infos if not self.journal.was_shown(kind, info, reviewer)]:
+            with self.journal.transaction() as lines:
+                lines += [_event_line(kind, info, reviewer) for info in new]
 
-    def add_upload(self, subject: Subject, reviewer: str) -> None:
-        """Lists the case `subject` as a `reviewer`'s upload. A new image waits for an answer."""
-        with self.journal.writing() as lines:
-            lines.append(_event("uploaded", subject, reviewer))
-            if subject.source != "upload":
-                lines += self._describing(subject)
+    def add_upload(self, info: CaseInfo, reviewer: str) -> None:
+        """Lists the case `info` as a `reviewer`'s upload. A new image is kept once answered."""
+        with self.journal.transaction() as lines:
+            lines.append(_event_line("uploaded", info, reviewer))
+            if info.source != "upload":
+                lines += self._info_lines(info)
 
-    def remove_upload(self, subject: Subject, caller: Caller) -> None:
-        """Removes the upload `subject`: from the list, with a `caller`'s answers, and its copy."""
-        with self.journal.writing() as lines:
-            key = subject.key
-            for reviewer, answers in self.journal.answers(key).items():
+    def remove_upload(self, info: CaseInfo, caller: Caller) -> None:
+        """Unlists the upload `info`, takes back the `caller`'s answers, and deletes its copy."""
+        with self.journal.transaction() as lines:
+            for reviewer, answers in self.journal.answers_by_reviewer(info.key).items():
                 if reviewer != caller.reviewer and any(answers.values()):
                     raise CbmzooError(
                         "Another reviewer has answered this upload, so it stays. It can be removed "
                         "once they have reset it."
                     )
-            if answers := self.answered(subject, caller.reviewer).answers:
-                taken_back = {"changes": dict.fromkeys(answers)}
-                lines.append(Line(entry=self._entry(subject, caller).model_copy(update=taken_back)))
-            lines.append(_event("removed", subject, caller.reviewer))
-        if stored := self.journal.subjects.get(key):
-            delete_kept_copy(stored, self.folder)
-
-    def _answers_of(self, subject: Subject, caller: Caller) -> Changes:
-        return self.answered(subject, caller.reviewer, on_blind_page=caller.on_blind_page).answers
-
-    def _entry(self, subject: Subject, caller: Caller) -> Entry:
-        return Entry(
-            case=subject.key,
-            reviewer=caller.reviewer,
-            time=_now(),
-            blind=caller.on_blind_page and not self.journal.has_seen(subject, caller.reviewer),
-            after_record=self.journal.was_shown("record shown", subject, caller.reviewer),
-            tab=caller.tab,
-        )
-
-    def _agreed(self, case: str) -> Changes:
-        agreed, each = (
-            dict(self.journal.unsigned.get(case, {})),
-            self.journal.answers(case).values(),
-        )
-        for about in {about for own in each for about in own}:
-            votes = Counter(own[about] for own in each if own.get(about)).most_common()
-            # No two people draw one box alike, so the first stands.
-            is_tie = votes[1:] and votes[0][1] == votes[1][1] and isinstance(votes[0][0], str)
-            agreed[about] = votes[0][0] if votes and not is_tie else None
-        return agreed
-
-    def _describing(self, subject: Subject) -> list[Line]:
-        """The line that brings the journal's description of a case up to date, if one is needed."""
-        stored = self.journal.subjects.get(subject.key)
-        subject = completed(subject, stored, self.folder)
-        study = self.share.mark.id if self.share else stored and stored.study
-        subject = with_kept_copy(subject, self.folder).model_copy(update={"study": study})
-        return [] if subject == stored else [Line(subject=subject)]
+            if answers := self.answered(info, caller.reviewer).answers:
+                lines.append(self._edit_line(info, caller, changes=dict.fromkeys(answers)))
+            lines.append(_event_line("removed", info, caller.reviewer))
+        if stored := self.journal.cases.get(info.key):
+            image = self.folder / stored.image
+            # Only the review's own copy is ever deleted, and never a user's file.
+            if image.resolve().parent == (self.folder / UPLOADS).resolve():
+                image.unlink(missing_ok=True)
 
 
-def _refuse_unless_shown(changes: Changes, before: Changes, shown: Changes | None) -> None:
-    if shown is not None and any(before.get(about) != shown.get(about) for about in changes):
-        raise ChangedSinceShownError("Another tab has changed this answer since it was shown.")
+def _is_tie(votes: Sequence[tuple[Any, int]]) -> bool:
+    # No two people draw the same box, so boxes never tie: the first one counts.
+    return len(votes) > 1 and votes[0][1] == votes[1][1] and isinstance(votes[0][0], str)
 
 
-def _event(what: Happening, subject: Subject, reviewer: str) -> Line:
-    return Line(
-        event=Event(
-            what=what, case=subject.key, pixels=subject.pixels, reviewer=reviewer, time=_now()
-        )
-    )
+def _refuse_if_stale(changes: Answers, before: Answers, shown: Answers | None) -> None:
+    if shown is not None and any(before.get(key) != shown.get(key) for key in changes):
+        raise StaleTabError("Another tab has changed this answer since it was shown.")
+
+
+def _event_line(kind: EventKind, info: CaseInfo, reviewer: str) -> Line:
+    event = Event(what=kind, case=info.key, pixels=info.pixels, reviewer=reviewer, time=_now())
+    return Line(event=event)
 
 
 def _now() -> str:

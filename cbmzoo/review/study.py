@@ -1,120 +1,113 @@
 """Which study a model is part of, so that it is given no other study's review.
 
-Models belong to one study if they were trained on largely the same pictures, for the same label.
+Models belong to one study if they were trained on largely the same images, for the same label.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Self
 
+from cbmzoo.analysis.evaluating.overlap import rows_showing
+from cbmzoo.analysis.evaluating.scored_cases import source_of, training_rows
+from cbmzoo.data.cases import Cases
 from cbmzoo.data.inputs import Identity
-from cbmzoo.data.sources.checks import identified
+from cbmzoo.data.sources.checks import identified, identity_of
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, fold
 from cbmzoo.model.model import Model
-from cbmzoo.review.journal import Journal
-from cbmzoo.review.lines import StudyMark, Subject
-from cbmzoo.review.own_cases import OwnCases
+from cbmzoo.review.cases import OfferedCase, case_key, offer_row
+from cbmzoo.review.journal_format import CaseInfo, Source, StudySignature
 from cbmzoo.runs.records import DIGEST_LENGTH, Records
 
 SAMPLE_SIZE = 200
 
 
-@dataclass(frozen=True)
 class Study:
-    """Holds what a model's config and run folder know of its data."""
+    """What a model's config, run folder and table tell about its data."""
 
-    mark: StudyMark
-    records: Records | None
-    """None for a model without its run folder, whose pictures are therefore unknown."""
-    pictures: frozenset[str]
-    """The digests of the files and the pixels in all parts of its split."""
-    own_cases: OwnCases
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        data, records = model.config.data, Records.read(model.folder)
-        pictures = frozenset(records.used.digests | records.tested.digests if records else ())
+    def __init__(self, model: Model) -> None:
+        self.model, data = model, model.config.data
+        self.records = records = Records.read(model.folder)
+        """None for a model without its run folder, whose images are therefore unknown."""
+        self._digests = records.used.digests | records.tested.digests if records else set()
         table = records.data.get("dataset") if records and not data.listed else None
-        mark = StudyMark(
+        self.signature = StudySignature(
             id=(data.pixels_digest or data.fingerprint)[:DIGEST_LENGTH],
             name=Path(table).stem if table else data.name,
             label=header_key(data.columns.label) if data.columns and data.columns.label else None,
             classes=sorted(map(fold, model.schema.classes)),
-            sample=sorted(pictures)[:SAMPLE_SIZE],
+            sample=sorted(self._digests)[:SAMPLE_SIZE],
         )
-        return cls(mark, records, pictures, OwnCases(model))
 
-    def has_same_pictures(self, other: StudyMark) -> bool:
-        """Whether at least half of the smaller data's pictures are in the larger."""
-        if other.id == self.mark.id or not (other.sample and self.mark.sample):
-            return other.id == self.mark.id
-        # Up to this digest, both samples hold every picture of their data.
-        last = min(other.sample[-1], self.mark.sample[-1])
-        ours, theirs = ({d for d in mark.sample if d <= last} for mark in (self.mark, other))
-        return 2 * len(ours & theirs) >= max(1, min(len(ours), len(theirs)))
+    def has_same_images(self, other: StudySignature) -> bool:
+        """Whether at least half of the smaller dataset's images are in the larger."""
+        samples = self.signature.sample, other.sample
+        if other.id == self.signature.id or not all(samples):
+            return other.id == self.signature.id
+        # Up to this digest, both samples hold every image of their dataset.
+        last = min(sample[-1] for sample in samples)
+        first, second = ({digest for digest in sample if digest <= last} for sample in samples)
+        return 2 * len(first & second) >= max(1, min(len(first), len(second)))
 
-    def is_same(self, other: StudyMark) -> bool:
-        shares_a_class = bool(set(other.classes) & set(self.mark.classes))
-        return other.label == self.mark.label and shares_a_class and self.has_same_pictures(other)
+    def is_same(self, other: StudySignature) -> bool:
+        shares_a_class = not set(other.classes).isdisjoint(self.signature.classes)
+        is_same_task = shares_a_class and other.label == self.signature.label
+        return is_same_task and self.has_same_images(other)
 
-    def has_case(self, subject: Subject, folder: Path) -> bool:
+    def has_case(self, info: CaseInfo, folder: Path) -> bool:
         """Whether a case of the review in `folder` is in any part of the model's split."""
         if self.records is None:
             return False
-        if subject.key[:DIGEST_LENGTH] in self.pictures:
+        if info.key[:DIGEST_LENGTH] in self._digests:
             return True
-        if subject.pixels:
-            return subject.pixels[:DIGEST_LENGTH] in self.pictures
+        if info.pixels:
+            return info.pixels[:DIGEST_LENGTH] in self._digests
         # Reviews of formats 1 and 2 did not keep the pixels' digest.
-        found = identified(folder / subject.image)
-        if isinstance(found, Identity):
-            return found.pixel_digest[:DIGEST_LENGTH] in self.pictures
-        return subject.name in self.records.parts
+        if isinstance(identity := identified(folder / info.image), Identity):
+            return identity.pixel_digest[:DIGEST_LENGTH] in self._digests
+        return info.name in self.records.parts
 
-    def share_of(self, journal: Journal, *, may_be_mixed: bool) -> "Share":
-        """Finds its cases in a review, and refuses one that is wholly another study's.
-
-        If the review `may_be_mixed`, a table's case that names no study must be one of the model's.
-        """
-        marks = [mark for mark in journal.studies if self.has_same_pictures(mark)]
-        ids, subjects = {mark.id for mark in marks}, list(journal.subjects.values())
-
-        def is_ours(subject: Subject) -> bool:
-            is_doubtful = may_be_mixed and subject.recorded and self.records
-            if subject.study in ids or (subject.study is None and not is_doubtful):
-                return True
-            return self.has_case(subject, journal.folder)
-
-        is_taken = journal.studies and not marks
-        if is_taken and not any(self.has_case(subject, journal.folder) for subject in subjects):
-            raise CbmzooError(
-                f"{journal.folder} is the review of another study, '{journal.studies[0].name}', "
-                "and this model was trained on other images. Leave --review out, or give another "
-                "folder. To train on both, export that review and add it to your table."
-            )
-        mark = next(filter(self.is_same, marks), self.mark)
-        return Share(self, mark, {s.key: s for s in subjects if not is_ours(s)})
-
-    def as_it_is_now(self, subject: Subject) -> Subject:
-        """A case as the model's table has it today, whose label or files may have changed."""
-        own = self.own_cases.with_key(subject.key) if subject.recorded else None
-        return own.subject.model_copy(update={"study": subject.study}) if own else subject
-
-    def has_learnt(self, subject: Subject) -> bool:
-        """Whether the model was trained or validated on the image of a case on offer."""
+    def was_trained_on(self, info: CaseInfo) -> bool:
+        """Whether the model was trained or validated on a case's image."""
         if self.records is None:
-            return subject.source == "training"
-        digests = {digest[:DIGEST_LENGTH] for digest in (subject.key, subject.pixels or "")}
-        return bool(digests & self.records.used.digests)
+            return info.source == "training"
+        return self.records.used.has(Identity(info.key, info.pixels or ""))
 
+    def resembles_training_image(self, image: Path) -> bool:
+        """Whether an image is a training image that was compressed, resized or retouched."""
+        identity, table = identity_of(image), self._table
+        return bool(table and self._training_rows.intersection(rows_showing(table, identity)))
 
-@dataclass(frozen=True)
-class Share:
-    """A study's part of a review."""
+    def find(self, digest: str) -> OfferedCase | None:
+        """The first case in the model's table that has this key, or this digest of its pixels."""
+        row = self._rows.get(digest)
+        if row is None or self._table is None:
+            return None
+        source: Source = "training" if row in self._training_rows else "test"
+        return offer_row(self._table, row, source, is_copy=True)
 
-    study: Study
-    mark: StudyMark
-    """How the review names the study."""
-    others: dict[str, Subject]
-    """The cases of other studies, by their keys. One that this study serves is described anew."""
+    def up_to_date(self, info: CaseInfo) -> CaseInfo:
+        """A case as the model's table has it today, since its label or files may have changed."""
+        current = self.find(info.key) if info.recorded else None
+        return current.info.model_copy(update={"study": info.study}) if current else info
+
+    @cached_property
+    def _table(self) -> Cases | None:
+        """The model's own data, or None if it is not on this machine."""
+        with suppress(CbmzooError):
+            return source_of(self.model).usable_cases().in_terms_of(self.model.schema)
+        return None
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        rows: dict[str, int] = {}
+        for row, identity in enumerate(self._table.inputs.identities if self._table else ()):
+            rows.setdefault(case_key(identity), row)
+            rows.setdefault(identity.pixel_digest, row)
+        return rows
+
+    @cached_property
+    def _training_rows(self) -> set[int]:
+        with suppress(CbmzooError):
+            return set(training_rows(self.model, self._table) if self._table else ())
+        return set()

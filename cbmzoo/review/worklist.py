@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -19,10 +18,9 @@ from cbmzoo.data.sources.checks import identified
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.sources.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
-from cbmzoo.model.model import Model
-from cbmzoo.review.own_cases import Offered, OwnCases, key_of, loose_subject, offered_row
+from cbmzoo.review.cases import OfferedCase, case_key, describe_image, offer_row
 from cbmzoo.review.store import Review
-from cbmzoo.runs.records import Records
+from cbmzoo.review.study import Study
 from cbmzoo.schema import UNKNOWN
 
 log = logging.getLogger(__name__)
@@ -32,23 +30,25 @@ LEAST_CERTAIN, MOST_USEFUL = "least certain first", "most useful first"
 @dataclass(frozen=True)
 class Worklist:
     order: str = "as they were uploaded"
-    cases: list[Offered] = field(default_factory=list)
+    cases: list[OfferedCase] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)
-    learnt: set[str] = field(default_factory=set)
+    retrained_on: set[str] = field(default_factory=set)
     """The keys of the cases whose answers the model was retrained on. They come last."""
     fills_a_table: bool = False
     """Whether only the concepts that a case's table lacks are asked for."""
 
-    def for_blind_page(self) -> Self:
-        """The same cases, in an order that does not tell how certain the model is."""
+    def for_blind_page(self) -> "Worklist":
+        """The same cases, in an order that does not reveal the model's confidence."""
         if self.order != LEAST_CERTAIN:
             return self
-        shuffled = sorted(self.cases, key=lambda one: one.subject.key)
+        shuffled = sorted(self.cases, key=lambda case: case.info.key)
         return replace(self, order="in random order", cases=shuffled)
 
 
-def held_out(model: Model, data: Data) -> Worklist:
+def held_out(study: Study, data: Data) -> Worklist:
     """The cases that `evaluate` would score. A model's own data is never downloaded for this."""
+    study = study if isinstance(study, Study) else Study(study)
+    model, records = study.model, study.records
     try:
         scored = cases_to_score(model, data, fetch=bool(data.chosen))
     except CbmzooError as error:
@@ -59,72 +59,71 @@ def held_out(model: Model, data: Data) -> Worklist:
     for note in scored.notes:
         log.info(note)
     cases, features = scored.cases, model.encoder.encode(scored.cases.inputs)
-    records = Records.read(model.folder)
 
-    def offered(row: int) -> Offered:
-        is_own = records.tested.has(cases.inputs.identities[row]) if records else scored.held_out
-        if is_own:
-            return offered_row(cases, row, "test", features[row])
-        other_people = bool(data.other_people)
-        return offered_row(cases, row, "other table", features[row], other_people=other_people)
+    def offer(row: int) -> OfferedCase:
+        is_test = records.tested.has(cases.inputs.identities[row]) if records else scored.held_out
+        if is_test:
+            return offer_row(cases, row, "test", features=features[row])
+        return offer_row(cases, row, "other table", bool(data.other_people), features=features[row])
 
     order = model.from_features(features).classes.max(1).argsort(kind="stable").tolist()
-    return Worklist(LEAST_CERTAIN, list(map(offered, order)), scored.source.dataset.about.legend)
+    return Worklist(LEAST_CERTAIN, list(map(offer, order)), scored.source.dataset.about.legend)
 
 
-def unannotated(model: Model, data: Data) -> Worklist:
+def unannotated(study: Study, data: Data) -> Worklist:
     """The training cases that lack a concept in their table."""
-    model.need_concepts()
-    cases, learnt = training_cases(model, data), _learnt_from_review(model)
+    study = study if isinstance(study, Study) else Study(study)
+    study.model.need_concepts()
+    cases = training_cases(study.model, data)
     lacking = (cases.concepts == UNKNOWN).mean(1)
     if not lacking.any():
         raise CbmzooError("Every training case has all its concepts. Leave --annotate out.")
-    features = model.encoder.encode(cases.inputs)
-    is_learnt = np.array([key_of(one) in learnt for one in cases.inputs.identities])
-    order = _new_cases_first(model, features, lacking, is_learnt)
-    offered = [offered_row(cases, row, "training", features[row]) for row in order]
-    return Worklist(MOST_USEFUL, offered, learnt=learnt, fills_a_table=True)
+    features = study.model.encoder.encode(cases.inputs)
+    keys = list(map(case_key, cases.inputs.identities))
+    order, retrained_on = _rank(study, keys, features, lacking)
+    offered = [offer_row(cases, row, "training", features=features[row]) for row in order]
+    return Worklist(MOST_USEFUL, offered, retrained_on=retrained_on, fills_a_table=True)
 
 
-def in_folder(model: Model, folder: Path) -> Worklist:
+def in_folder(study: Study, folder: Path) -> Worklist:
     """The images in a folder and its subfolders. Each is the first of a case's images."""
     if not folder.is_dir():
         raise CbmzooError(f"{folder} is not a folder. Give --folder one that holds images.")
+    model, per_case = study.model, study.model.config.image.per_case
     facts = ModelFacts(model.config.data.columns, model.schema, model.config.image)
     paths = [path.absolute() for path in images_in(folder, facts)]
     distinct: dict[str, tuple[Path, Identity]] = {}
     for path in paths:
-        if isinstance(found := identified(path), LeftOut):
-            log.info(printable(f"Cannot use {found.place}: {found.reason}"))
+        if isinstance(identity := identified(path), LeftOut):
+            log.info(printable(f"Cannot use {identity.place}: {identity.reason}"))
         else:
-            distinct.setdefault(found.pixel_digest, (path, found))
+            distinct.setdefault(identity.pixel_digest, (path, identity))
     if not distinct:
         raise CbmzooError(f"None of the {counted(len(paths), 'image')} in {folder} can be used.")
-    rest = [None] * (model.config.image.per_case - 1)
+    rest = [None] * (per_case - 1)
     inputs = model.read([[path, *rest] if rest else path for path, _ in distinct.values()]).inputs
-    features, own_cases = model.encoder.encode(inputs), OwnCases(model)
-    offered = [
-        own_cases.with_pixels(identity.pixel_digest)
-        or Offered(loose_subject(model, path, identity, "folder"), own, extremes=inputs.extremes)
-        for (path, identity), own in zip(distinct.values(), features, strict=True)
-    ]
-    learnt = _learnt_from_review(model)
-    is_learnt = np.array([one.subject.key in learnt for one in offered])
-    order = _new_cases_first(model, features, np.ones(len(offered)), is_learnt)
-    return Worklist(MOST_USEFUL, [offered[row] for row in order], learnt=learnt)
+    features, offered = model.encoder.encode(inputs), []
+    for row, (path, identity) in enumerate(distinct.values()):
+        info = describe_image(path, identity, "folder", per_case)
+        loose = OfferedCase(info, features[row], extremes=inputs.extremes)
+        offered.append(study.find(identity.pixel_digest) or loose)
+    keys = [case.info.key for case in offered]
+    order, retrained_on = _rank(study, keys, features, np.ones(len(keys)))
+    return Worklist(MOST_USEFUL, [offered[row] for row in order], retrained_on=retrained_on)
 
 
-def _new_cases_first(model: Model, features: Tensor, lacking: Array, is_learnt: Array) -> list[int]:
-    """The rows that lack some share [N] of their concepts, with those that were learnt last."""
-    useful = most_useful_first(model, features, np.where(is_learnt, 0, lacking))
-    return [*useful, *np.flatnonzero(is_learnt & (lacking > 0)).tolist()]
+def _rank(
+    study: Study, keys: list[str], features: Tensor, lacking: Array
+) -> tuple[list[int], set[str]]:
+    """Orders the rows that lack some share [N] of their concepts, the most useful first.
 
-
-def _learnt_from_review(model: Model) -> set[str]:
-    """The keys of the cases whose answers a model was retrained on."""
-    records = Records.read(model.folder)
-    if records is None or records.review is None:
-        return set()
-    if records.reviewed is None:  # A run of format 2 names only the review.
-        return {case.subject.key for case in Review(records.review, model.schema).checked()}
-    return set(records.reviewed)
+    Cases whose answers the model was retrained on come last. Their keys are returned too.
+    """
+    records, retrained_on = study.records, set[str]()
+    if records and records.review and records.reviewed is not None:
+        retrained_on = set(records.reviewed)
+    elif records and records.review:  # A run of format 2 names only the review.
+        retrained_on = {c.info.key for c in Review(records.review, study.model.schema).checked()}
+    is_old = np.array([key in retrained_on for key in keys])
+    useful = most_useful_first(study.model, features, np.where(is_old, 0, lacking))
+    return [*useful, *np.flatnonzero(is_old & (lacking > 0)).tolist()], retrained_on

@@ -18,22 +18,22 @@ export const caller = { tab: sessionStorage.tab ?? crypto.randomUUID() };
 delete sessionStorage.tab;
 addEventListener("pagehide", () => (sessionStorage.tab = caller.tab));
 
-export const address = (path, more) => `${path}?${new URLSearchParams({ ...caller, ...more })}`;
+export const address = (path, params) => `${path}?${new URLSearchParams({ ...caller, ...params })}`;
 
-async function request(path, body, more) {
+async function request(path, body, params) {
   const options = body === undefined ? {} : { method: "POST", body };
-  const response = await fetch(address(path, more), options).catch(() => null);
+  const response = await fetch(address(path, params), options).catch(() => null);
   if (response?.ok) return response;
-  const refusal = await response?.json().catch(() => null);
+  const failure = await response?.json().catch(() => null);
   if (response?.status >= 500) throw new Error("The server failed. Its terminal says why.");
   throw new Error(
-    refusal?.error ??
+    failure?.error ??
       "The server does not answer. Start cbmzoo serve again, and open the new address that it prints.",
   );
 }
 
-export const ask = async (...parts) => (await request(...parts)).json();
-export const picture = async (path) => URL.createObjectURL(await (await request(path)).blob());
+export const fetchJson = async (...parts) => (await request(...parts)).json();
+export const fetchImageUrl = async (path) => URL.createObjectURL(await (await request(path)).blob());
 
 export function show(image, source) {
   URL.revokeObjectURL(image.src);

@@ -1,6 +1,6 @@
 // Opens cases, draws the page, and ties its buttons to what they do.
-import { BOX, answer, answersUnderWay, connect, renderUnsaved, shownAnswers, undo } from "./answers.js";
-import { $, ask, caller, make, picture, show } from "./basics.js";
+import { BOX, answer, pendingAnswers, connect, renderUnsaved, shownAnswers, undo } from "./answers.js";
+import { $, fetchJson, caller, make, fetchImageUrl, show } from "./basics.js";
 import { showCases } from "./case-list.js";
 import { renderDiagnosis } from "./diagnosis.js";
 import { askReviewer, showExport, showHelp, showRecord, showSimilar, warn, warnOfRecord } from "./drawers.js";
@@ -8,7 +8,7 @@ import { listenToKeys, showFocusedRow } from "./input.js";
 import { renderLayers } from "./layers.js";
 import { refreshPicker } from "./picker.js";
 import { renderRows } from "./rows.js";
-import { canAnswer, inTurn, now, say, setting } from "./state.js";
+import { canAnswer, enqueue, current, showMessage, settings } from "./state.js";
 import { fit, setDrawing, whenBoxIsDrawn } from "./viewer.js";
 
 // The address is new at each start, so a name that was chosen here never overrides --reviewer.
@@ -16,10 +16,10 @@ const CHOSEN_NAME = `reviewer:${location.pathname}`;
 
 // `find` gives the key of the case, once all earlier requests are done.
 function open(find, image) {
-  $("main").ariaBusy = ++now.opening > 0;
-  inTurn(async () => {
-    say(null);
-    const previous = now.view?.key;
+  $("main").ariaBusy = ++current.opening > 0;
+  enqueue(async () => {
+    showMessage(null);
+    const previous = current.view?.key;
     try {
       const key = await find();
       if (key) await load(key, image);
@@ -28,22 +28,22 @@ function open(find, image) {
       setDrawing(false);
       render();
       refreshPicker();
-      if (now.view?.key !== previous) showFocusedRow();
+      if (current.view?.key !== previous) showFocusedRow();
     }
   });
 }
 
 async function load(key, image) {
   // The place moves first, so that a case whose image has gone can be stepped over.
-  now.place = now.cases.findIndex((one) => one.key === key);
+  current.place = current.cases.findIndex((entry) => entry.key === key);
   history.replaceState(null, "", `#${key}`);
   try {
-    const view = await ask(`case/${key}`), number = image ?? view.images[0].number;
-    const [source, shape] = await Promise.all([picture(`case/${key}/image/${number}`), ask(`case/${key}/shape/${number}`)]);
+    const view = await fetchJson(`case/${key}`), number = image ?? view.images[0].number;
+    const [source, shape] = await Promise.all([fetchImageUrl(`case/${key}/image/${number}`), fetchJson(`case/${key}/shape/${number}`)]);
     await make("img", { src: source }).decode();
     show($("#image"), source);
     fit(shape);
-    Object.assign(now, { view, image: number });
+    Object.assign(current, { view, image: number });
   } catch (error) {
     closeCase();
     throw error;
@@ -51,39 +51,39 @@ async function load(key, image) {
 }
 
 function closeCase() {
-  now.view = null;
+  current.view = null;
   show($("#image"), null);
 }
 
 // Takes the server's list of cases, and returns the key of the one to go on with.
-function takeList({ cases, resume }) {
-  const key = now.cases[now.place]?.key;
-  now.cases = cases;
-  now.place = Math.max(0, cases.findIndex((one) => one.key === key));
-  if (now.view && now.view.key !== cases[now.place]?.key) closeCase();
+function setCaseList({ cases, resume }) {
+  const key = current.cases[current.place]?.key;
+  current.cases = cases;
+  current.place = Math.max(0, cases.findIndex((entry) => entry.key === key));
+  if (current.view && current.view.key !== cases[current.place]?.key) closeCase();
   return resume;
 }
 
-const listCases = async () => takeList(await ask("cases"));
+const listCases = async () => setCaseList(await fetchJson("cases"));
 const openKey = (key) => open(() => key);
-const step = (by) => open(() => now.cases[now.place + by]?.key);
+const step = (by) => open(() => current.cases[current.place + by]?.key);
 
 function reread() {
-  inTurn(async () => {
-    if (now.view) now.view = await ask(`case/${now.view.key}`);
+  enqueue(async () => {
+    if (current.view) current.view = await fetchJson(`case/${current.view.key}`);
     render();
   });
 }
 
 function render() {
-  const { view } = now, answers = view ? shownAnswers() : new Map();
-  if (view) now.cases[now.place].reviewed = view.reviewed;
+  const { view } = current, answers = view ? shownAnswers() : new Map();
+  if (view) current.cases[current.place].reviewed = view.reviewed;
   for (const part of [$("#case-tools"), $("#concepts")]) part.inert = !view;
-  $("#undo").ariaDisabled = !view?.can_undo && !answersUnderWay().size;
+  $("#undo").ariaDisabled = !view?.can_undo && !pendingAnswers().size;
   $("#reset").ariaDisabled = !answers.size;
-  $("#remove-box").ariaDisabled = !answers.has(BOX + now.image);
+  $("#remove-box").ariaDisabled = !answers.has(BOX + current.image);
   $("#views").replaceChildren(...(view?.images.length > 1 ? view.images : []).map(({ number }) =>
-    make("button", { ariaPressed: number === now.image, onclick: () => open(() => view.key, number) }, `Image ${number + 1}`)));
+    make("button", { ariaPressed: number === current.image, onclick: () => open(() => view.key, number) }, `Image ${number + 1}`)));
   renderHeader();
   renderRows();
   renderDiagnosis();
@@ -92,48 +92,48 @@ function render() {
 }
 
 function renderHeader() {
-  const { cases, place } = now, field = $("#place");
+  const { cases, place } = current, field = $("#place");
   // An answer that is saved meanwhile must not replace a number that is being typed.
   if (!field.matches(".typing")) field.value = cases[place]?.number ?? "";
   $("#progress").textContent =
-    `${cases.length && place + 1} of ${cases.length} · ${cases.filter((one) => one.reviewed).length} reviewed`;
+    `${cases.length && place + 1} of ${cases.length} · ${cases.filter((entry) => entry.reviewed).length} reviewed`;
   $("#reviewer").textContent = `Reviewer: ${caller.reviewer}`;
-  $("#previous").ariaDisabled = place <= 0 && !now.opening;
-  $("#next").ariaDisabled = place >= cases.length - 1 && !now.opening;
+  $("#previous").ariaDisabled = place <= 0 && !current.opening;
+  $("#next").ariaDisabled = place >= cases.length - 1 && !current.opening;
 }
 
 function upload(file) {
   if (!file) return;
-  if (file.size > setting.most_upload_bytes) return say(`Cannot use ${file.name}: an upload may have 100 MiB.`);
+  if (file.size > settings.max_upload_bytes) return showMessage(`Cannot use ${file.name}: an upload may have 100 MiB.`);
   open(async () => {
-    const found = await ask("upload", file, { name: file.name });
+    const uploaded = await fetchJson("upload", file, { name: file.name });
     await listCases();
-    const { number } = now.cases.find((one) => one.key === found.key);
-    if (found.is_copy) say(`That image is known already, by its pixels. Here it is case ${number}.`);
-    return found.key;
+    const { number } = current.cases.find((entry) => entry.key === uploaded.key);
+    if (uploaded.is_copy) showMessage(`That image is known already, by its pixels. Here it is case ${number}.`);
+    return uploaded.key;
   });
 }
 
 function removeUpload(key) {
   open(async () => {
-    const resume = takeList(await ask(`case/${key}/remove`, ""));
-    return now.view ? null : resume;
+    const resume = setCaseList(await fetchJson(`case/${key}/remove`, ""));
+    return current.view ? null : resume;
   });
 }
 
 function showOpenRecord() {
   if (!canAnswer()) return;
-  const { key, record_shown: wasShown } = now.view;
-  const goOn = () => (inTurn(() => showRecord(key)), reread());
-  if (wasShown) goOn();
-  else warnOfRecord(goOn);
+  const { key, record_shown: wasShown } = current.view;
+  const proceed = () => (enqueue(() => showRecord(key)), reread());
+  if (wasShown) proceed();
+  else warnOfRecord(proceed);
 }
 
 async function exportAnswers() {
-  if (setting.blind || !(await ask("cases")).has_other_reviewers) return showExport();
+  if (settings.blind || !(await fetchJson("cases")).has_other_reviewers) return showExport();
   warn("Export everyone's answers?",
     "The table has the other reviewers' answers, and the recorded diagnoses. The review notes that you saw those, so its cases are no longer blind for you.",
-    "Export", () => inTurn(showExport));
+    "Export", () => enqueue(showExport));
 }
 
 function changeReviewer(name) {
@@ -149,23 +149,23 @@ const clicks = {
   next: () => step(1),
   undo,
   // Only what is on the screen is taken back, and not what another tab has added since.
-  reset: () => answer([...shownAnswers().keys()].map((about) => [about, null])),
-  "remove-box": () => answer([[BOX + now.image, null]]),
-  "show-cases": () => inTurn(async () => (await listCases(), render(), showCases(openKey, removeUpload))),
+  reset: () => answer([...shownAnswers().keys()].map((question) => [question, null])),
+  "remove-box": () => answer([[BOX + current.image, null]]),
+  "show-cases": () => enqueue(async () => (await listCases(), render(), showCases(openKey, removeUpload))),
   "show-record": showOpenRecord,
-  "show-similar": () => showSimilar(now.view.key),
+  "show-similar": () => showSimilar(current.view.key),
   "show-help": showHelp,
   "choose-file": () => $("#file").click(),
-  export: () => inTurn(exportAnswers),
+  export: () => enqueue(exportAnswers),
   reviewer: () => askReviewer(caller.reviewer, changeReviewer),
 };
 for (const [id, handle] of Object.entries(clicks)) $(`#${id}`).onclick = () => void handle();
 for (const button of document.querySelectorAll("dialog .close")) button.onclick = () => button.closest("dialog").close();
-$("#message button").onclick = () => say(null);
+$("#message button").onclick = () => showMessage(null);
 $("#file").onchange = ({ target }) => (upload(target.files[0]), (target.value = ""));
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => (event.preventDefault(), upload(event.dataTransfer.files[0]));
-whenBoxIsDrawn((box) => answer([[BOX + now.image, box]]));
+whenBoxIsDrawn((box) => answer([[BOX + current.image, box]]));
 listenToKeys(step);
 connect(render, reread, openKey);
 
@@ -176,17 +176,17 @@ $("#place").onfocus = ({ target }) => target.select();
 $("#place").onkeydown = ({ key, target }) => {
   if (["Enter", "PageDown", "PageUp"].includes(key)) target.classList.remove("typing");
   if (key !== "Enter") return;
-  const wanted = now.cases.find(({ number }) => number === Number(target.value));
+  const wanted = current.cases.find(({ number }) => number === Number(target.value));
   if (wanted) openKey(wanted.key);
-  else say(`There is no case ${target.value} in this list. Cases shows the numbers.`);
+  else showMessage(`There is no case ${target.value} in this list. Cases shows the numbers.`);
 };
 
-caller.reviewer = sessionStorage[CHOSEN_NAME] ?? setting.reviewer;
-document.body.toggleAttribute("data-blind", setting.blind);
-document.body.toggleAttribute("data-regions", setting.regions);
-$("#title").textContent = setting.title;
-$("#notice").textContent = setting.notice;
+caller.reviewer = sessionStorage[CHOSEN_NAME] ?? settings.reviewer;
+document.body.toggleAttribute("data-blind", settings.blind);
+document.body.toggleAttribute("data-regions", settings.regions);
+$("#title").textContent = settings.title;
+$("#notice").textContent = settings.notice;
 open(async () => {
   const resume = await listCases();
-  return now.cases.find((one) => `#${one.key}` === location.hash)?.key ?? resume;
+  return current.cases.find((entry) => `#${entry.key}` === location.hash)?.key ?? resume;
 });

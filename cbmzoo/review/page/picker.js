@@ -1,16 +1,16 @@
 // A list of a row's states to search. Moving and typing only mark one: Enter or a click chooses it.
 import { $, make, percent } from "./basics.js";
-import { canAnswer, now } from "./state.js";
+import { canAnswer, current } from "./state.js";
 
 const dialog = $("#picker"), search = $("#search"), list = $("#options");
 const words = (text) => text.match(/[\p{L}\p{N}]+/gu) ?? [text];
-const plain = (text) => text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f]/g, "");
+const normalise = (text) => text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f]/g, "");
 const MARGIN = 6, WIDTH = 380;
 let row, shown, marked;
 
 // It opens while the next case is still on its way too, so that no letter is lost.
 export function pick(chosenRow, typed = "") {
-  if (!now.view) return;
+  if (!current.view) return;
   row = chosenRow;
   $("#picker-title").textContent = $(".name", row).firstChild.textContent;
   search.value = typed;
@@ -24,7 +24,7 @@ export function pick(chosenRow, typed = "") {
 
 // Once a case has opened, the list shows that case's probabilities.
 export function refreshPicker() {
-  if (dialog.open && now.view) filter();
+  if (dialog.open && current.view) filter();
   else dialog.close();
 }
 
@@ -44,37 +44,37 @@ function placeBesideRow() {
 }
 
 function filter() {
-  const wanted = plain(search.value.trim()), chances = canAnswer() && row.chances;
-  const fit = (state) => {
+  const wanted = normalise(search.value.trim()), probabilities = canAnswer() && row.probabilities;
+  const matchRank = (state) => {
     // Only the starts of words count: "regular" must not find "irregular".
-    const name = plain(state), own = words(name);
-    const hasAll = words(wanted).every((word) => own.some((one) => one.startsWith(word)));
+    const name = normalise(state), nameWords = words(name);
+    const hasAll = words(wanted).every((word) => nameWords.some((nameWord) => nameWord.startsWith(word)));
     return [name === wanted, name.startsWith(wanted), hasAll].indexOf(true);
   };
-  shown = row.states.filter((state) => fit(state) >= 0).sort((a, b) => fit(a) - fit(b));
+  shown = row.states.filter((state) => matchRank(state) >= 0).sort((a, b) => matchRank(a) - matchRank(b));
   const options = shown.map((state, place) =>
     make(
       "div",
-      { id: `option-${place}`, role: "option", onclick: () => take(state) },
+      { id: `option-${place}`, role: "option", onclick: () => choose(state) },
       make("span", {}, state),
-      chances && make("span", { className: "quiet", ariaHidden: true }, percent(chances[state])),
+      probabilities && make("span", { className: "quiet", ariaHidden: true }, percent(probabilities[state])),
     ),
   );
   list.replaceChildren(...(options.length ? options : ["No state has these words."]));
   // Enter alone never chooses among several, and never takes the model's guess.
-  const fits = shown.map(fit);
-  mark(wanted && (fits[0] === 0 || (fits[0] === 1 && fits[1] !== 1)) ? 0 : -1);
+  const ranks = shown.map(matchRank);
+  mark(wanted && (ranks[0] === 0 || (ranks[0] === 1 && ranks[1] !== 1)) ? 0 : -1);
   if (canAnswer()) list.children[shown.indexOf(row.state)]?.classList.add("current");
 }
 
 function mark(place) {
   marked = Math.min(place, shown.length - 1);
-  [...list.children].forEach((option, own) => (option.ariaSelected = own === marked));
+  [...list.children].forEach((option, index) => (option.ariaSelected = index === marked));
   search.setAttribute("aria-activedescendant", marked < 0 ? "" : `option-${marked}`);
   list.children[marked]?.scrollIntoView({ block: "nearest" });
 }
 
-function take(state) {
+function choose(state) {
   if (!canAnswer()) return;
   dialog.close();
   row.choose(state);
@@ -85,5 +85,5 @@ search.onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (step || event.key === "Enter") event.preventDefault();
   if (step) mark(Math.max(0, marked < 0 && !search.value ? shown.indexOf(row.state) : marked + step));
-  else if (event.key === "Enter" && marked >= 0 && !event.isComposing) take(shown[marked]);
+  else if (event.key === "Enter" && marked >= 0 && !event.isComposing) choose(shown[marked]);
 };

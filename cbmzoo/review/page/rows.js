@@ -1,14 +1,14 @@
-// The rows of the concepts and of the reviewer's own diagnosis. They are built once, and hold still.
-import { CONCEPT, DIAGNOSIS, answer, answersUnderWay, shownAnswers } from "./answers.js";
+// The rows of the concepts and of the reviewer's own diagnosis. They are built once, and never move.
+import { CONCEPT, DIAGNOSIS, answer, pendingAnswers, shownAnswers } from "./answers.js";
 import { $, make, percent, points, quiet } from "./basics.js";
 import { pick } from "./picker.js";
-import { now, setting } from "./state.js";
+import { current, settings } from "./state.js";
 
-const NOT_GIVEN = "Choose";
+const NO_ANSWER = "Choose";
 
-function buildRow(name, about, states) {
+function buildRow(name, question, states) {
   const row = $("#row").content.firstElementChild.cloneNode(true);
-  Object.assign(row, { about, states, choose: (state) => answer([[about, state]]) });
+  Object.assign(row, { question, states, choose: (state) => answer([[question, state]]) });
   row.dataset.name = name;
   $(".name", row).textContent = name.replaceAll("_", " ");
   for (const button of row.querySelectorAll("button:not(.state)")) {
@@ -17,7 +17,7 @@ function buildRow(name, about, states) {
   // The longest states lie unseen beneath the shown one, so that it has room whichever it is.
   const longest = (length) => states.toSorted((a, b) => length(b) - length(a)).slice(0, 4);
   const longestWord = (state) => Math.max(...state.split(" ").map((word) => word.length));
-  const room = [NOT_GIVEN, ...longest((state) => state.length), ...longest(longestWord)].map((state) =>
+  const room = [NO_ANSWER, ...longest((state) => state.length), ...longest(longestWord)].map((state) =>
     make("span", { className: "room", ariaHidden: true }, state));
   $(".state", row).append(make("span", { className: "shown" }), ...room);
   $(".state", row).onclick = () => pick(row);
@@ -26,12 +26,12 @@ function buildRow(name, about, states) {
   return row;
 }
 
-export const conceptRows = setting.concepts.map(({ name, states, guessed }) => {
+export const conceptRows = settings.concepts.map(({ name, states, model_labelled }) => {
   const row = buildRow(name, CONCEPT + name, states);
-  if (guessed) $(".name", row).append(quiet("model-labelled", "div"));
+  if (model_labelled) $(".name", row).append(quiet("model-labelled", "div"));
   return row;
 });
-const diagnosisRow = buildRow("Your own diagnosis", DIAGNOSIS, setting.classes);
+const diagnosisRow = buildRow("Your own diagnosis", DIAGNOSIS, settings.classes);
 for (const button of diagnosisRow.querySelectorAll(".confirm, .map")) button.classList.add("unused");
 export const rows = [...conceptRows, diagnosisRow];
 $("#concepts").append(...rows);
@@ -40,41 +40,41 @@ if (!conceptRows.length) {
 }
 
 export function renderRows() {
-  const answers = now.view ? shownAnswers() : new Map(), underWay = answersUnderWay();
-  const explanation = now.view?.explanation;
+  const answers = current.view ? shownAnswers() : new Map(), pending = pendingAnswers();
+  const explanation = current.view?.explanation;
   rows.forEach((row, n) => {
-    const guess = explanation?.concepts[n], isFirst = Boolean(guess) && explanation.check_next === guess.name;
-    fillRow(row, answers.get(row.about), guess, isFirst, underWay.has(row.about));
+    const guess = explanation?.concepts[n], isCheckNext = Boolean(guess) && explanation.check_next === guess.name;
+    fillRow(row, answers.get(row.question), guess, isCheckNext, pending.has(row.question));
   });
 }
 
-// `given` is the reviewer's answer, and `guess` is the model's, if it may be shown.
-function fillRow(row, given, guess, isFirst, isSaving) {
-  const state = given ?? (guess?.corrected ? guess.state_before : guess?.state);
-  Object.assign(row, { state, chances: given || guess?.corrected ? null : guess?.probabilities });
-  $(".shown", row).textContent = state ?? NOT_GIVEN;
-  $(".state", row).ariaLabel = `${row.dataset.name}: ${state ?? NOT_GIVEN}`;
-  row.classList.toggle("checked", Boolean(given) && !isSaving);
-  row.classList.toggle("first", isFirst);
+// `chosen` is the reviewer's answer, and `guess` is the model's, if it may be shown.
+function fillRow(row, chosen, guess, isCheckNext, isSaving) {
+  const state = chosen ?? (guess?.corrected ? guess.state_before : guess?.state);
+  Object.assign(row, { state, probabilities: chosen || guess?.corrected ? null : guess?.probabilities });
+  $(".shown", row).textContent = state ?? NO_ANSWER;
+  $(".state", row).ariaLabel = `${row.dataset.name}: ${state ?? NO_ANSWER}`;
+  row.classList.toggle("checked", Boolean(chosen) && !isSaving);
+  row.classList.toggle("first", isCheckNext);
   // A disabled button would lose the keyboard's focus.
-  $(".confirm", row).ariaDisabled = Boolean(given) || !state;
-  $(".clear", row).ariaDisabled = !given;
-  const remarks = isSaving ? [make("b", {}, "Saving…")] : remarksOn(given, guess, isFirst);
+  $(".confirm", row).ariaDisabled = Boolean(chosen) || !state;
+  $(".clear", row).ariaDisabled = !chosen;
+  const remarks = isSaving ? [make("b", {}, "Saving…")] : remarksOn(chosen, guess, isCheckNext);
   $(".remarks", row).replaceChildren(...remarks);
   $(".remarks", row).title = remarks.map((remark) => remark.textContent).join(", ");
 }
 
-function remarksOn(given, guess, isFirst) {
+function remarksOn(chosen, guess, isCheckNext) {
   const remarks = [];
-  if (given) remarks.push(make("b", {}, "Your answer"));
-  if (isFirst) remarks.push(make("span", { className: "for" }, "Check this first"));
+  if (chosen) remarks.push(make("b", {}, "Your answer"));
+  if (isCheckNext) remarks.push(make("span", { className: "for" }, "Check this first"));
   if (!guess) return remarks;
   const before = `${guess.state_before}, ${percent(guess.probability_before)}`;
   const moved = guess.state !== guess.state_before || Math.abs(guess.probability - guess.probability_before) >= 0.01;
   const className = points(guess.effect) === "0" ? "" : guess.effect > 0 ? "for" : "against";
-  if (!given) remarks.push(quiet(`${percent(guess.probability)} sure`));
+  if (!chosen) remarks.push(quiet(`${percent(guess.probability)} sure`));
   remarks.push(make("span", { className }, `effect ${points(guess.effect)}${guess.supported === false ? " ‡" : ""}`));
-  if (!given && !guess.reliable) remarks.push(quiet("Model cannot tell"));
-  if (given || moved) remarks.push(quiet(`${given ? "model:" : "was"} ${before}`));
+  if (!chosen && !guess.reliable) remarks.push(quiet("Model cannot tell"));
+  if (chosen || moved) remarks.push(quiet(`${chosen ? "model:" : "was"} ${before}`));
   return remarks;
 }

@@ -34,7 +34,7 @@ function place() {
 }
 
 // Where a pointer is, in shares of the image's width and height.
-function at(event) {
+function pointerPosition(event) {
   const { left, top, width, height } = sheet.getBoundingClientRect();
   return [clamp((event.clientX - left) / width, 0, 1), clamp((event.clientY - top) / height, 0, 1)];
 }
@@ -42,12 +42,12 @@ function at(event) {
 function zoomBy(factor, around = centre) {
   const before = zoom;
   zoom = clamp(zoom * factor, 1, 32);
-  centre = centre.map((own, axis) => (zoom === 1 ? 0.5 : around[axis] + ((own - around[axis]) * before) / zoom));
+  centre = centre.map((share, axis) => (zoom === 1 ? 0.5 : around[axis] + ((share - around[axis]) * before) / zoom));
   place();
 }
 
 function corners(event) {
-  const [x, y] = at(event), [u, v] = start;
+  const [x, y] = pointerPosition(event), [u, v] = start;
   return [Math.min(x, u), Math.min(y, v), Math.max(x, u), Math.max(y, v)];
 }
 
@@ -58,19 +58,19 @@ function adjust() {
 stage.onpointerdown = (event) => {
   stage.setPointerCapture(event.pointerId);
   fingers.set(event.pointerId, event);
-  start = draw.ariaPressed === "true" && fingers.size === 1 ? at(event) : null;
+  start = draw.ariaPressed === "true" && fingers.size === 1 ? pointerPosition(event) : null;
 };
 stage.onpointermove = (event) => {
   const last = fingers.get(event.pointerId);
   if (!last) return;
   fingers.set(event.pointerId, event);
   const other = [...fingers.values()].find((finger) => finger !== event);
-  const apart = (one) => Math.hypot(one.clientX - other.clientX, one.clientY - other.clientY) || 1;
+  const distanceToOther = (finger) => Math.hypot(finger.clientX - other.clientX, finger.clientY - other.clientY) || 1;
   if (start) {
     const [left, top, right, bottom] = corners(event);
     box.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
     box.hidden = false;
-  } else if (other) zoomBy(apart(event) / apart(last));
+  } else if (other) zoomBy(distanceToOther(event) / distanceToOther(last));
   else if (zoom > 1) {
     centre[0] -= (event.clientX - last.clientX) / sheet.clientWidth;
     centre[1] -= (event.clientY - last.clientY) / sheet.clientHeight;
@@ -87,7 +87,7 @@ stage.onpointerup = stage.onpointercancel = (event) => {
 };
 stage.onwheel = (event) => {
   event.preventDefault();
-  zoomBy(event.deltaY < 0 ? 1.2 : 1 / 1.2, at(event));
+  zoomBy(event.deltaY < 0 ? 1.2 : 1 / 1.2, pointerPosition(event));
 };
 draw.onclick = () => setDrawing(draw.ariaPressed !== "true");
 $("#zoom-in").onclick = () => zoomBy(1.5);

@@ -1,4 +1,4 @@
-"""What a line of a review's journal can hold."""
+"""What a line of a review's journal can hold. The field names are the stored keys."""
 
 from typing import Literal
 
@@ -8,35 +8,37 @@ from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.regions import Box
 
 CONCEPT, BOX, DIAGNOSIS = "concept:", "box:", "diagnosis"
-"""What an answer can be about. A concept's name, or an image's position, follows the first two."""
-Changes = dict[str, str | Box | None]
-"""Answers by what they are about. None takes one back."""
+"""The kinds of question. The first two are followed by a concept's name or an image's position."""
+Answers = dict[str, str | Box | None]
+"""Answers keyed by their question. None takes an answer back."""
+Source = Literal["test", "training", "other table", "folder", "upload"]
+EventKind = Literal["guesses shown", "record shown", "uploaded", "removed"]
 
 
-class StudyMark(BaseModel):
-    """Says which data a review is about."""
+class StudySignature(BaseModel):
+    """Identifies the dataset that a review is about."""
 
     id: str
-    """A digest of all the data's pictures."""
+    """A digest of all the dataset's images."""
     name: str
     label: str | None
     """The column that holds the diagnosis."""
     classes: list[str]
     sample: list[str]
-    """The pictures' lowest digests, by which the data is recognised after it has changed."""
+    """The images' lowest digests, by which the dataset is recognised after it has changed."""
 
 
-class Subject(BaseModel):
-    """A case as its data describes it. No reviewer can change any of this."""
+class CaseInfo(BaseModel):
+    """A case as its dataset describes it. No reviewer can change any of this."""
 
     key: str
-    """A digest of its images and regions, so that it finds its answers under any name."""
+    """A digest of its images and regions, so that its answers are found under any file name."""
     name: str
     views: list[tuple[str | None, str | Box | None]]
     """Each image's file with its mask or box. A relative path starts at the review's folder."""
-    source: Literal["test", "training", "other table", "folder", "upload"] = "folder"
+    source: Source = "folder"
     recorded: str | None = None
-    """The diagnosis in its table."""
+    """The diagnosis in its table. None for a loose image, which is one that no table describes."""
     group: str | None = None
     given: dict[str, str] = Field(default_factory=dict)
     mask_convention: MaskConvention | None = None
@@ -44,7 +46,7 @@ class Subject(BaseModel):
     pixels: str | None = None
     """The digest of its first image's pixels."""
     ids: dict[str, str] = Field(default_factory=dict)
-    """Its cells in the columns that name its patient."""
+    """Its cells in the columns that identify its patient."""
     other_people: bool = False
     """Whether its ids stand for other people than the same ids in the study's own table."""
     study: str | None = None
@@ -56,7 +58,7 @@ class Subject(BaseModel):
         return next(image for image, _ in self.views if image)
 
 
-class Entry(BaseModel):
+class Edit(BaseModel):
     """One change that a reviewer made to their answers about a case."""
 
     case: str
@@ -65,20 +67,17 @@ class Entry(BaseModel):
     blind: bool = False
     """Whether the reviewer had been shown neither the model's guesses nor the record."""
     tab: str = ""
-    changes: Changes = Field(default_factory=dict)
+    changes: Answers = Field(default_factory=dict)
     undoes: int | None = None
-    """The position, among the case's entries in the journal, of one that no longer counts."""
+    """The position, among the case's edits in the journal, of the edit that this one undoes."""
     after_record: bool = False
     """Whether the reviewer had been shown the case's record."""
 
 
-Happening = Literal["guesses shown", "record shown", "uploaded", "removed"]
-
-
 class Event(BaseModel):
-    """Something that happened between a reviewer and a case, and is not an answer."""
+    """Notes that a reviewer was shown something of a case, or uploaded or removed it."""
 
-    what: Happening
+    what: EventKind
     case: str
     reviewer: str
     time: str
@@ -87,14 +86,14 @@ class Event(BaseModel):
 
 
 class Line(BaseModel):
-    """A line of the journal. It has one of these."""
+    """A line of the journal. One of its fields is set."""
 
     format_version: int | None = None
-    study: StudyMark | None = None
+    study: StudySignature | None = None
     numbered: list[str] = Field(default_factory=list)
     """The keys of the cases that get the next numbers."""
     ranked: list[str] = Field(default_factory=list)
-    """The same, in the order of the model's certainty. So a blind page numbers these anew."""
-    subject: Subject | None = None
-    entry: Entry | None = None
+    """The same, but in order of the model's confidence, so a blind page gives them new numbers."""
+    subject: CaseInfo | None = None
+    entry: Edit | None = None
     event: Event | None = None
