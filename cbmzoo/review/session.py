@@ -1,5 +1,6 @@
 """What the page can ask and do, as JSON and without any web server in it."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, lru_cache
 from pathlib import Path
@@ -49,7 +50,7 @@ class ReviewSession:
         self.worklist = worklist.for_blind_page() if blind else worklist
         self.list = CaseList(review, self.worklist, blind=blind)
         self.offered = self.list.offered
-        self._encode_cached = lru_cache(maxsize=64)(self._encode)
+        self._encode_cached: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
         self._is_near_copy = cache(review.study.resembles_training_image)
 
     def settings(self) -> Json:
