@@ -22,7 +22,7 @@ def abstract(labels, columns, groups=None):
     ids, concepts = [str(row) for row in range(len(labels))], np.array(columns).T
     states = [tuple(map(str, range(max(column) + 1))) for column in columns]
     schema = Schema(
-        concepts=tuple(Concept(name=f"c{g}", states=own) for g, own in enumerate(states)),
+        concepts=tuple(Concept(name=f"c{g}", states=names) for g, names in enumerate(states)),
         classes=tuple(map(str, range(max(labels) + 1))),
     )
     cases = Cases(schema, ids, [Path()] * len(ids), np.array(labels), concepts, groups or ids)
@@ -43,11 +43,8 @@ def test_the_counts(command):
 def test_giveaways_are_found_alone_and_in_pairs():
     rng = np.random.default_rng(0)
     labels, noise = rng.integers(4, size=(2, 2000))
-    found = find_giveaways(*abstract(labels, [noise, labels // 2, 3 - labels, labels % 2]))
-    assert [(sorted(one.concepts), one.accuracy) for one in found] == [
-        (["c2"], 1),
-        (["c1", "c3"], 1),
-    ]
+    giveaways = find_giveaways(*abstract(labels, [noise, labels // 2, 3 - labels, labels % 2]))
+    assert [(sorted(g.concepts), g.accuracy) for g in giveaways] == [(["c2"], 1), (["c1", "c3"], 1)]
 
 
 def test_a_concept_that_only_identifies_patients_gives_nothing_away():

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo._helpers.spellings import number_name, spelling_key
-from cbmzoo.data.inputs import Images, Inputs, Vectors, first_image
+from cbmzoo.data.inputs import Images, Inputs, Vectors, first_image, pick
 from cbmzoo.data.table.cells.numbers import Floats, digitise, quantile_edges
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
@@ -28,7 +29,7 @@ def digest(value: Any) -> str:
 
 
 class Numbers(NamedTuple):
-    """What a numeric concept measured, before it was cut into states."""
+    """The values of a numeric concept, before they were binned into states."""
 
     values: Floats
     bins: int | None = None
@@ -43,16 +44,16 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True)
 class Remarks:
-    """What was noticed and decided while the data was read. It is about no single case."""
+    """What was noticed and decided about a dataset as a whole while it was read."""
 
     notes: Sequence[str] = ()
-    """What the reader decided, for the user to check."""
+    """What was decided while reading, for the user to check."""
     cautions: Sequence[str] = ()
-    """What the reader found that flatters the scores. Reports may hold it."""
+    """Findings that make the scores look better than they are. Reports may include them."""
     handling: Sequence[str] = ()
-    """Counts of what was left out, merged or read as unknown. Reports may hold them."""
+    """Counts of what was left out, merged or read as unknown. Reports may include them."""
     excluded: Mapping[str, int] = field(default_factory=dict)
-    """How many rows did not become cases, by the reason, in order. Reports may hold them."""
+    """How many rows did not become cases, by the reason, in order. Reports may include them."""
     unusable: Sequence[LeftOut] = ()
     """What should have been a case, but lacks an image, a label or a group."""
     set_aside: Sequence[LeftOut] = ()
@@ -132,8 +133,8 @@ class Cases:
 
     def _check(self) -> None:
         count = len(self.ids)
-        parts: list[Sized] = [self.inputs, self.labels, self.groups, *self.columns.values()]
-        if any(len(part) != count for part in [*parts, self.parts or self.ids]):
+        columns: list[Sized] = [self.inputs, self.labels, self.groups, *self.columns.values()]
+        if any(len(column) != count for column in [*columns, self.parts or self.ids]):
             raise CbmzooError("Every case needs an id, an image, a label and a group.")
         if len(set(self.ids)) != count:
             raise CbmzooError("Two cases have the same id. Give each case its own.")
@@ -168,33 +169,28 @@ class Cases:
 
     @property
     def training_count(self) -> int:
-        """Counts the cases with concepts, or all if none has any. Small data goes by this."""
+        """Counts the annotated cases, or all if none is. It decides whether the data is small."""
         return int(self.annotated.sum()) or len(self)
 
     def column(self, name: str, purpose: str) -> Sequence[str]:
-        for title in sorted(self.columns, key=lambda title: title != name):
-            if header_key(title) == header_key(name):
-                return self.columns[title]
+        if matches := _matching(self.columns, name):
+            return matches[0]
         raise unknown_name("column", name, self.columns, purpose)
 
     def take(self, rows: Iterable[int]) -> Self:
-        chosen = list(rows)
-
-        def pick[T](values: Sequence[T]) -> list[T]:
-            return [values[row] for row in chosen] if values else []
-
+        rows = list(rows)
         return replace(
             self,
-            ids=pick(self.ids),
-            inputs=self.inputs.take(chosen),
-            labels=self.labels[chosen],
-            concepts=self.concepts[chosen],
-            groups=pick(self.groups),
-            columns={name: pick(cells) for name, cells in self.columns.items()},
-            parts=pick(self.parts),
-            numbers={name: n._replace(values=n.values[chosen]) for name, n in self.numbers.items()},
-            patients=pick(self.patients),
-            places=pick(self.places),
+            ids=pick(self.ids, rows),
+            inputs=self.inputs.take(rows),
+            labels=self.labels[rows],
+            concepts=self.concepts[rows],
+            groups=pick(self.groups, rows),
+            columns={name: pick(cells, rows) for name, cells in self.columns.items()},
+            parts=pick(self.parts, rows),
+            numbers={name: n._replace(values=n.values[rows]) for name, n in self.numbers.items()},
+            patients=pick(self.patients, rows),
+            places=pick(self.places, rows),
         )
 
     def noting(
@@ -203,7 +199,7 @@ class Cases:
         set_aside: Sequence[LeftOut] = (),
         excluded: Mapping[str, int] | None = None,
     ) -> Self:
-        """The same cases, with a record of something that was done to the data."""
+        """The same cases, with sentences that count what was left out or changed."""
         return self.with_remarks(
             notes=[*self.remarks.notes, *counts],
             handling=[*self.remarks.handling, *counts],
@@ -242,7 +238,7 @@ class Cases:
 
     @property
     def key(self) -> tuple[str, ...]:
-        """Tells these cases from any others, and from the same with other images or masks."""
+        """A cache key for these cases. It changes if any id, image or mask does."""
         return (*self.ids, *self.inputs.whole_digests)
 
     @property
@@ -254,9 +250,9 @@ class Cases:
         return digest(facts) if any(facts) else None
 
     def with_true_concepts(self, *, or_none: bool = False) -> Self:
-        """The cases with each model-labelled concept's true states in its place, if it has any.
+        """Replaces each model-labelled concept by its true states, where the data has them.
 
-        Under `or_none`, one that has none becomes unknown.
+        With `or_none`, a model-labelled concept that has no true states becomes unknown.
         """
         concepts = self.concepts.copy()
         for position, concept in enumerate(self.schema.concepts):
@@ -268,10 +264,7 @@ class Cases:
 
     def true_cells(self, concept: str) -> Sequence[str]:
         """Returns the column of true states beside a model-labelled `concept`, if it has any."""
-        wanted = header_key(TRUE_STATES.format(concept))
-        return next(
-            (own for n, own in self.columns.items() if header_key(n) == wanted and any(own)), ()
-        )
+        return next(filter(any, _matching(self.columns, TRUE_STATES.format(concept))), ())
 
     def without_regions(self) -> Self:
         """The same cases without their masks and boxes."""
@@ -284,7 +277,7 @@ class Cases:
             if bins:
                 fitted = Concept.binned(name, quantile_edges(values, bins))
                 concepts[self.schema.names.index(name)] = fitted
-        given = tuple(one.limited_by(self.inputs.given[one.name]) for one in self.schema.given)
+        given = tuple(item.limited_by(self.inputs.given[item.name]) for item in self.schema.given)
         return self.schema.model_copy(update={"concepts": tuple(concepts), "given": given})
 
     def in_terms_of(self, schema: Schema) -> Self:
@@ -301,17 +294,12 @@ class Cases:
             )
         concepts, notes = np.full((len(self), len(schema.concepts)), UNKNOWN), list[str]()
         sources = _positions(schema.names, self.schema.names, header_key)
-        for theirs, ours in enumerate(sources.tolist()):
-            if ours >= 0:
-                concepts[:, theirs], lost = self._states_as(ours, schema.concepts[theirs])
-                if lost:
-                    notes.append(
-                        f"The model has no state {quoted(lost, 5)} of '{schema.names[theirs]}', "
-                        "so those cells count as unknown."
-                    )
-        if lacking := [name for name, ours in zip(schema.names, sources, strict=True) if ours < 0]:
+        for position, (target, source) in enumerate(zip(schema.concepts, sources, strict=True)):
+            if source >= 0:
+                concepts[:, position] = self._states_as(source, target, notes)
+        if lacking := list(compress(schema.names, sources < 0)):
             notes.append(f"The data lacks {quoted(lacking)}, so these concepts are not scored.")
-        given = {one.name: self._given_as(one, notes) for one in schema.given}
+        given = {target.name: self._given_as(target, notes) for target in schema.given}
         return replace(
             self,
             schema=schema,
@@ -323,16 +311,12 @@ class Cases:
 
     def _given_as(self, target: Given, notes: list[str]) -> list[str]:
         """The cells of a given input. What the model cannot take becomes a blank, with a note."""
-        own = [
-            c
-            for name, c in self.inputs.given.items()
-            if header_key(name) == header_key(target.name)
-        ]
-        if not own:
+        matches = _matching(self.inputs.given, target.name)
+        if not matches:
             notes.append(f"The data lacks '{target.name}', so the model goes without it.")
             return [""] * len(self)
         lost = set()
-        for cell in set(own[0]):
+        for cell in set(matches[0]):
             try:
                 target.value(cell)
             except CbmzooError:
@@ -342,27 +326,37 @@ class Cases:
                 f"The model cannot take {quoted(sorted(lost), 5)} as '{target.name}', so those "
                 "cells count as unknown."
             )
-        return ["" if cell in lost else cell for cell in own[0]]
+        return ["" if cell in lost else cell for cell in matches[0]]
 
-    def _states_as(self, position: int, target: Concept) -> tuple[Indices, list[str]]:
-        """One concept's column in the states of `target`, and the states that it lacks."""
-        own, indices = self.schema.concepts[position], self.concepts[:, position]
-        names: Sequence[str] = own.states
-        if own.name in self.numbers:
-            values = self.numbers[own.name].values
+    def _states_as(self, position: int, target: Concept, notes: list[str]) -> Indices:
+        """A concept's column in the states of `target`. Any other becomes unknown, with a note."""
+        concept, indices = self.schema.concepts[position], self.concepts[:, position]
+        names: Sequence[str] = concept.states
+        if concept.name in self.numbers:
+            values = self.numbers[concept.name].values
             if target.edges is not None:
-                return digitise(values, target.edges), []
-            if own.edges is not None:
+                return digitise(values, target.edges)
+            if concept.edges is not None:
                 distinct, inverse = np.unique(values, return_inverse=True)
                 names = [number_name(value) for value in distinct]
                 indices = np.where(np.isnan(values), UNKNOWN, inverse)
         states = _positions(names, target.states, fold)
-        lost = [names[i] for i in np.unique(indices[indices >= 0]).tolist() if states[i] < 0]
-        return np.append(states, UNKNOWN)[indices], lost
+        if lost := [names[i] for i in np.unique(indices[indices >= 0]).tolist() if states[i] < 0]:
+            notes.append(
+                f"The model has no state {quoted(lost, 5)} of '{target.name}', "
+                "so those cells count as unknown."
+            )
+        return np.append(states, UNKNOWN).take(indices)
+
+
+def _matching(columns: Mapping[str, Sequence[str]], name: str) -> list[Sequence[str]]:
+    """The columns with this name, in any spelling. An exact match comes first."""
+    titles = sorted(columns, key=lambda title: title != name)
+    return [columns[title] for title in titles if header_key(title) == header_key(name)]
 
 
 def _positions(names: Sequence[str], among: Sequence[str], key: Callable[[str], str]) -> Indices:
+    """Each name's position in `among`: the exact match, or else one with its `key`, or else -1."""
     loose = {key(name): position for position, name in enumerate(among)}
     exact = {name: position for position, name in enumerate(among)}
-    found = [exact.get(name, loose.get(key(name), UNKNOWN)) for name in names]
-    return np.array(found, dtype=np.int64)
+    return np.array([exact.get(name, loose.get(key(name), UNKNOWN)) for name in names], np.int64)

@@ -14,7 +14,7 @@ from cbmzoo.errors import CbmzooError, fold, quoted
 
 @dataclass(frozen=True, repr=False)
 class Data:
-    """Says which data to use. Wherever one is taken, its `dataset` alone will do.
+    """Says which data to use. Any function that takes a `Data` also takes its `dataset` alone.
 
     Args:
         dataset: A listed dataset's name, a table, a TOML description, or a pandas DataFrame.
@@ -29,11 +29,11 @@ class Data:
         skip_unusable: Go on without cases that lack a readable image, a label or a group.
         split: The column of an official split, or "none" to have one drawn.
         blank: What a blank means in a column of ticks: "absent" or "unknown".
-        other_people: Whether ids that a model was trained on stand for other people here.
+        other_people: Whether an id here that matches a training id is a different patient.
         embeddings: Features to use in place of the images: a .npy file or an array with a row for
             each row of the table, or a table or DataFrame that shares a column of ids with it.
         mask: The table's column of mask files, one for each of `image`; or "none" to use none.
-        given: Columns that the model is told rather than predicts, such as the age.
+        given: Columns of clinical inputs, such as the age, which the model reads as they are.
         unknown: Cells that mean "not known" in every column, such as 999.
         keep: Cells that are real values or classes, though they look like a code or a list.
     """
@@ -79,8 +79,8 @@ class Data:
     @property
     def chosen(self) -> dict[str, Any]:
         """Returns the arguments that differ from their defaults."""
-        given = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
-        return {name: value for name, (value, default) in given.items() if value is not default}
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
+        return {name: value for name, (value, default) in values.items() if value is not default}
 
     def columns(self, argument: str) -> list[str] | None:
         """Lists the columns that an `argument` such as "concepts" names, if it was given."""

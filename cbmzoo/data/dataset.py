@@ -66,7 +66,7 @@ class TableDataset(Dataset):
     description: Description
     """What the table's columns mean."""
     embeddings: Any = None
-    """What the user chose in place of the images, if anything."""
+    """The embeddings that the user chose in place of the images, if any."""
     model: ModelFacts | None = None
     """The saved model that the table is read for, if there is one."""
 
@@ -112,5 +112,5 @@ class TableDataset(Dataset):
             return ImageColumns(description.image_columns, images, *regions, or_above=or_above)
         ids = [name for name in (description.id, description.image) if name and table.has(name)]
         trained = self.model.columns.features if self.model and self.model.columns else ()
-        read = read_embeddings(embeddings, table, ids, description.features, trained)
-        return EmbeddingColumn(read, table, description.image)
+        vectors = read_embeddings(embeddings, table, ids, description.features, trained)
+        return EmbeddingColumn(vectors, table, description.image)

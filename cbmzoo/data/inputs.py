@@ -1,7 +1,6 @@
 """Inputs: what a model reads of some cases, without their labels. They are images or vectors."""
 
 import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -17,7 +16,7 @@ from cbmzoo.data.image.regions import Mask, Region
 
 
 class Identity(NamedTuple):
-    """What one input is recognised by."""
+    """The digests and summaries by which an image or a vector is recognised in other data."""
 
     file_digest: str
     pixel_digest: str
@@ -45,8 +44,8 @@ Views = tuple[View, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Inputs(ABC):
-    """The inputs of N cases."""
+class Inputs:
+    """The inputs of N cases. Build them as `Images` or as `Vectors`."""
 
     kind: ClassVar[str]
     """Which backbones can read them: "images" or "vectors"."""
@@ -54,24 +53,22 @@ class Inputs(ABC):
     views: Sequence[Views] = ()
     """Each case's images with their masks or boxes. Empty for vectors."""
     identities: Sequence[Identity] = ()
-    """What each input is recognised by. Empty for images that have not been checked."""
+    """Each case's digests. Empty for inputs that have not been checked."""
     extremes: Ranges = field(default_factory=dict)
     """The lowest and highest values of the whole dataset's images whose header gives no depth."""
     problems: Mapping[int, str] = field(default_factory=dict)
     """Why a row is known to be unusable, such as a missing file."""
     given: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """What a model is told about each case, such as the age. A blank is not known."""
+    """Each case's clinical inputs, such as the age, by their name. A blank cell means unknown."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.views)
 
     @property
-    @abstractmethod
     def names(self) -> Sequence[str | None]:
-        """Each input as the user gave it, or None for one that was given in memory."""
-
-    @abstractmethod
-    def _picked(self, rows: list[int]) -> Self: ...
+        """Each input as the user wrote it, or None for one that was passed in memory."""
+        images = map(first_image, self.views)
+        return [str(image) if isinstance(image, str | PathLike) else None for image in images]
 
     @property
     def length(self) -> int | None:
@@ -79,13 +76,14 @@ class Inputs(ABC):
         return None
 
     def take(self, rows: Iterable[int]) -> Self:
-        """The inputs of some rows, in that order."""
-        chosen = list(rows)
+        """The inputs of these rows, in this order."""
+        rows = list(rows)
         return replace(
-            self._picked(chosen),
-            identities=[self.identities[row] for row in chosen] if self.identities else (),
-            problems={n: self.problems[r] for n, r in enumerate(chosen) if r in self.problems},
-            given={name: [cells[row] for row in chosen] for name, cells in self.given.items()},
+            self,
+            views=pick(self.views, rows),
+            identities=pick(self.identities, rows),
+            problems={n: self.problems[row] for n, row in enumerate(rows) if row in self.problems},
+            given={name: pick(cells, rows) for name, cells in self.given.items()},
         )
 
     @property
@@ -120,15 +118,16 @@ class Inputs(ABC):
 
     @property
     def every_identity(self) -> list[tuple[int, Identity]]:
-        """Each image of each case, with the case's row."""
-        return [(r, one) for r, own in enumerate(self.identities) for one in (own, *own.others)]
+        """The identity of each image of each case, with the case's row."""
+        cases = enumerate(self.identities)
+        return [(row, image) for row, first in cases for image in (first, *first.others)]
 
     @property
     def whole_digests(self) -> list[str]:
-        """What two cases share only if all their images and regions are the same."""
+        """A digest of each case, which two share only if all their images and regions are equal."""
         return [
-            "".join([own.pixel_digest, own.regions, *(one.pixel_digest for one in own.others)])
-            for own in self.identities
+            first.pixel_digest + first.regions + "".join(i.pixel_digest for i in first.others)
+            for first in self.identities
         ]
 
     @property
@@ -157,17 +156,6 @@ class Images(Inputs):
         """Cases of one image each, without masks."""
         return cls([(View(image),) for image in images])
 
-    def __len__(self) -> int:
-        return len(self.views)
-
-    @property
-    def names(self) -> list[str | None]:
-        images = map(first_image, self.views)
-        return [str(image) if isinstance(image, str | PathLike) else None for image in images]
-
-    def _picked(self, rows: list[int]) -> Self:
-        return replace(self, views=[self.views[row] for row in rows])
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vectors(Inputs):
@@ -176,7 +164,7 @@ class Vectors(Inputs):
     kind: ClassVar[str] = "vectors"
     values: NDArray[np.float32]
     """[N, D] one vector for each case."""
-    given_as: Sequence[str | None] = ()
+    texts: Sequence[str | None] = ()
     """The text that each vector was parsed from, if any."""
 
     def __len__(self) -> int:
@@ -184,19 +172,20 @@ class Vectors(Inputs):
 
     @property
     def names(self) -> Sequence[str | None]:
-        return self.given_as or [None] * len(self)
+        return self.texts or [None] * len(self)
 
     @property
     def length(self) -> int:
         return int(self.values.shape[1])
 
-    def _picked(self, rows: list[int]) -> Self:
-        given_as = [self.given_as[row] for row in rows] if self.given_as else ()
-        return replace(self, values=self.values[rows], given_as=given_as)
+    def take(self, rows: Iterable[int]) -> Self:
+        rows = list(rows)
+        return replace(super().take(rows), values=self.values[rows], texts=pick(self.texts, rows))
 
-    def identified(self) -> Self:
-        """The same vectors, with their digests."""
-        return replace(self, identities=[Identity(d, d) for d in map(vector_digest, self.values)])
+
+def pick[T](values: Sequence[T], rows: Sequence[int]) -> list[T]:
+    """The values in these rows. An optional column that is empty stays empty."""
+    return [values[row] for row in rows] if len(values) else []
 
 
 def first_image(views: Views) -> Any:

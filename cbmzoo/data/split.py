@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from cbmzoo.errors import CbmzooError, fold, quoted
 FOLDS = 5
 VALIDATION_FOLDS = 8
 MOST_LEAKS = 0.2
-"""The share of an official split's training and validation data that may be left out."""
+"""The largest share of an official split's training and validation data that may be left out."""
 PARTS = ("train", "val", "test")
 _FINER_GROUPS = (
     "If the groups are hospitals or the like, group by patient instead. To test on another "
@@ -51,17 +51,16 @@ class Split:
     val: Cases
     test: Cases
     groups: dict[str, str]
-    """The unit that each case was split by, keyed by the case's id."""
+    """The group that each case was split with, keyed by the case's id."""
     unit: str
-    """What those units are, in words."""
+    """What those groups are, in words."""
 
     @classmethod
     def of(cls, joined: Cases, sizes: Sequence[int], groups: dict[str, str], unit: str) -> Self:
         """Cuts the `joined` cases into parts of these `sizes`, with their `groups` and `unit`."""
-        first, second, third = (
-            joined.take(range(*span)) for span in pairwise(accumulate(sizes, initial=0))
-        )
-        return cls(joined, first, second, third, groups, unit)
+        spans = pairwise(accumulate(sizes, initial=0))
+        train, val, test = (joined.take(range(*span)) for span in spans)
+        return cls(joined, train, val, test, groups, unit)
 
     def with_cases(self, joined: Cases) -> Self:
         """Returns this split with changed cases, which are `joined` in the same order."""
@@ -80,8 +79,8 @@ class Split:
 
     @property
     def teaching(self) -> Cases:
-        """The cases that cross-fitting learns from: all but the test part and an official `val`."""
-        count = len(self.train) + len(self.val) * ("val" not in self.val.parts)
+        """The cases that cross-fitting trains on: all but the test part and an official `val`."""
+        count = len(self.train) + (0 if "val" in self.val.parts else len(self.val))
         return self.joined.take(range(count))
 
 
@@ -93,14 +92,11 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
     so it may have fewer patients than a new one needs.
     """
     groups = units(cases, options.group)
-    # The seed enters through a hash that orders the groups. The rest is free of randomness, so a
-    # library's change of generator cannot move a saved model's test cases.
-    order = np.unique([digest([options.seed, group]) for group in groups], return_inverse=True)[1]
+    order = _hashed_order(groups, options.seed)
     if cases.parts:
-        train, val, test = _official(cases, options, groups)
-        cases = _with_leaks_noted(cases, groups)
+        cases, (train, val, test) = _official_split(cases, options, groups)
     else:
-        class_sizes = np.bincount(cases.labels) if again else count_patients(cases, cases.labels)
+        class_sizes = count_distinct(cases.ids if again else cases.people, cases.labels)
         if len(set(groups)) < FOLDS or class_sizes.max() < FOLDS:
             raise CbmzooError(too_few_to_split(cases, options.group))
         train, test = _hold_out(np.arange(len(cases)), cases.labels, order, FOLDS, options.fold)
@@ -108,7 +104,7 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
     if not len(val):
         train, val = _hold_out(train, cases.labels, order, VALIDATION_FOLDS, 0)
 
-    def part(rows: Indices) -> list[int]:
+    def sample(rows: Indices) -> list[int]:
         if not len(rows):
             raise CbmzooError(_TOO_FEW_GROUPS)
         if options.limit:
@@ -116,7 +112,7 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
             rows = np.array(shuffled[: math.ceil(len(rows) * options.limit / len(cases))])
         return sorted(rows.tolist(), key=cases.ids.__getitem__)
 
-    parts = part(train), part(val), part(test)
+    parts = sample(train), sample(val), sample(test)
     if options.limit and (used := sum(map(len, parts))) < len(cases):
         cases = cases.noting(f"Limited to {used:,} of the {len(cases):,} cases, for a trial.")
     joined = cases.take(chain(*parts)).in_terms_of(cases.take(parts[0]).fitted_schema())
@@ -130,27 +126,34 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
 
 def whole_split(cases: Cases, options: SplitOptions) -> Split:
     """Puts every case that the folds use into the training part, and none into the others."""
-    drawn = draw_split(cases, options)
-    used = set(drawn.joined.ids)
+    split = draw_split(cases, options)
+    used = set(split.joined.ids)
     cases = cases.take(row for row, case in enumerate(cases.ids) if case in used).sorted()
     cases = cases.in_terms_of(cases.fitted_schema())
-    cases = cases.with_remarks(handling=drawn.joined.remarks.handling)
-    return replace(drawn, joined=cases, train=cases, val=cases.take([]), test=cases.take([]))
+    cases = cases.with_remarks(handling=split.joined.remarks.handling)
+    return replace(split, joined=cases, train=cases, val=cases.take([]), test=cases.take([]))
 
 
 def inner_folds(cases: Cases, groups: Sequence[str]) -> list[tuple[Indices, Indices]]:
-    """The rows to learn from and to predict, in each fold within some training cases."""
-    order = np.unique([digest(["inner", group]) for group in groups], return_inverse=True)[1]
-    # Cases with concepts are spread evenly too, in case they are few.
+    """The rows to train on and the held-out rows, for each fold within these training cases."""
+    # Annotated cases are spread evenly too, in case they are few.
     strata = 2 * cases.labels + cases.annotated
-    count = min(FOLDS, int(order.max()) + 1, int(np.bincount(strata).max()))
-    if count < 2:
-        raise CbmzooError(_TOO_FEW_GROUPS)
-    drawn = _folds(tuple(strata.tolist()), tuple(order.tolist()), count)
-    return [(kept, held) for kept, held in drawn if len(kept) and len(held)]
+    folds = _folds(tuple(strata.tolist()), tuple(_hashed_order(groups, "inner").tolist()), FOLDS)
+    return [(train, held_out) for train, held_out in folds if len(train) and len(held_out)]
 
 
-def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> list[Indices]:
+def _hashed_order(groups: Sequence[str], seed: int | str) -> Indices:
+    """Numbers the groups by a hash with the seed, which is all the randomness that a split has.
+
+    So a library's change of random generator cannot move a saved model's test cases.
+    """
+    return np.unique([digest([seed, group]) for group in groups], return_inverse=True)[1]
+
+
+def _official_split(
+    cases: Cases, options: SplitOptions, groups: Sequence[str]
+) -> tuple[Cases, list[Indices]]:
+    """Returns the cases with a note of those that leak, and each part's rows without them."""
     if options.fold:
         raise CbmzooError("This data has an official split, and so no folds. Vary --seed instead.")
     for name in ("train", "test"):
@@ -159,22 +162,32 @@ def _official(cases: Cases, options: SplitOptions, groups: Sequence[str]) -> lis
                 f"The official split has no {name} cases. Mark some as {name}, or add "
                 "--split none to have a split drawn."
             )
-    parts, (of_test, of_training) = np.array(cases.parts), leaks(cases.parts, groups)
-    if leaks_too_much(cases, groups):
+    parts = np.array(cases.parts)
+    from_test = leaks(cases, groups)
+    if leaks_too_much(cases, from_test):
         raise CbmzooError(
-            f"The official split does not hold its test cases out: {of_test.sum():,} of the "
+            f"The official split does not hold its test cases out: {from_test.sum():,} of the "
             f"{np.sum(parts != 'test'):,} training and validation cases share an image or a group "
             "(a patient, as a rule) with one. That is too many to leave out. Add --split none to "
             "have a split drawn that keeps them together."
         )
-    return [np.flatnonzero((parts == name) & ~of_test & ~of_training) for name in PARTS]
+    from_training = leaks(cases, groups, "train") & (parts == "val") & ~from_test
+    sides = (
+        (from_test, "training and validation", "test"),
+        (from_training, "validation", "training"),
+    )
+    for leaking, where, other in sides:
+        why = f"an image or a group with the official split's {other} part"
+        if left := [LeftOut(case, f"it shares {why}.") for case in compress(cases.ids, leaking)]:
+            count = f"Left out of {where}, for sharing {why}: {counted(len(left), 'case')}."
+            cases = cases.noting(count, set_aside=left, excluded={f"Sharing {why}": len(left)})
+    return cases, [np.flatnonzero((parts == name) & ~from_test & ~from_training) for name in PARTS]
 
 
-def count_patients(cases: Cases, values: Indices, size: int = 0) -> Indices:
-    """Like `np.bincount` of the cases' `values`, but of patients. Negative values are skipped."""
-    pairs = set(zip(values.tolist(), cases.people, strict=True))
-    counted_values = np.array([value for value, _ in pairs if value >= 0], dtype=np.int64)
-    return np.bincount(counted_values, minlength=size)
+def count_distinct(patients: Sequence[str], values: Indices, size: int = 0) -> Indices:
+    """Like `np.bincount`, but counts a patient or group once for each value, and skips -1."""
+    pairs = set(zip(values.tolist(), patients, strict=True))
+    return np.bincount(np.array([value for value, _ in pairs if value >= 0], int), minlength=size)
 
 
 def too_few_to_split(cases: Cases, column: str | None) -> str:
@@ -191,80 +204,68 @@ def too_few_to_split(cases: Cases, column: str | None) -> str:
     )
 
 
-def leaks_too_much(cases: Cases, groups: Sequence[str]) -> bool:
-    """Whether an official split would lose too many patients, and too many cases, to its leaks."""
-    patients, leaking = np.array(cases.people), leaks(cases.parts, groups)[0]
+def leaks(cases: Cases, groups: Sequence[str], part: str = "test") -> NDArray[np.bool_]:
+    """Tells for each case outside an official `part` whether it shares a group with one inside."""
+    inside, codes = np.array(cases.parts) == part, np.unique(groups, return_inverse=True)[1]
+    return np.asarray(~inside & np.isin(codes, codes[inside]))
+
+
+def leaks_too_much(cases: Cases, leaking: NDArray[np.bool_]) -> bool:
+    """Whether leaving out the `leaking` cases would cost too many patients and too many cases."""
+    patients = np.array(cases.people)
     outside_test = patients[np.array(cases.parts) != "test"]
     many_patients = len(set(patients[leaking])) > MOST_LEAKS * len(set(outside_test))
     return many_patients and bool(leaking.sum() > MOST_LEAKS * len(outside_test))
 
 
-def leaks(parts: Sequence[str], groups: Sequence[str]) -> tuple[NDArray[np.bool_], ...]:
-    """Finds the cases that share a group with a test case, or validate a training group."""
-    own, codes = np.array(parts), np.unique(groups, return_inverse=True)[1]
-    of_test = (own != "test") & np.isin(codes, codes[own == "test"])
-    return of_test, (own == "val") & ~of_test & np.isin(codes, codes[own == "train"])
-
-
-def _with_leaks_noted(cases: Cases, groups: Sequence[str]) -> Cases:
-    sides = [("training and validation", "test"), ("validation", "training")]
-    for leaking, (where, other) in zip(leaks(cases.parts, groups), sides, strict=True):
-        why = f"an image or a group with the official split's {other} part"
-        if left := [
-            LeftOut(cases.ids[row], f"it shares {why}.") for row in leaking.nonzero()[0].tolist()
-        ]:
-            count = f"Left out of {where}, for sharing {why}: {counted(len(left), 'case')}."
-            cases = cases.noting(count, set_aside=left, excluded={f"Sharing {why}": len(left)})
-    return cases
-
-
 def _hold_out(
     rows: Indices, labels: Indices, groups: Indices, folds: int, number: int
 ) -> tuple[Indices, Indices]:
-    folds = min(folds, len(np.unique(groups[rows])), int(np.bincount(labels[rows]).max()))
-    if folds < 2:
-        raise CbmzooError(_TOO_FEW_GROUPS)
     kept, held = _folds(tuple(labels[rows].tolist()), tuple(groups[rows].tolist()), folds)[number]
     return rows[kept], rows[held]
 
 
 @lru_cache(maxsize=16)
 def _folds(
-    labels: tuple[int, ...], groups: tuple[int, ...], folds: int
+    labels: tuple[int, ...], groups: tuple[int, ...], most: int
 ) -> list[tuple[Indices, Indices]]:
-    """Draws the folds. They are cached, because a comparison asks for each in turn."""
+    """Draws up to `most` folds. They are cached, because a comparison asks for each in turn."""
     # Imported here, and SciPy below, because they would add a second to every prediction.
     from sklearn.model_selection import StratifiedGroupKFold
 
+    folds = min(most, len(set(groups)), int(np.bincount(labels).max()))
+    if folds < 2:
+        raise CbmzooError(_TOO_FEW_GROUPS)
     # A class with fewer cases than folds is expected: its scores come out as undefined.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
 
 
 def units(cases: Cases, column: str | None) -> list[str]:
-    """Names each case's unit: the cases that share its group, its image or its `column`."""
+    """Names each case's group for splitting, which joins cases by group, image and `column`."""
     links = [cases.groups, sharing_an_image(cases) or cases.groups]
     if column is not None:
         cells = cases.column(column, "to group by")
-        links.insert(0, [fold(c) or own for c, own in zip(cells, cases.groups, strict=True)])
+        links.insert(0, [fold(c) or group for c, group in zip(cells, cases.groups, strict=True)])
     return link(links)
 
 
 def sharing_an_image(cases: Cases) -> list[str]:
-    """A name for each case that it shares with those that have one of its images."""
-    every = cases.inputs.every_identity
-    if len(every) <= len(cases):
+    """Names the cases so that those with an image in common get the same name."""
+    images = cases.inputs.every_identity
+    if len(images) <= len(cases):
         return cases.inputs.pixel_digests
-    names = link([[one.pixel_digest for _, one in every], [str(row) for row, _ in every]])
-    return list(dict(zip((row for row, _ in every), names, strict=True)).values())
+    rows = [str(row) for row, _ in images]
+    names = link([[image.pixel_digest for _, image in images], rows])
+    return list(dict(zip(rows, names, strict=True)).values())
 
 
 def unit_in_words(cases: Cases, column: str | None) -> str:
-    """What `units` are, to follow "a bootstrap over"."""
+    """Describes the groups of `units`, in words that can follow "a bootstrap over"."""
     if titles := _group_columns(cases, column):
         return f"groups of cases with the same {' or '.join(map(repr, titles))}"
-    own_groups = len(set(cases.groups)) < len(cases)
-    return "the dataset's own groups" if own_groups else "single cases, taken as independent"
+    is_grouped = len(set(cases.groups)) < len(cases)
+    return "the dataset's own groups" if is_grouped else "single cases, taken as independent"
 
 
 def _group_columns(cases: Cases, column: str | None) -> list[str]:
@@ -273,7 +274,7 @@ def _group_columns(cases: Cases, column: str | None) -> list[str]:
 
 
 def link(links: Sequence[Sequence[str]]) -> list[str]:
-    """Gives rows one name if they agree in any of `links`: their smallest in the first link."""
+    """Joins rows that agree in any of these columns, and names them by their lowest first cell."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -1,7 +1,7 @@
-"""How much of the label the true concepts hold, without any image."""
+"""How well the true concepts predict the label, without any image."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,26 +32,23 @@ def group_folds(groups: Sequence[str]) -> Indices:
     return np.array([folds[name] for name in groups])
 
 
-def with_concepts(cases: Cases) -> Cases:
+def _annotated(cases: Cases) -> Cases:
     return cases.take(np.flatnonzero(cases.annotated))
 
 
 def find_giveaways(cases: Cases, folds: Indices) -> list[Giveaway]:
     """Finds the concepts that tell the label alone or in pairs, until the rest no longer do."""
-    if not cases.annotated.any():
+    if len(np.unique(cases.labels[cases.annotated])) < 2:
         return []
     if not cases.annotated.all():
-        cases, folds = with_concepts(cases), folds[cases.annotated]
+        cases, folds = _annotated(cases), folds[cases.annotated]
     baseline = np.bincount(cases.labels).max() / len(cases)
-    enough = baseline + GIVEAWAY * (1 - baseline)
-    if baseline == 1:
-        return []
 
     def accuracy(*chosen: int) -> float:
         return float(np.mean(_look_up(cases, chosen, folds) == cases.labels))
 
     alone = {g: accuracy(g) for g in range(len(cases.schema.concepts))}
-    found = []
+    giveaways = []
     while alone:
         first = max(alone, key=alone.__getitem__)
         best, chosen = alone.pop(first), [first]
@@ -60,10 +57,10 @@ def find_giveaways(cases: Cases, folds: Indices) -> list[Giveaway]:
             chosen.append(max(paired, key=paired.__getitem__))
             best = paired[chosen[1]]
             del alone[chosen[1]]
-        if best < enough:
+        if best < baseline + GIVEAWAY * (1 - baseline):
             break
-        found.append(Giveaway([cases.schema.names[g] for g in chosen], best))
-    return found
+        giveaways.append(Giveaway([cases.schema.names[g] for g in chosen], best))
+    return giveaways
 
 
 def _look_up(cases: Cases, chosen: Sequence[int], folds: Indices) -> Indices:
@@ -91,11 +88,12 @@ def cross_validated_accuracy(cases: Cases, folds: Indices) -> float | None:
     cases, folds = cases.take(rows), folds[rows]
     if len(np.unique(folds)) < 2 or not cases.schema.concepts:
         return None
-    right = np.zeros(2)
+    correct, inputs, labels = np.zeros(2), _one_hot(cases), cases.labels
     for fold in np.unique(folds):
-        train, test = (cases.take(np.flatnonzero((folds == fold) == own)) for own in (False, True))
-        right += [np.sum(model.predict(_one_hot(test)) == test.labels) for model in _fitted(train)]
-    return float(right.max() / len(cases))
+        test = folds == fold
+        classifiers = _fit_classifiers(inputs[~test], labels[~test])
+        correct += [np.sum(model.predict(inputs[test]) == labels[test]) for model in classifiers]
+    return float(correct.max() / len(cases))
 
 
 def guess_from_concepts(split: Split) -> Indices:
@@ -103,24 +101,20 @@ def guess_from_concepts(split: Split) -> Indices:
 
     The validation part chooses the classifier.
     """
-    train, val = with_concepts(split.train), with_concepts(split.val)
+    train, val = _annotated(split.train), _annotated(split.val)
     if not len(train):
         return np.full(len(split.test), UNKNOWN)
-    best = max(_fitted(train), key=lambda m: m.score(_one_hot(val), val.labels) if len(val) else 0)
+    classifiers = _fit_classifiers(_one_hot(train), train.labels)
+    best = max(classifiers, key=lambda m: m.score(_one_hot(val), val.labels) if len(val) else 0)
     return np.asarray(np.where(split.test.annotated, best.predict(_one_hot(split.test)), UNKNOWN))
 
 
-def _fitted(train: Cases) -> Iterator[Any]:
-    inputs = _one_hot(train)
-    tree = DecisionTreeClassifier(min_samples_leaf=2, random_state=0).fit(inputs, train.labels)
-    if len(np.unique(train.labels)) < 2:
-        yield tree
-    else:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            # Counting each case ten times weakens the penalty tenfold.
-            linear = LogisticRegression().fit(inputs, train.labels, np.full(len(train), 10.0))
-        yield linear
-    yield tree
+def _fit_classifiers(inputs: Any, labels: Indices) -> list[Any]:
+    """A linear model and a tree. The tree stands in for both if there is only one class."""
+    tree = DecisionTreeClassifier(min_samples_leaf=2, random_state=0)
+    linear = LogisticRegression(alpha=0.1) if np.ptp(labels) else tree
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return [model.fit(inputs, labels) for model in (linear, tree)]
 
 
 def _one_hot(cases: Cases) -> Any:

@@ -1,5 +1,6 @@
 """`check_data`: the counts of a dataset, with the findings of its audit."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import counted
-from cbmzoo.data.auditing.audit import Finding, audit, rare_states, state_counts
+from cbmzoo.data.auditing.audit import Finding, audit, rare_states
 from cbmzoo.data.auditing.giveaways import cross_validated_accuracy, group_folds
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.image.intensity import Intensity
@@ -44,7 +45,7 @@ class DataReport(Record):
         giveaways: The concepts that nearly are the label.
         findings: Each finding's `kind`, `text` and `examples`, and whether it is `serious`.
         warnings: Their texts alone.
-        notes: What the reader decided.
+        notes: What was decided while the data was read.
     """
 
     dataset: str
@@ -71,9 +72,8 @@ class DataReport(Record):
     def title(self) -> str:
         """Names the data, with its cases, groups and parts."""
         parts = "".join(f", {count:,} {part}" for part, count in self.parts.items())
-        return (
-            f"{self.dataset}: {counted(self.n, 'case')} in {counted(self.groups, 'group')}{parts}"
-        )
+        groups = counted(self.groups, "group")
+        return f"{self.dataset}: {counted(self.n, 'case')} in {groups}{parts}"
 
     def to_frame(self) -> "DataFrame":
         """Returns a DataFrame with a row for each class and each state, and its number of cases."""
@@ -94,29 +94,30 @@ def check_data(dataset: DataLike) -> DataReport:
     """
     source = locate(dataset)
     cases = source.usable_cases()
-    if cases.remarks.unclear_cells:
-        raise CbmzooError(cases.remarks.unclear_cells)
-    found = audit(cases, source.added_group)
-    findings = found.findings
-    if cases.remarks.question:
-        findings = [Finding("related cases", True, cases.remarks.question), *findings]
-    if cases.remarks.unusable:
-        text = f"{counted(len(cases.remarks.unusable), 'case')} cannot be used."
-        findings = [
-            Finding("unusable", True, text, list(map(": ".join, cases.remarks.unusable))),
-            *findings,
-        ]
-    labels, concepts = np.bincount(cases.labels), cases.schema.concepts
+    remarks, extremes, concepts = cases.remarks, cases.inputs.extremes, cases.schema.concepts
+    if remarks.unclear_cells:
+        raise CbmzooError(remarks.unclear_cells)
+    findings = []
+    if remarks.unusable:
+        text = f"{counted(len(remarks.unusable), 'case')} cannot be used."
+        findings.append(Finding("unusable", True, text, list(map(": ".join, remarks.unusable))))
+    if remarks.question:
+        findings.append(Finding("related cases", True, remarks.question))
+    result = audit(cases, source.added_group)
+    findings += result.findings
+    labels = np.bincount(cases.labels)
     return DataReport(
         dataset=source.name,
         n=len(cases),
         groups=len(set(units(cases, source.added_group))),
         grouping=unit_in_words(cases, source.added_group),
-        parts={part: cases.parts.count(part) for part in dict.fromkeys(cases.parts)},
+        parts=dict(Counter(cases.parts)),
         classes=dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
         concepts={
-            concept.name: dict(zip(concept.states, counts, strict=True))
-            for concept, counts in zip(concepts, state_counts(cases), strict=True)
+            concept.name: {
+                state: int(np.sum(column == n)) for n, state in enumerate(concept.states)
+            }
+            for concept, column in zip(concepts, cases.concepts.T, strict=True)
         },
         ordinal=[concept.name for concept in concepts if concept.ordinal],
         annotated=int(cases.annotated.sum()),
@@ -126,12 +127,8 @@ def check_data(dataset: DataLike) -> DataReport:
         unknown=dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
         majority_accuracy=float(labels.max() / len(cases)),
         accuracy_from_concepts=cross_validated_accuracy(cases, group_folds(units(cases, None))),
-        giveaways=[asdict(giveaway) for giveaway in found.giveaways],
+        giveaways=[asdict(giveaway) for giveaway in result.giveaways],
         findings=[asdict(finding) for finding in findings],
         warnings=[finding.text for finding in findings],
-        notes=[
-            *cases.remarks.notes,
-            *Intensity().fitted(cases.inputs.extremes).notes(cases.inputs.extremes),
-            *source.dataset.about.notes,
-        ],
+        notes=[*remarks.notes, *Intensity().notes(extremes), *source.dataset.about.notes],
     )

@@ -24,9 +24,12 @@ DEFAULT_RULE = Intensity()
 DECODER_VERSION = 2
 """Part of the feature cache's key. Raise it whenever a file would give other pixels."""
 MAX_PIXELS = 64_000_000
+_TOO_LARGE = (
+    f"it has more than {MAX_PIXELS:,} pixels. Crop or shrink it; a whole slide needs tiling first."
+)
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000")
 """The formats that are opened. For some others, Pillow would start another program."""
-_READ_UNSEEN = 2**24
+_LARGE_FILE_BYTES = 2**24
 _PNG_TAGS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 _OTHER_IMAGES = {".jp2", ".j2k", ".ppm", ".pgm", ".jfif", ".heic", ".heif", ".avif", ".nii"}
 ROTATIONS = {
@@ -84,7 +87,7 @@ def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
 
 
 def upright_frame(source: ImageSource) -> Frame | None:
-    """Finds an image's frame without decoding it. None if it cannot be read."""
+    """An image's upright size and orientation, from its header. None if it cannot be read."""
     if isinstance(source, Image.Image):
         frame = Frame(source.height, source.width, exif_orientation(source))
         # Pillow gives the upright size of a TIFF file, and the stored size of any other.
@@ -115,8 +118,8 @@ def extremes_of(source: ImageSource) -> Ranges:
             opened = source if isinstance(source, Image.Image) else np.asarray(source)
             return _picture(opened, None).extremes
         header = open_header(BytesIO(content := read_bytes(Path(source))))
-        depth = rasters if isinstance(header, Image.Image) else dicom
-        return _picture(header, content).extremes if depth.may_lack_depth(header) else {}
+        reader = rasters if isinstance(header, Image.Image) else dicom
+        return _picture(header, content).extremes if reader.may_lack_depth(header) else {}
     return {}
 
 
@@ -135,7 +138,7 @@ def looks_like_an_image(path: Path) -> bool:
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > _READ_UNSEEN:
+            if os.fstat(file.fileno()).st_size > _LARGE_FILE_BYTES:
                 # A whole slide is refused by its header, without reading gigabytes first.
                 with explained(path):
                     open_header(file)
@@ -152,7 +155,7 @@ def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
 
 
 def read_picture(content: bytes) -> Picture:
-    """What a file stores, whatever the rule. Call it inside `explained`."""
+    """The values that a file stores, before any intensity rule. Call it inside `explained`."""
     return _picture(open_header(BytesIO(content)), content)
 
 
@@ -196,22 +199,15 @@ def explained(path: Path) -> Iterator[None]:
     except CbmzooError:
         raise
     except Exception as error:  # The decoders raise whatever their parsers meet.
-        raise ImageError(path, unsupported_reason(path) or _reason(error)) from None
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, Image.DecompressionBombError):
-        return _TOO_LARGE
-    if isinstance(error, UnidentifiedImageError):
-        return "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
-    if isinstance(error, ValueError):
-        return str(error)
-    return f"it is damaged ({error}). Copy or export it again."
-
-
-_TOO_LARGE = (
-    f"it has more than {MAX_PIXELS:,} pixels. Crop or shrink it; a whole slide needs tiling first."
-)
+        if isinstance(error, Image.DecompressionBombError):
+            reason = _TOO_LARGE
+        elif isinstance(error, UnidentifiedImageError):
+            reason = "it is not an image in a known format. Export it as PNG, JPEG or TIFF."
+        elif isinstance(error, ValueError):
+            reason = str(error)
+        else:
+            reason = f"it is damaged ({error}). Copy or export it again."
+        raise ImageError(path, unsupported_reason(path) or reason) from None
 
 
 def _check_size(height: int, width: int) -> None:

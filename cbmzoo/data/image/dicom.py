@@ -51,7 +51,7 @@ def may_lack_depth(header: Any) -> bool:
     if (header.get("BitsStored") or 32) <= 8 or header.get("Modality") == "CT":
         return False
     is_grey = header.PhotometricInterpretation.startswith("MONOCHROME")
-    return not (is_grey and _viewing_curve(_holder(header, "FrameVOILUTSequence")))
+    return not (is_grey and _viewing_curve(_elements_of(header, "FrameVOILUTSequence")))
 
 
 def stored_values(header: Any) -> NDArray[Any]:
@@ -81,7 +81,7 @@ def read_picture(header: Any) -> Picture:
 
 
 def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
-    scaling = _holder(header, "PixelValueTransformationSequence")
+    scaling = _elements_of(header, "PixelValueTransformationSequence")
     slope, intercept = _number(scaling, "RescaleSlope") or 1, _number(scaling, "RescaleIntercept")
     is_ct = header.get("Modality") == "CT" or scaling.get("RescaleType") == "HU"
     signed, floats = stored.dtype.kind == "i", stored.dtype.kind == "f"
@@ -92,7 +92,7 @@ def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
     if padding.any() and not padding.all() and (stored[padding][0] < 0 or is_ct):
         stored = np.where(padding, stored[~padding].min(), stored)
 
-    curve = _viewing_curve(_holder(header, "FrameVOILUTSequence"))
+    curve = _viewing_curve(_elements_of(header, "FrameVOILUTSequence"))
     centred = None
     if tables := scaling.get("ModalityLUTSequence"):
         values = _look_up(tables[0], stored)
@@ -104,12 +104,9 @@ def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
         # Sixteen stored bits is what many writers claim for any depth, so it is not believed.
         elif not curve and (bits < 16 or (slope != 1 and not floats)):
             lowest, highest = whole_range(bits, signed=signed)
-            ends = [
-                sorted([low * slope + intercept, highest * slope + intercept])
-                for low in (lowest, 0)
-            ]
-            whole, from_zero = (ramp(*pair) for pair in ends)
-            curve, centred = (from_zero, whole) if signed and bits > 8 else (whole, None)
+            white = highest * slope + intercept
+            full, from_zero = (ramp(*sorted([n * slope + intercept, white])) for n in (lowest, 0))
+            curve, centred = (from_zero, full) if signed and bits > 8 else (full, None)
     kind: ValueType = "float" if floats else "signed" if signed or intercept < 0 else "unsigned"
     inverted = (
         header.PhotometricInterpretation == "MONOCHROME1"
@@ -118,7 +115,7 @@ def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:
     return Picture(values[..., None], curve, kind, inverted, centred_curve=centred)
 
 
-def _holder(header: Any, sequence: str) -> Any:
+def _elements_of(header: Any, sequence: str) -> Any:
     """Where the elements of `sequence` are. An enhanced file keeps them in functional groups."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         for group in header.get(groups) or ():
@@ -127,20 +124,20 @@ def _holder(header: Any, sequence: str) -> Any:
     return header
 
 
-def _number(holder: Any, keyword: str) -> float:
+def _number(elements: Any, keyword: str) -> float:
     """The first value of an element, or 0 if it is absent or empty."""
-    value = holder.get(keyword)
+    value = elements.get(keyword)
     return float((value[0] if value and isinstance(value, Sequence) else value) or 0)
 
 
-def _viewing_curve(holder: Any) -> Curve | None:
-    if tables := holder.get("VOILUTSequence"):
+def _viewing_curve(elements: Any) -> Curve | None:
+    if tables := elements.get("VOILUTSequence"):
         scale = ramp(*whole_range(tables[0].LUTDescriptor[2]))
         return lambda values: scale(_look_up(tables[0], values))
-    width = _number(holder, "WindowWidth")
-    if width <= 0 or holder.get("WindowCenter") is None:
+    width = _number(elements, "WindowWidth")
+    if width <= 0 or elements.get("WindowCenter") is None:
         return None
-    return window_curve(_number(holder, "WindowCenter"), width, holder.get("VOILUTFunction"))
+    return window_curve(_number(elements, "WindowCenter"), width, elements.get("VOILUTFunction"))
 
 
 def _look_up(table: Any, values: NDArray[Any]) -> NDArray[np.float32]:

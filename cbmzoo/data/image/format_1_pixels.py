@@ -44,9 +44,8 @@ def _from_array(values: NDArray[Any], white: int | None = None) -> Pixels:
             return _from_pillow(Image.fromarray(plain.astype(np.uint8)))
         values = values.astype(np.float32) / np.float32(white)
     unit = unit_floats(values)
-    return (
-        unit[..., :3] * unit[..., 3:] if unit.shape[2] == 4 else unit.repeat(3 // unit.shape[2], 2)
-    )
+    channels = unit.shape[2]
+    return unit[..., :3] * unit[..., 3:] if channels == 4 else unit.repeat(3 // channels, 2)
 
 
 def _from_dicom(header: Any) -> NDArray[Any]:

@@ -50,9 +50,9 @@ class Intensity(Options):
     def fitted(self, extremes: Ranges) -> Self:
         """The rule for images with these extremes. A range that holds them already is kept."""
         changes = {
-            kind: _least_range(kind, own)
-            for kind, own in extremes.items()
-            if kind not in self.ranges or not _holds(self.ranges[kind], own)
+            kind: _least_range(kind, span)
+            for kind, span in extremes.items()
+            if kind not in self.ranges or not _holds(self.ranges[kind], span)
         }
         return self.model_copy(update={"ranges": self.ranges | changes}) if changes else self
 
@@ -68,7 +68,7 @@ class Intensity(Options):
         }
 
     def notes(self, extremes: Ranges) -> list[str]:
-        """How this rule reads images with `extremes`, where it was not told their depth."""
+        """Says how images with these `extremes` are read, if their depth had to be guessed."""
         if self.bits or self.window or self.decoder == 1:
             return []
         ranges = self.fitted(extremes).ranges
@@ -81,7 +81,7 @@ class Intensity(Options):
         ]
 
     def shown(self, picture: Picture) -> Pixels:
-        """The pixels that a model gets of `picture`."""
+        """Turns the stored values of `picture` into the pixels that a model reads."""
         if picture.values.dtype == np.uint8:
             return picture.values
         unit = self._curve(picture)(picture.values).astype(np.float32, copy=False)
@@ -116,10 +116,10 @@ def window_curve(centre: float, width: float, function: str = "LINEAR") -> Curve
     return ramp(centre - width / 2, centre + width / 2 - 1)
 
 
-def joint_extremes(each: Iterable[Ranges]) -> Ranges:
+def joint_extremes(images: Iterable[Ranges]) -> Ranges:
     """The extremes of several images together."""
     joint: Ranges = {}
-    for extremes in each:
+    for extremes in images:
         for kind, (low, high) in extremes.items():
             lowest, highest = joint.get(kind, (low, high))
             joint[kind] = min(low, lowest), max(high, highest)
@@ -132,7 +132,7 @@ def _least_range(kind: ValueType, extremes: Range) -> Range:
         ranges = [(-signed * 4.0**power, 4.0**power) for power in range(65)]
     else:
         ranges = [whole_range(bits, signed=signed) for bits in DEPTHS]
-    return next((one for one in ranges if _holds(one, extremes)), ranges[-1])
+    return next((span for span in ranges if _holds(span, extremes)), ranges[-1])
 
 
 def _holds(outer: Range, inner: Range) -> bool:

@@ -1,4 +1,4 @@
-"""Two small summaries by which a picture is known again after it was compressed or resized.
+"""Two small summaries by which a picture is recognised after it was compressed or resized.
 
 The thumbnail holds its layout, which different patients' pictures can share. The texture holds
 its fine detail, which they do not.

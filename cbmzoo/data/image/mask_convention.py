@@ -1,4 +1,4 @@
-"""Which of a mask's values are the lesion. A table settles that once, from all its masks."""
+"""Which of a mask's values are the lesion. A table decides that once, from all its masks."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -55,16 +55,15 @@ class MaskConvention(Options):
         if len(mask.levels) == 1:
             how = "is empty" if mask.levels[0] == 0 else "has one colour throughout"
             raise ValueError(f"{how}. Mark the lesion in it, or leave the mask out for this case.")
-        marked = [level for level in mask.levels if level in self.lesion]
         if self._explains(mask, in_table=in_table):
-            return marked
+            return [level for level in mask.levels if level in self.lesion]
         if len(mask.levels) == 2:
             dark, bright = mask.levels
             return [dark if mask.surround == bright else bright]
         whose = "this table's masks" if in_table else "the masks that the model was trained on"
         raise ValueError(
-            f"has the values {_named(mask.levels)}, and it is unclear which are the lesion. In "
-            f"{whose}, {self._in_words()}. Save it with two values: 0, and 255 for the lesion."
+            f"has the values {_level_list(mask.levels)}, and it is unclear which are the lesion. "
+            f"In {whose}, {self._in_words()}. Save it with two values: 0, and 255 for the lesion."
         )
 
     def note(self, masks: Sequence[MaskFacts]) -> str:
@@ -72,16 +71,14 @@ class MaskConvention(Options):
         in_alpha = 2 * sum(mask.is_transparency for mask in masks) > len(masks)
         where = "the masks' alpha channel" if in_alpha else "the masks"
         note = f"In {where}, {self._in_words()}."
-        if others := sum(
-            len(m.levels) == 2 and not self._explains(m, in_table=True) for m in masks
-        ):
+        if others := sum(len(mask.levels) == 2 and not self._explains(mask) for mask in masks):
             note += (
                 f" Saved another way, with two values: {counted(others, 'mask')}. There the "
                 "brighter is the lesion, unless it surrounds the darker."
             )
         return note
 
-    def _explains(self, mask: MaskFacts, *, in_table: bool) -> bool:
+    def _explains(self, mask: MaskFacts, *, in_table: bool = True) -> bool:
         labels = _labels(mask.levels)
         if not (
             set(labels) <= {self.background, *self.lesion}
@@ -98,8 +95,8 @@ class MaskConvention(Options):
 
     def _in_words(self) -> str:
         words = f"the background is {level_name(self.background)}"
-        words += f" and the lesion is {_named(self.lesion)}" if self.lesion else ""
-        return f"{words}, with {_named(self.ignored)} ignored" if self.ignored else words
+        words += f" and the lesion is {_level_list(self.lesion)}" if self.lesion else ""
+        return f"{words}, with {_level_list(self.ignored)} ignored" if self.ignored else words
 
 
 def _labels(levels: Sequence[float]) -> list[float]:
@@ -117,7 +114,7 @@ def _ignore_codes(levels: Sequence[float]) -> list[float]:
     return [code for code in codes if code < 0 or code in _IGNORE_CODES]
 
 
-def _named(levels: Iterable[float]) -> str:
+def _level_list(levels: Iterable[float]) -> str:
     names = list(map(level_name, levels))
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} more"]

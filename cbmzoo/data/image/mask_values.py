@@ -10,13 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from cbmzoo.data.image.decoding import (
-    ImageSource,
-    exif_orientation,
-    explained,
-    open_header,
-    read_bytes,
-)
+from cbmzoo.data.image import decoding
+from cbmzoo.data.image.decoding import ImageSource
 
 Values = NDArray[np.floating[Any]]
 LARGEST_SMALL_LABEL = 20
@@ -30,7 +25,7 @@ _LEVELS_APART = 0.2
 
 
 class MaskFacts(NamedTuple):
-    """What a table's convention is settled from."""
+    """A summary of one mask. A table's `MaskConvention` is inferred from these."""
 
     levels: tuple[float, ...]
     """The mask's values in rising order, without those of soft edges and of compression."""
@@ -50,7 +45,7 @@ class MaskValues(NamedTuple):
     orientation: int = 1
 
     def facts(self) -> MaskFacts:
-        """Raises ValueError for a photograph."""
+        """Summarises the mask. Raises ValueError if it has as many shades as a photograph."""
         levels = _levels(self.values, is_compressed=self.is_compressed).tolist()
         corners = _nearest(self.values[np.ix_([0, -1], [0, -1])], levels).ravel()
         share = np.mean(_nearest(_rim(self.values), levels) == corners[0])
@@ -72,16 +67,16 @@ def level_name(level: float) -> str:
 
 def read_mask(mask: ImageSource) -> MaskValues:
     if isinstance(mask, str | PathLike):
-        content = read_bytes(path := Path(mask))
-        with explained(path):
-            opened = open_header(BytesIO(content))
+        content = decoding.read_bytes(path := Path(mask))
+        with decoding.explained(path):
+            opened = decoding.open_header(BytesIO(content))
             if not isinstance(opened, Image.Image):
                 raise ValueError("it is a DICOM file. Export it as PNG.")
             return read_mask(opened)
     if isinstance(mask, Image.Image):
-        orientation = exif_orientation(mask)
-        found = read_mask(_array_of(ImageOps.exif_transpose(mask)))
-        return found._replace(is_compressed=mask.format == "JPEG", orientation=orientation)
+        orientation = decoding.exif_orientation(mask)
+        upright = read_mask(_array_of(ImageOps.exif_transpose(mask)))
+        return upright._replace(is_compressed=mask.format == "JPEG", orientation=orientation)
     values = np.nan_to_num(np.asarray(mask), nan=0, posinf=0, neginf=0)
     values = values[..., None] if values.ndim == 2 else values
     if values.ndim != 3 or values.shape[2] > 4 or not values.size:
@@ -115,10 +110,10 @@ def _array_of(image: Image.Image) -> NDArray[Any]:
 
 def _is_drawn_in_colour(colours: NDArray[Any], visible: NDArray[np.bool_]) -> bool:
     """Whether the visible part of a mask has a background of its own, beside the lesion."""
-    shown = colours[visible].astype(np.float32)
-    if not len(shown) or np.ptp(shown, axis=0).max() <= shown.max() / 10:
+    pixels = colours[visible].astype(np.float32)
+    if not len(pixels) or np.ptp(pixels, axis=0).max() <= pixels.max() / 10:
         return False
-    is_mostly_black = np.mean(shown.max(1) <= shown.max() / 10) > 0.5
+    is_mostly_black = np.mean(pixels.max(1) <= pixels.max() / 10) > 0.5
     return bool(is_mostly_black or _rim(visible).mean() > 0.5)
 
 

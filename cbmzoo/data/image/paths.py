@@ -1,9 +1,10 @@
-"""Finds the file that a table's cell means."""
+"""Finds the image file that a table's cell names."""
 
 import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -32,21 +33,35 @@ def find_images(column: Column, folder: Path, *, or_above: bool = False) -> list
         raise CbmzooError(f"{column.place} names '{example}', and {unsupported_reason(example)}")
     above = folder.absolute().parents if or_above else ()
     for finder in [ImageFinder(folder), *(ImageFinder(parent, search=False) for parent in above)]:
-        found: list[Path | str] = []
-        for cell in column.cells:
+        files: list[Path | str] = []
+        errors = []
+        for row, cell in enumerate(column.cells):
             try:
                 missing = f"there is no image '{cell}'." if cell else "the cell is blank."
-                found.append((cell and finder.find(cell)) or missing)
+                files.append((finder.find(cell) if cell else None) or missing)
             except CbmzooError as error:
-                found.append(str(error))
-        if any(isinstance(one, Path) for one in found):
-            return found
-        if unclear := [(r, one) for r, one in enumerate(found) if str(one).startswith("'")]:
-            raise CbmzooError(f"{column.at(unclear[0][0])}: {unclear[0][1]}")
+                files.append(str(error))
+                errors.append(f"{column.at(row)}: {error}")
+        if any(isinstance(file, Path) for file in files):
+            return files
+        if errors:
+            raise CbmzooError(errors[0])
     raise CbmzooError(
         f"None of the images that {column.place} names, such as '{example}', is in {folder}. "
         "Give their folder with --data-dir."
     )
+
+
+def walk_visible(folder: str | os.PathLike[str]) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Like `os.walk`, but skips hidden folders, and follows links unless they lead back."""
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+        else:
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            yield parent, folders, names
 
 
 def _fold(path: str) -> str:
@@ -68,7 +83,7 @@ class ImageFinder:
             return None
         wanted = _fold(written)
         matches = self._by_ending.get(wanted, [])
-        matches = [path for path in matches if _is_whole(path, wanted)] or matches
+        matches = [path for path in matches if _is_full_path(path, wanted)] or matches
         if not matches and _ABSOLUTE.match(written):
             matches = self._from_another_machine(wanted)
         if len(matches) > 1:
@@ -93,7 +108,7 @@ class ImageFinder:
         """Finds the file whose whole path below the folder is how the cell ends."""
         parts = wanted.split("/")
         for ending in ("/".join(parts[start:]) for start in range(1, len(parts))):
-            if matches := [p for p in self._by_ending.get(ending, []) if _is_whole(p, ending)]:
+            if matches := [p for p in self._by_ending.get(ending, []) if _is_full_path(p, ending)]:
                 other = self._moved.setdefault(matches[0], wanted)
                 if other != wanted:
                     raise CbmzooError(
@@ -109,27 +124,21 @@ class ImageFinder:
 
         A folder's endings are followed by "/", and those of a volume without its suffix by ".*".
         """
-        index, visited = defaultdict(list), set()
-        for parent, folders, names in os.walk(self.folder, followlinks=True):
-            real = os.path.realpath(parent)
-            if real in visited:
-                folders.clear()
-                continue
-            visited.add(real)
-            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        index = defaultdict(list)
+        for parent, folders, names in walk_visible(self.folder):
             below = Path(parent).relative_to(self.folder).parts
             above = (self.folder.name, *below)
             spellings = {name: {name, without_extension(name)} for name in names}
             for name in filter(unsupported_reason, names):
                 spellings[name].add(f"{PurePosixPath(name.removesuffix('.gz')).stem}.*")
             spellings |= {name: {f"{name}/"} for name in folders}
-            for name, lasts in spellings.items():
+            for name, endings in spellings.items():
                 path = "/".join((*below, name))
                 for start in range(len(above) + 1):
-                    for last in lasts:
-                        index[_fold("/".join((*above[start:], last)))].append(path)
+                    for ending in endings:
+                        index[_fold("/".join((*above[start:], ending)))].append(path)
         return index
 
 
-def _is_whole(path: str, wanted: str) -> bool:
+def _is_full_path(path: str, wanted: str) -> bool:
     return wanted in (_fold(path), _fold(without_extension(path)))

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 Pixels = NDArray[np.uint8] | NDArray[np.float32]
 """[height, width, 3] RGB: bytes, or floats from 0 to 1 where the source has more than 8 bits."""
 ValueType = Literal["unsigned", "signed", "float", "sign"]
-"""What a range is kept for. `sign` is for signed images whose header gives their depth."""
+"""Each has its own range. `sign` is for signed images whose header gives their bit depth."""
 Range = tuple[float, float]
 Ranges = dict[ValueType, Range]
 Curve = Callable[[NDArray[Any]], NDArray[Any]]
@@ -24,7 +24,7 @@ _PROFILE_MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 
 @dataclass(frozen=True)
 class Picture:
-    """Values with what the header says about them. Bytes are finished pixels, and need no more."""
+    """Stored values with what the header says about them. 8-bit values are final pixels."""
 
     values: NDArray[Any]
     """[height, width, 1 or 3] the stored values. In a CT image they are Hounsfield units."""
@@ -42,7 +42,7 @@ class Picture:
 
     @property
     def extremes(self) -> Ranges:
-        """The lowest and the highest value, if only they can tell the depth."""
+        """The lowest and the highest value, if nothing else can tell the bit depth."""
         if self.centred_curve:
             below_zero = self.centred_curve(self.values).min() < 0.5
             return {"sign": (-1.0 if below_zero else 0.0, 1.0)}
@@ -70,8 +70,8 @@ def flattened(colours: NDArray[Any], opacity: NDArray[np.float32]) -> NDArray[np
     visible, brightness = opacity[..., 0], colours.max(2)
     dark, black = (visible[brightness < level].sum() for level in (0.25, 0.125))
     is_drawing = visible.mean() < 0.5 and black > visible.sum() / 4
-    swallowed = is_drawing or (visible.any() and dark > 0.99 * visible.sum())
-    return np.asarray(colours * opacity + swallowed * (1 - opacity), dtype=np.float32)
+    needs_white = is_drawing or (visible.any() and dark > 0.99 * visible.sum())
+    return np.asarray(colours * opacity + needs_white * (1 - opacity), dtype=np.float32)
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image | None:
@@ -97,5 +97,5 @@ def _transform(content: bytes) -> ImageCms.ImageCmsTransform | None:
     # Every maker's sRGB differs from the others' by a rounding, which is not worth a conversion.
     chart = Image.fromarray(np.mgrid[:256:51, :256:51, :256:51].reshape(3, 1, -1).T.astype("u1"))
     chart = chart.convert(mode)
-    moved = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
-    return transform if np.abs(moved).max() > 1 else None
+    change = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

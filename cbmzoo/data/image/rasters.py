@@ -25,7 +25,7 @@ _LOW_BYTES = {
 def from_pillow(image: Image.Image, content: bytes | None = None) -> Picture:
     """Reads a Pillow `image`. `content` is the file that it was opened from, if any."""
     profile, tags = image.info.get("icc_profile"), getattr(image, "tag_v2", {})
-    if content and (wide := _wide_colour(image, content)) is not None:
+    if content and (wide := _read_16_bit_colour(image, content)) is not None:
         return replace(from_array(wide), profile=profile)
     rescaled = image.format == "PPM" and any(t[0] != "raw" for t in getattr(image, "tile", ()))
     image = ImageOps.exif_transpose(image)
@@ -33,7 +33,7 @@ def from_pillow(image: Image.Image, content: bytes | None = None) -> Picture:
         return Picture(_eight_bits(image, profile))
     values = np.asarray(image)
     if image.mode != "F":
-        values = _narrowed(values, np.int16 if values.min() < 0 else np.uint16)
+        values = _checked_cast(values, np.int16 if values.min() < 0 else np.uint16)
     picture, white = from_array(values), np.max(tags.get(_MAX_SAMPLE_VALUE, 0))
     if rescaled or tags.get(BITSPERSAMPLE) == (12,):
         picture = replace(picture, curve=ramp(*whole_range(16 if rescaled else 12)))
@@ -52,7 +52,7 @@ def may_lack_depth(image: Image.Image) -> bool:
 def from_array(values: NDArray[Any]) -> Picture:
     values = with_channels(values)
     if values.dtype.kind in "iu" and values.itemsize != 2:
-        values = _narrowed(values, np.uint8)
+        values = _checked_cast(values, np.uint8)
     if values.dtype == np.uint8:
         return from_pillow(Image.fromarray(values[..., 0] if values.shape[2] == 1 else values))
     if values.dtype.kind in "iu":
@@ -100,18 +100,18 @@ def _eight_bits(image: Image.Image, profile: bytes | None) -> NDArray[np.uint8]:
     return as_bytes(flattened(colours / np.float32(255), opacity))
 
 
-def _wide_colour(image: Any, content: bytes) -> NDArray[np.uint16] | None:
+def _read_16_bit_colour(image: Any, content: bytes) -> NDArray[np.uint16] | None:
     """All 16 bits of a file with several channels. None for any other file."""
     layout = image.tile[0].args if image.tile else None
     layout = layout[0] if isinstance(layout, tuple) and layout else layout
 
     def unpacked(raw_mode: str) -> NDArray[np.uint16]:
-        again: Any = Image.open(BytesIO(content), formats=[image.format])
-        again.tile = [
+        reopened: Any = Image.open(BytesIO(content), formats=[image.format])
+        reopened.tile = [
             tile._replace(args=(raw_mode, *tile.args[1:]) if image.format == "TIFF" else raw_mode)
-            for tile in again.tile
+            for tile in reopened.tile
         ]
-        return np.asarray(ImageOps.exif_transpose(again)).astype(np.uint16)
+        return np.asarray(ImageOps.exif_transpose(reopened)).astype(np.uint16)
 
     if image.mode in ("RGB", "RGBA") and _is_misread(image, content):
         raise ValueError(
@@ -121,14 +121,13 @@ def _wide_colour(image: Any, content: bytes) -> NDArray[np.uint16] | None:
         pairs = unpacked("RGBA")
         return (256 * pairs[..., ::2] + pairs[..., 1::2])[..., [0, 0, 0, 1]]
     if isinstance(layout, str) and layout in _LOW_BYTES:
-        return 256 * np.asarray(ImageOps.exif_transpose(image), np.uint16) + unpacked(
-            _LOW_BYTES[layout]
-        )
+        high_bytes = np.asarray(ImageOps.exif_transpose(image), np.uint16)
+        return 256 * high_bytes + unpacked(_LOW_BYTES[layout])
     return None
 
 
 def _is_misread(image: Any, content: bytes) -> bool:
-    """Whether this is one of the layouts of deep colour that Pillow gets wrong without a word."""
+    """Whether this is one of the layouts of deep colour that Pillow silently reads wrongly."""
     if image.format == "TIFF":
         tags = image.tag_v2
         return bool(tags.get(PLANAR_CONFIGURATION) == 2 and max(tags[BITSPERSAMPLE]) > 8)
@@ -137,7 +136,7 @@ def _is_misread(image: Any, content: bytes) -> bool:
     return bool(image.format == "PPM" and image.tile[0].args[-1] == 65535)
 
 
-def _narrowed(values: NDArray[Any], kind: type[np.integer[Any]]) -> NDArray[Any]:
+def _checked_cast(values: NDArray[Any], kind: type[np.integer[Any]]) -> NDArray[Any]:
     if values.min() < np.iinfo(kind).min or values.max() > np.iinfo(kind).max:
         raise ValueError(
             f"its values run from {values.min()} to {values.max()}, so black and white are "

@@ -38,7 +38,7 @@ class Mask:
 
     source: ImageSource
     convention: MaskConvention | None = None
-    """Its table's, or the model's. Without one, the mask is read as a table of one."""
+    """Its table's convention, or the model's. Without one, the mask's own values decide."""
     in_table: bool = True
     image_orientation: int | None = None
     """The EXIF orientation of its image, if that is still to be checked."""
@@ -66,9 +66,8 @@ def region_marks(region: Region, shape: tuple[int, int]) -> Marks:
         raise CbmzooError(f"its mask {error.path} cannot be used: {error.reason}") from None
     except ValueError as error:
         name = f" {region}" if isinstance(region, str | PathLike) else ""
-        raise CbmzooError(
-            f"its {'box' if isinstance(region, Box) else 'mask'}{name} {error}"
-        ) from None
+        kind = "box" if isinstance(region, Box) else "mask"
+        raise CbmzooError(f"its {kind}{name} {error}") from None
 
 
 def plain_mask(region: Region, image: Frame) -> bytes:
@@ -83,7 +82,7 @@ def plain_mask(region: Region, image: Frame) -> bytes:
 
 
 def region_key(region: Region, context: object) -> str | None:
-    """A cache's key for what is made of a mask file in some `context`. None for anything else."""
+    """A cache key for a mask file as it is read in some `context`. None for any other region."""
     if not isinstance(region, str | PathLike):
         return None
     mask = region if isinstance(region, Mask) else Mask(region)
@@ -95,22 +94,21 @@ def region_key(region: Region, context: object) -> str | None:
 
 
 def _box_marks(box: Box, shape: tuple[int, int]) -> Marks:
-    (height, width), marks = shape, np.zeros(shape, dtype=bool)
+    height, width = shape
     corners = f"from ({box.left:g}, {box.top:g}) to ({box.right:g}, {box.bottom:g})"
     if box.right <= box.left or box.bottom <= box.top:
         raise ValueError(f"{corners} is empty. Check which columns hold corners, and which sizes.")
     if max(box) <= 1:
         raise ValueError(f"{corners} seems to be in fractions of the image. Give it in pixels.")
     # A box that was drawn by hand may stick out a little.
-    if (
-        max(-box.left, box.right - width) > width / 20
-        or max(-box.top, box.bottom - height) > height / 20
-    ):
+    past_sides = max(-box.left, box.right - width)
+    if past_sides > width / 20 or max(-box.top, box.bottom - height) > height / 20:
         raise ValueError(
             f"{corners} is not inside the image's {width}x{height} pixels. Check which columns "
             "hold corners, and which sizes."
         )
     left, top, right, bottom = (max(0, round(edge)) for edge in box)
+    marks = np.zeros(shape, dtype=bool)
     marks[top:bottom, left:right] = True
     if not marks.any():
         raise ValueError(f"{corners} covers no pixel. Draw it around the lesion.")
@@ -118,24 +116,20 @@ def _box_marks(box: Box, shape: tuple[int, int]) -> Marks:
 
 
 def _mask_marks(mask: Mask, shape: tuple[int, int]) -> Marks:
-    read = read_mask(mask.source)
+    stored = read_mask(mask.source)
+    height, width = stored.values.shape
     if mask.image_orientation is not None:
-        height, width = read.values.shape
-        _check_rotation(
-            Frame(height, width, read.orientation), Frame(*shape, mask.image_orientation)
-        )
-    if read.values.shape != shape:
-        size = "x".join(map(str, read.values.shape[::-1]))
+        image = Frame(*shape, mask.image_orientation)
+        _check_rotation(Frame(height, width, stored.orientation), image)
+    if (height, width) != shape:
         raise ValueError(
-            f"has {size} pixels, and the image {shape[1]}x{shape[0]}. "
+            f"has {width}x{height} pixels, and the image {shape[1]}x{shape[0]}. "
             "Export it at the image's size."
         )
-    facts = read.facts()
-    if mask.convention is None:
-        lesion = MaskConvention.settled([facts]).lesion_levels(facts)
-    else:
-        lesion = mask.convention.lesion_levels(facts, in_table=mask.in_table)
-    return _filled(read.marks(facts.levels, lesion))
+    facts = stored.facts()
+    convention = mask.convention or MaskConvention.settled([facts])
+    lesion = convention.lesion_levels(facts, in_table=mask.in_table or not mask.convention)
+    return _fill_contour(stored.marks(facts.levels, lesion))
 
 
 def _check_rotation(mask: Frame, image: Frame) -> None:
@@ -151,7 +145,7 @@ def _check_rotation(mask: Frame, image: Frame) -> None:
         )
 
 
-def _filled(marks: Marks) -> Marks:
+def _fill_contour(marks: Marks) -> Marks:
     """Fills a contour that was drawn around the lesion. A thick ring is a shape of its own."""
     from scipy import ndimage  # Only a mask needs it, and it is slow to import.
 

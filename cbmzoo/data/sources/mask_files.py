@@ -29,11 +29,11 @@ def masks_among(paths: Sequence[str]) -> list[str]:
     # The folders that hold all of the files tell none of them apart.
     start = os.path.commonprefix(stems).rfind(os.sep) + 1  # noqa: RUF071
 
-    def is_named_so(stem: str) -> bool:
+    def has_mask_name(stem: str) -> bool:
         name = stem.rpartition(os.sep)[2]
         return repeats[stem] > 1 or named_like_a_mask(stem[start:]) or _extends(name, names)
 
-    named = (path for path, stem in zip(paths, stems, strict=True) if is_named_so(stem))
+    named = (path for path, stem in zip(paths, stems, strict=True) if has_mask_name(stem))
     masks = [path for path in named if looks_like_a_mask(Path(path))]
     # Some models read maps of a few colours, and there the pixels tell nothing.
     images = sorted(set(paths).difference(masks))[:_IMAGES_TO_OPEN]

@@ -1,4 +1,4 @@
-"""What a saved model brings to the reading of new data."""
+"""What a saved model knows that decides how new data is read."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

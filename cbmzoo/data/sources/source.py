@@ -32,6 +32,8 @@ from cbmzoo.errors import CbmzooError, find_name, fold, quoted
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
+_COLUMN_FLAGS = ("image", "label", "concepts", "sheet")
+_TABLE_FLAGS = (*_COLUMN_FLAGS, "group", "split", "embeddings", "mask")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class DataSource:
 
     @property
     def public_name(self) -> str:
-        """Its name in what may be shared. A user's own file is not named there."""
+        """Its name in files that may be shared, which never name a user's own file."""
         return self.name if self.is_listed else "own data"
 
     @property
@@ -101,19 +103,19 @@ class DataSource:
         """Refuses cases that may be related, and unusable ones unless they are to be skipped."""
         if cases.remarks.unclear_cells:
             raise CbmzooError(cases.remarks.unclear_cells)
-        if cases.remarks.unusable and not self.data.skip_unusable:
-            raise refusal(cases.remarks.unusable, len(cases))
+        if (unusable := cases.remarks.unusable) and not self.data.skip_unusable:
+            raise refusal(unusable, len(cases))
         if cases.remarks.question:
             raise CbmzooError(f"{self.file or self.name}: {cases.remarks.question}")
-        skipped = f"Left out as unusable: {counted(len(cases.remarks.unusable), 'case')}."
-        excluded = {"No usable image, label or group": len(cases.remarks.unusable)}
-        return cases.noting(skipped, excluded=excluded) if cases.remarks.unusable else cases
+        skipped = f"Left out as unusable: {counted(len(unusable), 'case')}."
+        excluded = {"No usable image, label or group": len(unusable)}
+        return cases.noting(skipped, excluded=excluded) if unusable else cases
 
     def columns(self, cases: Cases, schema: Schema) -> Columns | None:
-        """What a model keeps of the description, so that it can read other tables alike."""
-        if not isinstance(self.dataset, TableDataset):
+        """The part of the description that a model saves, to read other tables the same way."""
+        if self.description is None:
             return None
-        kept = self.dataset.description.model_dump(include=set(Columns.model_fields))
+        kept = self.description.model_dump(include=set(Columns.model_fields))
         for column, rules in kept["concepts"].items():
             start = f"{column}: "
             values = [name.removeprefix(start) for name in schema.names if name.startswith(start)]
@@ -122,26 +124,24 @@ class DataSource:
                 rules |= {"separator": rules["separator"] or ",", "values": values}
         return Columns(**kept | {"features": cases.remarks.feature_names})
 
-    def subgroups(self, asked: str | Sequence[str], cases: Cases) -> list[str]:
-        """The columns to score by: those asked for, or else the dataset's own."""
-        if asked or not isinstance(self.dataset, TableDataset):
-            return [asked] if isinstance(asked, str) else list(asked)
+    def subgroups(self, columns: str | Sequence[str], cases: Cases) -> list[str]:
+        """The columns to score by: the user's `columns`, or else the dataset's own."""
+        if columns or self.description is None:
+            return [columns] if isinstance(columns, str) else list(columns)
         present = set(map(header_key, cases.columns))
-        return [name for name in self.dataset.description.subgroups if header_key(name) in present]
+        return [name for name in self.description.subgroups if header_key(name) in present]
 
-    def positive(self, asked: str | None, classes: Sequence[str]) -> int | None:
-        """The position of the positive class: the one asked for, or else the dataset's own."""
-        own = self.description.positive if self.description else None
-        if (name := own if asked is None else asked) is None:
+    def positive(self, name: str | None, classes: Sequence[str]) -> int | None:
+        """The position of the positive class: the one with this `name`, or else the dataset's."""
+        default = self.description.positive if self.description else None
+        if (name := default if name is None else name) is None:
             return None
-        return find_name(
-            "class", respell([name], dict.fromkeys(classes, ()))[0], classes, "to count as positive"
-        )
+        (name,) = respell([name], dict.fromkeys(classes, ()))
+        return find_name("class", name, classes, "to count as positive")
 
-    def reader(self, asked: str | None) -> str | None:
-        """The column of a reader's answers: the one asked for, or else the dataset's own."""
-        own = next(iter(self.description.reader), None) if self.description else None
-        column = asked or own
+    def reader(self, column: str | None) -> str | None:
+        """The column of a reader's answers: the user's `column`, or else the dataset's own."""
+        column = column or next(iter(self.description.reader if self.description else ()), None)
         return None if _is_none(column) else column
 
     def reader_rules(self, column: str) -> ConceptColumn:
@@ -156,28 +156,18 @@ class DataSource:
         return description.with_shared(rules)
 
     def record(self) -> dict[str, Any]:
-        """The choice as JSON, with whole paths. It is private: it stays in the run folder."""
-        given, dataset = self.data.embeddings, self.name if self.is_listed else self.file
-        embeddings = Path(given).expanduser().absolute() if isinstance(given, str | Path) else None
+        """The choice as JSON, with absolute paths. It is private: it stays in the run folder."""
+        dataset, embeddings = self.name if self.is_listed else self.file, self.data.embeddings
+        embeddings = _absolute(embeddings) if isinstance(embeddings, str | Path) else None
         paths = {"dataset": dataset, "data_dir": self.folder, "embeddings": embeddings}
         return vars(self.data) | {key: path and str(path) for key, path in paths.items()}
-
-
-def _check_given_columns(data: Data, model: ModelFacts) -> None:
-    inputs = [given.name for given in model.schema.given]
-    for name in data.columns("given") or ():
-        if header_key(name) not in map(header_key, inputs):
-            raise CbmzooError(
-                f"The model takes no given input '{name}'. It takes {quoted(inputs) or 'none'}. "
-                "Rename the column as the model calls it, or leave --given out."
-            )
 
 
 def locate(
     choice: DataLike, model: ModelFacts | None = None, *, labelled: bool = True
 ) -> DataSource:
     """Finds data to train on, or for a saved `model`. To predict, it need not be `labelled`."""
-    source = _located(as_data(choice), model, labelled=labelled)
+    source = _find_source(as_data(choice), model, labelled=labelled)
     data, dataset = source.data, source.dataset
     if not isinstance(dataset, TableDataset):
         if data.split and not _is_none(data.split):
@@ -188,34 +178,36 @@ def locate(
             if flag in data.chosen:
                 raise CbmzooError(f"'{source.name}' is not a table, so it cannot take --{flag}.")
         return source
-    if model:
-        _check_given_columns(data, model)
-    own, dataset.embeddings = dataset.description, data.embeddings
-    # A column adds to the description's own groups. Anything else takes their place.
-    replaces = not own.group or _is_none(own.group) or not source.added_group
-    changes = {
-        "split": data.split,
-        "blank": data.blank,
-        "group": data.group if replaces else None,
-    }
-    values = own.model_dump() | {key: value for key, value in changes.items() if value}
+    given = data.columns("given") or []
+    accepted = [item.name for item in model.schema.given] if model else given
+    if foreign := [name for name in given if header_key(name) not in map(header_key, accepted)]:
+        raise CbmzooError(
+            f"The model takes no given input '{foreign[0]}'. It takes {quoted(accepted) or 'none'}."
+            " Rename the column as the model calls it, or leave --given out."
+        )
+    values = dataset.description.model_dump()
+    values |= {key: getattr(data, key) or values[key] for key in ("split", "blank")}
     values |= {key: (*values[key], *data.cells(key)) for key in ("unknown", "keep")}
+    # A column adds to the description's own groups. Any other --group takes their place.
+    if not values["group"] or _is_none(values["group"]) or not source.added_group:
+        values["group"] = data.group or values["group"]
     if data.masks is not None:
         values |= {"mask": data.masks, "box": ()}
-    description = Description.parse(values, "of the data")
-    # A user's own table is fitted to the model once its columns are known.
-    listed_for = model if source.is_listed else None
-    trained = listed_for.columns if listed_for else None
-    description = description.with_given(
-        data.columns("given") or [*(trained.given if trained else ())]
-    )
-    dataset.description = listed_for.complete(description) if listed_for else description
-    dataset.model = model
+    # A user's own table is fitted to the model later, once its columns are known.
+    if model and source.is_listed and model.columns:
+        given = given or list(model.columns.given)
+    description = Description.parse(values, "of the data").with_given(given)
+    dataset.description = model.complete(description) if model and source.is_listed else description
+    dataset.embeddings, dataset.model = data.embeddings, model
     return source
 
 
 def _is_none(choice: str | None) -> bool:
     return choice is not None and fold(choice) == NONE
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def _without_blank_groups(cases: Cases, column: str) -> Cases:
@@ -232,39 +224,29 @@ def _without_blank_groups(cases: Cases, column: str) -> Cases:
     return kept.with_remarks(unusable=[*cases.remarks.unusable, *lost])
 
 
-def _located(data: Data, model: ModelFacts | None, *, labelled: bool) -> DataSource:
+def _find_source(data: Data, model: ModelFacts | None, *, labelled: bool) -> DataSource:
     if data.dataset is None:
         raise CbmzooError("Say which data to use, with --dataset.")
-    flags = {
-        key: data.columns(key) if key in ("image", "concepts") else value
-        for key, value in data.chosen.items()
-        if key in ("image", "label", "concepts", "sheet")
-    }
-    folder = Path(data.data_dir).expanduser().absolute() if data.data_dir is not None else None
-    path = None if isinstance(data.dataset, Frame) else Path(data.dataset).expanduser().absolute()
+    folder = None if data.data_dir is None else _absolute(data.data_dir)
+    path = None if isinstance(data.dataset, Frame) else _absolute(data.dataset)
     if path is None or path.suffix.lower() in {*SUFFIXES, ".toml"}:
-        flags |= {k: v for k, v in data.chosen.items() if k in ("group", "split", "embeddings")}
-        flags |= {} if data.mask is None else {"mask": data.masks}
-        own = OwnTable(path or cast("Frame", data.dataset), flags, model, labelled=labelled)
-        images = folder or own.home / own.description.images
-        return DataSource(path.stem if path else "data", own, images, data, path)
-
+        lists = {key: data.columns(key) for key in ("image", "concepts")} | {"mask": data.masks}
+        flags = {k: lists.get(k, value) for k, value in data.chosen.items() if k in _TABLE_FLAGS}
+        table = OwnTable(path or cast("Frame", data.dataset), flags, model, labelled=labelled)
+        images = folder or table.home / table.description.images
+        return DataSource(path.stem if path else "data", table, images, data, path)
     try:
         entry = plugins.find("dataset", str(data.dataset))
     except CbmzooError as error:
         raise CbmzooError(
             f"{error} For your own data, give a .csv, .tsv, .xlsx, .xls, .ods or .toml."
         ) from None
-    if flags:
-        raise CbmzooError(
-            f"--{next(iter(flags))} is for your own table. '{entry.name}' knows its columns."
-        )
+    for flag in _COLUMN_FLAGS:
+        if flag in data.chosen:
+            raise CbmzooError(f"--{flag} is for your own table. '{entry.name}' knows its columns.")
     dataset: Dataset = entry.load()()
-    shared = os.environ.get("CBMZOO_DATA")
-    if shared and not dataset.about.synthetic:
-        default = Path(shared, entry.name).expanduser().absolute()
-    else:
-        default = cache_folder().absolute() / "data" / entry.name
+    shared = None if dataset.about.synthetic else os.environ.get("CBMZOO_DATA")
+    default = _absolute(shared or cache_folder() / "data") / entry.name
     return DataSource(entry.name, dataset, folder or default, data)
 
 

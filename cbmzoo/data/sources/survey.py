@@ -1,4 +1,4 @@
-"""What must be settled for all of a table's files together: masks' values, and images' depth."""
+"""Decides from all files together which mask values are the lesion, and the images' bit depth."""
 
 import hashlib
 import json
@@ -12,14 +12,15 @@ from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import TypeGuard
 
 from cbmzoo._helpers.cache import Cache
 from cbmzoo.data.image.decoding import ImageSource, extremes_of, read_bytes, upright_frame
 from cbmzoo.data.image.intensity import Intensity, joint_extremes
 from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.mask_values import MaskFacts, read_mask
-from cbmzoo.data.image.regions import MASK_READER_VERSION, Box, Mask, MaskFile
-from cbmzoo.data.inputs import Images, Inputs, View, Views
+from cbmzoo.data.image.regions import MASK_READER_VERSION, Box, Mask, MaskFile, Region
+from cbmzoo.data.inputs import Inputs, View
 from cbmzoo.errors import CbmzooError
 
 log = logging.getLogger(__name__)
@@ -33,15 +34,29 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             yield from pool.map(work, items[start : start + _CHUNK])
 
 
-def with_table_convention(cases: Sequence[Views]) -> tuple[Sequence[Views], list[str]]:
-    """Gives a table's masks the convention that they share, and returns a note that reports it."""
-    masks = [mask for views in cases for mask in map(_unsettled_mask, views) if mask is not None]
+def with_mask_convention(
+    inputs: Inputs, convention: MaskConvention | None = None, *, in_table: bool = True
+) -> tuple[Inputs, list[str]]:
+    """Tells each mask its `convention`. A table's masks decide their own, which a note reports."""
+    masks = [view.region for case in inputs.views for view in case if _is_bare_mask(view.region)]
     if not masks:
-        return cases, []
-    cache = Cache("masks", f"{MASK_READER_VERSION}-{version('pillow')}")
-    facts = list(filter(None, in_threads(partial(_mask_facts, cache), masks)))
-    convention = MaskConvention.settled(facts)
-    return _with_convention(cases, convention, in_table=True), [convention.note(facts)]
+        return inputs, []
+    notes = []
+    if in_table:
+        cache = Cache("masks", f"{MASK_READER_VERSION}-{version('pillow')}")
+        facts = list(filter(None, in_threads(partial(_mask_facts, cache), masks)))
+        convention = MaskConvention.settled(facts)
+        notes.append(convention.note(facts))
+
+    def with_convention(view: View) -> View:
+        if view.image is None or not _is_bare_mask(mask := view.region):
+            return view
+        kind = MaskFile if isinstance(mask, str | PathLike) else Mask
+        orientation = frame.orientation if (frame := upright_frame(view.image)) else None
+        return View(view.image, kind(mask, convention, in_table, orientation))
+
+    views = [tuple(map(with_convention, case)) for case in inputs.views]
+    return replace(inputs, views=views), notes
 
 
 def surveyed(
@@ -55,25 +70,19 @@ def surveyed(
         trained: The convention of the model's training masks, if it has saved one.
         masks_in_table: Whether the masks are a table's, rather than given one by one.
     """
-    if not isinstance(inputs, Images):
-        return inputs
-    if masks_in_table:
-        views, notes = with_table_convention(inputs.views)
-    else:
-        views, notes = _with_convention(inputs.views, trained, in_table=False), []
+    inputs, notes = with_mask_convention(inputs, trained, in_table=masks_in_table)
     for note in notes:
         log.info(note)
-    return with_one_depth(replace(inputs, views=views), rule)
+    return inputs if inputs.extremes or rule.decoder == 1 else _with_extremes(inputs, rule)
 
 
-def with_one_depth(inputs: Images, rule: Intensity) -> Images:
+def _with_extremes(inputs: Inputs, rule: Intensity) -> Inputs:
     """Finds the images' extremes. It stops where an image's depth would depend on the others."""
-    if inputs.extremes or rule.decoder == 1:
-        return inputs
-    images = (view.image for row in range(len(inputs)) for view in inputs.views[row])
+    images = (view.image for case in inputs.views for view in case)
     deep = [image for image in images if image is not None and _may_be_deep(image)]
-    each, examples = list(in_threads(extremes_of, deep)), dict[str, dict[int, str]]()
-    for image, extremes in zip(deep, each, strict=True):
+    ranges = list(in_threads(extremes_of, deep))
+    examples: dict[str, dict[int, str]] = {}
+    for image, extremes in zip(deep, ranges, strict=True):
         for kind, bits in rule.guessed_depths(extremes).items():
             name = str(image) if isinstance(image, str | PathLike) else "an array"
             examples.setdefault(kind, {}).setdefault(bits, name)
@@ -85,7 +94,7 @@ def with_one_depth(inputs: Images, rule: Intensity) -> Images:
                 f"{fits}. Give the scanner's depth, as in --bits {max(by_depth)} (in Python, "
                 f"cbmzoo.load(model, bits={max(by_depth)})). Predict each scanner's images apart."
             )
-    joint = joint_extremes(each)
+    joint = joint_extremes(ranges)
     if rule.fitted(joint) != rule:
         for note in rule.notes(joint):
             log.info(note)
@@ -106,21 +115,8 @@ def _may_be_deep(image: ImageSource) -> bool:
     return not start.startswith((b"\xff\xd8\xff", b"BM", b"GIF", b"RIFF"))
 
 
-def _unsettled_mask(view: View) -> ImageSource | None:
-    return None if isinstance(view.region, Box | Mask) else view.region
-
-
-def _with_convention(
-    cases: Sequence[Views], convention: MaskConvention | None, *, in_table: bool
-) -> list[Views]:
-    def settled(view: View) -> View:
-        if (mask := _unsettled_mask(view)) is None or view.image is None:
-            return view
-        kind = MaskFile if isinstance(mask, str | PathLike) else Mask
-        frame = upright_frame(view.image)
-        return View(view.image, kind(mask, convention, in_table, frame and frame.orientation))
-
-    return [tuple(map(settled, views)) for views in cases]
+def _is_bare_mask(region: Region | None) -> TypeGuard[ImageSource]:
+    return not isinstance(region, Box | Mask | None)
 
 
 def _mask_facts(cache: Cache, mask: ImageSource) -> MaskFacts | None:
