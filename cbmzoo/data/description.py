@@ -1,10 +1,10 @@
-"""What the columns of a table mean. A TOML description holds these keys."""
+"""The keys of a TOML description, which says what the columns of a table mean."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.choice import single_label
@@ -27,13 +27,13 @@ class ConceptColumn(Rules):
     keep: Spellings = ()
     """Cells that are real states, though they read like "not known" or like an identifier."""
     blank: Blank | None = None
-    """What a blank cell means. It is unknown, but a column of ticks has to say."""
+    """What a blank cell means. The default is unknown, but a column of ticks must set this."""
     merge: dict[str, Spellings] = Field(default_factory=dict)
     """A state, and the cells that become it."""
     bins: tuple[float, ...] | int | None = None
     """Rising edges, or how many equally full bins to fit. 0 keeps each number as its own state."""
     order: Spellings | bool | None = None
-    """The states from lowest to highest, or false for none. Numbers and usual grades have one."""
+    """The states from lowest to highest, or false for none. Common scales are recognised."""
     separator: str | None = Field(None, min_length=1)
     """Splits a cell into values. Each value becomes a concept that is present or absent."""
     values: Spellings | None = None
@@ -59,7 +59,7 @@ class ConceptColumn(Rules):
     @property
     def spellings(self) -> list[str]:
         """Every cell that these rules give a meaning."""
-        merged = [cell for new, olds in self.merge.items() for cell in (new, *olds)]
+        merged = [cell for state, cells in self.merge.items() for cell in (state, *cells)]
         listed = [*(self.values or ()), *self.none] if self.separator else []
         steps = self.order if isinstance(self.order, tuple) else ()
         return [*self.unknown, *self.keep, *merged, *listed, *steps]
@@ -84,33 +84,33 @@ class BoxColumns(Rules):
         return self
 
     @property
-    def named(self) -> list[str]:
+    def names(self) -> list[str]:
         return [self.left, self.top, str(self.right or self.width), str(self.bottom or self.height)]
 
 
 def region_columns(masks: Sequence[str], boxes: Sequence[BoxColumns]) -> list[str]:
-    return [*masks, *(name for box in boxes for name in box.named)]
+    return [*masks, *(name for box in boxes for name in box.names)]
 
 
 class Columns(Rules):
     """The part of a description that is saved with a model. It names no file and no case."""
 
     image: str | None = None
-    """The image files. Embeddings need none."""
+    """The column of image files. It is not needed with embeddings."""
     further_images: Spellings = Field((), max_length=MAX_IMAGES - 1)
     """A case's other images. A list under `image` fills this."""
     mask: Spellings = ()
     """The mask files, with a column for each column of images."""
     box: tuple[BoxColumns, ...] = ()
     """Boxes in place of masks, with one for each column of images."""
-    label: str
+    label: Annotated[str, BeforeValidator(single_label)]
     concepts: dict[str, ConceptColumn] = Field(default_factory=dict)
     given: dict[str, ConceptColumn] = Field(default_factory=dict)
-    """Columns that the model is told rather than predicts."""
+    """Clinical inputs such as age, which the model receives rather than predicts."""
     id: str | None = None
     """A unique name for each case. The default is the image's name."""
     group: str | None = None
-    """Cases with one value, usually a patient's, are never split apart.
+    """Cases with the same value here, usually a patient's id, are never split apart.
     Besides a column, it may be "folder", "filename" or "none"."""
     split: str | None = None
     """An official split, in which each cell is train, val or test; or "none", to draw one."""
@@ -121,7 +121,7 @@ class Columns(Rules):
     keep: Spellings = ()
     """Cells that are real in every concept and in the label, though they read like "not known"."""
     blank: Blank | None = None
-    """What a blank means in a column of ticks, and a dash where its column does not tell."""
+    """What a blank means in a column of ticks, and what an ambiguous dash means."""
     classes: dict[str, Spellings] = Field(default_factory=dict)
     """A class, and the labels that become it."""
     exclude: Spellings = ()
@@ -140,7 +140,7 @@ class Columns(Rules):
         return values
 
     @model_validator(mode="after")
-    def _a_region_for_each_image(self) -> Self:
+    def _check(self) -> Self:
         if any(rules.separator or rules.bins for rules in self.given.values()):
             raise ValueError("a given input is one number or one state, without separator or bins")
         if self.mask and self.box:
@@ -151,35 +151,26 @@ class Columns(Rules):
 
     @field_validator("mask", "box", mode="before")
     @classmethod
-    def _one_will_do(cls, value: Any) -> Any:
-        if isinstance(value, str) and fold(value) == "none":
-            return []
-        return [value] if isinstance(value, str | dict) else value
-
-    @field_validator("label", mode="before")
-    @classmethod
-    def _one_label(cls, value: Any) -> Any:
-        return single_label(value)
-
-    @field_validator("box", mode="before")
-    @classmethod
-    def _a_box_names_its_sides(cls, value: Any) -> Any:
-        boxes = value if isinstance(value, list | tuple) else [value]
-        if value != "none" and not all(isinstance(box, dict | BoxColumns) for box in boxes):
+    def _regions_as_list(cls, value: Any, field: ValidationInfo) -> Any:
+        items = value if isinstance(value, list | tuple) else [value]
+        are_boxes = all(isinstance(item, dict | BoxColumns) for item in items)
+        if field.field_name == "box" and value != "none" and not are_boxes:
             raise ValueError(
                 f"a box takes four columns, as in {BOX_EXAMPLE}, or with right and bottom in place "
                 "of the sizes. If one cell holds all four numbers, split its column into four"
             )
-        return value
+        if isinstance(value, str) and fold(value) == "none":
+            return []
+        return items if isinstance(value, str | dict) else value
 
     @field_validator("concepts", "given", "reader", mode="before", check_fields=False)
     @classmethod
-    def _names_will_do(cls, value: Any, field: ValidationInfo) -> Any:
+    def _names_as_rules(cls, value: Any, field: ValidationInfo) -> Any:
         names = [value] if isinstance(value, str) else value
         if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
             return {name: {} for name in names}
-        each = value.values() if isinstance(value, dict) else [None]
-        if not all(isinstance(rules, dict | ConceptColumn) for rules in each):
+        entries = value.values() if isinstance(value, dict) else [None]
+        if not all(isinstance(rules, dict | ConceptColumn) for rules in entries):
             raise ValueError(
                 "it takes columns' names, or each column with its rules, as in "
                 f'{field.field_name}."COLUMN".unknown = ["99"]'
@@ -187,7 +178,12 @@ class Columns(Rules):
         return value
 
     @property
-    def named(self) -> list[str]:
+    def model_columns(self) -> list[str]:
+        """The columns that a model reads or predicts. They are never taken for ids or a split."""
+        return [*self.inputs, self.label, *self.concepts, *self.given]
+
+    @property
+    def all_columns(self) -> list[str]:
         """Every column that is read. `group` and `split` may be words such as "none" instead."""
         single = [self.label, self.id, self.group, self.split]
         return [*self.inputs, *filter(None, single), *self.concepts, *self.given, *self.subgroups]
@@ -198,12 +194,12 @@ class Columns(Rules):
         return rules.model_copy(update=shared)
 
     def rules_of(self, name: str) -> ConceptColumn:
-        """The rules of the concept or given input `name`. Any other column has none of its own."""
+        """The rules of the concept or given input `name`. Other columns get the defaults."""
         rules = {header_key(n): rules for n, rules in (self.concepts | self.given).items()}
         return rules.get(header_key(name), ConceptColumn())
 
     def with_given(self, names: Sequence[str]) -> Self:
-        """Makes these columns given inputs too. A column that is given is no concept."""
+        """Adds these columns to the given inputs, and removes given inputs from the concepts."""
         keys = set(map(header_key, self.given))
         added = {
             name: self.rules_of(name).model_copy(update={"bins": None})
@@ -227,7 +223,7 @@ class Columns(Rules):
     @property
     def label_spellings(self) -> list[str]:
         """Every cell of the label that these rules give a meaning."""
-        merged = [cell for new, olds in self.classes.items() for cell in (new, *olds)]
+        merged = [cell for name, cells in self.classes.items() for cell in (name, *cells)]
         return [*self.unknown, *self.keep, *merged, *self.exclude]
 
 
@@ -258,7 +254,7 @@ class Description(Columns):
     Of several, the first is used unless `--reader` names another."""
 
     @model_validator(mode="after")
-    def _one_answer_in_a_cell(self) -> Self:
+    def _check_readers(self) -> Self:
         if any(rules.separator or rules.bins for rules in self.reader.values()):
             raise ValueError(
                 "a reader's answer is one number or one step, without separator or bins"

@@ -1,8 +1,9 @@
 """A table of text cells, each of which remembers the file and row that it came from."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 from cbmzoo._helpers.spellings import spelling_key
@@ -15,6 +16,12 @@ Origin = tuple[str, int]
 def header_key(name: str) -> str:
     """A key under which `Tumor Stage`, `tumor_stage` and `TUMOR-STAGE` are one column name."""
     return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def repeated_rows(keys: Iterable[Hashable]) -> dict[int, int]:
+    """Maps each row that repeats a key to the first row with that key."""
+    firsts: dict[Hashable, int] = {}
+    return {row: firsts[key] for row, key in enumerate(keys) if firsts.setdefault(key, row) != row}
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,10 @@ class Column:
         """Where a cell is, for the start of a message."""
         file, number = self.origins[row]
         return f"{file}, row {number}, column '{self.name}'"
+
+    def duplicate(self, row: int, first: int) -> str:
+        """The start of a message about a cell that repeats the one in row `first`."""
+        return f"{self.at(row)}: '{self.cells[row]}' is in row {self.origins[first][1]} too"
 
     @property
     def place(self) -> str:
@@ -53,25 +64,36 @@ class Table:
     def origins(self) -> Sequence[Origin]:
         return self.columns[0].origins
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def at(self, row: int) -> str:
+        """Where a row is, for the start of a message."""
+        return "{}, row {}".format(*self.origins[row])
+
     def has(self, name: str) -> bool:
-        return any(header_key(column.name) == header_key(name) for column in self.columns)
+        return header_key(name) in (header_key(column.name) for column in self.columns)
 
     def column(self, name: str) -> Column:
-        found = [column for column in self.columns if column.name == name]
-        found = found or [c for c in self.columns if header_key(c.name) == header_key(name)]
-        if not found:
-            titles = [column.name for column in self.columns]
-            raise unknown_name("column", name, titles, f"in {self.name}")
-        if any(other.cells != found[0].cells for other in found[1:]):
+        matches = [column for column in self.columns if column.name == name]
+        matches = matches or [c for c in self.columns if header_key(c.name) == header_key(name)]
+        if not matches:
+            raise unknown_name("column", name, self.names, f"in {self.name}")
+        if any(other.cells != matches[0].cells for other in matches[1:]):
             raise CbmzooError(
                 f"{self.name} has the column '{name}' more than once, with different cells. "
                 "Rename or remove all but one."
             )
-        return found[0]
+        return matches[0]
+
+    def columns_except(self, names: Iterable[str]) -> list[Column]:
+        keys = set(map(header_key, names))
+        return [column for column in self.columns if header_key(column.name) not in keys]
 
     def need_results(self, names: Iterable[str]) -> None:
         """Refuses uncalculated formulas in these columns, which would pass as blank."""
-        for column in (self.column(name) for name in names if self.has(name)):
+        for column in map(self.column, filter(self.has, names)):
             if column.uncalculated:
                 file, number = column.uncalculated
                 raise CbmzooError(
@@ -79,91 +101,83 @@ class Table:
                     "calculated. Open the workbook in Excel or LibreOffice, and save it again."
                 )
 
-    def merged(self, keys: Sequence[Hashable]) -> Self:
-        """One row for each key. Where the rows of a key disagree, the cell becomes blank."""
-        firsts: dict[Hashable, int] = {}
-        pairs = [(firsts.setdefault(key, row), row) for row, key in enumerate(keys)]
-        if len(firsts) == len(self):
+    def take(self, rows: Sequence[int]) -> Self:
+        if len(rows) == len(self):
             return self
+        columns = [
+            replace(c, cells=[c.cells[row] for row in rows], origins=[c.origins[r] for r in rows])
+            for c in self.columns
+        ]
+        return replace(self, columns=columns)
+
+    def reconciled(self, repeats: Mapping[int, int]) -> Self:
+        """Blanks each cell that its row's `repeats` (see `repeated_rows`) disagree with."""
         columns = []
         for column in self.columns:
             cells = list(column.cells)
-            for first, row in pairs:
+            for row, first in repeats.items():
                 if cells[row] != cells[first]:
                     alike = spelling_key(cells[row]) == spelling_key(cells[first])
                     cells[first] = min(cells[row], cells[first]) if alike else ""
             columns.append(replace(column, cells=cells))
-        return replace(self, columns=columns).take(list(firsts.values()))
-
-    def take(self, rows: Sequence[int]) -> Self:
-        if len(rows) == len(self):
-            return self
-        return replace(self, columns=[_pick(column, rows) for column in self.columns])
+        return replace(self, columns=columns)
 
     def with_column(self, name: str, cells: Sequence[str]) -> Self:
-        return replace(self, columns=[*self.columns, Column(name, cells, self.columns[0].origins)])
+        return replace(self, columns=[*self.columns, Column(name, cells, self.origins)])
 
     def join(
-        self, other: "Table", ours: str, theirs: str, key: Callable[[str], str], used: Iterable[str]
+        self, other: "Table", left: str, right: str, key: Callable[[str], str], used: Iterable[str]
     ) -> "Table":
-        """Add the columns of `other`. They are blank in a row whose key `other` lacks.
+        """Adds the columns of `other`, whose column `right` has the keys of our column `left`.
 
-        A key may recur in `other` if its rows agree in the columns that are `used`.
+        The new cells are blank in a row whose key `other` lacks. A key may recur in `other` if
+        its rows agree in the columns that are `used`.
         """
-        keys, index = other.column(theirs), dict[str, int]()
-        compared = [c for c in map(other.column, filter(other.has, used)) if c is not keys]
-        for row, cell in enumerate(keys.cells):
-            first = index.setdefault(key(cell), row) if cell else row
-            for column in compared if first != row else ():
-                if spelling_key(column.cells[first]) != spelling_key(column.cells[row]):
-                    raise CbmzooError(
-                        f"{keys.at(row)}: '{cell}' is in row {keys.origins[first][1]} too, with "
-                        f"another '{column.name}', so the tables cannot be joined by it. Keep one "
-                        "row for each key."
-                    )
-        names = [key(cell) for cell in keys.cells]
-        index = {name: row for row, name in enumerate(dict.fromkeys(names)) if name}
-        other = other.merged(names)
-        keys = other.column(theirs)
-        own = self.column(ours)
-        matches = [index.get(key(cell)) for cell in own.cells]
-        if all(match is None for match in matches):
+        lookup = other.column(right)
+        compared = [c for c in map(other.column, filter(other.has, used)) if c is not lookup]
+        keys = [key(cell) if cell else row for row, cell in enumerate(lookup.cells)]
+        repeats = repeated_rows(keys)
+        for (row, first), column in product(repeats.items(), compared):
+            if spelling_key(column.cells[first]) != spelling_key(column.cells[row]):
+                raise CbmzooError(
+                    f"{lookup.duplicate(row, first)}, with another '{column.name}', so the tables "
+                    "cannot be joined by it. Keep one row for each key."
+                )
+        index = {name: row for row, name in enumerate(keys) if name and row not in repeats}
+        other = other.reconciled(repeats)
+        base, lookup = self.column(left), other.column(right)
+        rows = [index.get(key(cell)) for cell in base.cells]
+        if all(row is None for row in rows):
             raise CbmzooError(
-                f"No cell of {own.place} (such as '{own.cells[0]}') is in {keys.place} (such as "
-                f"'{keys.cells[0]}'). Join the tables by columns that hold the same keys."
+                f"No cell of {base.place} (such as '{base.cells[0]}') is in {lookup.place} (such "
+                f"as '{lookup.cells[0]}'). Join the tables by columns that hold the same keys."
             )
-        origins = [own.origins[r] if m is None else keys.origins[m] for r, m in enumerate(matches)]
+        origins = [base.origins[n] if r is None else lookup.origins[r] for n, r in enumerate(rows)]
         added = [
-            replace(c, cells=["" if m is None else c.cells[m] for m in matches], origins=origins)
+            replace(c, cells=["" if r is None else c.cells[r] for r in rows], origins=origins)
             for c in other.columns
-            if c is not keys or not self.has(c.name)
+            if c is not lookup or not self.has(c.name)
         ]
         name = f"{self.name} joined with {other.name}"
         return Table(name, [*self.columns, *added], self.hidden | other.hidden)
 
 
 def stack(tables: Sequence[Table], required: Iterable[str]) -> Table:
-    """One table below another, by column name. Only the columns that all have are kept."""
-    for name in required:
-        if any(table.has(name) for table in tables):
-            for table in tables:
-                table.column(name)
+    """Puts tables below each other, and keeps the columns that all of them have.
+
+    A `required` column that only some of them have is an error.
+    """
+    for name, table in product(required, tables):
+        if any(other.has(name) for other in tables):
+            table.column(name)
     columns = []
-    for first in tables[0].columns:
-        if all(table.has(first.name) for table in tables):
-            parts = [table.column(first.name) for table in tables]
+    for name in tables[0].names:
+        if all(table.has(name) for table in tables):
+            parts = [table.column(name) for table in tables]
             cells = [cell for part in parts for cell in part.cells]
             origins = [origin for part in parts for origin in part.origins]
             formula = next(filter(None, (part.uncalculated for part in parts)), None)
             fractions = frozenset(cell for part in parts for cell in part.fractions)
-            columns.append(Column(first.name, cells, origins, first.decimal, formula, fractions))
+            columns.append(Column(name, cells, origins, parts[0].decimal, formula, fractions))
     hidden = frozenset(row for table in tables for row in table.hidden)
     return Table(", ".join(table.name for table in tables), columns, hidden)
-
-
-def _pick(column: Column, rows: Sequence[int]) -> Column:
-    return replace(
-        column,
-        cells=[column.cells[row] for row in rows],
-        origins=[column.origins[row] for row in rows],
-    )

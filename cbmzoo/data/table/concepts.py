@@ -1,8 +1,9 @@
 """Turns one column into concepts: binary, categorical, numeric or multi-valued."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -36,37 +37,41 @@ _WITH_UNIT = re.compile(
 
 
 @dataclass(frozen=True)
-class ReadColumn:
-    concepts: list["ReadConcept"]
-    not_known: int
-    """How many cells said in words that the value is not known."""
-    note: str | None
-
-
-@dataclass(frozen=True)
-class ReadConcept:
+class ParsedConcept:
     concept: Concept
     indices: Indices
     numbers: Numbers | None = None
 
 
-def refuse_free_text(column: Column, values: int, limit: int, role: str, remedy: str) -> None:
-    if values > limit:
+@dataclass(frozen=True)
+class ParsedColumn:
+    concepts: list[ParsedConcept]
+    unknown_cells: int
+    """How many cells say in words that the value is not known."""
+    note: str
+
+
+def check_values(
+    column: Column, keep: Sequence[str], patients: Sequence[str], role: str, limit: int, remedy: str
+) -> None:
+    """Refuses identifiers, and more than `limit` values. `role` names them in the message."""
+    refuse_identifiers(column.name, column.place, respell(column.cells, {}, keep), patients, remedy)
+    if (count := len({spelling_key(cell) for cell in set(column.cells) if cell})) > limit:
         raise CbmzooError(
-            f"{column.place} has {values:,} different values, so it looks like an id or free "
+            f"{column.place} has {count:,} different values, so it looks like an id or free "
             f"text. The limit for {role} is {limit}. {remedy}"
         )
 
 
 def read_concepts(
-    description: Columns, rules: Mapping[str, ConceptColumn], table: Table, patients: Sequence[str]
-) -> list[ReadColumn]:
-    """Reads the columns in `rules`, to which `description` adds what holds for all."""
-    columns = []
-    for name, own in rules.items():
-        joined, answers = description.with_shared(own), (description.blank, description.decimal)
-        column = without_unanswered(table, table.column(name), own.blank or description.blank)
-        columns.append(read_column(name, column, joined, patients, *answers))
+    description: Columns, section: dict[str, ConceptColumn], table: Table, patients: Sequence[str]
+) -> list[ParsedColumn]:
+    """Reads the columns of one `section` of the description: its concepts or its given inputs."""
+    columns, blank = [], description.blank
+    for name, rules in section.items():
+        column = without_unanswered(table, table.column(name), rules.blank or blank)
+        shared = description.with_shared(rules)
+        columns.append(read_column(name, column, shared, patients, blank, description.decimal))
     return columns
 
 
@@ -77,47 +82,45 @@ def read_column(
     patients: Sequence[str],
     blank: Blank | None = None,
     decimal: str | None = None,
-) -> ReadColumn:
-    """The concepts of one column. `blank` and `decimal` are the whole table's answers."""
+) -> ParsedColumn:
+    """The concepts of one column. `blank` and `decimal` are the settings of the whole table."""
     settled = replace(column, cells=settled_cells(column, rules, blank))
     if rules.separator:
         concepts = _multi_valued(name, settled, rules, patients)
     else:
         concepts = [_single_valued(name, settled, rules, patients, decimal)]
-    unknown = (concepts[0].indices < 0).tolist() if concepts else []
-    words = [cell for cell, lost in zip(column.cells, unknown, strict=False) if lost and cell]
-    notes = []
+    if not concepts:
+        return ParsedColumn([], 0, "")
+    words = list(filter(None, compress(column.cells, concepts[0].indices < 0)))
+    states, notes = concepts[0].concept.states, []
     if words:
         count = counted(len(words), "cell")
         notes.append(f"In '{name}', {count} read as unknown: {quoted(sorted(set(words)), 5)}.")
-    states = concepts[0].concept.states if concepts else ()
-    if combined := list(combinations(states).keys() - set(rules.spellings)):
+    if combined := combinations(states).keys() - set(rules.spellings):
         notes.append(f"In '{name}', '{min(combined)}' is one state. {list_hint(name, states)}")
-    return ReadColumn(concepts, len(words), " ".join(notes) or None)
+    return ParsedColumn(concepts, len(words), " ".join(notes))
 
 
 def _single_valued(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str], decimal: str | None
-) -> ReadConcept:
-    distinct = set(column.cells) - {""}
+) -> ParsedConcept:
+    cells, distinct = column.cells, set(column.cells) - {""}
     numerals = {cell for cell in distinct if readings(cell)}
-    many = len(numerals) > max(MOST_NUMBERS_AS_STATES, 2 * len(distinct - numerals))
-    mostly = many or 2 * sum(c in numerals for c in column.cells) > sum(map(bool, column.cells))
-    if rules.order and not mostly:
-        return _categorical(name, column, rules, patients)
-    if rules.bins is None:
-        _refuse_unclear_amounts(column, numerals if many else set())
-    codes = holds_codes(column.cells) and not (many and rules.bins is None)
-    if is_personal(name) or holds_dates(column.cells) or not (rules.bins or (mostly and not codes)):
+    many_numbers = len(numerals) > max(MOST_NUMBERS_AS_STATES, 2 * len(distinct - numerals))
+    numeric = many_numbers or 2 * sum(cell in numerals for cell in cells) > sum(map(bool, cells))
+    if rules.bins is None and (numeric or not rules.order):
+        _refuse_unclear_amounts(column, numerals if many_numbers else set())
+    codes = holds_codes(cells) and not (many_numbers and rules.bins is None)
+    if not (rules.bins or (numeric and not codes)) or is_personal(name) or holds_dates(cells):
         return _categorical(name, column, rules, patients)
     by_cell = read_numbers(column, decimal)
-    values = np.array([by_cell.get(cell, np.nan) for cell in column.cells])
+    values = np.array([by_cell.get(cell, np.nan) for cell in cells])
     many_values = len(set(by_cell.values())) > MOST_NUMBERS_AS_STATES
     if rules.bins or (rules.bins is None and many_values and not rules.order):
-        return _numeric(name, column, values, rules, distinct - numerals)
-    named = [number_name(by_cell[cell]) if cell in by_cell else cell for cell in column.cells]
-    read = _categorical(name, replace(column, cells=named), rules, patients)
-    return replace(read, numbers=Numbers(values))
+        return _binned(name, column, values, rules, distinct - numerals)
+    states = [number_name(by_cell[cell]) if cell in by_cell else cell for cell in cells]
+    parsed = _categorical(name, replace(column, cells=states), rules, patients)
+    return replace(parsed, numbers=Numbers(values))
 
 
 def number_before_unit(cell: str) -> str | None:
@@ -129,8 +132,9 @@ def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
     """Refuses many amounts with units or leading zeros, which would each become a state."""
     distinct = set(column.cells) - {""}
     amounts = {cell: number for cell in distinct if (number := number_before_unit(cell))}
-    measured = len(set(amounts.values())) > max(MOST_NUMBERS_AS_STATES, len(distinct) / 3)
-    for row, cell in enumerate(column.cells if measured else ()):
+    if len(set(amounts.values())) <= max(MOST_NUMBERS_AS_STATES, len(distinct) / 3):
+        return
+    for row, cell in enumerate(column.cells):
         if cell in amounts and not readings(cell):
             raise _not_a_number(column, row)
         if cell in numerals and len(cell) > 2 and holds_codes([cell]):
@@ -151,13 +155,12 @@ def _not_a_number(column: Column, row: int) -> CbmzooError:
 
 def _categorical(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
-) -> ReadConcept:
+) -> ParsedConcept:
     states, indices = categories(column.cells)
     remedy = list_hint(name, states) or (
         "Leave it out of the concepts, or merge its values into a few states."
     )
-    _refuse_identifiers(column, column.cells, patients, rules, remedy)
-    refuse_free_text(column, len(states), MAX_STATES, "the states of a concept", remedy)
+    check_values(column, rules.keep, patients, "the states of a concept", MAX_STATES, remedy)
     order = scale_order(states) if rules.order is None else rules.order
     if order and order is not True:
         return _ordered(name, column, order)
@@ -167,10 +170,10 @@ def _categorical(
             position = pair.index(fold(states[0]))
             states = (states[0], pair[1]) if position == 0 else (pair[0], states[0])
             indices = np.where(indices < 0, UNKNOWN, position)
-    return ReadConcept(Concept(name=name, states=states or ("unknown",)), indices)
+    return ParsedConcept(Concept(name=name, states=states or ("unknown",)), indices)
 
 
-def _ordered(name: str, column: Column, order: Sequence[str]) -> ReadConcept:
+def _ordered(name: str, column: Column, order: Sequence[str]) -> ParsedConcept:
     steps = {spelling_key(state): step for step, state in enumerate(order)}
     for row, cell in enumerate(column.cells):
         if cell and spelling_key(cell) not in steps:
@@ -179,61 +182,49 @@ def _ordered(name: str, column: Column, order: Sequence[str]) -> ReadConcept:
                 "there, or under the concept's `merge` or `unknown`."
             )
     indices = np.array([steps[spelling_key(cell)] if cell else UNKNOWN for cell in column.cells])
-    return ReadConcept(Concept(name=name, states=tuple(order), ordered=True), indices)
+    return ParsedConcept(Concept(name=name, states=tuple(order), ordered=True), indices)
 
 
-def _refuse_identifiers(
-    column: Column, cells: Sequence[str], patients: Sequence[str], rules: ConceptColumn, remedy: str
-) -> None:
-    kept = respell(cells, {}, rules.keep)
-    refuse_identifiers(column.name, column.place, kept, patients, remedy)
-
-
-def _numeric(
+def _binned(
     name: str, column: Column, values: np.ndarray, rules: ConceptColumn, words: set[str]
-) -> ReadConcept:
+) -> ParsedConcept:
     for row, cell in enumerate(column.cells):
         if cell in words and any(map(str.isdigit, cell)):
             raise _not_a_number(column, row)
     known = values[~np.isnan(values)]
-    counts_rows = len(known) > 20 and np.array_equal(
-        np.diff(np.sort(known)), np.ones(len(known) - 1)
-    )
-    if counts_rows and rules.bins is None:
+    if rules.bins is None and len(known) > 20 and (np.diff(np.sort(known)) == 1).all():
         raise CbmzooError(
             f"{column.place} counts the rows from {known.min():g} to {known.max():g}, so it looks "
             "like an id. Leave it out of the concepts, or give it bins in a TOML description."
         )
     bins = rules.bins or DEFAULT_BINS
-    # Edges over all rows serve the audit. A split fits its own, on its training part.
+    # These edges, over all rows, are for the audit. Each split refits them on its training part.
     edges = bins if isinstance(bins, tuple) else quantile_edges(values, bins)
     numbers = Numbers(values, None if isinstance(bins, tuple) else bins)
-    return ReadConcept(Concept.binned(name, edges), digitise(values, edges), numbers)
+    return ParsedConcept(Concept.binned(name, edges), digitise(values, edges), numbers)
 
 
 def _multi_valued(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str]
-) -> list[ReadConcept]:
+) -> list[ParsedConcept]:
     listed = items_by_cell(column.cells, rules)
     pieces = [(row, item) for row, cell in enumerate(column.cells) for item in listed[cell] or [""]]
     rows, items = np.array([row for row, _ in pieces]), [piece for _, piece in pieces]
-    not_known = [item for item, says in meanings(items, rules.spellings).items() if says != "state"]
+    doubtful = meanings(items, rules.spellings)
+    unknown = [*rules.unknown, *(item for item in doubtful if doubtful[item] != "state")]
     # An empty list says that no value is present, whereas [nan] says nothing.
-    unknown = [*rules.unknown, *not_known]
-    known = {
-        cell: not values or any(respell(values, {}, unknown)) for cell, values in listed.items()
-    }
+    known = {cell: not part or any(respell(part, {}, unknown)) for cell, part in listed.items()}
     items = respell(items, rules.merge, [*rules.none, *unknown])
-    found, positions = categories(items)
+    values, positions = categories(items)
     if rules.values is None:
         remedy = "Check the separator, or list the ones to keep under `values`."
-        _refuse_identifiers(column, items, [patients[int(row)] for row in rows], rules, remedy)
-        refuse_free_text(column, len(found), MAX_STATES, "the values of a column", remedy)
-    keys, concepts = list(map(spelling_key, found)), []
-    for value in found if rules.values is None else rules.values:
+        split, owners = replace(column, cells=items), [patients[row] for row, _ in pieces]
+        check_values(split, rules.keep, owners, "the values of a column", MAX_STATES, remedy)
+    keys, concepts = list(map(spelling_key, values)), []
+    for value in values if rules.values is None else rules.values:
         indices = np.array([0 if known[cell] else UNKNOWN for cell in column.cells])
         if spelling_key(value) in keys:
             indices[rows[positions == keys.index(spelling_key(value))]] = 1
         concept = Concept(name=f"{name}: {value}", states=("absent", "present"))
-        concepts.append(ReadConcept(concept, indices))
+        concepts.append(ParsedConcept(concept, indices))
     return concepts

@@ -14,8 +14,9 @@ from cbmzoo.schema import Given
 def read_given(
     description: Columns, table: Table, patients: Sequence[str], known: Sequence[Given] = ()
 ) -> tuple[tuple[Given, ...], dict[str, list[str]]]:
-    """Reads them by the rules for concepts. Returns each case's number or state, or a blank.
+    """Reads the given inputs by the rules for concepts.
 
+    Returns their definitions, and each one's cells: a number, a state or a blank for each case.
     If a saved model's inputs are `known`, only those are read, with the model's own states.
     """
     if known:
@@ -23,18 +24,15 @@ def read_given(
         return tuple(given for given in known if given.name in cells), cells
     inputs, cells = [], {}
     for column in read_concepts(description, description.given, table, patients):
-        for read in column.concepts:
-            concept = read.concept
-            is_amount = concept.edges is not None or (
-                concept.ordinal and all(map(readings, concept.states))
-            )
-            if read.numbers and is_amount:
-                inputs.append(Given(name=concept.name))
-                values = read.numbers.values.tolist()
-                cells[concept.name] = [number_name(v) if v == v else "" for v in values]
-            else:
-                inputs.append(Given(name=concept.name, states=concept.states))
-                cells[concept.name] = [(*concept.states, "")[i] for i in read.indices.tolist()]
+        (parsed,) = column.concepts
+        concept, name = parsed.concept, parsed.concept.name
+        numeric_scale = concept.ordinal and all(map(readings, concept.states))
+        if parsed.numbers and (concept.edges is not None or numeric_scale):
+            inputs.append(Given(name=name))
+            cells[name] = [number_name(v) if v == v else "" for v in parsed.numbers.values.tolist()]
+        else:
+            inputs.append(Given(name=name, states=concept.states))
+            cells[name] = [(*concept.states, "")[i] for i in parsed.indices.tolist()]
     return tuple(inputs), cells
 
 
@@ -51,7 +49,7 @@ def given_for_model(
 
 
 def given_note(given: Given, cells: Sequence[str]) -> str:
-    """What was read, for the user to check."""
+    """Says how a given input was read, for the user to check."""
     if given.states:
         return f"'{given.name}' is given, as one of {quoted(given.states, 8)}."
     numbers = [float(cell) for cell in cells if readings(cell)]

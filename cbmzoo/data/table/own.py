@@ -14,7 +14,7 @@ from cbmzoo.data.table.columns import Table, header_key
 from cbmzoo.data.table.formats.files import read_table, table_from_frame
 from cbmzoo.data.table.inputs.file_columns import image_column, refuse_unused_regions
 from cbmzoo.data.table.inputs.input_columns import InputColumn
-from cbmzoo.data.table.parts import PART_COLUMN, names_every_part
+from cbmzoo.data.table.parts import PART_COLUMN, holds_only_parts
 from cbmzoo.data.table.patients.grouping import NONE
 from cbmzoo.errors import CbmzooError, quoted
 
@@ -27,20 +27,16 @@ class OwnTable(TableDataset):
     """A table, a description or a DataFrame that a user gave. Its folder is that of the images."""
 
     def __init__(
-        self,
-        given: Path | Frame,
-        flags: dict[str, Any],
-        model: ModelFacts | None,
-        *,
-        labelled: bool,
+        self, data: Path | Frame, flags: dict[str, Any], model: ModelFacts | None, *, labelled: bool
     ) -> None:
         """Reads the description. For a `model`, it needs no split, and may lack the label."""
-        path = given if isinstance(given, Path) else Path.cwd() / "the DataFrame"
-        self._frame = None if isinstance(given, Path) else table_from_frame(given)
+        path = data if isinstance(data, Path) else Path.cwd() / "the DataFrame"
+        self._frame = None if isinstance(data, Path) else table_from_frame(data)
         self.home, self.model, self.labelled = path.parent, model, labelled
-        self.optional = set[str]()
+        self._optional = set[str]()  # Columns that the model's table had, and this one may lack.
         trained = model.columns if model else None
         has_embeddings = flags.pop("embeddings", None) is not None
+        facts: dict[str, Any] = {"table": path.name}
         if path.suffix.lower() == ".toml":
             facts = read_toml(path)
             if str(facts.get("recipe", "")).lower().endswith(".toml"):
@@ -50,19 +46,17 @@ class OwnTable(TableDataset):
             if trained:
                 facts.setdefault("blank", trained.blank)
         elif trained:
-            facts = self._facts_of_training(trained, path)
-            asked = {*flags.get("concepts", ()), flags.get("group"), flags.get("split"), NONE}
-            asked |= {*flags.get("mask", ()), *flags.get("image", ())}
-            self.optional = set(trained.named) - asked
-        else:
-            facts = {"table": path.name}
-            if labelled:
-                self._need_flags(path, flags, ["image", "label"][has_embeddings:])
+            # `_with_regions` adds the masks or boxes later, if the table has them.
+            keys = None if labelled else _KEYS_TO_PREDICT
+            facts = trained.model_dump(include=keys, exclude={"mask", "box", "features"}) | facts
+            chosen = {*flags.get("concepts", ()), flags.get("group"), flags.get("split"), NONE}
+            chosen |= {*flags.get("mask", ()), *flags.get("image", ())}
+            self._optional = set(trained.all_columns) - chosen
+        elif labelled:
+            self._require_flags(path, flags, ["label"] if has_embeddings else ["image", "label"])
         if "concepts" in flags and isinstance(facts.get("concepts"), dict):
             rules = {header_key(name): rule for name, rule in facts["concepts"].items()}
-            flags["concepts"] = {
-                name: rules.get(header_key(name), {}) for name in flags["concepts"]
-            }
+            flags["concepts"] = {n: rules.get(header_key(n), {}) for n in flags["concepts"]}
         if "mask" in flags:
             flags["box"] = ()
         facts = ({} if labelled else {"label": NO_LABEL}) | facts | flags
@@ -70,22 +64,15 @@ class OwnTable(TableDataset):
         self._declines_given = facts.get("given") == []
         self.describe(facts, f"in {path}")
 
-    def _facts_of_training(self, trained: Columns, path: Path) -> dict[str, Any]:
-        """A model's description, for another table. `_fitting` adds the regions that it has."""
-        keys = None if self.labelled else _KEYS_TO_PREDICT
-        facts = trained.model_dump(include=keys, exclude={"mask", "box", "features"})
-        return facts | {"table": path.name}
-
-    def _need_flags(self, path: Path, flags: dict[str, Any], needed: list[str]) -> None:
-        if lacking := [key for key in needed if key not in flags]:
-            lacking += ["concepts"] * ("concepts" not in flags)
-            needed.append("concepts")
+    def _require_flags(self, path: Path, flags: dict[str, Any], required: list[str]) -> None:
+        if any(key not in flags for key in required):
+            keys = [*required, "concepts"]
             table = self._frame or read_table(path, [], flags.get("sheet"))
-            in_python = f"cbmzoo.Data(frame, {', '.join(f'{key}=...' for key in needed)})"
-            how = in_python if self._frame else " and ".join(f"--{key}" for key in lacking)
+            in_python = f"cbmzoo.Data(frame, {', '.join(f'{key}=...' for key in keys)})"
+            in_shell = " and ".join(f"--{key}" for key in keys if key not in flags)
             raise CbmzooError(
-                f"Say which columns of {path.name} to use, with {how}. "
-                f"It has {quoted([column.name for column in table.columns], 60)}."
+                f"Say which columns of {path.name} to use, with "
+                f"{in_python if self._frame else in_shell}. It has {quoted(table.names, 60)}."
             )
 
     def is_present(self, folder: Path) -> bool:
@@ -95,30 +82,28 @@ class OwnTable(TableDataset):
         return self._cases(*self.read(folder))
 
     def read(self, folder: Path) -> tuple[Description, Table, InputColumn[Any]]:
-        """The description as it fits the table, the table, and what leads to its rows' inputs."""
+        """Returns the description (adapted to the table), the table and its column of inputs."""
         if not folder.is_dir():
             raise CbmzooError(f"{folder} is not a folder. Give the one that holds the images.")
         table = self._frame or self.table(self.home)
         description = self.description
         if self.model:
-            description = self._with_regions(self._fitting(table, self.model), table, folder)
+            description = self._with_regions(self._adapted(table, self.model), table, folder)
         inputs = self._inputs(description, table, self.home, folder, or_above=folder == self.home)
         return description, table, inputs
 
-    def _fitting(self, table: Table, model: ModelFacts) -> Description:
+    def _adapted(self, table: Table, model: ModelFacts) -> Description:
         """Keeps the model's columns that another clinic's table has, and drops the others."""
 
         def kept(name: str | None) -> bool:
-            return name is not None and (name not in self.optional or table.has(name))
+            return name is not None and (name not in self._optional or table.has(name))
 
         description, trained = self.description, model.columns
         changes: dict[str, Any] = {
             "concepts": {name: rules for name, rules in description.concepts.items() if kept(name)},
             "given": {name: rules for name, rules in description.given.items() if kept(name)},
             "subgroups": tuple(filter(kept, description.subgroups)),
-            **{
-                key: None for key in ("id", "group", "split") if not kept(getattr(description, key))
-            },
+            **{key: None for key in ("id", "group") if not kept(getattr(description, key))},
         }
         if not kept(description.image):
             if self.embeddings is not None or description.embeddings:
@@ -127,13 +112,13 @@ class OwnTable(TableDataset):
                 changes |= {"image": trained.image, "further_images": trained.further_images}
             elif not self.labelled and not model.image.vector and model.image.per_case == 1:
                 changes["image"] = image_column(table, trained.mask if trained else ())
-        if description.split is None or description.split in self.optional:
-            whole = [column.name for column in table.columns if names_every_part(column)]
+        if description.split is None or description.split in self._optional:
+            splits = [column.name for column in table.columns if holds_only_parts(column)]
             usual = [header_key(description.split or "split"), header_key(PART_COLUMN)]
-            changes["split"] = min(whole, key=lambda n: header_key(n) not in usual, default=NONE)
+            changes["split"] = min(splits, key=lambda n: header_key(n) not in usual, default=NONE)
         description = description.model_copy(update=changes)
         if description.image and description.further_images:
-            _need_all(table, description.image_columns, "images")
+            _require_columns(table, description.image_columns, "images")
         if not self._declines_given:
             names = [given.name for given in model.schema.given if table.has(given.name)]
             description = description.with_given(names)
@@ -141,37 +126,36 @@ class OwnTable(TableDataset):
 
     def _with_regions(self, description: Description, table: Table, folder: Path) -> Description:
         """Takes the model's columns of masks or boxes, unless the user has named others or none."""
-        assert self.model
-        if not (self.model.image.regions or self.labelled):
+        model = self.model
+        assert model
+        if not (model.image.regions or self.labelled):
             return description.model_copy(update={"mask": (), "box": ()})
-        if self._names_regions or not self.model.image.regions or description.image is None:
+        if self._names_regions or not model.image.regions or description.image is None:
             return description
-        trained = self.model.columns
-        if trained and len(trained.image_columns) == len(description.image_columns):
-            description = description.model_copy(update=_regions_of(trained, description, table))
+        if model.columns and len(model.columns.image_columns) == len(description.image_columns):
+            regions = _trained_regions(model.columns, description, table)
+            description = description.model_copy(update=regions)
         names = region_columns(description.mask, description.box)
         if not any(any(table.column(name).cells) for name in names):
             refuse_unused_regions(description, table, folder)
         return description
 
 
-def _regions_of(trained: Columns, description: Description, table: Table) -> dict[str, Any]:
-    """The model's columns of masks or boxes, if the table has them, each beside its own image."""
+def _trained_regions(trained: Columns, description: Description, table: Table) -> dict[str, Any]:
+    """The model's columns of masks or boxes, if the table has them, in the order of its images."""
     names = region_columns(trained.mask, trained.box)
     if len(trained.mask) > 1 and any(map(table.has, names)):
-        _need_all(table, names, "masks")
+        _require_columns(table, names, "masks")
     if not (names and all(map(table.has, names))):
         return {}
-    usual = list(map(header_key, trained.image_columns))
-    asked = list(map(header_key, description.image_columns))
-    order = [usual.index(key) for key in asked] if sorted(asked) == sorted(usual) else None
-    return {
-        key: tuple(regions[place] for place in order) if regions and order else regions
-        for key, regions in {"mask": trained.mask, "box": trained.box}.items()
-    }
+    before = list(map(header_key, trained.image_columns))
+    now = list(map(header_key, description.image_columns))
+    order = list(map(before.index, now)) if sorted(now) == sorted(before) else range(len(now))
+    key, regions = ("mask", trained.mask) if trained.mask else ("box", trained.box)
+    return {key: tuple(regions[place] for place in order)}
 
 
-def _need_all(table: Table, columns: Sequence[str], kind: str) -> None:
+def _require_columns(table: Table, columns: Sequence[str], kind: str) -> None:
     if lacking := [name for name in columns if not table.has(name)]:
         flag = "--image" if kind == "images" else "--mask"
         raise CbmzooError(

@@ -1,6 +1,7 @@
 """A table's column that holds an official split."""
 
 from cbmzoo._helpers.spellings import respell
+from cbmzoo.data.description import Columns
 from cbmzoo.data.table.columns import Column, Table, header_key
 from cbmzoo.data.table.patients.grouping import NONE, is_word
 from cbmzoo.errors import CbmzooError, quoted
@@ -21,35 +22,31 @@ _SPELLINGS = {
     ],
     "test": ["testing", "test set", "holdout", "hold-out", "held out", "held-out", "external test"],
 }
-_USUAL_NAME = "split"
 
 
-def find_split(table: Table, asked: str | None, taken: list[str]) -> str | None:
-    """The column that was asked for, or is called `split`, or alone says train and test."""
-    if is_word(asked, NONE, table):
-        return None
-    if asked:
-        return asked
-    used = set(map(header_key, taken))
-    for name in (PART_COLUMN, _USUAL_NAME):
+def find_split(description: Columns, table: Table) -> str | None:
+    """The column that the user named, else one called `split`, else the only one of parts."""
+    if description.split:
+        return None if is_word(description.split, NONE, table) else description.split
+    used = set(map(header_key, description.model_columns))
+    for name in (PART_COLUMN, "split"):
         if table.has(name) and name not in used and any(table.column(name).cells):
             return name
-    found = [
+    names = [
         column.name
-        for column in table.columns
-        if header_key(column.name) not in used
-        and len(distinct := set(column.cells)) < 20
+        for column in table.columns_except(description.model_columns)
+        if len(distinct := set(column.cells)) < 20
         and {"train", "test"} <= set(respell(list(distinct), _SPELLINGS))
     ]
-    if len(found) > 1:
+    if len(names) > 1:
         raise CbmzooError(
-            f"{table.name} has several official splits: {quoted(found)}. Choose one with "
+            f"{table.name} has several official splits: {quoted(names)}. Choose one with "
             "--split COLUMN, or add --split none to have one drawn."
         )
-    return next(iter(found), None)
+    return next(iter(names), None)
 
 
-def names_every_part(column: Column) -> bool:
+def holds_only_parts(column: Column) -> bool:
     return set(respell(column.cells, _SPELLINGS)) <= set(_SPELLINGS)
 
 

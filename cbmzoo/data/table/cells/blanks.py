@@ -1,4 +1,4 @@
-"""Settles what a concept's blanks and doubtful cells mean, or asks."""
+"""Decides what a concept's blank and ambiguous cells mean, or asks the user."""
 
 from cbmzoo._helpers.spellings import readings, respell, spelling_key
 from cbmzoo.data.description import Blank, ConceptColumn
@@ -12,43 +12,49 @@ NO = ("no", "n", "false", "0", "absent", "negative")
 _TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
 
 
-def settled_cells(column: Column, rules: ConceptColumn, answer: Blank | None) -> list[str]:
+def settled_cells(column: Column, rules: ConceptColumn, blank: Blank | None) -> list[str]:
     """The cells, merged by the rules, and blank where the state is not known.
 
-    `answer` is what the whole table's blanks mean, if the user has said.
+    `blank` is what blanks mean in the whole table, if the user has said.
     """
-    answer, changes = rules.blank or answer, dict[str, str]()
-    respelt = _one_yes_and_one_no(respell(column.cells, rules.merge, rules.unknown), rules)
-    stated = set(respelt)
-    found = meanings(stated, rules.spellings)
-    values = {cell for cell in stated if cell and found.get(cell, "state") == "state"}
-    absent = rules.none[0] if rules.separator and rules.none else _absent_beside(values)
+    blank, changes = rules.blank or blank, dict[str, str]()
+    cells = _one_yes_and_one_no(respell(column.cells, rules.merge, rules.unknown), rules)
+    doubtful = meanings(cells, rules.spellings)
+    values = {cell for cell in set(cells) if cell and doubtful.get(cell, "state") == "state"}
+    keys, kept = set(map(spelling_key, values)), set(map(spelling_key, rules.keep))
+    absent = rules.none[0] if rules.separator and rules.none else _word_for_absent(values, keys)
     # A saved model lists its states under `keep`, so any other doubtful cell is unknown to it.
     words = {spelling_key(value) for value in values if not readings(value)}
-    knows_states = bool(rules.keep) and (not words or not words.isdisjoint(_kept(rules)))
-    for cell, meaning in found.items():
-        if meaning == "unclear" and is_dash(cell) and answer:
-            changes[cell] = absent if answer == "absent" else ""
+    knows_states = bool(kept) and (not words or not words.isdisjoint(kept))
+    for cell, meaning in doubtful.items():
+        if meaning == "unclear" and is_dash(cell) and blank:
+            changes[cell] = absent if blank == "absent" else ""
         elif meaning == "unclear" and not knows_states:
-            raise _unclear(column, cell)
+            row = column.cells.index(cell) if cell in column.cells else 0
+            flag = "add --blank absent or --blank unknown; or " if is_dash(cell) else ""
+            raise CbmzooError(
+                f"{column.at(row)}: '{cell}' could be a real state, or could mean that nobody "
+                f"knows. Write a word for the state, or leave such cells blank; or {flag}give the "
+                f'concept keep = ["{cell}"] or unknown = ["{cell}"] in a TOML description.'
+            )
         elif meaning != "state":
             changes[cell] = ""
 
-    keys = set(map(spelling_key, values))
     lone = len(keys) == 1 and keys.isdisjoint(NEGATIVES)
     only_ticks = (lone or (bool(keys) and keys <= _TICKS | set(YES))) and not rules.separator
-    if only_ticks and "" in column.cells and not answer and _could_be_a_tick(min(keys), rules):
+    kept_states = kept - _TICKS - {yes for _, yes in NO_AND_YES}
+    if only_ticks and "" in column.cells and not blank and min(keys) not in kept_states:
         raise CbmzooError(
             f"{column.place} holds only {quoted(sorted(values))} and blanks. Does a blank mean "
             "that the finding is absent? Then add --blank absent. If it means that nobody looked, "
             "add --blank unknown. A TOML description can say `blank` for each concept."
         )
-    fills = rules.blank == "absent" or (answer == "absent" and (only_ticks or not keys))
-    if only_ticks and answer == "absent" and keys & _TICKS and not keys & _kept(rules):
+    fill_blanks = rules.blank == "absent" or (blank == "absent" and (only_ticks or not keys))
+    if only_ticks and blank == "absent" and keys & _TICKS and not keys & kept:
         changes |= dict.fromkeys(values, "present")
     return [
-        absent if fills and not raw else changes.get(cell, cell)
-        for raw, cell in zip(column.cells, respelt, strict=True)
+        absent if fill_blanks and not raw else changes.get(cell, cell)
+        for raw, cell in zip(column.cells, cells, strict=True)
     ]
 
 
@@ -61,31 +67,11 @@ def _one_yes_and_one_no(cells: list[str], rules: ConceptColumn) -> list[str]:
     for side in (YES, NO):
         kept = [cell for cell in rules.keep if spelling_key(cell) in side]
         if len(kept) == 1 or (not kept and len(keys.intersection(side)) > 1):
-            merge[next(iter(kept), side[0])] = side
+            merge[kept[0] if kept else side[0]] = side
     return respell(cells, merge)
 
 
-def _kept(rules: ConceptColumn) -> set[str]:
-    return set(map(spelling_key, rules.keep))
-
-
-def _could_be_a_tick(key: str, rules: ConceptColumn) -> bool:
-    """Whether a lone value may be a tick, rather than a state that the rules know."""
-    return key in _TICKS or key in dict(NO_AND_YES).values() or key not in _kept(rules)
-
-
-def _absent_beside(values: set[str]) -> str:
-    """The word for "absent" that suits a column's other values."""
-    keys = set(map(spelling_key, values))
-    own = sorted(value for value in values if spelling_key(value) in NEGATIVES)
-    return next(iter([*own, *(no for no, yes in NO_AND_YES if keys == {yes})]), "absent")
-
-
-def _unclear(column: Column, cell: str) -> CbmzooError:
-    row = column.cells.index(cell) if cell in column.cells else 0
-    flag = "add --blank absent or --blank unknown; or " if is_dash(cell) else ""
-    return CbmzooError(
-        f"{column.at(row)}: '{cell}' could be a real state, or could mean that nobody knows. Write "
-        f"a word for the state, or leave such cells blank; or {flag}give the concept "
-        f'keep = ["{cell}"] or unknown = ["{cell}"] in a TOML description.'
-    )
+def _word_for_absent(values: set[str], keys: set[str]) -> str:
+    """The column's own word for "absent", or else the opposite of its word for "present"."""
+    opposite = next((no for no, yes in NO_AND_YES if keys == {yes}), "absent")
+    return min((value for value in values if spelling_key(value) in NEGATIVES), default=opposite)

@@ -45,8 +45,9 @@ def bracketed_items(cell: str, separator: str = ",") -> list[str] | None:
 
 def _unquoted(text: str) -> str:
     def character(escape: re.Match[str]) -> str:
-        code = escape[1]
-        return chr(int(code[1:], 16)) if code[1:] else " " if code in "nrt" else code
+        if len(code := escape[1]) > 1:
+            return chr(int(code[1:], 16))
+        return " " if code in "nrt" else code
 
     quoted = re.fullmatch(_QUOTED, text)
     return _ESCAPE.sub(character, text[1:-1]).strip() if quoted else text
@@ -56,7 +57,7 @@ def holds_bracketed_lists(cells: Collection[str]) -> bool:
     """Whether a column holds lists, rather than ranges such as `[0, 10]` or a `[remark]`."""
     distinct = {cell for cell in set(cells) if not is_no_value(cell)}
     lists = {cell: items for cell in distinct if (items := bracketed_items(cell)) is not None}
-    # R writes a list of one without brackets, so one sure list is enough.
+    # R writes a list of one item without brackets, so one unmistakable list is enough.
     if any(cell.startswith("c(") or re.search(rf"(?<!\w)({_QUOTED})", cell) for cell in lists):
         return True
     numbers_alone = all(readings(item) for items in lists.values() for item in items)
@@ -98,7 +99,7 @@ def combinations(names: Sequence[str]) -> dict[str, str]:
     A comma, a plus or a slash is also part of real names, such as "Adenocarcinoma, NOS" and
     Gleason's 3+4, so it takes more to show that it separates.
     """
-    alone, found = set(map(spelling_key, names)), dict[str, str]()
+    known, separators = set(map(spelling_key, names)), dict[str, str]()
     for separator in (*_SEPARATORS, "\n", " and ", " "):
         split = {
             name: [spelling_key(piece.strip()) for piece in name.split(separator) if piece.strip()]
@@ -113,10 +114,10 @@ def combinations(names: Sequence[str]) -> dict[str, str]:
             worded = [name for name, keys in split.items() if all(k[:1].isalnum() for k in keys)]
             joined = [] if hierarchy else worded
         else:
-            joined = [name for name, keys in split.items() if len(alone.intersection(keys)) > 1]
+            joined = [name for name, keys in split.items() if len(known.intersection(keys)) > 1]
         if len(joined) >= (3 if separator in ("/", " ") else 1):
-            found = dict.fromkeys(joined, separator) | found
-    return found
+            separators = dict.fromkeys(joined, separator) | separators
+    return separators
 
 
 def list_hint(name: str, states: Sequence[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Finds cells that are likely codes for "not known", such as 999, -9 and NASK, and asks."""
+"""Finds cells that are likely codes for "not known", such as 999, -9 and NASK."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from cbmzoo.errors import fold, quoted
 _NINES = re.compile(r"-?9+(\.9+)?")
 _CODE = re.compile(r"-?(9+[6-9]|9+\.9+|66+|77+|88+|[789])")
 # The null flavours of HL7, which REDCap offers as missing data codes, and Stata's .a to .z.
-_SURE_WORDS = re.compile(r"nask|asku|navu|\.[a-z]")
+_CERTAIN_WORDS = re.compile(r"nask|asku|navu|\.[a-z]")
 _LIKELY_WORDS = {"ni", "nav"}
 _POSSIBLE_WORDS = {"inv", "msk", "np", "qs", "qi", "trc", "unc", "nk", "nd"}
 
@@ -27,75 +27,73 @@ _POSSIBLE_WORDS = {"inv", "msk", "np", "qs", "qi", "trc", "unc", "nk", "nd"}
 def is_code(cell: str) -> bool:
     """Whether a cell is spelt like a usual code for "not known"."""
     key = spelling_key(cell)
-    return bool(_CODE.fullmatch(key) or _SURE_WORDS.fullmatch(key)) or key in _LIKELY_WORDS
+    return bool(_CODE.fullmatch(key) or _CERTAIN_WORDS.fullmatch(key)) or key in _LIKELY_WORDS
 
 
 def likely_codes(
     cells: Sequence[str], patients: Sequence[str], settled: Collection[str] = ()
 ) -> list[str]:
     """The cells of a column that likely mean "not known", other than the `settled` ones."""
-    values = {cell: min(found.values()) for cell in set(cells) if (found := readings(cell))}
+    values = {cell: min(by_mark.values()) for cell in set(cells) if (by_mark := readings(cell))}
     words = {cell for cell in set(cells) if cell not in values and not is_no_value(cell)}
-    pairs = {
-        (values[c], patient) for c, patient in zip(cells, patients, strict=True) if c in values
-    }
-    holders = Counter(value for value, _ in pairs)
-    coded_words = _coded_words(words, beside_numbers=len(holders) > 1)
-    codes = _coded_numbers(holders, beside_words=bool(words - coded_words))
+    pairs = {(values[c], p) for c, p in zip(cells, patients, strict=True) if c in values}
+    counts = Counter(value for value, _ in pairs)
+    coded_words = _coded_words(words, beside_numbers=len(counts) > 1)
+    codes = _coded_numbers(counts, beside_words=bool(words - coded_words))
     likely = sorted({spelling_key(cell) for cell in values if values[cell] in codes})
     # A word among many numbers is read as unknown in any case.
-    if len(holders) <= MOST_NUMBERS_AS_STATES:
+    if len(counts) <= MOST_NUMBERS_AS_STATES:
         likely += sorted(coded_words)
     keys = set(map(spelling_key, settled))
     return [cell for cell in likely if spelling_key(cell) not in keys]
 
 
 def _coded_words(words: set[str], *, beside_numbers: bool) -> set[str]:
-    sure = {word for word in words if _SURE_WORDS.fullmatch(fold(word))}
+    certain = {word for word in words if _CERTAIN_WORDS.fullmatch(fold(word))}
     likely = {word for word in words if fold(word) in _LIKELY_WORDS}
     possible = {word for word in words if fold(word) in _POSSIBLE_WORDS}
-    rest = words - sure - likely - possible
+    rest = words - certain - likely - possible
     others = {word for word in rest if fold(word) not in (*YES, *NO)}
-    if sure or (not others and (rest or beside_numbers)):
-        return sure | likely | possible
+    if certain or (not others and (rest or beside_numbers)):
+        return certain | likely | possible
     # Among other abbreviations, NI may be "non-invasive" and MSK "musculoskeletal".
     return likely if any(len(word) > 3 and not word.isupper() for word in others) else set()
 
 
-def _coded_numbers(holders: Mapping[float, int], *, beside_words: bool) -> set[float]:
+def _coded_numbers(counts: Mapping[float, int], *, beside_words: bool) -> set[float]:
     """The likely codes among a column's numbers, given how many patients have each."""
-    suspects = {value for value in holders if _CODE.fullmatch(number_name(value))}
-    real = sorted(set(holders) - suspects)
+    suspects = {value for value in counts if _CODE.fullmatch(number_name(value))}
+    real = sorted(set(counts) - suspects)
     if not real:
         return {v for v in suspects if abs(v) > 900 or (beside_words and not 0 < v < 9)}
-    codes = {value for value in suspects if _is_spike(value, holders)}
+    codes = {value for value in suspects if _is_spike(value, counts)}
     # From the inside outwards, so that 7, 8 and 9 can each extend a scale that has reached 6.
     for value in sorted(suspects - codes, key=lambda v: max(real[0] - v, v - real[-1])):
-        has_company = any(_NINES.fullmatch(number_name(v)) and v > value for v in suspects)
-        if _lies_apart(value, real, holders, has_company=has_company):
+        below_nines = any(_NINES.fullmatch(number_name(v)) and v > value for v in suspects)
+        if _lies_apart(value, real, counts, below_nines):
             codes.add(value)
         else:
             real = sorted([*real, value])
     negatives = {value for value in real if value < 0}
-    if negatives <= {*suspects, -1, -2, -3} and _are_codes(negatives, real, holders):
+    if negatives <= {*suspects, -1, -2, -3} and _are_codes(negatives, real, counts):
         codes |= negatives
     return codes
 
 
-def _is_spike(value: float, holders: Mapping[float, int]) -> bool:
+def _is_spike(value: float, counts: Mapping[float, int]) -> bool:
     """Whether far more patients have a value such as 999 than any of the amounts around it."""
-    nearest = sorted(set(holders) - {value}, key=lambda other: abs(other - value))
-    around = [holders[other] for other in nearest[:MOST_NUMBERS_AS_STATES]]
+    nearest = sorted(set(counts) - {value}, key=lambda other: abs(other - value))
+    around = [counts[other] for other in nearest[:MOST_NUMBERS_AS_STATES]]
     is_amount = len(nearest) > MOST_NUMBERS_AS_STATES and not 0 < value < 10
-    return is_amount and holders[value] > 4 * max(around)
+    return is_amount and counts[value] > 4 * max(around)
 
 
 def _lies_apart(
-    value: float, real: Sequence[float], holders: Mapping[float, int], *, has_company: bool
+    value: float, real: Sequence[float], counts: Mapping[float, int], below_nines: bool
 ) -> bool:
     """Whether a value is too far outside the `real` ones, which are sorted, to be one of them.
 
-    `has_company` says that a code of nines lies beyond it, as 99 lies beyond 88.
+    `below_nines` says that a code of nines lies beyond it, as 99 lies beyond 88.
     """
     end = real[-10:] if value > real[-1] else real[:10]
     steps = [high - low for low, high in pairwise(end)] or [1]
@@ -103,25 +101,25 @@ def _lies_apart(
     gap = max(real[0] - value, value - real[-1])
     if gap <= (2 * max(steps) if is_scale else 5 * median(steps)):
         return False
-    recurs, is_nines = holders[value] >= 3, bool(_NINES.fullmatch(number_name(value)))
+    recurs, is_nines = counts[value] >= 3, bool(_NINES.fullmatch(number_name(value)))
     if 0 < value < 10:
         # A scale is well filled up to its top, whereas a count thins out towards its largest.
-        whole_from_one = real[0] <= 1 and all(number.is_integer() for number in real)
-        filled = recurs or holders[real[-1]] >= max(5, sum(holders.values()) / 50)
-        return whole_from_one and filled and (is_nines or has_company)
+        whole_numbers = real[0] <= 1 and all(number.is_integer() for number in real)
+        full = recurs or counts[real[-1]] >= max(5, sum(counts.values()) / 50)
+        return whole_numbers and full and (is_nines or below_nines)
     far = gap >= real[-1] - real[0]
-    if is_nines or has_company:
+    if is_nines or below_nines:
         return far or recurs
-    return far and (holders[value] > 1 or abs(value) > 99)
+    return far and (counts[value] > 1 or abs(value) > 99)
 
 
-def _are_codes(negatives: set[float], real: Sequence[float], holders: Mapping[float, int]) -> bool:
+def _are_codes(negatives: set[float], real: Sequence[float], counts: Mapping[float, int]) -> bool:
     """Whether a few negative numbers are codes, rather than the lower half of a scale."""
     rest = set(real) - negatives
     if not negatives or rest <= {0}:
         return False
     if {-value for value in negatives} == rest - {0}:
-        return rest == {0, 1} and 2 * holders[-1] < holders[1]
+        return rest == {0, 1} and 2 * counts[-1] < counts[1]
     return negatives == {-1} or 0 not in rest or max(negatives) <= -7
 
 
@@ -129,30 +127,29 @@ def codes_question(
     description: Columns, table: Table, label: Column, patients: Sequence[str]
 ) -> str | None:
     """Names the likely codes in all the columns in use, and how to declare or keep them."""
-    rules = {("concepts", name): one for name, one in description.concepts.items()}
-    rules |= {("given", name): one for name, one in description.given.items()}
-    codes = {"": likely_codes(label.cells, patients, description.label_spellings)}
     columns = {"": label}
-    for (role, name), column_rules in rules.items():
-        key = f"{role}.{json.dumps(name, ensure_ascii=False)}."
-        columns[key] = table.column(name)
-        codes[key] = _codes_in(columns[key], column_rules, description, patients)
-    if not (found := {key: cells for key, cells in codes.items() if cells}):
+    codes = {"": likely_codes(label.cells, patients, description.label_spellings)}
+    for role, section in [("concepts", description.concepts), ("given", description.given)]:
+        for name, rules in section.items():
+            key = f"{role}.{json.dumps(name, ensure_ascii=False)}."
+            columns[key] = table.column(name)
+            codes[key] = _codes_in(columns[key], rules, description, patients)
+    if not (coded := {key: cells for key, cells in codes.items() if cells}):
         return None
-    every = list(dict.fromkeys(cell for cells in found.values() for cell in cells))
-    lines = [f'{table.name} has cells that look like codes for "not known":']
-    lines += [f"  column '{columns[key].name}': {quoted(cells)}" for key, cells in found.items()]
+    spellings = list(dict.fromkeys(cell for cells in coded.values() for cell in cells))
     # A flag holds for every column, so it is wrong where 9 is a code in one and a size in another.
     real_somewhere = any(
-        set(every).difference(codes[key]).intersection(map(spelling_key, set(column.cells)))
+        set(spellings).difference(codes[key]).intersection(map(spelling_key, set(column.cells)))
         for key, column in columns.items()
     )
-    flag = "" if real_somewhere else f"add --unknown={','.join(every)} or "
-    lines.append(f"If they mean that, {flag}write in a TOML description:")
-    lines += [f"  {key}unknown = {json.dumps(cells)}" for key, cells in found.items()]
-    lines.append(
-        f"If one is a real value, add --keep={every[0]} or the like, or list it under `keep`."
-    )
+    flag = "" if real_somewhere else f"add --unknown={','.join(spellings)} or "
+    lines = [
+        f'{table.name} has cells that look like codes for "not known":',
+        *(f"  column '{columns[key].name}': {quoted(cells)}" for key, cells in coded.items()),
+        f"If they mean that, {flag}write in a TOML description:",
+        *(f"  {key}unknown = {json.dumps(cells)}" for key, cells in coded.items()),
+        f"If one is a real value, add --keep={spellings[0]} or the like, or list it under `keep`.",
+    ]
     return "\n".join(lines)
 
 

@@ -34,7 +34,7 @@ def cells_for_model(
     blank = description.blank or (None if may_be_ticks else "unknown")
     cells = settled_cells(column, rules, "unknown" if is_amount else blank)
     cells = respell(cells, yes_and_no or dict.fromkeys(states, ()))
-    # The whole table's `blank` is about ticks, though a few rows of any column may look like them.
+    # The table's `blank` fills only binary columns. A few rows of any other may look like ticks.
     absent = next((state for state in states or ["0"] if spelling_key(state) in NEGATIVES), "")
     filled = absent if rules.blank or len(states) == 2 else ""
     cells = [

@@ -14,31 +14,31 @@ Floats = NDArray[np.float64]
 
 
 def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]:
-    """The value of each distinct cell that is a number. Other cells say what 1,234 means."""
-    options = {cell: found for cell in dict.fromkeys(column.cells) if (found := readings(cell))}
+    """The value of each distinct cell that is a number. Other cells show how to read 1,234."""
+    options = {cell: by_mark for cell in dict.fromkeys(column.cells) if (by_mark := readings(cell))}
     values = {cell: float(cell) for cell in options if cell in column.fractions}
-    options = {cell: found for cell, found in options.items() if cell not in values}
-    shown = {mark for found in options.values() if len(found) == 1 for mark in found}
-    mark = decimal or (shown.pop() if len(shown) == 1 else None if shown else column.decimal)
-    assumed = not decimal and all(len(found) == 2 for found in options.values())
-    # Beside 996, the point of 1.250 may well part the thousands.
+    options = {cell: by_mark for cell, by_mark in options.items() if cell not in values}
+    marks = {mark for by_mark in options.values() if len(by_mark) == 1 for mark in by_mark}
+    mark = decimal or (None if len(marks) > 1 else min(marks, default=column.decimal))
+    assumed = not decimal and not marks
+    # Beside 996, the point of 1.250 may well separate the thousands.
     beside_hundreds = max(map(len, filter(str.isdecimal, options)), default=0) == 3
-    for cell, found in options.items():
-        if len(set(found.values())) == 1:
-            values[cell] = next(iter(found.values()))
+    for cell, by_mark in options.items():
+        if len(set(by_mark.values())) == 1:
+            values[cell] = next(iter(by_mark.values()))
         elif mark is None or (assumed and ("," in cell or beside_hundreds)):
-            low, high = sorted(found.values())
+            low, high = sorted(by_mark.values())
             raise CbmzooError(
                 f"{column.at(column.cells.index(cell))}: '{cell}' could mean {low:g} or {high:g}. "
                 'Save it as a number in an .xlsx, or set decimal = "," or "." in a description.'
             )
         else:
-            values[cell] = found[mark]
+            values[cell] = by_mark[mark]
     return values
 
 
 def quantile_edges(values: Floats, bins: int) -> tuple[float, ...]:
-    """Edges at values that occur, with cases on both sides of each."""
+    """The edges of equally full bins. Each is a value that occurs, with cases on both sides."""
     known = values[~np.isnan(values)]
     distinct = np.unique(known)
     if len(distinct) < 2:
@@ -48,5 +48,5 @@ def quantile_edges(values: Floats, bins: int) -> tuple[float, ...]:
 
 
 def digitise(values: Floats, edges: Sequence[float]) -> NDArray[np.int64]:
-    """An edge belongs to the state above it."""
+    """Each value's bin, or -1 for NaN. A value on an edge belongs to the bin above it."""
     return np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))

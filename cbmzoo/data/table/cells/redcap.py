@@ -11,7 +11,7 @@ from cbmzoo.errors import fold
 _CHECKBOX = re.compile(r"(.+)(?:___(\w+)| \(choice=.*\))")
 _FORM_STATUS = re.compile(r"\w+_complete|Complete\?")
 _MISSING_CHOICES = {"ni", "unk", "nask", "asku", "nav", "navu", "na", "msk"}
-_UNTICKED, _INCOMPLETE = {"0", "0.0", "unchecked", ""}, {"0", "0.0", "incomplete", ""}
+_UNTICKED, _INCOMPLETE = {"0", "0.0", "unchecked"}, {"0", "0.0", "incomplete"}
 
 
 def unanswered_rows(table: Table, column: Column) -> list[int]:
@@ -19,8 +19,8 @@ def unanswered_rows(table: Table, column: Column) -> list[int]:
     if not (checkbox := _CHECKBOX.fullmatch(column.name)):
         return []
     # A form's fields stand together, and its status comes last.
-    position = [other.name for other in table.columns].index(column.name)
-    statuses = [n for n, other in enumerate(table.columns) if _FORM_STATUS.fullmatch(other.name)]
+    position = table.names.index(column.name)
+    statuses = [n for n, name in enumerate(table.names) if _FORM_STATUS.fullmatch(name)]
     start = max((n for n in statuses if n < position), default=0)
     stop = min((n for n in statuses if n > position), default=len(table.columns))
     ticked, coded = set[int](), set[int]()
@@ -30,18 +30,14 @@ def unanswered_rows(table: Table, column: Column) -> list[int]:
             ticked |= rows
             if box[1] == checkbox[1] and box[2] in _MISSING_CHOICES and other is not column:
                 coded |= rows
-    saved = _rows_without(table.columns[stop], _INCOMPLETE) if stop in statuses else set()
+    complete = _rows_without(table.columns[stop], _INCOMPLETE) if stop in statuses else set()
     # Where no form was ever marked complete, the status tells nothing.
-    unopened = set(range(len(table))) - saved - ticked if saved else set()
-    return [
-        row
-        for row in sorted(unopened | coded)
-        if column.cells[row] and fold(column.cells[row]) in _UNTICKED
-    ]
+    unopened = set(range(len(table))) - complete - ticked if complete else set()
+    return sorted(row for row in unopened | coded if fold(column.cells[row]) in _UNTICKED)
 
 
-def _rows_without(column: Column, cells: set[str]) -> set[int]:
-    others = {cell for cell in set(column.cells) if fold(cell) not in cells}
+def _rows_without(column: Column, zeros: set[str]) -> set[int]:
+    others = {cell for cell in set(column.cells) if fold(cell) not in {"", *zeros}}
     return {row for row, cell in enumerate(column.cells) if cell in others}
 
 

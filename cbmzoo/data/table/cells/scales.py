@@ -50,7 +50,7 @@ def in_reading_order(states: Sequence[str]) -> list[str]:
 def scale_order(
     states: Sequence[str], fewest: int = 3, *, any_title: bool = False
 ) -> list[str] | None:
-    """The states from lowest to highest. None unless `fewest` or more steps of a scale.
+    """The states from lowest to highest, if they are at least `fewest` steps of one scale.
 
     `any_title` is for states that must be a scale. It admits `U2` and `U3`, but also `site 2`.
     """
@@ -58,9 +58,9 @@ def scale_order(
         return None
     words = [(_ANY_TITLE if any_title else _USUAL_TITLE).sub("", fold(state)) for state in states]
     titles = {fold(state).removesuffix(word) for state, word in zip(states, words, strict=True)}
-    scales = [{word: float(rank) for rank, word in enumerate(one.split())} for one in _SCALES]
-    scales.append({word: found["."] for word in words if "." in (found := readings(word))})
-    for ranks in scales if len(titles) == 1 else ():
-        if set(words) <= set(ranks):
+    scales = [{word: float(rank) for rank, word in enumerate(s.split())} for s in _SCALES]
+    scales.append({word: by_mark["."] for word in words if "." in (by_mark := readings(word))})
+    for ranks in scales:
+        if len(titles) == 1 and set(words) <= set(ranks):
             return [s for _, s in sorted(zip(map(ranks.__getitem__, words), states, strict=True))]
     return None

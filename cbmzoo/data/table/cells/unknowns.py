@@ -35,62 +35,51 @@ def says_not_known(cell: str) -> bool:
 
 def is_no_value(cell: str) -> bool:
     """Whether a cell of ids or groups names nothing, as `None`, `NA` and `-` do."""
-    return not cell or _doubtful(cell) is not None or says_not_known(cell)
+    return not cell or _ambiguous(cell) is not None or says_not_known(cell)
 
 
 def is_dash(cell: str) -> bool:
-    return _doubtful(cell) == "-"
+    return _ambiguous(cell) == "-"
 
 
 def meanings(cells: Iterable[str], settled: Collection[str] = ()) -> dict[str, Meaning]:
-    """What each spelling that may say "not known" means in a column, unless it is `settled`."""
+    """The meaning of each of a column's cells that may say "not known", except `settled` ones."""
     distinct, keys = set(cells), set(map(spelling_key, settled))
-    sure = {cell for cell in distinct if cell and says_not_known(cell)}
-    found: dict[str, Meaning] = dict.fromkeys(sure, "unknown")
-    for cell in distinct - sure:
-        if kind := _doubtful(cell):
-            others = {other for other in distinct - sure if other and _doubtful(other) != kind}
-            found[cell] = _RULES[kind](cell, others, bool(sure) or "" in distinct)
-    return {cell: meaning for cell, meaning in found.items() if spelling_key(cell) not in keys}
+    unknown = {cell for cell in distinct if cell and says_not_known(cell)}
+    by_cell: dict[str, Meaning] = dict.fromkeys(unknown, "unknown")
+    for cell in distinct - unknown:
+        if kind := _ambiguous(cell):
+            others = {other for other in distinct - unknown if other and _ambiguous(other) != kind}
+            by_cell[cell] = _meaning_among(others, cell, bool(unknown) or "" in distinct)
+    return {cell: meaning for cell, meaning in by_cell.items() if spelling_key(cell) not in keys}
 
 
-def _doubtful(cell: str) -> str | None:
+def _ambiguous(cell: str) -> str | None:
+    """The plain spelling of a cell that may be either a state or "not known". None for others."""
     key = fold(cell).translate(_DASHES)
-    return key if key in _RULES else None
+    return key if key in ("none", "na", "-") else None
 
 
-def _has_its_own_negative(others: set[str]) -> bool:
-    return any(spelling_key(other) in NEGATIVES for other in others)
-
-
-def _is_measured(others: set[str]) -> bool:
-    return sum(bool(readings(other)) for other in others) > max(5, len(others) / 2)
-
-
-def _none(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
-    if _has_its_own_negative(others) or _is_measured(others):
+def _meaning_among(others: set[str], cell: str, has_unknowns: bool) -> Meaning:
+    """What an ambiguous cell means, judged by the other values of its column."""
+    kind = _ambiguous(cell)
+    if kind == "-":
+        if any(re.fullmatch(r"\(?\d?[+±][+/\-)]*", other) for other in others):
+            return "state"
+        others = {other for other in others if _ambiguous(other) != "na"}
+    if any(spelling_key(other) in NEGATIVES for other in others):
         return "unknown"
+    if kind == "na":
+        # Among `EU` and `AS` it may be North America, and among other elements sodium.
+        abbreviated = all(other.isalpha() and len(other) <= 2 for other in others)
+        alike = (o for o in others if len(o) == 2 and o.isupper() == cell.isupper())
+        return "unclear" if abbreviated and any(o.strip("IV") for o in alike) else "unknown"
+    if sum(bool(readings(other)) for other in others) > max(5, len(others) / 2):
+        return "unknown"  # The column holds measurements.
+    if kind == "-":
+        return "unclear" if others else "unknown"
     # Python writes `None` for a missing value, and it then stands out among lower-case words.
-    words = [other for other in others if not _doubtful(other)]
+    words = [other for other in others if not _ambiguous(other)]
     stands_out = cell == "None" and len(words) > 1 and all(map(str.islower, words))
     graded = any(_DEGREES.search(fold(word)) for word in words)
     return "unclear" if stands_out and not (has_unknowns or graded) else "state"
-
-
-def _na(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
-    """What `NA` means. Among `EU` and `AS` it may be North America, and among `K` sodium."""
-    abbreviated = all(other.isalpha() and len(other) <= 2 for other in others)
-    alike = [o for o in others if len(o) == 2 and o.strip("IV") and o.isupper() == cell.isupper()]
-    unclear = abbreviated and alike and not _has_its_own_negative(others)
-    return "unclear" if unclear else "unknown"
-
-
-def _dash(cell: str, others: set[str], has_unknowns: bool) -> Meaning:
-    if any(re.fullmatch(r"\(?\d?[+±][+/\-)]*", other) for other in others):
-        return "state"
-    words = {other for other in others if _doubtful(other) != "na"}
-    tells = not words or _has_its_own_negative(words) or _is_measured(words)
-    return "unknown" if tells else "unclear"
-
-
-_RULES = {"none": _none, "na": _na, "-": _dash}

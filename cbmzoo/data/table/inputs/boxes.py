@@ -1,4 +1,4 @@
-"""A table's boxes, and the signs that its numbers are not pixels of the upright images."""
+"""Reads a table's boxes, and refuses numbers that seem not to be pixels of the upright images."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,22 +18,22 @@ _CONFIRM = "add `in_pixels = true` to `box` in a TOML description"
 
 
 def read_boxes(
-    table: Table, names: BoxColumns, images: Sequence[object]
+    table: Table, sides: BoxColumns, images: Sequence[object]
 ) -> list[Box | LeftOut | None]:
     """Each row's box in its file of `images`, or None where all four cells are blank."""
-    boxes = list(_boxes(table, names))
-    if names.in_pixels:
+    boxes = list(_boxes(table, sides))
+    if sides.in_pixels:
         return boxes
     placed = [
         (box, frame, image)
         for box, image in zip(boxes, images, strict=True)
         if isinstance(box, Box) and isinstance(image, Path) and (frame := upright_frame(image))
     ]
-    these = f"{table.name}: the boxes in {quoted(names.named)}"
+    subject = f"{table.name}: the boxes in {quoted(sides.names)}"
     if placed and _seem_per_cent([(box, frame) for box, frame, _ in placed]):
-        _, frame, _ = placed[0]
+        frame = placed[0][1]
         raise CbmzooError(
-            f"{these} seem to be in per cent of the image: none goes past 100, in images such as "
+            f"{subject} seem to be in per cent of the image: none goes past 100, in images such as "
             f"one of {frame.width}x{frame.height} pixels. Give them in pixels. If they are pixels, "
             f"and all lie in the top left corner, {_CONFIRM}."
         )
@@ -41,17 +41,16 @@ def read_boxes(
     if turned and not any(_fits_only_upright(box, frame) for box, frame, _ in turned):
         _, frame, image = turned[0]
         raise CbmzooError(
-            f"{these} may have been drawn before or after the images were turned: {image} has an "
+            f"{subject} may have been drawn before or after the images were turned: {image} has an "
             f"EXIF rotation ({ROTATIONS[frame.orientation]}). They must be pixels of the upright "
             f"image, as a photo viewer shows it. If they are, {_CONFIRM}."
         )
     return boxes
 
 
-def _boxes(table: Table, names: BoxColumns) -> Iterator[Box | LeftOut | None]:
-    """Each row's box, or None where all four cells are blank."""
-    columns = [table.column(name) for name in names.named]
-    numbers = [read_numbers(column, None) for column in columns]
+def _boxes(table: Table, sides: BoxColumns) -> Iterator[Box | LeftOut | None]:
+    columns = [table.column(name) for name in sides.names]
+    numbers = [read_numbers(column) for column in columns]
     for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
         lacking = [c for c, n, cell in zip(columns, numbers, cells, strict=True) if cell not in n]
         if all(map(is_no_value, cells)):
@@ -59,8 +58,8 @@ def _boxes(table: Table, names: BoxColumns) -> Iterator[Box | LeftOut | None]:
         elif lacking:
             yield LeftOut(lacking[0].at(row), "a box needs four plain numbers, or four blanks.")
         else:
-            left, top, across, down = (n[cell] for n, cell in zip(numbers, cells, strict=True))
-            yield Box(left, top, across + left * (not names.right), down + top * (not names.bottom))
+            left, top, x, y = (n[cell] for n, cell in zip(numbers, cells, strict=True))
+            yield Box(left, top, x if sides.right else left + x, y if sides.bottom else top + y)
 
 
 def _seem_per_cent(placed: Sequence[tuple[Box, Frame]]) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from cbmzoo._helpers.spellings import spelling_key
 from cbmzoo.data.image.paths import EXTENSIONS
@@ -27,33 +28,31 @@ def id_keys(column: Column) -> list[str]:
     """Each id without a file's suffix, and without its folder unless that tells two apart."""
     files = [(_FILE.fullmatch(cell), cell) for cell in column.cells]
     short = [id_key(file["stem"] if file else cell) for file, cell in files]
-    whole = [
-        id_key((file["folder"] or "") + file["stem"] if file else cell) for file, cell in files
-    ]
-    return short if len(set(short)) == len(set(whole)) else whole
+    full = [id_key((file["folder"] or "") + file["stem"] if file else cell) for file, cell in files]
+    return short if len(set(short)) == len(set(full)) else full
 
 
 @dataclass(frozen=True)
 class _Link:
-    """A column of the embeddings, and one of the cases that may hold the same ids."""
+    """A column of the embeddings (`ids`), and one of the cases that may hold the same ids."""
 
-    own: Column
-    theirs: Column
+    ids: Column
+    case_ids: Column
 
     @cached_property
     def rows(self) -> list[int | None]:
         """The row of the embeddings that each case would get."""
-        index = {key: row for row, key in enumerate(id_keys(self.own)) if key}
-        return [index.get(key) for key in id_keys(self.theirs)]
+        index = {key: row for row, key in enumerate(id_keys(self.ids)) if key}
+        return [index.get(key) for key in id_keys(self.case_ids)]
 
     @property
-    def found(self) -> int:
+    def matches(self) -> int:
         return len(set(self.rows) - {None})
 
     def contradicts(self, other: "_Link") -> bool:
-        unique = all(len(set(one.own.cells)) == len(one.own.cells) for one in (self, other))
-        pairs = (pair for pair in zip(self.rows, other.rows, strict=True) if None not in pair)
-        return unique and any(one != another for one, another in pairs)
+        unique = all(len(set(link.ids.cells)) == len(link.ids.cells) for link in (self, other))
+        pairs = zip(self.rows, other.rows, strict=True)
+        return unique and any(a != b and None not in (a, b) for a, b in pairs)
 
 
 def shared_ids(table: Table, cases: Table, preferred: Sequence[str]) -> tuple[Column, str]:
@@ -61,44 +60,38 @@ def shared_ids(table: Table, cases: Table, preferred: Sequence[str]) -> tuple[Co
 
     Plain numbers count only where there is no real id, since any two tables may number their rows.
     """
-    asked = [cases.column(name) for name in preferred]
+    named = {id(cases.column(name)) for name in preferred}
     columns = [c for c in table.columns if not (ROW_NUMBERS.fullmatch(c.name) and _is_numeric(c))]
-    links = [
-        _Link(own, theirs)
-        for own in columns
-        for theirs in cases.columns
-        if header_key(own.name) == header_key(theirs.name)
-    ]
+    pairs = product(columns, cases.columns)
+    links = [_Link(a, b) for a, b in pairs if header_key(a.name) == header_key(b.name)]
     links += [
-        _Link(own, theirs)
-        for own in filter(_is_id, columns)
-        for theirs in cases.columns
-        if header_key(own.name) != header_key(theirs.name)
-        and (_is_id(theirs) or any(theirs is one for one in asked))
+        _Link(a, b)
+        for a, b in product(filter(_is_id, columns), cases.columns)
+        if header_key(a.name) != header_key(b.name) and (_is_id(b) or id(b) in named)
     ]
     if not links:
         raise CbmzooError(
             f"{table.name} has no column of ids that {cases.name} has too. Give both one, under "
             "one name. If their rows are in the same order, give an array or a .npy file instead."
         )
-    chosen = [link for link in links if link.found and any(link.theirs is c for c in asked)]
-    telling = [link for link in links if 2 * len(set(link.own.cells)) > len(table)]
-    links = chosen or [link for link in telling if _is_id(link.own)] or telling or links
-    best = max(links, key=lambda link: link.found)
-    if not best.found:
+    chosen = [link for link in links if link.matches and id(link.case_ids) in named]
+    varied = [link for link in links if 2 * len(set(link.ids.cells)) > len(table)]
+    links = chosen or [link for link in varied if _is_id(link.ids)] or varied or links
+    best = max(links, key=lambda link: link.matches)
+    if not best.matches:
         raise CbmzooError(
-            f"{table.name} and {cases.name} have no ids in common: '{best.own.name}' begins with "
-            f"'{best.own.cells[0]}', and '{best.theirs.name}' with '{best.theirs.cells[0]}'. Write "
-            "the ids alike in both, under one name."
+            f"{table.name} and {cases.name} have no ids in common: '{best.ids.name}' begins with "
+            f"'{best.ids.cells[0]}', and '{best.case_ids.name}' with '{best.case_ids.cells[0]}'. "
+            "Write the ids alike in both, under one name."
         )
     for other in links:
-        if 2 * other.found > best.found and best.contradicts(other):
+        if 2 * other.matches > best.matches and best.contradicts(other):
             raise CbmzooError(
-                f"'{best.theirs.name}' and '{other.theirs.name}' match the rows of {table.name} "
-                f"with different rows of {cases.name}. Remove the column that is not their shared "
-                "id from one of them."
+                f"'{best.case_ids.name}' and '{other.case_ids.name}' match the rows of "
+                f"{table.name} with different rows of {cases.name}. Remove the column that is not "
+                "their shared id from one of them."
             )
-    return best.own, best.theirs.name
+    return best.ids, best.case_ids.name
 
 
 def _is_id(column: Column) -> bool:

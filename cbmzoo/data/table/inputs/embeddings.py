@@ -1,4 +1,4 @@
-"""Features that were computed elsewhere, and which row of a table each belongs to."""
+"""Reads features that were computed elsewhere, and matches them with the rows of a table."""
 
 import logging
 import re
@@ -54,8 +54,8 @@ class Embeddings:
             first = index.setdefault(key, row) if cell else row
             if not np.array_equal(self.values[first], self.values[row], equal_nan=True):
                 raise CbmzooError(
-                    f"{self.ids.at(row)}: '{cell}' is in row {self.ids.origins[first][1]} too. "
-                    "Keep one row for each case, such as the mean of a slide's tiles."
+                    f"{self.ids.duplicate(row, first)}. Keep one row for each case, such as the "
+                    "mean of a slide's tiles."
                 )
         column = table.column(self.joined_by)
         keys = id_keys(column)
@@ -71,7 +71,7 @@ class Embeddings:
 
 
 def read_embeddings(
-    given: Any,
+    source: Any,
     cases: Table | None,
     preferred: Sequence[str] = (),
     listed: Sequence[str] = (),
@@ -80,7 +80,7 @@ def read_embeddings(
     """Reads a .npy file, an array, a table or a DataFrame.
 
     Args:
-        given: The embeddings, or their file.
+        source: The embeddings, or their file.
         cases: The table that they belong to. Its columns are never taken for features.
         preferred: Columns of `cases` to join by, if they hold the ids.
         listed: The columns that a description lists as the features.
@@ -92,35 +92,36 @@ def read_embeddings(
             "the same columns as in training."
         )
     features = trained or listed
+    case_columns = cases.names if cases else []
+    if isinstance(source, Frame):
+        table = table_from_frame(source, "the embeddings")
+    elif not isinstance(source, str | PathLike):
+        if not hasattr(source, "__array__"):
+            raise wrong_type(source, "`embeddings`", "a path, an array or a DataFrame")
+        return _from_array("the embeddings", np.asarray(source))
+    elif (path := Path(source).expanduser()).suffix.lower() in SUFFIXES:
+        table = read_table(path, [*features, *case_columns])
+    else:
+        return _from_npy(path, allow_vector=cases is None)
+    if not listed:
+        _refuse_longer_series(table, trained, case_columns)
+    return _from_table(table, cases, preferred, features)
 
-    def from_table(table: Table) -> Embeddings:
-        if not listed:
-            _refuse_longer_series(table, trained, cases)
-        return _from_table(table, cases, preferred, features)
 
-    if isinstance(given, Frame):
-        return from_table(table_from_frame(given, "the embeddings"))
-    if not isinstance(given, str | PathLike):
-        if not hasattr(given, "__array__"):
-            raise wrong_type(given, "`embeddings`", "a path, an array or a DataFrame")
-        return _from_array("the embeddings", np.asarray(given))
-    path = Path(given).expanduser()
-    if path.suffix.lower() in SUFFIXES:
-        names = [*features, *(column.name for column in cases.columns)] if cases else features
-        return from_table(read_table(path, names))
+def _from_npy(path: Path, *, allow_vector: bool) -> Embeddings:
     if path.suffix.lower() != ".npy":
         raise CbmzooError(
             f"Cannot read embeddings from {path}. Save them with numpy.save as one .npy file, or "
             "as a table with a column of ids."
         )
     try:
-        return _from_array(str(path), np.load(path, allow_pickle=False), one_will_do=cases is None)
+        values = np.load(path, allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
         raise CbmzooError(f"Cannot read {path} as an array of numbers ({error}).") from None
+    return _from_array(str(path), values[None] if allow_vector and values.ndim == 1 else values)
 
 
-def _from_array(name: str, values: NDArray[Any], *, one_will_do: bool = False) -> Embeddings:
-    values = values[None] if values.ndim == 1 and one_will_do else values
+def _from_array(name: str, values: NDArray[Any]) -> Embeddings:
     if values.ndim != 2 or values.dtype.kind not in "fiub" or not values.size:
         raise CbmzooError(
             f"{name} holds {values.dtype} of shape {values.shape}. It needs numbers, with a row "
@@ -157,19 +158,19 @@ def _from_table(
     return Embeddings(table.name, values, tuple(c.name for c in columns), ids, joined_by)
 
 
-def _refuse_longer_series(table: Table, trained: Sequence[str], cases: Table | None) -> None:
-    """Refuses f0 to f767 for a model of f0 to f511. One of f2, f7 and f9 was a selection."""
+def _refuse_longer_series(table: Table, trained: Sequence[str], ignored: list[str]) -> None:
+    """Refuses f0 to f767 for a model trained on f0 to f511, but not on a subset such as f2, f7."""
     numbers = defaultdict[tuple[str, str], list[int]](list)
     for match in filter(None, map(_NUMBERED.fullmatch, trained)):
         numbers[match["before"], match["after"]].append(int(match["number"]))
-    whole = {
+    unbroken = {
         series
-        for series, own in numbers.items()
-        if len(own) > 1 and min(own) <= 1 and max(own) - min(own) < len(own)
+        for series, ns in numbers.items()
+        if len(ns) > 1 and min(ns) <= 1 and max(ns) - min(ns) < len(ns)
     }
-    used = {*trained, *(column.name for column in cases.columns)} if cases else set(trained)
-    matches = (_NUMBERED.fullmatch(c.name) for c in table.columns if c.name not in used)
-    if more := [m[0] for m in matches if m and (m["before"], m["after"]) in whole]:
+    used = {*trained, *ignored}
+    matches = (_NUMBERED.fullmatch(name) for name in table.names if name not in used)
+    if more := [m[0] for m in matches if m and (m["before"], m["after"]) in unbroken]:
         raise CbmzooError(
             f"{table.name} has more numbered columns than the model's {len(trained):,} features: "
             f"{quoted(more, 3)}. So it seems to come from another encoder. Use the one that the "
@@ -185,24 +186,18 @@ def _likeness_to_ids(column: Column) -> tuple[bool, int, bool]:
 
 def _features(table: Table, ids: Column | None, cases: Table | None) -> list[Column]:
     """The columns of numbers, without any that may be a copy of the label or other metadata."""
-    shared = {header_key(column.name) for column in cases.columns} if cases else set()
-    own = [
-        column
-        for column in table.columns
-        if column is not ids
-        and header_key(column.name) not in shared
-        and not ROW_NUMBERS.fullmatch(column.name)
-    ]
+    columns = table.columns_except(cases.names if cases else [])
+    columns = [c for c in columns if c is not ids and not ROW_NUMBERS.fullmatch(c.name)]
     # Names such as f0, f1, ... form a series. Where most do, the others are metadata.
-    stems = [re.sub(r"\d+", "0", column.name) for column in own]
+    stems = [re.sub(r"\d+", "0", column.name) for column in columns]
     series = {stem for stem, count in Counter(stems).items() if count > 3}
-    numbered = sum(stem in series for stem in stems) > 0.8 * len(own)
+    numbered = sum(stem in series for stem in stems) > 0.8 * len(columns)
     kept = {
         column.name: column
-        for column, stem in zip(own, stems, strict=True)
+        for column, stem in zip(columns, stems, strict=True)
         if (stem in series if numbered else not _NOT_A_FEATURE.fullmatch(header_key(column.name)))
     }
-    if others := [column.name for column in own if column.name not in kept]:
+    if others := [column.name for column in columns if column.name not in kept]:
         log.info("Not used as features: %s.", quoted(others, 10))
     return list(kept.values())
 

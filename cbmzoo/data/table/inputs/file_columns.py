@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import islice, product
 from pathlib import Path
 
 from cbmzoo._helpers.spellings import readings
@@ -21,55 +21,36 @@ _ROWS_TO_OPEN = 5
 _FILE_NAME = re.compile(r".*\w\.[a-z]{2,5}", re.IGNORECASE)
 _FOUR_NUMBERS = re.compile(r"\W*[\d.]+([,; ]+[\d.]+){3}\W*")
 _BOXES = {
-    ("left", "top", "width", "height"): [
-        *(
-            f"{corner} {size}"
-            for corner in ("x y", "xmin ymin")
-            for size in ("w h", "width height")
-        ),
-        "left top width height",
-    ],
-    ("left", "top", "right", "bottom"): [
-        "xmin ymin xmax ymax",
-        "minx miny maxx maxy",
-        "x0 y0 x1 y1",
-        "x1 y1 x2 y2",
-        "left top right bottom",
-    ],
+    "left top width height": "x y w h, x y width height, xmin ymin w h, xmin ymin width height",
+    "left top right bottom": "xmin ymin xmax ymax, minx miny maxx maxy, x0 y0 x1 y1, x1 y1 x2 y2",
 }
-"""The keys of a box in a description, and the headers that people give those four columns."""
+"""The keys of a box in a description, and other headers that people give those four columns."""
 _OR_NONE = "add --mask none to have the model find each region itself."
 
 
 def image_column(table: Table, masks: Sequence[str]) -> str:
     """The only column that names image files, apart from the columns of `masks`."""
-
-    def names_an_image(cell: str) -> bool:
-        return without_extension(cell) != cell
-
     names = [
         column.name
-        for column in table.columns
-        if 2 * sum(map(names_an_image, column.cells)) > len(table)
-        and header_key(column.name) not in map(header_key, masks)
+        for column in table.columns_except(masks)
+        if 2 * sum(without_extension(cell) != cell for cell in column.cells) > len(table)
     ]
-    for column in () if names else table.columns:
-        if reason := unsupported_reason(column.cells[0]):
+    for column in table.columns:
+        if not names and (reason := unsupported_reason(column.cells[0])):
             raise CbmzooError(f"{column.at(0)}: {reason}")
     if len(names) != 1:
         raise CbmzooError(
             f"Say which column of {table.name} names the images, with --image. It has "
-            f"{quoted([column.name for column in table.columns], 60)}."
+            f"{quoted(table.names, 60)}."
         )
-    if names_an_image(names[0]):
+    if without_extension(names[0]) != names[0]:
         raise CbmzooError(f"{table.name} begins with '{names[0]}'. Put a header row above that.")
     return names[0]
 
 
 def refuse_unused_regions(description: Columns, table: Table, folder: Path) -> None:
-    """Stops if the table has masks or boxes that a model which uses them would go without."""
-    used = set(map(header_key, description.named))
-    unused = [column for column in table.columns if header_key(column.name) not in used]
+    """For a model that uses regions, refuses a table whose masks or boxes would be ignored."""
+    unused = table.columns_except(description.all_columns)
     start = f"This model uses masks or boxes, and {table.name} seems to have"
     if masks := [c.name for c in unused if _holds_masks(c, table, str(description.image), folder)]:
         columns = ",".join(masks) if len(masks) == len(description.image_columns) else "COLUMN"
@@ -77,7 +58,7 @@ def refuse_unused_regions(description: Columns, table: Table, folder: Path) -> N
             f"{start} masks in {quoted(masks)}. Add --mask {shlex.quote(columns)} to use them, or "
             f"{_OR_NONE}"
         )
-    for box in _boxes(unused):
+    if box := _box_columns(unused):
         keys = ", ".join(f'{key} = "{name}"' for key, name in box.items())
         raise CbmzooError(
             f"{start} boxes in {quoted(list(box.values()))}. To use them, write box = {{ {keys} }} "
@@ -104,23 +85,21 @@ def _holds_masks(column: Column, table: Table, images: str, folder: Path) -> boo
     if not (names_files or (is_named and all_differ)):
         return False
     try:
-        found = ImageColumns([images], folder, [column.name], or_above=True).find(table.take(rows))
+        cases = ImageColumns([images], folder, [column.name], or_above=True).find(table.take(rows))
     except CbmzooError:  # These rows' images are missing, which is reported in its own place.
-        found = []
-    files = [views[0].region for views in found if not isinstance(views, LeftOut)]
+        cases = []
+    files = [views[0].region for views in cases if not isinstance(views, LeftOut)]
     if files:
         return any(looks_like_a_mask(Path(str(file))) for file in files)
     return names_files and named_like_a_mask(column.name)
 
 
-def _boxes(columns: Sequence[Column]) -> Iterator[dict[str, str]]:
-    """Each four columns that are named like a box, with or without a prefix such as `bbox_`."""
+def _box_columns(columns: Sequence[Column]) -> dict[str, str] | None:
+    """The first four columns that are named like a box, perhaps with a prefix such as `bbox_`."""
     names = {header_key(column.name): column.name for column in columns if any(column.cells)}
-    for keys, spellings in _BOXES.items():
-        for headers in map(str.split, spellings):
-            prefixes = [
-                name.removesuffix(headers[0]) for name in names if name.endswith(headers[0])
-            ]
-            for prefix in prefixes:
-                if all(prefix + header in names for header in headers):
-                    yield {key: names[prefix + h] for key, h in zip(keys, headers, strict=True)}
+    for sides, spellings in _BOXES.items():
+        for headers, name in product(map(str.split, [*spellings.split(","), sides]), names):
+            keys = [name.removesuffix(headers[0]) + header for header in headers]
+            if name.endswith(headers[0]) and all(key in names for key in keys):
+                return {side: names[key] for side, key in zip(sides.split(), keys, strict=True)}
+    return None

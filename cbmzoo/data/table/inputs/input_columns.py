@@ -1,4 +1,4 @@
-"""How a table's rows lead to their inputs: to image files, or to rows of embeddings."""
+"""Finds the input of each row of a table: its image files, or its row of the embeddings."""
 
 import os
 from abc import ABC, abstractmethod
@@ -25,33 +25,30 @@ _ITS_OWN_MASK = (
 )
 
 
-class InputColumn[Found](ABC):
-    """Finds each row's input. Two rows with equal finds have the same input."""
+class InputColumn[Source](ABC):
+    """Finds each row's `Source`. Two rows with equal sources have the same input."""
 
     name: str | None
     """The column that names the inputs, if one does."""
     regions: Sequence[str] = ()
     """The columns of masks or boxes."""
+    feature_names: Sequence[str] = ()
+    """The columns that vectors are read from, if they have names."""
 
     @abstractmethod
-    def find(self, table: Table) -> list[Found | LeftOut]:
+    def find(self, table: Table) -> list[Source | LeftOut]:
         """Each row's input, or why it has none."""
 
     @abstractmethod
-    def names(self, table: Table, found: Sequence[Found]) -> list[str]:
+    def names(self, table: Table, sources: Sequence[Source]) -> list[str]:
         """What the cases are called, unless a description gives them ids."""
 
-    def steady_names(self, ids: Sequence[str], found: Sequence[Found]) -> Sequence[str]:
+    def stable_names(self, ids: Sequence[str], sources: Sequence[Source]) -> Sequence[str]:
         """Names that do not depend on the order of the rows."""
         return ids
 
     @abstractmethod
-    def inputs(self, found: Sequence[Found | LeftOut]) -> Inputs: ...
-
-    @property
-    def feature_names(self) -> Sequence[str]:
-        """The columns that vectors are read from, if they have names."""
-        return ()
+    def inputs(self, sources: Sequence[Source | LeftOut]) -> Inputs: ...
 
 
 class ImageColumns(InputColumn[Views]):
@@ -77,29 +74,29 @@ class ImageColumns(InputColumn[Views]):
             *(list(self._masks(table.column(name))) for name in self.masks),
             *(read_boxes(table, box, images[n]) for n, box in enumerate(self.boxes)),
         ]
-        found: list[Views | LeftOut] = []
-        for row in range(len(table)):
-            own, place = [column[row] for column in images], table.column(self.name).at(row)
-            marks = [column[row] for column in regions] or [None] * len(own)
-            if problem := next((one for one in (*own, *marks) if isinstance(one, LeftOut)), None):
-                found.append(problem)
-            elif not any(own):
-                found.append(LeftOut(place, "it names no image."))
-            elif any(image and image in marks for image in own):
-                found.append(LeftOut(place, _ITS_OWN_MASK))
+        sources: list[Views | LeftOut] = []
+        first = table.column(self.name)
+        for row, files in enumerate(zip(*images, strict=True)):
+            marks = [column[row] for column in regions] or [None] * len(files)
+            if problems := [item for item in (*files, *marks) if isinstance(item, LeftOut)]:
+                sources.append(problems[0])
+            elif not any(files):
+                sources.append(LeftOut(first.at(row), "it names no image."))
+            elif any(file and file in marks for file in files):
+                sources.append(LeftOut(first.at(row), _ITS_OWN_MASK))
             else:
-                found.append(tuple(View(i, i and m) for i, m in zip(own, marks, strict=True)))
-        return found
+                pairs = zip(files, marks, strict=True)
+                sources.append(tuple(View(file, mark if file else None) for file, mark in pairs))
+        return sources
 
     def _images(self, column: Column) -> list[Any]:
-        """Each cell's file, or why it has none. One of several that is not named is None."""
+        """Each cell's file, or why it has none. With several columns, a blank cell is None."""
         blank = [len(self.images) > 1 and is_no_value(cell) for cell in column.cells]
         if all(blank):
             return [None] * len(blank)
-        found = find_images(column, self.folder, or_above=self.or_above)
         return [
-            one if isinstance(one, Path) else None if blank[row] else LeftOut(column.at(row), one)
-            for row, one in enumerate(found)
+            file if isinstance(file, Path) else None if blank[n] else LeftOut(column.at(n), file)
+            for n, file in enumerate(find_images(column, self.folder, or_above=self.or_above))
         ]
 
     def _masks(self, column: Column) -> Iterator[Path | LeftOut | None]:
@@ -110,28 +107,28 @@ class ImageColumns(InputColumn[Views]):
             missing = f"there is no mask '{cell}' in {self.folder}. Write its path from there."
             try:
                 paths = (finder.find(cell) for finder in finders)
-                found = next(filter(None, paths), None) if cell else None
+                path = next(filter(None, paths), None) if cell else None
             except CbmzooError as error:
-                found, missing = None, str(error)
-            yield found or (None if is_no_value(cell) else LeftOut(column.at(row), missing))
+                path, missing = None, str(error)
+            yield path or (None if is_no_value(cell) else LeftOut(column.at(row), missing))
 
-    def names(self, table: Table, found: Sequence[Views]) -> list[str]:
+    def names(self, table: Table, sources: Sequence[Views]) -> list[str]:
         """Each image's path below the folder that holds them all, however the table spelt it."""
-        paths = list(map(first_image, found))
+        paths = list(map(first_image, sources))
         common = len(os.path.commonpath({os.path.dirname(path) for path in paths}))  # noqa: PTH120
         return [str(path)[common:].replace(os.sep, "/").lstrip("/") for path in paths]
 
-    def inputs(self, found: Sequence[Views | LeftOut]) -> Images:
+    def inputs(self, sources: Sequence[Views | LeftOut]) -> Images:
         nothing = (View(""),) * len(self.images)
-        views = [nothing if isinstance(one, LeftOut) else one for one in found]
-        return Images(views, problems=_problems(found))
+        views = [nothing if isinstance(item, LeftOut) else item for item in sources]
+        return Images(views, problems=_problems(sources))
 
 
 class EmbeddingColumn(InputColumn[int]):
     """Rows of embeddings, matched with `table` before any of its rows is left out."""
 
     def __init__(self, embeddings: Embeddings, table: Table, image: str | None) -> None:
-        self.embeddings = embeddings
+        self.values, self.feature_names = embeddings.values, embeddings.features
         unique = (
             column.name
             for column in table.columns
@@ -141,35 +138,29 @@ class EmbeddingColumn(InputColumn[int]):
         self._rows = dict(zip(table.origins, embeddings.rows_for(table), strict=True))
 
     def find(self, table: Table) -> list[int | LeftOut]:
-        values, firsts = self.embeddings.values, dict[str, int]()
-        found: list[int | LeftOut] = []
-        for (file, number), name in zip(table.origins, self.names(table, []), strict=True):
-            row, place = self._rows[file, number], f"{file}, row {number}"
+        firsts: dict[str, int] = {}
+        sources: list[int | LeftOut] = []
+        for position, name in enumerate(self.names(table, [])):
+            row, place = self._rows[table.origins[position]], table.at(position)
             if row is None:
-                found.append(LeftOut(place, f"the embeddings have no row for '{name}'."))
-            elif not np.isfinite(values[row]).all():
-                found.append(LeftOut(place, "its embedding has blanks, or values such as NaN."))
+                sources.append(LeftOut(place, f"the embeddings have no row for '{name}'."))
+            elif not np.isfinite(self.values[row]).all():
+                sources.append(LeftOut(place, "its embedding has blanks, or values such as NaN."))
             else:
-                found.append(firsts.setdefault(vector_digest(values[row]), row))
-        return found
+                sources.append(firsts.setdefault(vector_digest(self.values[row]), row))
+        return sources
 
-    def names(self, table: Table, found: Sequence[int]) -> list[str]:
+    def names(self, table: Table, sources: Sequence[int]) -> list[str]:
         cells = table.column(self.name).cells if self.name else [""] * len(table)
         return [cell or f"row {row}" for cell, (_, row) in zip(cells, table.origins, strict=True)]
 
-    def steady_names(self, ids: Sequence[str], found: Sequence[int]) -> Sequence[str]:
-        if self.name:
-            return ids
-        return [vector_digest(self.embeddings.values[row])[:16] for row in found]
+    def stable_names(self, ids: Sequence[str], sources: Sequence[int]) -> Sequence[str]:
+        return ids if self.name else [vector_digest(self.values[row])[:16] for row in sources]
 
-    def inputs(self, found: Sequence[int | LeftOut]) -> Vectors:
-        rows = [0 if isinstance(one, LeftOut) else one for one in found]
-        return Vectors(self.embeddings.values[rows], problems=_problems(found))
-
-    @property
-    def feature_names(self) -> Sequence[str]:
-        return self.embeddings.features
+    def inputs(self, sources: Sequence[int | LeftOut]) -> Vectors:
+        rows = [0 if isinstance(item, LeftOut) else item for item in sources]
+        return Vectors(self.values[rows], problems=_problems(sources))
 
 
-def _problems(found: Sequence[object]) -> dict[int, str]:
-    return {row: one.reason for row, one in enumerate(found) if isinstance(one, LeftOut)}
+def _problems(sources: Sequence[object]) -> dict[int, str]:
+    return {row: item.reason for row, item in enumerate(sources) if isinstance(item, LeftOut)}

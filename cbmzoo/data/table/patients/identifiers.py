@@ -1,4 +1,4 @@
-"""Recognises columns that say who a case is, by their names and by their values."""
+"""Recognises columns that identify patients, by their names and by their values."""
 
 import re
 from collections import Counter
@@ -12,8 +12,7 @@ from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
 
 FEWEST_PATIENTS = 5
-"""A value that fewer patients have could tell who they are."""
-_MANY = 10
+"""A value that fewer patients than this share could identify them."""
 _ID = r"(id|ids|uid|uuid|identifier|no|nr|num|number|code|key|name|barcode|hash|#)"
 # A bare "pT" is a tumour stage.
 _PATIENT = re.compile(
@@ -85,7 +84,7 @@ def names_a_fact(title: str) -> bool:
     return named and not is_personal(title) and not names_patients(title)
 
 
-def has_many_values(cells: Sequence[str], fewest: int = _MANY) -> bool:
+def has_many_values(cells: Sequence[str], fewest: int = 10) -> bool:
     """Whether there are enough values for ids, unlike a few studies or a count of lesions."""
     counts = Counter(filter(None, cells))
     return len(counts) >= fewest and max(counts.values()) <= counts.total() * 0.4
@@ -111,7 +110,7 @@ def looks_like_ids(title: str, cells: Sequence[str], labels: Indices) -> bool:
     if holds_dates(cells):
         return same_label and even
     if _mostly(cells, r"\d+"):
-        return same_label or _numbers_name_things([int(c) for c in counts if c.isdecimal()])
+        return same_label or _numbers_are_ids([int(c) for c in counts if c.isdecimal()])
     if 2 * sum(bool(readings(cell)) for cell in counts) > len(counts):
         return False
     if _mostly(cells, r"(?=.*\d)\S+"):
@@ -138,13 +137,13 @@ def label_agreement(cells: Sequence[str], labels: Indices) -> float:
 def refuse_identifiers(
     title: str, place: str, cells: Sequence[str], patients: Sequence[str], remedy: str
 ) -> None:
-    """Refuses a column whose values could tell who a patient is. They recur in rows, not people."""
+    """Refuses a column whose values could identify patients. It counts patients, not rows."""
     names, positions = categories(cells)
-    holders = Counter(i for i, _ in set(zip(positions.tolist(), patients, strict=True)) if i >= 0)
-    rare = any(count < FEWEST_PATIENTS for count in holders.values())
+    counts = Counter(i for i, _ in set(zip(positions.tolist(), patients, strict=True)) if i >= 0)
+    rare = any(count < FEWEST_PATIENTS for count in counts.values())
     if (rare or len(names) > 4) and (is_personal(title) or holds_dates(cells)):
         cause = "holds names, dates or other personal details, which are identifiers"
-    elif len(names) > 8 and len(names) >= 0.75 * holders.total():
+    elif len(names) > 8 and len(names) >= 0.75 * counts.total():
         cause = (
             f"has {len(names):,} different values that hardly any two patients share, so it looks "
             "like an identifier or free text"
@@ -154,7 +153,7 @@ def refuse_identifiers(
     raise CbmzooError(f"{place} {cause}. They must stay out of models and reports. {remedy}")
 
 
-def _numbers_name_things(numbers: list[int]) -> bool:
+def _numbers_are_ids(numbers: list[int]) -> bool:
     """Whether numbers are ids: they count up, or are too sparse to recur by chance."""
     span = max(numbers) - min(numbers) + 1
     counts_up = len(numbers) >= 20 and span <= 1.1 * len(numbers) and min(numbers) % 100 <= 1

@@ -17,10 +17,9 @@ _MOST_PARTS = 8
 def ids_in_paths(word: str, paths: Sequence[str], labels: Indices) -> list[str]:
     """The patient of each path, for `--group folder` or `--group filename`."""
     choices = [cells for cells in candidates(word, paths) if all(cells) and not holds_dates(cells)]
-    # With few patients nothing looks like an id, and any part that recurs has to do.
-    fitting = [cells for cells in choices if looks_like_ids(word, cells, labels)] or [
-        cells for cells in choices if 1 < len(set(cells)) < len(cells)
-    ][:1]
+    fitting = [cells for cells in choices if looks_like_ids(word, cells, labels)]
+    # With few patients nothing looks like an id, so the first part that recurs is used.
+    fitting = fitting or [cells for cells in choices if 1 < len(set(cells)) < len(cells)][:1]
     if not fitting:
         raise CbmzooError(
             f"--group {word} finds no part of paths such as {paths[0]} that several images share. "
@@ -50,7 +49,8 @@ def candidates(word: str, paths: Sequence[str]) -> Iterator[list[str]]:
     levels = list(_folders(paths))
     yield from levels
     for names in levels:
-        yield from pieces(names) if len(set(names)) > 1 else ()
+        if len(set(names)) > 1:
+            yield from pieces(names)
 
 
 def pieces(names: Sequence[str]) -> Iterator[list[str]]:
@@ -61,8 +61,9 @@ def pieces(names: Sequence[str]) -> Iterator[list[str]]:
         parts = [re.findall(r"\D*\d+|\D+", name) for name in names]
     most = min(max(map(len, parts)), _MOST_PARTS)
     cuts = [slice(-1), *map(slice, range(1, most)), *(slice(n, n + 1) for n in range(1, most))]
-    for cut in cuts if most > 1 else ():
-        yield ["".join(own[cut] or own).strip("_-. ") for own in parts]
+    if most > 1:
+        for cut in cuts:
+            yield ["".join(words[cut] or words).strip("_-. ") for words in parts]
 
 
 def _folders(paths: Sequence[str]) -> Iterator[list[str]]:
@@ -70,4 +71,4 @@ def _folders(paths: Sequence[str]) -> Iterator[list[str]]:
     parts = [PurePosixPath(path).parts[:-1] for path in paths]
     depths = set(map(len, parts))
     for level in range(-max(depths) if len(depths) > 1 else 0, max(depths)):
-        yield [own[level] if -len(own) <= level < len(own) else "" for own in parts]
+        yield [names[level] if -len(names) <= level < len(names) else "" for names in parts]
