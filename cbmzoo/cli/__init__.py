@@ -12,7 +12,7 @@ from importlib.metadata import version
 from io import TextIOWrapper
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from cbmzoo._helpers.launch import is_first_process
 from cbmzoo._helpers.scratch import remove_abandoned_scratch
@@ -20,7 +20,7 @@ from cbmzoo._helpers.text import printable
 from cbmzoo.cli import data, reviewing, sharing, training, using
 from cbmzoo.errors import CbmzooError
 
-app = typer.Typer(
+app = Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,12 +34,10 @@ app.add_typer(data.app, name="data")
 def _print_version(requested: bool) -> None:
     if requested:
         print(f"cbmzoo {version('cbmzoo')}")
-        raise typer.Exit
+        raise Exit
 
 
-_VERSION = typer.Option(
-    "--version", callback=_print_version, is_eager=True, help="Print the version."
-)
+_VERSION = Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
 
 
 @app.callback()

@@ -62,10 +62,10 @@ def option(text: str, metavar: str | None = None, *names: str, **settings: Any) 
     return Option(*names, help=text, metavar=metavar, **settings)
 
 
-names_option = functools.partial(option, callback=lambda values: split_names(values) or None)
+_names = functools.partial(option, callback=lambda values: split_names(values) or None)
 """A flag that takes several names, as `split_names` reads them."""
 _data = functools.partial(option, rich_help_panel="Data")
-_data_names = functools.partial(names_option, rich_help_panel="Data")
+_data_names = functools.partial(_names, rich_help_panel="Data")
 _training = functools.partial(option, rich_help_panel="Training")
 
 ModelName = Annotated[
@@ -73,6 +73,7 @@ ModelName = Annotated[
     Argument(metavar="MODEL", help="A folder, a published model, or a Hub id (owner/name@rev)."),
 ]
 Device = Annotated[str, Option(help="Where to compute: auto, cpu, cuda or mps.")]
+Devices = Annotated[int, _training("How many processes to train with, one for each GPU.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 AllowRare = Annotated[
     bool, Option("--allow-rare", help="Allow sharing values that very few patients have.")
@@ -162,9 +163,6 @@ class TrainingFlags(TypedDict, total=False):
     device: Annotated[str, _training("Where to train: auto, cpu, cuda or mps. Default: auto.")]
 
 
-Devices = Annotated[int, _training("How many processes to train with, one for each GPU.")]
-
-
 class ThresholdFlags(TypedDict, total=False):
     positive: Positive
     sensitivity: Annotated[float, option("Set the threshold for this sensitivity, as in 0.9.", "P")]
@@ -172,7 +170,7 @@ class ThresholdFlags(TypedDict, total=False):
 
 
 class ScoringFlags(TypedDict, total=False):
-    by: Annotated[list[str], names_option("Also score each subgroup of this column.", "COLUMN")]
+    by: Annotated[list[str], _names("Also score each subgroup of this column.", "COLUMN")]
     reader: Annotated[
         str, option("Compare with a human reader's answers, such as BI-RADS; or none.", "COLUMN")
     ]
@@ -181,7 +179,7 @@ class ScoringFlags(TypedDict, total=False):
 class InterventionFlags(TypedDict, total=False):
     policies: Annotated[
         list[str],
-        names_option("An order of correction from `cbmzoo list policies`.", None, "--policy"),
+        _names("An order of correction from `cbmzoo list policies`.", None, "--policy"),
     ]
     error_rate: Annotated[float, option("The share of wrong corrections, 0 to 1. Default: 0.")]
     orders: Annotated[

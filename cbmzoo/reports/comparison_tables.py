@@ -35,7 +35,7 @@ def protocol(results: ComparisonResults) -> str:
     else:
         split = "five folds" if results.repeats == 5 else f"{results.repeats} of five folds"
     text = (
-        f"{counted(results.n, 'test case')}, from {split}. Splitting and resampling are done by "
+        f"{counted(results.n, 'test case')}, from {split}. The data is split and resampled as "
         f"{results.bootstrap_over} ({results.groups:,} of them). Brackets hold 95% intervals."
     )
     if results.repeats > 1:

@@ -1,7 +1,9 @@
 """Tables of scores, which a single run and a comparison share."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from cbmzoo._helpers.text import (
@@ -15,21 +17,20 @@ from cbmzoo._helpers.text import (
     with_interval,
 )
 from cbmzoo.analysis.results.evaluation import MapsChecked, PeakScores, ReaderScores
-from cbmzoo.analysis.results.scores import ClassScores, ConceptScores, ReportedScores
+from cbmzoo.analysis.results.scores import ClassScores, ConceptScores, ReportedScores, Scenario
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.reports.text_table import TextTable
 
 ByMethod = Mapping[str, Mapping[str, Any]]
 """Each method's intervals, by the name of the score."""
 Tested = ReportedScores | ComparisonResults
-_PREFIXES = {
-    "": "as predicted",
-    "annotated_": "as predicted",
-    "half_corrected_": "half corrected",
-    "corrected_": "all corrected",
-    "maskless_": "no masks",
+_SCENARIOS = {
+    Scenario.UNCORRECTED: "as predicted",
+    Scenario.ANNOTATED: "as predicted",
+    Scenario.HALF_CORRECTED: "half corrected",
+    Scenario.CORRECTED: "all corrected",
+    Scenario.MASKLESS: "no masks",
 }
-"""The prefixes of a score's name, with how the model was tested for each."""
 _RATES = {name: SCORE_TITLES[name] for name in ("sensitivity", "specificity", "ppv", "npv")}
 _CANDIDATES = {"coverage": "Coverage", "set_size": "Candidates per case"}
 _DOUBTS = _CANDIDATES | {"unfamiliar": "Unfamiliar"}
@@ -90,7 +91,7 @@ def detection(methods: ByMethod, tested: Tested, rule: str = "") -> list[TextTab
         "positive call is right, and NPV how often a negative one is. PPV and NPV hold only where "
         "the prevalence is the same as in these cases."
     )
-    return _by_prefix(f"Detecting '{tested.positive}'", methods, tested, _RATES, note.strip())
+    return _by_scenario(f"Detecting '{tested.positive}'", methods, tested, _RATES, note.strip())
 
 
 def trust(
@@ -112,7 +113,7 @@ def trust(
     header = ["True class", "Cases", "Diagnosed correctly", *_CANDIDATES.values()]
     return [
         *_calibration(methods, tested),
-        *_by_prefix("Candidates and unfamiliar images", methods, tested, _DOUBTS, note),
+        *_by_scenario("Candidates and unfamiliar images", methods, tested, _DOUBTS, note),
         TextTable(f"By true class, for {method}" if method else "By true class", header, rows),
     ]
 
@@ -131,63 +132,59 @@ def _calibration(methods: ByMethod, tested: Tested) -> list[TextTable]:
             " The slope should be 1; under 1, the probabilities are too extreme. The intercept "
             f"should be 0; above 0, the probability of {subject} is too low overall."
         )
-    tables = _by_prefix("Calibration of the probabilities", methods, tested, columns, note)
+    tables = _by_scenario("Calibration of the probabilities", methods, tested, columns, note)
     if any("n/a" in row for table in tables for row in table.rows):
         note += " There is no slope (n/a) if one threshold separates the cases perfectly."
         tables[0] = replace(tables[0], note=note)
     return tables
 
 
-def _by_prefix(
+def _by_scenario(
     title: str, methods: ByMethod, tested: Tested, columns: Mapping[str, str], note: str
 ) -> list[TextTable]:
-    """A row for each way of testing and each method, in one table for each set of cases."""
-    main_score = next(iter(columns))
+    """A row for each scenario and method, in one table for each set of cases."""
+    rows = defaultdict[str, list[list[str]]](list)
     start = 1 if len(methods) == 1 else 0  # A single method needs no column of names.
-    prefixes = [p for p in _PREFIXES if any(m.get(p + main_score) for m in methods.values())]
+    for scenario, (name, scores) in product(_SCENARIOS, methods.items()):
+        if (texts := _cells_in(scenario, scores, columns))[0]:
+            rows[scenario.key("score")].append([name, _SCENARIOS[scenario], *texts][start:])
     header, tables = ["Method", "Tested", *columns.values()][start:], []
-    for subset, group in by_cases(prefixes, tested.n, tested.n_with_concepts).items():
-        rows = [
-            [name, _PREFIXES[prefix], *_prefixed_cells(scores, prefix, columns)][start:]
-            for prefix in group
-            for name, scores in methods.items()
-            if scores.get(prefix + main_score)
-        ]
-        tables.append(TextTable(title + subset, header, rows, "" if subset else note, 2 - start))
+    for subset, keys in by_cases(rows, tested.n, tested.n_with_concepts).items():
+        group = [row for key in keys for row in rows[key]]
+        tables.append(TextTable(title + subset, header, group, "" if subset else note, 2 - start))
     return non_empty(*tables)
 
 
-def _prefixed_cells(scores: Mapping[str, Any], prefix: str, names: Iterable[str]) -> list[str]:
-    """A score that was not measured is left blank."""
-    return [with_interval(n, scores[prefix + n]) if scores.get(prefix + n) else "" for n in names]
+def _cells_in(scenario: Scenario, scores: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    """A score that was not measured in that `scenario` is left blank."""
+    return [with_interval(k, scores[k]) if scores.get(k) else "" for k in map(scenario.key, names)]
 
 
 def subgroups(column: str, methods: Mapping[str, ByMethod]) -> list[TextTable]:
     """The tables of one column. `methods` holds each method's scores for each of its values."""
-
-    def table(topic: str, columns: Mapping[str, str], prefix: str = "") -> TextTable:
-        rows = []
-        for value in next(iter(methods.values())):
-            for name, by_value in methods.items():
-                scores = by_value[value]
-                count = scores["n_with_concepts" if prefix else "n"]
-                if (texts := _prefixed_cells(scores, prefix, columns))[0]:
-                    rows.append([value, name, f"{count:,}", *texts])
-        header = [column, "Method", "Cases", *columns.values()]
-        return TextTable(f"By {column}{topic}", header, rows, words=2)
-
+    main = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
+    kinds = [("", main, Scenario.UNCORRECTED)]
+    kinds.append((": detecting the positive class", _RATES, Scenario.UNCORRECTED))
+    groups = [scores for by_value in methods.values() for scores in by_value.values()]
+    if any(scores["corrected_sensitivity"] for scores in groups):
+        if any(scores["n_with_concepts"] < scores["n"] for scores in groups):
+            kinds.append((": the same, in the cases with concepts", _RATES, Scenario.ANNOTATED))
+        kinds.append((": the same, all corrected", _RATES, Scenario.CORRECTED))
+    kinds.append((": candidates and unfamiliar images", _DOUBTS, Scenario.UNCORRECTED))
     note = (
         "Subgroups differ in their mix of classes, so a gap in accuracy alone does not prove bias. "
         "These AUROCs pool all of a subgroup's cases."
     )
-    main = {score: SCORE_TITLES[score] for score in ("accuracy", "balanced_accuracy", "auroc")}
-    tables = [replace(table("", main), note=note), table(": detecting the positive class", _RATES)]
-    groups = [scores for by_value in methods.values() for scores in by_value.values()]
-    if any(scores["corrected_sensitivity"] for scores in groups):
-        if any(scores["n_with_concepts"] < scores["n"] for scores in groups):
-            tables.append(table(": the same, in the cases with concepts", _RATES, "annotated_"))
-        tables.append(table(": the same, all corrected", _RATES, "corrected_"))
-    return non_empty(*tables, table(": candidates and unfamiliar images", _DOUBTS))
+    tables = []
+    for topic, columns, scenario in kinds:
+        header, rows = [column, "Method", "Cases", *columns.values()], []
+        for value, name in product(next(iter(methods.values())), methods):
+            scores = methods[name][value]
+            count = scores["n_with_concepts" if scenario.needs_concepts else "n"]
+            if (texts := _cells_in(scenario, scores, columns))[0]:
+                rows.append([value, name, f"{count:,}", *texts])
+        tables.append(TextTable(f"By {column}{topic}", header, rows, "" if topic else note, 2))
+    return non_empty(*tables)
 
 
 def reader(human: ReaderScores | None) -> list[TextTable]:

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from cbmzoo._helpers.text import counted, with_concepts_only
 from cbmzoo.analysis.results.evaluation import ClinicalCurves, Line, ReaderScores
+from cbmzoo.analysis.results.scores import Scenario
 from cbmzoo.reports.figures import COLOURS, GREY, percent_grid, shortened
 
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": ":"}
@@ -26,25 +27,21 @@ def clinical_figure(
     first = methods[featured]["uncorrected"]
     figure = Figure((8.2, 10.6))
     roc, precision, calibration, decision, deferral, key = figure.subplots(3, 2).flat
-    # Lines of one colour are from the same cases. Each has a title, a method, a colour's number,
-    # its curves and the prefix of its scores.
-    series = [
-        (shortened(name, 30), name, number, methods[name]["uncorrected"], "")
-        for number, name in enumerate(methods)
-    ]
-    if corrected := methods[featured].get("corrected"):
+    # Each series has a title, a method, a colour and a scenario. One colour means the same cases.
+    series = [(shortened(m, 30), m, n, Scenario.UNCORRECTED) for n, m in enumerate(methods)]
+    if Scenario.CORRECTED in methods[featured]:
         title, number = shortened(featured, 30), list(methods).index(featured)
-        if annotated := methods[featured].get("annotated"):
+        if annotated := methods[featured].get(Scenario.ANNOTATED):
             title += with_concepts_only(first.n, annotated.n).replace(" ", "\n", 1)
             number = len(methods)
-            series.append((title, featured, number, annotated, "annotated_"))
+            series.append((title, featured, number, Scenario.ANNOTATED))
             title = "the same cases"
-        title += ", all concepts corrected"
-        series.append((title, featured, number, corrected, "corrected_"))
+        series.append((f"{title}, all concepts corrected", featured, number, Scenario.CORRECTED))
     legend: dict[str, Line2D] = {}
-    for title, name, number, curves, prefix in series:
+    for title, name, number, scenario in series:
+        curves, is_corrected = methods[name][scenario], scenario is Scenario.CORRECTED
         colour = COLOURS[number % len(COLOURS)]
-        dashes = "--" if prefix == "corrected_" else _DASHES[number // len(COLOURS) % len(_DASHES)]
+        dashes = "--" if is_corrected else _DASHES[number // len(COLOURS) % len(_DASHES)]
         style = {"color": colour, "linewidth": 1.4, "linestyle": dashes}
         legend[title] = _plot(roc, curves.roc, style)
         _plot(precision, curves.precision_recall, style)
@@ -52,8 +49,8 @@ def clinical_figure(
         _plot(deferral, curves.deferral, style)
         if curves.net_benefit:
             _plot(decision, curves.net_benefit, style)
-        fill = "white" if prefix == "corrected_" else None
-        _point(roc, precision, scores[name], prefix, {"marker": "o", "color": colour, "mfc": fill})
+        dot = {"marker": "o", "color": colour, "markerfacecolor": "white" if is_corrected else None}
+        _point(roc, precision, scores[name], scenario, dot)
     if scores[featured].get("sensitivity"):
         legend["operating point"] = Line2D([], [], marker="o", color=GREY, linestyle="")
     if reader and (reader.cuts or "sensitivity" in reader.scores):
@@ -78,7 +75,7 @@ def _draw_reader(
     """Marks the reader. If some cases have no answer, the model is redrawn without them."""
     mark: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": ""}
     for cut in [reader.scores, *reader.cuts]:
-        _point(roc, precision, cut, "", mark)
+        _point(roc, precision, cut, Scenario.UNCORRECTED, mark)
     title = f"the reader ({shortened(reader.column, 24)})"
     if not reader.unanswered:
         return {title: Line2D([], [], **mark)}
@@ -97,9 +94,9 @@ def _plot(axes: Axes, line: Line, style: Mapping[str, Any]) -> Line2D:
 
 
 def _point(
-    roc: Axes, precision: Axes, scores: Mapping[str, Any], prefix: str, style: Mapping[str, Any]
+    roc: Axes, precision: Axes, scores: Mapping[str, Any], scenario: Scenario, style: dict[str, Any]
 ) -> None:
-    intervals = (scores.get(prefix + name) for name in ("sensitivity", "specificity", "ppv"))
+    intervals = (scores.get(scenario.key(name)) for name in ("sensitivity", "specificity", "ppv"))
     sensitivity, specificity, ppv = (interval.mean if interval else None for interval in intervals)
     if sensitivity is not None and specificity is not None:
         place = 1 - specificity, sensitivity

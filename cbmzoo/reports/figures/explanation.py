@@ -140,7 +140,7 @@ def _maps(
         else:
             axes.set_title(f"FAILS ITS CHECK\n{title}", fontsize=9, color=AGAINST)
     outline = ". The blue line is the region that it found" if unmasked else ""
-    figure.suptitle(f"Where the model looks, before any correction{outline}", fontsize=11)
+    figure.suptitle(f"Where the model decides, before any correction{outline}", fontsize=11)
 
 
 def _diagnosis(axes: Axes, explanation: Explanation) -> None:
