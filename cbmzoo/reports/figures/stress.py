@@ -13,10 +13,10 @@ from cbmzoo.reports.results import StressResults
 def stress_figure(results: StressResults) -> Figure:
     columns = min(3, len(results.tests))
     rows = math.ceil(len(results.tests) / columns)
-    figure, first = Figure((max(6.5, 3.4 * columns), 0.9 + 2.7 * rows)), None
+    figure = Figure((max(6.5, 3.4 * columns), 0.9 + 2.7 * rows))
     is_partial = False
     for place, (test, methods) in enumerate(results.tests.items(), 1):
-        axes = figure.add_subplot(rows, columns, place, sharey=first)
+        axes = figure.add_subplot(rows, columns, place, sharey=next(iter(figure.axes), None))
         for name, points in methods.items():
             style, steps = series_style(results.methods.index(name)), range(len(points))
             intervals = [point.intervals["accuracy"] for point in points]
@@ -32,7 +32,6 @@ def stress_figure(results: StressResults) -> Figure:
             axes.set_xticks(steps, [f"{point.level:g}" for point in points])
         axes.set(title=shortened(test, 30), xlabel=shortened(results.about[test]["axis"], 40))
         percent_grid(axes, "y", decimals=0)
-        first = first or axes
     names = enumerate(results.methods)
     key = {shortened(name, 34): Line2D([], [], **series_style(n)) for n, name in names}
     if is_partial:
