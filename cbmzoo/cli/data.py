@@ -4,16 +4,13 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import cbmzoo
 from cbmzoo.cli import flags, show
 from cbmzoo.data.choice import Data
 
-app = typer.Typer(
-    no_args_is_help=True, help="Get a dataset, audit one, or label its concepts from text."
-)
+app = Typer(no_args_is_help=True, help="Get a dataset, audit one, or label its concepts from text.")
 
 
 @app.command()

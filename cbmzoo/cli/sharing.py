@@ -4,16 +4,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, TypedDict, Unpack
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import cbmzoo
 from cbmzoo.cli import flags, show
 from cbmzoo.hub.catalog import KINDS
 from cbmzoo.reports.text_table import TextTable
 
-app = typer.Typer()
-plugin_app = typer.Typer(no_args_is_help=True, help="Start a plugin, or test one.")
+app = Typer()
+plugin_app = Typer(no_args_is_help=True, help="Start a plugin, or test one.")
 app.add_typer(plugin_app, name="plugin")
 
 

@@ -5,8 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Unpack
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import cbmzoo
 from cbmzoo._helpers.launch import is_first_process
@@ -19,7 +18,7 @@ from cbmzoo.reports.comparison_tables import main_tables
 from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.text_table import TextTable
 
-app = typer.Typer()
+app = Typer()
 with_training_flags = flags.with_flags(data=flags.data_flags, options=flags.set_flag)
 Method = Annotated[str, Argument(help="One of `cbmzoo list methods`.")]
 

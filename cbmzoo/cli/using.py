@@ -4,8 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Unpack
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import cbmzoo
 from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output
@@ -16,7 +15,7 @@ from cbmzoo.errors import NoMapsError
 from cbmzoo.reports import score_tables
 from cbmzoo.reports.effect_tables import effects_table
 
-app = typer.Typer()
+app = Typer()
 Correct = Annotated[list[str] | None, option("Set a concept to its true state.", "CONCEPT=STATE")]
 Given = Annotated[list[str] | None, option("A clinical input, as in age=54.", "NAME=VALUE")]
 CaseTable = Annotated[Path | None, Option(help="Write a row for each case to this .csv or .xlsx.")]
