@@ -7,9 +7,9 @@ from scipy import stats
 from sklearn import feature_selection, metrics
 
 import cbmzoo
-from cbmzoo.analysis import bootstrap as module
 from cbmzoo.analysis.scoring.concept_quality import concept_quality
 from cbmzoo.analysis.scoring.leakage import continuous_information, discrete_information, leakage
+from cbmzoo.analysis.statistics import bootstrap as module
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.finishing.calibration import best_temperature
 from cbmzoo.schema import Concept
