@@ -115,13 +115,7 @@ def compare(
 
     experiment = study.experiment
     fabric, source, cases = experiment.fabric, experiment.source, experiment.cases
-    jobs = {
-        variant.name: [
-            study.job(variant.method, variant.settings, repeat.fold, repeat.seed)
-            for repeat in study.repeats
-        ]
-        for variant in study.variants
-    }
+    jobs = {v.name: [study.job_of(v, repeat) for repeat in study.repeats] for v in study.variants}
     subgroups = {column: subgroups_of(cases, column) for column in source.subgroups(by, cases)}
     baseline = Reader.of(source, reader, cases, cases.schema.classes, experiment.decision.positive)
     clinicians = _clinicians(clinician, experiment)

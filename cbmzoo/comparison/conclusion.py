@@ -42,6 +42,9 @@ def results_of(
     ]
     if any(run.config.calibration is None for runs in outcomes.values() for run in runs):
         cautions.append(_OLDER_RUNS)
+    versus_reader = None
+    if reader:
+        versus_reader = reader_scores(reader, study.test_ids, study.test_groups, summary.answers)
     return ComparisonResults(
         **study.result_fields(),
         methods=methods,
@@ -52,9 +55,7 @@ def results_of(
         positive=positive,
         risk_of=methods[featured].clinical["uncorrected"].about,
         aim=decision.aim.model_dump() if decision.aim else None,
-        reader=reader_scores(reader, study.test_ids, study.test_groups, summary.answers)
-        if reader
-        else None,
+        reader=versus_reader,
         failed=failed,
         baselines=summary.baselines(),
         published=study.defaults["published"].get(source.public_name),

@@ -10,9 +10,11 @@ from cbmzoo._helpers.options import read_toml
 from cbmzoo._helpers.workers import in_workers
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.comparison.command import command_line
-from cbmzoo.comparison.variants import load_variants
+from cbmzoo.comparison.variants import Variant, load_variants
 from cbmzoo.data.split import FOLDS, Split
 from cbmzoo.errors import CbmzooError
+from cbmzoo.training.experiment import Experiment
+from cbmzoo.training.job import Job
 from cbmzoo.training.setup import Setup, backbone_key, check_seed
 
 
@@ -47,6 +49,9 @@ class Study(Setup):
         folds, seed = 1 if self.experiment.cases.parts else FOLDS, self.arguments["seed"]
         return [Repeat(n, n % folds, seed + n // folds) for n in range(self.arguments["repeats"])]
 
+    def job_of(self, variant: Variant, repeat: Repeat, experiment: Experiment | None = None) -> Job:
+        return self.job(variant.method, variant.settings, repeat.fold, repeat.seed, experiment)
+
     @property
     def tests_all_folds(self) -> bool:
         return len({repeat.fold for repeat in self.repeats}) == FOLDS
@@ -78,7 +83,8 @@ class Study(Setup):
     ) -> Iterator[T]:
         """Runs `tasks` in parallel if they share a frozen backbone on a CPU, and else in turn.
 
-        The first runs alone, and computes the features for the rest, unless it `has_features`.
+        The first runs alone, and computes the features for the rest, unless `has_features` says
+        that they are there already.
         """
         fabric = self.experiment.fabric
         settings = [self.experiment.fitted(variant.settings) for variant in self.variants]

@@ -12,7 +12,7 @@ from cbmzoo.analysis.correcting.interventions import Clinician, curve_of
 from cbmzoo.analysis.explaining.effects import over_folds, state_effects
 from cbmzoo.analysis.results.effects import Learnt
 from cbmzoo.analysis.results.interventions import Curve
-from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, Difference, Interval, picked
+from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, Difference, Interval, Scenario, picked
 from cbmzoo.analysis.scoring.assessment import (
     CONCEPT_MEANS,
     OF_A_SCALE,
@@ -62,13 +62,10 @@ class Summary:
         # The repeats on an official split all have the same test part.
         distinct = {id(split): split for split in splits}
         guesses = {key: guess_from_concepts(split) for key, split in distinct.items()}
-        from_concepts = np.concatenate([guesses[id(split)] for split in splits])
+        guessed = np.concatenate([guesses[id(split)] for split in splits])
         correct = {
-            name: np.where(guess == UNKNOWN, np.nan, guess == self.labels)
-            for name, guess in [
-                ("majority", np.concatenate(majority)),
-                ("true_concepts", from_concepts),
-            ]
+            "majority": (np.concatenate(majority) == self.labels).astype(float),
+            "true_concepts": np.where(guessed == UNKNOWN, np.nan, guessed == self.labels),
         }
         if self.annotated.any() and not self.annotated.all():
             correct["annotated_majority"] = np.where(self.annotated, correct["majority"], np.nan)
@@ -95,11 +92,9 @@ class Summary:
         return MethodResults(
             **picked(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
             versus=versus.get(reference, {}),
-            ahead_of=[
-                other for other in versus if versus[other]["accuracy"]["verdict"] == "better"
-            ],
+            ahead_of=[m for m, gaps in versus.items() if gaps["accuracy"]["verdict"] == "better"],
             repeats=[run.accuracy for run in runs],
-            concepts={c: self._concept(c, draws, runs) for c, draws in by_concept.items()},
+            concepts={c: self._concept(c, draws, name) for c, draws in by_concept.items()},
             gains=self._gains(self.draws[name]),
             threshold=mean_and_range(run.config.decision.threshold for run in runs),
             classes=answers.by_class(),
@@ -116,11 +111,12 @@ class Summary:
         )
 
     def _gains(self, draws: Mapping[str, Draws]) -> dict[str, Difference]:
-        before = "" if self.annotated.all() else "annotated_"
+        before = Scenario.UNCORRECTED if self.annotated.all() else Scenario.ANNOTATED
+        after = Scenario.CORRECTED
         return {
-            score: self.bootstrap.difference(draws[f"corrected_{score}"] - draws[before + score])
+            score: self.bootstrap.difference(draws[after.key(score)] - draws[before.key(score)])
             for score in ("accuracy", "auroc")
-            if f"corrected_{score}" in draws
+            if after.key(score) in draws
         }
 
     def _confusion(self, runs: Sequence[Outcome]) -> list[list[float]]:
@@ -131,9 +127,8 @@ class Summary:
         np.add.at(matrix, (self.labels, decided), 1 / repeats[case])
         return list(matrix.round(3).tolist())
 
-    def _concept(
-        self, name: str, draws: dict[str, Draws], runs: Sequence[Outcome]
-    ) -> ConceptResults:
+    def _concept(self, name: str, draws: dict[str, Draws], method: str) -> ConceptResults:
+        runs = self.outcomes[method]
         truth = self.concepts[:, self.schema.names.index(name)]
         reliable = sum(run.config.concept_quality[name].reliable for run in runs)
         return ConceptResults(

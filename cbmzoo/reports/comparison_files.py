@@ -49,9 +49,8 @@ def report_files(results: ComparisonResults | StressResults) -> dict[str, bytes]
     shown = [*tables.main_tables(results), *tables.each_concept(results), *tables.learnt(results)]
     caveats = tables.caveats(results)
     texts = _table_files([table for table in shown + cases if table.rows], caveats, caveats)
-    note_rows = [
-        ["", "note", text, None, None, None] for text in [tables.protocol(results), *caveats]
-    ]
+    notes = [tables.protocol(results), *caveats]
+    note_rows = [["", "note", text, None, None, None] for text in notes]
     texts["results.csv"] = csv_text(COLUMNS, [*csv_rows(results), *note_rows])
     reader = score_tables.reader(results.reader)
     page = {"brief": in_brief(results), "tables": tables, "reader": reader, "cases": cases}

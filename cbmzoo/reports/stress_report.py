@@ -62,18 +62,12 @@ def _row(name: str, point: StressPoint, reference: str) -> list[str]:
 
 
 def _corrections(test: str, points: Sequence[tuple[str, StressPoint]]) -> TextTable:
-    rows = [
-        [
-            f"{point.level:g}",
-            name,
-            with_interval(
-                "accuracy", point.intervals.get("annotated_accuracy", point.intervals["accuracy"])
-            ),
-            with_interval("accuracy", point.intervals["corrected_accuracy"]),
-        ]
-        for name, point in points
-        if point.corrected_accuracy is not None
-    ]
+    rows = []
+    for name, point in points:
+        if corrected := point.intervals.get("corrected_accuracy"):
+            before = point.intervals.get("annotated_accuracy", point.intervals["accuracy"])
+            cells = [with_interval("accuracy", interval) for interval in (before, corrected)]
+            rows.append([f"{point.level:g}", name, *cells])
     title = f"The test '{test}', in the cases with concepts"
     return TextTable(title, ["Level", "Method", "Accuracy", "Corrected"], rows, words=2)
 

@@ -2,13 +2,13 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,30 +18,32 @@ from torch import Tensor
 from cbmzoo._helpers.devices import side_by_side
 from cbmzoo._helpers.folders import write_whole
 from cbmzoo._helpers.record import Record
-from cbmzoo.analysis.scoring.assessment import Assessment
+from cbmzoo.analysis.scoring.assessment import Assessment, answers_of
 from cbmzoo.analysis.scoring.leakage import leakage
 from cbmzoo.comparison.study import Repeat, Study
 from cbmzoo.comparison.variants import Variant
 from cbmzoo.data.cases import Cases, Indices, digest
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.picture import as_bytes
-from cbmzoo.data.inputs import Images, View, Views
+from cbmzoo.data.inputs import Images, Inputs, Views
 from cbmzoo.data.sources.checks import checked
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.model import Model, build_network
+from cbmzoo.schema import UNKNOWN
 from cbmzoo.stressing.interface import Bench, ImageTest, Picture, StressTest, TrainingTest
 from cbmzoo.training.experiment import Experiment
 
 log = logging.getLogger(__name__)
 _IMAGES_AT_ONCE = 64
+SCORES = ("accuracy", "corrected_accuracy", "unfamiliar")
 
 
 class CaseScores(Record):
-    """Scores a model on one test part. Each list has a 1 or a 0 for each case, or None."""
+    """Scores a model on one test part. Each list has a 1 or a 0 for each case, or NaN."""
 
-    accuracy: list[int]
-    corrected_accuracy: list[int | None]
-    unfamiliar: list[int | None]
+    accuracy: list[float]
+    corrected_accuracy: list[float]
+    unfamiliar: list[float]
     leakage: float | None
 
 
@@ -49,9 +51,11 @@ class Point(NamedTuple):
     test: str
     level: float
 
+    def __str__(self) -> str:
+        return f"{self.test} at {self.level:g}" if self.test else "the unchanged data"
+
 
 CLEAN = Point("", 0)
-"""The unchanged data."""
 _Scores = dict[tuple[Repeat, Point, str], CaseScores]
 """By the repeat, the point and the method's name."""
 
@@ -70,7 +74,7 @@ class StressRunner:
         study, clean = self.study, self.study.experiment
         for variant in study.variants:
             for repeat in study.repeats:
-                job = study.job(variant.method, variant.settings, repeat.fold, repeat.seed)
+                job = study.job_of(variant, repeat)
                 job.check_concepts()
                 job.check_aim()
         tests = {
@@ -132,32 +136,27 @@ class StressRunner:
         self, experiment: Experiment, repeat: Repeat, variants: list[Variant], points: list[Point]
     ) -> _Scores:
         """Trains each variant at most once, and scores it at those `points` that are not saved."""
+        cases = experiment.split(repeat.fold).test
+        features: dict[tuple[Point, str], Tensor] = {}
+
+        def score(model: Model, point: Point) -> CaseScores:
+            test, encoder = self.tests.get(point.test), model.encoder
+            if not isinstance(test, ImageTest):
+                return _score(model, cases, experiment.features(encoder, cases), with_leakage=True)
+            if (key := (point, encoder.key(cases.inputs))) not in features:
+                features[key] = _encode_changed(encoder, cases.inputs, test, point.level)
+            return _score(model, cases, features[key], with_leakage=False)
+
         results: _Scores = {}
-        changed_features: dict[tuple[Point, str], Tensor] = {}
         for variant in variants:
-            job = self.study.job(
-                variant.method, variant.settings, repeat.fold, repeat.seed, experiment
-            )
-            model, cases = None, job.split.test
+            job, model = self.study.job_of(variant, repeat, experiment), None
             for point in points:
                 key = digest([job.identity, job.split.joined.inputs.pixel_digests, point])
                 path = self.folder / f"{key[:32]}.json"
                 if (scores := _read(path)) is None:
-                    title = (
-                        "unchanged data" if point == CLEAN else f"{point.test} at {point.level:g}"
-                    )
-                    log.info("%s, repeat %d: %s.", variant.name, repeat.number + 1, title)
+                    log.info("%s, repeat %d: %s.", variant.name, repeat.number + 1, point)
                     model = model or job.fit().model
-                    if isinstance(test := self.tests.get(point.test), ImageTest):
-                        shared = point, model.encoder.key(cases.inputs)
-                        if shared not in changed_features:
-                            changed_features[shared] = _encode_changed(
-                                model.encoder, cases, test, point.level
-                            )
-                        scores = _score(model, cases, changed_features[shared], with_leakage=False)
-                    else:
-                        features = experiment.features(model.encoder, cases)
-                        scores = _score(model, cases, features, with_leakage=True)
+                    scores = score(model, point)
                     path.parent.mkdir(exist_ok=True)
                     write_whole(path, json.dumps(scores).encode())
                 results[repeat, point, variant.name] = scores
@@ -175,68 +174,65 @@ class StressRunner:
         return Encoder.of(network, settings, schema)
 
     def _features(self, cases: Cases) -> Tensor:
-        return self.study.experiment.features(self._encoder, cases)[:, : self._encoder.width]
+        encoder = replace(self._encoder, given=cases.schema.given)
+        return self.study.experiment.features(encoder, cases)[:, : encoder.width]
 
     def _repainted(
         self, test: str, cases: Cases, numbers: Indices, paint: Callable[[Picture, int], Picture]
     ) -> Cases:
         rule = self.study.variants[0].settings.image.fitted(cases.inputs.extremes)
 
-        def repaint(view: View, number: int) -> View:
-            if view.image is None:
-                return view
-            path = self.scratch / f"{digest([test, str(view.image), number])[:32]}.png"
+        def repaint(image: Any, number: int) -> Path:
+            path = self.scratch / f"{digest([test, str(image), number])[:32]}.png"
             if not path.exists():
-                painted = Image.fromarray(paint(as_bytes(decode(view.image, rule)), number))
+                painted = Image.fromarray(paint(as_bytes(decode(image, rule)), number))
                 painted.save(content := BytesIO(), "PNG", compress_level=1)
                 write_whole(path, content.getvalue(), durable=False)
-            return view._replace(image=path)
+            return path
 
-        def repaint_case(row: int) -> Views:
-            return tuple(repaint(view, int(numbers[row])) for view in cases.inputs.views[row])
-
-        views = list(side_by_side(repaint_case, range(len(cases))))
-        return checked(replace(cases, inputs=Images(views, given=cases.inputs.given)))
+        inputs = _map_images(repaint, cases.inputs, [int(number) for number in numbers])
+        return checked(replace(cases, inputs=inputs))
 
 
-def _encode_changed(encoder: Encoder, cases: Cases, test: ImageTest, level: float) -> Tensor:
-    """The features of the cases' images, as a `test` changes them."""
-    rule = encoder.image.fitted(cases.inputs.extremes)
+def _encode_changed(encoder: Encoder, inputs: Inputs, test: ImageTest, level: float) -> Tensor:
+    """The features of the images in `inputs`, as a `test` changes them."""
+    rule = encoder.image.fitted(inputs.extremes)
 
-    def change_case(row: int) -> Views:
-        # The pixels give the seed, so that an image is changed alike in every repeat.
-        rng = np.random.default_rng(int(cases.inputs.identities[row].pixel_digest[:16], 16))
-        return tuple(
-            view
-            if view.image is None
-            else view._replace(image=test.changed(as_bytes(decode(view.image, rule)), level, rng))
-            for view in cases.inputs.views[row]
-        )
+    def change(image: Any, rng: np.random.Generator) -> Picture:
+        return test.changed(as_bytes(decode(image, rule)), level, rng)
 
+    # The pixels give the seed, so that an image is changed alike in every repeat.
+    rngs = [np.random.default_rng(int(case.pixel_digest[:16], 16)) for case in inputs.identities]
     blocks = []
-    for start in range(0, len(cases), _IMAGES_AT_ONCE):
-        rows = range(len(cases))[start : start + _IMAGES_AT_ONCE]
-        inputs = Images(list(side_by_side(change_case, rows)), given=cases.inputs.take(rows).given)
-        blocks.append(replace(encoder, caches=False).encode(inputs))
+    for start in range(0, len(inputs), _IMAGES_AT_ONCE):
+        rows = slice(start, start + _IMAGES_AT_ONCE)
+        changed = _map_images(change, inputs.take(range(len(inputs))[rows]), rngs[rows])
+        blocks.append(replace(encoder, caches=False).encode(changed))
     return torch.cat(blocks)
 
 
+def _map_images[T](change: Callable[[Any, T], Any], inputs: Inputs, values: Sequence[T]) -> Images:
+    """Replaces each image with `change(image, value)`, where each case has one of the `values`."""
+
+    def change_case(row: int) -> Views:
+        return tuple(
+            view if view.image is None else view._replace(image=change(view.image, values[row]))
+            for view in inputs.views[row]
+        )
+
+    return Images(list(side_by_side(change_case, range(len(inputs)))), given=inputs.given)
+
+
 def _score(model: Model, cases: Cases, features: Tensor, *, with_leakage: bool) -> CaseScores:
-    tested = Assessment.of(model, cases, features)
-    corrected = unfamiliar = np.full(len(cases), None)
-    if tested.corrected is not None:
-        is_right = tested.corrected.decided == cases.labels
-        corrected = np.where(cases.annotated, is_right.astype(int), corrected)
-    if tested.predictions.familiar is not None:
-        unfamiliar = 1 - tested.predictions.familiar
-    return CaseScores(
-        accuracy=(tested.predictions.decided == cases.labels).astype(int).tolist(),
-        corrected_accuracy=corrected.tolist(),
-        unfamiliar=unfamiliar.tolist(),
-        leakage=leakage(model, cases, model.predictor.hidden(features))
-        if with_leakage and model.has_concepts
-        else None,
-    )
+    answers = answers_of([Assessment.of(model, cases, features)])
+    values = dict.fromkeys(SCORES, np.full(len(cases), np.nan)) | answers.rates
+    for scenario, truth in answers.truths.items():
+        is_right = answers.predictions[scenario].decided == truth
+        values[scenario.key("accuracy")] = np.where(truth == UNKNOWN, np.nan, is_right)
+    leaked = None
+    if with_leakage and model.has_concepts:
+        leaked = leakage(model, cases, model.predictor.hidden(features))
+    return CaseScores(**{score: values[score].tolist() for score in SCORES}, leakage=leaked)
 
 
 def _read(path: Path) -> CaseScores | None:

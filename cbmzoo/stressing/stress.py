@@ -23,7 +23,7 @@ from cbmzoo.model.cautions import after_tuning
 from cbmzoo.reports import stress_report
 from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.stressing.interface import StressTest
-from cbmzoo.stressing.runner import CaseScores, StressRunner
+from cbmzoo.stressing.runner import SCORES, CaseScores, StressRunner
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -149,10 +149,7 @@ def _summarise(
 
 def _draws(repeats: Sequence[CaseScores], bootstrap: Bootstrap) -> dict[str, Draws]:
     """The bootstrap's draws of each score that at least one case has."""
-    values = {
-        score: np.array([value for repeat in repeats for value in repeat[score]], float)
-        for score in (*_COMPARED, "unfamiliar")
-    }
+    values = {score: np.hstack([r[score] for r in repeats]).astype(float) for score in SCORES}
     unannotated = np.isnan(values["corrected_accuracy"])
     if unannotated.any():
         values["annotated_accuracy"] = np.where(unannotated, np.nan, values["accuracy"])

@@ -120,10 +120,9 @@ def tune(
         for key, values in space.items():
             for value in values:
                 job_with({key: value})  # Refuses an invalid value before any training.
+    identity = digest([baseline.identity, space, score])
     with Search.opened(path, afresh=overwrite) as study:
-        results = study.run(
-            digest([baseline.identity, space, score]), space, objective, trials, seed
-        )
+        results = study.run(identity, space, objective, trials, seed)
         finished = [(options, value) for options, value in results if value is not None]
         if not finished:
             raise CbmzooError(
