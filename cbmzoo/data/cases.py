@@ -346,7 +346,7 @@ class Cases:
                 f"The model has no state {quoted(lost, 5)} of '{target.name}', "
                 "so those cells count as unknown."
             )
-        return np.append(states, UNKNOWN).take(indices)
+        return np.asarray(np.append(states, UNKNOWN)[indices])
 
 
 def _matching(columns: Mapping[str, Sequence[str]], name: str) -> list[Sequence[str]]:
