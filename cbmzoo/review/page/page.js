@@ -24,7 +24,7 @@ function open(find, image) {
       const key = await find();
       if (key) await load(key, image);
     } finally {
-      $("main").ariaBusy = --now.opening > 0;
+      $("main").ariaBusy = --current.opening > 0;
       setDrawing(false);
       render();
       refreshPicker();
