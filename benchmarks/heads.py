@@ -27,8 +27,9 @@ from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import Split
-from cbmzoo.model.model import build_network
+from cbmzoo.model.building import build_network
 from cbmzoo.nn import Method, NeckOptions, States
+from cbmzoo.nn.features import Features
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.runs.checkpoint import Checkpoint, State
 from cbmzoo.schema import Concept, Schema
@@ -67,11 +68,13 @@ def ours(method: Method, split: Split, epochs: int, arithmetic: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Checkpoint(Path(scratch, "state"), {})
         parts = {"train": split.train, "val": split.val}
-        features = {name: torch.from_numpy(part.vectors) for name, part in parts.items()}
+        features = {
+            name: Features.plain(torch.from_numpy(part.vectors)) for name, part in parts.items()
+        }
         trainer = Trainer(
-            start_process_group("cpu", None), network, settings, parts, features.get, 0, checkpoint
+            start_process_group("cpu", None), network, settings, parts, features.get, 0
         )
-        trainer.fit(strategy, State())
+        trainer.fit(strategy, State(), checkpoint)
 
 
 def theirs(kind: type[nn.Module], binary: bool, split: Split, epochs: int) -> None:

@@ -20,7 +20,7 @@ def measure(run: cbmzoo.Run) -> dict[str, float]:
     model, cases = run.model, run.split.joined
     neck, trained = model.network.neck, np.isin(cases.ids, run.split.teaching.ids)
     features = model.encoder.encode(cases.inputs)
-    scaled = neck.scaled(features[:, : model.encoder.width])
+    scaled = neck.scaled(features)
     _, lengths, axes = torch.linalg.svd(neck.probes.weight.double(), full_matrices=False)
     row_space = axes[lengths > 1e-5 * lengths[0]].float()
     cosines = (scaled @ row_space.T).norm(dim=1) / scaled.norm(dim=1)

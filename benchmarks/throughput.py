@@ -15,8 +15,10 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-# Before torch, as on the command line. Its memory setting then holds for the bare trunk too.
 from cbmzoo import plugins
+
+# Before torch, as on the command line. Its memory setting then holds for the bare trunk too.
+from cbmzoo.nn.features import NO_FEATURES
 
 # isort: split
 import timm
@@ -30,8 +32,8 @@ from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import SplitOptions, draw_split
+from cbmzoo.model.building import build_network
 from cbmzoo.model.encoder import Encoder
-from cbmzoo.model.model import build_network
 from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.recipes.settings import Settings, resolve
 from cbmzoo.runs.checkpoint import State
@@ -136,7 +138,7 @@ def finetuning() -> None:
         network,
         settings,
         {"train": split.train, "val": split.val},
-        lambda _: torch.empty(0),
+        lambda _: NO_FEATURES,
         0,
     )
     own, theirs = side_by_side(lambda: trainer.fit(strategy, State()), bare)

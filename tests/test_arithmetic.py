@@ -34,12 +34,12 @@ def built(way, name="resnet18"):
 def test_an_arithmetic_is_near_float32_and_has_its_own_cache(way, tolerance, pictures, monkeypatch):
     monkeypatch.setattr(arithmetic, "has_bfloat16", lambda _: True)
     inputs, plain, fast = Images.plain(pictures[:3]), built("float32"), built(way)
-    expected, found = plain.encode(inputs), fast.encode(inputs)
+    expected, found = plain.encode(inputs).values, fast.encode(inputs).values
     assert 0 < (found - expected).norm() / expected.norm() < tolerance
     before = fast.key(inputs)
     monkeypatch.setattr(arithmetic, "has_bfloat16", lambda _: False)
     assert (before != plain.key(inputs), fast.key(inputs) != before) == (True, way == "bfloat16")
-    assert torch.equal(fast.encode(inputs), expected if way == "bfloat16" else found)
+    assert torch.equal(fast.encode(inputs).values, expected if way == "bfloat16" else found)
 
 
 def test_a_model_says_what_it_was_trained_with_and_opens_alike(quick, pictures, monkeypatch):

@@ -48,7 +48,9 @@ def test_a_timm_folder_gives_its_own_features_and_is_not_needed_again(
     run, staged = train(Path("secret lab"), **LAST), train("secret lab", size=64)
     shutil.rmtree("secret lab")
     loaded = cbmzoo.load(run.folder)
-    torch.testing.assert_close(loaded.encode(pictures[0]), own_features(model, run, pictures[0]))
+    torch.testing.assert_close(
+        loaded.encode(pictures[0]).values[0, 0], own_features(model, run, pictures[0])
+    )
     assert (loaded.config.image.mean, loaded.config.backbone_licence) == (
         (0.7, 0.6, 0.5),
         "lab-only",
@@ -68,7 +70,9 @@ def test_a_bare_file_needs_its_architecture_and_must_fit_it(train, quick, pictur
     with pytest.raises(CbmzooError, match="do not fit resnet10t"):
         train("lab.safetensors", architecture="resnet10t")
     run = train("lab.safetensors", architecture="test_resnet", **LAST)
-    torch.testing.assert_close(run.model.encode(pictures[0]), own_features(model, run, pictures[0]))
+    torch.testing.assert_close(
+        run.model.encode(pictures[0]).values[0, 0], own_features(model, run, pictures[0])
+    )
 
     save_file({key: value + 1 for key, value in state.items()}, "lab.safetensors")
     same = {"epochs": 1, "limit": 30, "options": {"architecture": "test_resnet", **LAST}}
@@ -166,6 +170,6 @@ def test_what_a_module_cannot_do_says_why(quick):
 
 def test_the_cache_notices_that_a_modules_code_has_changed(quick):
     module = Tiny()
-    first = quick(backbone=module, epochs=1).tested.features
+    first = quick(backbone=module, epochs=1).tested.features.values
     module.shape = lambda maps: 2 * maps
-    torch.testing.assert_close(quick(backbone=module, epochs=1).tested.features, 2 * first)
+    torch.testing.assert_close(quick(backbone=module, epochs=1).tested.features.values, 2 * first)

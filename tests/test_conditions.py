@@ -17,8 +17,8 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.finishing.conditions import _given_subsets, best_scalings
 from cbmzoo.finishing.thresholds import fitted_decision
-from cbmzoo.model.conditions import MASKED, MISSING, PLAIN
 from cbmzoo.model.decision import Aim, Decision
+from cbmzoo.nn.features import MASKED, MISSING, PLAIN
 from cbmzoo.schema import Given
 from cbmzoo.training import job
 from conftest import write_rows
@@ -173,8 +173,8 @@ def test_a_conditions_scaling_is_a_logistic_regressions():
 
 @pytest.mark.parametrize("probes", [True, False])
 def test_held_out_cases_lose_an_image_or_a_mask_as_a_new_case_would(monkeypatch, probes):
-    def finish(model, fitting, trials):
-        cases = trials[0].cases
+    def finish(model, held_out):
+        cases = held_out[0].cases
         for statuses in [(PLAIN, MASKED), (MISSING, PLAIN), (MASKED, MISSING), (PLAIN, PLAIN)]:
             images = [
                 [v.image if s else None for v, s in zip(c, statuses, strict=True)]
@@ -185,15 +185,15 @@ def test_held_out_cases_lose_an_image_or_a_mask_as_a_new_case_would(monkeypatch,
                 for c in cases.inputs.views
             ]
             expected = model.encoder.encode(model.read(images, masks).inputs)
-            reduced = trials[0].with_images(statuses).features
-            assert torch.equal(reduced[:, -2:], expected[:, -2:])
+            reduced = held_out[0].with_statuses(statuses).features
+            assert torch.equal(reduced.statuses, expected.statuses)
             if probes:
                 # The probes' own scores have the case's patient in them, and so differ a little.
                 neck = model.network.neck
-                scores = neck.probes(neck.scaled(expected[:, :-2]))
-                assert np.corrcoef(scores.flatten(), reduced[:, :-2].flatten())[0, 1] > 0.9
+                scores = neck.probes(neck.scaled(expected))
+                assert np.corrcoef(scores.flatten(), reduced.values.flatten())[0, 1] > 0.9
             else:
-                torch.testing.assert_close(reduced, expected, equal_nan=True)
+                torch.testing.assert_close(reduced.values, expected.values)
         raise InterruptedError
 
     rows = make_lesions(150)

@@ -14,8 +14,9 @@ import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo._helpers.text import UNFAMILIAR
 from cbmzoo.data.cases import Cases
-from cbmzoo.finishing.familiarity import cross_measured, fit_spreads, with_limit
+from cbmzoo.nn.features import MISSING, PLAIN, Features
 from cbmzoo.schema import Schema
+from cbmzoo.training.familiarity import cross_validated_distances, fit_distributions, with_limit
 from conftest import read_rows
 from reviewing import ME, session_of
 from vectors import cohort, data
@@ -40,8 +41,19 @@ def world(width=200, classes=3, seed=0):
     return draw
 
 
+def as_features(images):
+    """NaN stands for a missing image."""
+    statuses = torch.where(images[..., 0].isnan(), MISSING, PLAIN)
+    return Features(images.nan_to_num(0), statuses, torch.empty(len(images), 0))
+
+
+def share_familiar(familiarity, images):
+    return familiarity(as_features(images)).float().mean()
+
+
 def fitted(cases, images):
-    return with_limit(fit_spreads(cases, images), cross_measured(cases, images, cases.groups))
+    held_out = list(cross_validated_distances(cases, as_features(images), cases.groups))
+    return with_limit(fit_distributions(cases, as_features(images)), held_out)
 
 
 @pytest.mark.parametrize("count", [60, 400])
@@ -50,7 +62,7 @@ def test_one_in_twenty_new_cases_is_flagged_also_with_fewer_cases_than_features(
     for seed in range(12):
         draw = world(seed=seed)
         familiar = fitted(cases_of(labels), draw(labels))
-        alarms.append(1 - familiar(draw(np.arange(600) % 3)).float().mean())
+        alarms.append(1 - share_familiar(familiar, draw(np.arange(600) % 3)))
     # The inner folds have fewer cases, so the limit errs on the wide side.
     assert (0.005 if count < 100 else 0.015) < np.mean(alarms) < 0.065
 
@@ -58,15 +70,15 @@ def test_one_in_twenty_new_cases_is_flagged_also_with_fewer_cases_than_features(
 def test_an_unseen_class_a_mixture_and_an_overflow_are_flagged():
     draw, labels = world(classes=4), np.arange(600) % 3
     familiar = fitted(cases_of(labels), draw(labels))
-    assert familiar(draw([3] * 200)).float().mean() < 0.4
-    assert familiar((draw([0] * 200) + draw([1] * 200)) / 2).float().mean() < 0.4
-    assert not familiar(torch.full((1, 1, 200), 1e30)).any()
+    assert share_familiar(familiar, draw([3] * 200)) < 0.4
+    assert share_familiar(familiar, (draw([0] * 200) + draw([1] * 200)) / 2) < 0.4
+    assert share_familiar(familiar, torch.full((1, 1, 200), 1e30)) == 0
 
 
 def test_the_distance_is_that_of_mahalanobis_under_the_reduced_covariance():
     draw, labels = world(width=30), np.arange(300) % 3
     images, new = draw(labels), draw(labels[:20])[:, 0]
-    (spread,) = fit_spreads(cases_of(labels), images)
+    (spread,) = fit_distributions(cases_of(labels), as_features(images))
     own = images[:, 0].double().numpy()
     scale = own.std(0)
     means = np.array([own[labels == c].mean(0) for c in range(3)]) / scale
@@ -84,7 +96,7 @@ def test_nothing_that_is_saved_points_at_a_patient():
     images = torch.randn(113, 1, 2000, generator=torch.Generator().manual_seed(0))
     images[:25] = images[0] + 0.1 * images[:25]
     images[60] *= 6
-    (spread,) = fit_spreads(cases_of(labels, people), images)
+    (spread,) = fit_distributions(cases_of(labels, people), as_features(images))
     assert (len(spread.centres), spread.axes.shape[1] <= 8) == (2, True)
     scaled = (images[:, 0] - spread.mean) / spread.deviation
     caught = (scaled @ spread.axes).square().sum(1) / scaled.square().sum(1)
@@ -96,11 +108,12 @@ def test_each_of_a_cases_images_is_judged_and_a_missing_one_is_not():
     images = torch.cat([draw(labels), -draw(labels), draw(labels)], dim=1)
     images[::4, 1], images[5:, 2] = torch.nan, torch.nan
     familiar = fitted(cases_of(labels), images)
-    assert familiar.spreads[2] is None
+    assert familiar.distributions[2] is None
     new = torch.cat([draw(labels), -draw(labels), draw(labels) * 9], dim=1)
-    assert familiar(new).float().mean() > 0.85
+    assert share_familiar(familiar, new) > 0.85
     new[:100, 1], new[100:, 1] = torch.nan, 3 * new[100:, 1]
-    assert (familiar(new)[:100].float().mean() > 0.85, familiar(new)[100:].any()) == (True, False)
+    assert share_familiar(familiar, new[:100]) > 0.85
+    assert share_familiar(familiar, new[100:]) == 0
 
 
 def test_a_model_of_a_handful_of_patients_saves_no_statistics_and_says_so():

@@ -38,54 +38,58 @@ def encoder(seed=0, **image):
     return Encoder(backbone, options, steps), calls
 
 
+def values(encoder, cases):
+    return encoder.encode(cases.inputs).values[:, 0]
+
+
 def cases_of(data):
     return locate(data).cases().take(range(20))
 
 
 def test_features_are_reused_wherever_the_same_images_lie(small, editable):
-    first = encoder()[0].encode(cases_of(small).inputs)
+    first = values(encoder()[0], cases_of(small))
     second, calls = encoder()
-    assert torch.equal(second.encode(cases_of(editable).inputs), first)
+    assert torch.equal(values(second, cases_of(editable)), first)
     assert not calls
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"fit": "crop"}, {"mean": (0.1, 0.2, 0.3)}])
 def test_other_weights_or_preprocessing_never_get_old_features(small, change):
-    encoder()[0].encode(cases_of(small).inputs)
+    values(encoder()[0], cases_of(small))
     other, calls = encoder(**change)
-    other.encode(cases_of(small).inputs)
+    values(other, cases_of(small))
     assert len(calls) == 20
 
 
 def test_an_image_changed_in_place_is_encoded_again(editable, pictures):
     frozen, calls = encoder()
-    before = frozen.encode(cases_of(editable).inputs)
+    before = values(frozen, cases_of(editable))
     path = cases_of(editable).images[3]
     times = shutil.copy2(path, "times")
     shutil.copyfile(pictures[50], path)
     shutil.copystat(times, path)
-    after = frozen.encode(cases_of(editable).inputs)
+    after = values(frozen, cases_of(editable))
     assert len(calls) == 21
     assert (before != after).any(1).nonzero().tolist() == [[3]]
 
 
 def test_a_damaged_entry_is_encoded_again(small, cache):
     frozen, calls = encoder()
-    before = frozen.encode(cases_of(small).inputs)
+    before = values(frozen, cases_of(small))
     cut, zeroed, *_ = (cache / "features").glob("*/*/*")
     cut.write_bytes(cut.read_bytes()[:100])
     zeroed.write_bytes(bytes(zeroed.stat().st_size))
-    assert torch.equal(frozen.encode(cases_of(small).inputs), before)
+    assert torch.equal(values(frozen, cases_of(small)), before)
     assert len(calls) == 22
 
 
 def test_runs_can_fill_one_cache_at_the_same_time(small, cache):
     cases, encoders = locate(small).cases(), [encoder()[0] for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda frozen: frozen.encode(cases.inputs), encoders))
+        results = list(pool.map(lambda frozen: values(frozen, cases), encoders))
     assert len(list((cache / "features").glob("*/*/*"))) == len(cases)
     shutil.rmtree(cache)
-    alone = encoder()[0].encode(cases.inputs)
+    alone = values(encoder()[0], cases)
     assert all(torch.equal(result, alone) for result in results)
 
 
@@ -159,7 +163,7 @@ def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick)
     options = {"pretrained": False, "stages": [1, 2], "correlations": 16, "balance": True}
     run = quick(backbone="test_resnet", finetune=False, epochs=1, limit=60, options=options)
     model = cbmzoo.load(run.folder, device="cpu")
-    variance = model.network.neck.scale(model.encoder.encode(run.split.teaching.inputs)).var(
+    variance = model.network.neck.scaled(model.encoder.encode(run.split.teaching.inputs)).var(
         0, False
     )
     # Two stages, of 32 and 48 channels, with 120 pairs each.
@@ -189,8 +193,8 @@ def test_a_second_trunk_adds_the_features_that_it_gives_alone(pictures):
     pixels = np.array(Image.open(pictures[0]))
     assert both.image.mean != alone.image.mean
     torch.testing.assert_close(
-        both.encode(Images.plain([pixels]))[0][-alone.backbone.width :],
-        alone.encode(Images.plain([pixels]))[0],
+        both.encode(Images.plain([pixels])).values[0, 0][-alone.backbone.width :],
+        alone.encode(Images.plain([pixels])).values[0, 0],
         atol=2e-3,
         rtol=0,
     )
@@ -220,8 +224,11 @@ def test_eight_views_make_the_features_blind_to_flips_and_turns(pictures):
     for views, same in [(1, False), (8, True)]:
         frozen = encoder(views=views)[0]
         frozen.backbone.eval()
-        turned = frozen.encode(Images.plain([np.rot90(pixels)[::-1].copy()]))[0]
-        assert torch.allclose(frozen.encode(Images.plain([pixels]))[0], turned, atol=1e-3) == same
+        turned = frozen.encode(Images.plain([np.rot90(pixels)[::-1].copy()])).values[0, 0]
+        assert (
+            torch.allclose(frozen.encode(Images.plain([pixels])).values[0, 0], turned, atol=1e-3)
+            == same
+        )
 
 
 def test_fine_tuning_works_in_mixed_precision(quick, monkeypatch):

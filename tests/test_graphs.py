@@ -35,7 +35,7 @@ def test_int8_starts_on_two_threads_with_an_empty_cache_and_no_exporter(
     together = encoder.encode(inputs)
     with torch.no_grad():
         alone = encoder._reader(inputs, caches=False).features(inputs.views[3][0])
-    torch.testing.assert_close(together[3], alone)
+    torch.testing.assert_close(together.values[3, 0], alone)
 
 
 @pytest.mark.parametrize("way", ["int8", "bfloat16"])

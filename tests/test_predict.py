@@ -14,6 +14,7 @@ import torch
 import cbmzoo
 from cbmzoo import CbmzooError, Data
 from cbmzoo.model import encoder
+from cbmzoo.nn.features import Features
 from cohort import make_cohort, table, train, with_cells
 from conftest import METHODS, read_rows, write_rows
 from test_images import GREY, dicom
@@ -136,6 +137,9 @@ def test_awkward_names_stay_text_and_keep_their_own_columns():
         ("s", None)
     }
     assert [row[2].value for row in cells] == [prediction.label for prediction in predictions]
+
+
+torch.export.register_dataclass(Features)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.data.table.cells.scales import scale_order
-from cbmzoo.finishing.calibration import _with_given
+from cbmzoo.finishing.calibration import best_given_weights
 from cbmzoo.nn import States
 from clinic import describe, make_clinic, read
 from conftest import write_rows
@@ -83,7 +83,7 @@ def test_the_given_inputs_weights_are_a_logistic_regressions():
     score, code = rng.normal(size=3000), rng.normal(size=(3000, 2))
     labels = (rng.logistic(size=3000) < score / 2 + code @ [1.0, -0.5]).astype(int)
     log_probs = torch.tensor(np.column_stack([0 * score, score])).log_softmax(1)
-    temperature, weight = _with_given(log_probs, torch.tensor(code), torch.tensor(labels))
+    temperature, weight = best_given_weights(log_probs, torch.tensor(code), torch.tensor(labels))
     plain = LogisticRegression(alpha=0.5, fit_intercept=False).fit(
         np.column_stack([score, code]), labels
     )

@@ -93,7 +93,7 @@ def test_the_temperature_undoes_a_known_overconfidence():
 def test_a_saved_model_is_calibrated_on_its_validation_part(quick):
     run = quick("cem", options={"probes": False})
     model, val = cbmzoo.load(run.folder), run.split.val
-    model.revise(calibration=None)
+    model = model.with_config(calibration=None)
     probs = torch.tensor(model.from_features(model.encoder.encode(val.inputs)).classes)
     assert model.config.temperature != 1
     assert best_temperature(probs.log(), torch.tensor(val.labels)) == pytest.approx(1, abs=0.01)

@@ -19,7 +19,7 @@ from cbmzoo.analysis.statistics.bootstrap import Bootstrap, error_by_chance
 from cbmzoo.finishing import thresholds
 from cbmzoo.finishing.calibration import best_terms, concept_temperature
 from cbmzoo.finishing.thresholds import fitted_decision
-from cbmzoo.model.calibration import sharpened
+from cbmzoo.model.calibration import calibrated
 from cbmzoo.model.decision import Aim, Decision
 from conftest import read_rows
 from vectors import cohort, data
@@ -118,7 +118,7 @@ def test_calibration_holds_at_every_number_of_corrections_where_one_temperature_
     terms = best_terms(torch.cat(logits), torch.cat(known), torch.tensor(np.concatenate(labels)))
     for share in (0, 0.125, 0.5, 1):
         logits, known, labels = simulated(10, share)
-        after = sharpened(logits, known, torch.tensor(terms).double()).softmax(1)
+        after = calibrated(logits, known, torch.tensor(terms).double()).softmax(1)
         assert calibration_error(after, labels) < 0.035
         assert (after.argmax(1) == logits.argmax(1)).all()
     assert calibration_error((logits / 1.5).softmax(1), labels) > 0.2
@@ -129,7 +129,7 @@ def test_any_calibration_keeps_the_order_of_two_classes_cases(seed):
     torch.manual_seed(seed)
     logits = torch.stack([torch.zeros(201), torch.linspace(-9, 9, 201)], dim=1).double()
     known = torch.randint(-1, 1, (1, 3)).expand(201, -1)
-    after = sharpened(logits, known, torch.randn(14).double())
+    after = calibrated(logits, known, torch.randn(14).double())
     assert ((after[:, 1] - after[:, 0]).diff() > 0).all()
 
 

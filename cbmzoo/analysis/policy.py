@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN, Schema
 
 _ROWS_AT_ONCE = 8192
@@ -26,8 +27,8 @@ class Situation:
     """Holds N cases, part of the way through their corrections."""
 
     model: Model
-    hidden: Tensor
-    """[N, D] the neck's output."""
+    hidden: Features
+    """The neck's output, with `values` [N, D]."""
     known: Tensor
     """[N, G] the corrections so far."""
     classes: Tensor
@@ -45,7 +46,9 @@ class Situation:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             batch = slice(start, start + _ROWS_AT_ONCE)
             known = self.known[rows[batch]].scatter(1, concepts[batch, None], states[batch, None])
-            results.append(self.model.predictor.given(self.hidden[rows[batch]], known).classes)
+            results.append(
+                self.model.predictor.from_hidden(self.hidden[rows[batch]], known).classes
+            )
         return torch.cat(results)
 
     def expected_change(self, least: float = 0.0) -> Tensor:

@@ -78,6 +78,11 @@ class Split:
         return digest(list(self.test.ids))
 
     @property
+    def has_official_val(self) -> bool:
+        """Tells whether the validation part is the dataset's own, rather than drawn."""
+        return "val" in self.val.parts
+
+    @property
     def teaching(self) -> Cases:
         """The cases that cross-fitting trains on: all but the test part and an official `val`."""
         count = len(self.train) + (0 if "val" in self.val.parts else len(self.val))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -31,7 +32,13 @@ from cbmzoo.model.model import Model
 
 log = logging.getLogger(__name__)
 TOLERANCE, CASES = 0.02, 6
-Trial = tuple[dict[str, Tensor], tuple[np.ndarray, np.ndarray]]
+
+
+class _Example(NamedTuple):
+    """Inputs for the graph, with the model's own probabilities of the classes and the states."""
+
+    inputs: dict[str, Tensor]
+    expected: tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -71,21 +78,27 @@ def export(
         raise CbmzooError("This model cannot tell an unfamiliar image. Leave --familiar out.")
     # The graph has no bfloat16, so it must be the model as that runs on a device without it.
     with without_bfloat16():
-        trials = list(_trials(model))
-    outputs = ["diagnosis", "concepts", *["familiar"] * familiar]
-    outputs += Cuts._fields if gives_cuts(model.config) else ()
-    free = {"pixels": {2: "height", 3: "width"}} if model.config.image.fit == "native" else {}
+        examples = list(_examples(model))
+    outputs = ["diagnosis", "concepts"]
+    if familiar:
+        outputs.append("familiar")
+    if gives_cuts(model.config):
+        outputs += Cuts._fields
+    free_axes = {"pixels": {2: "height", 3: "width"}} if model.config.image.fit == "native" else {}
     refusal = f"This {model.config.method.name} model cannot be exported, so nothing was written"
     try:
-        whole = WholeModel(model, familiar=familiar)
-        graph = onnx.load_from_string(graphs.traced(whole, trials[1][0], outputs, free))
+        module = WholeModel(model, familiar=familiar)
+        graph = onnx.load_from_string(graphs.traced(module, examples[1].inputs, outputs, free_axes))
         _complete(graph, model)
         session = graphs.session(content := graph.SerializeToString())
-        found = [session.run(None, {k: v.numpy() for k, v in fed.items()}) for fed, _ in trials]
+        answers = [
+            session.run(None, {name: tensor.numpy() for name, tensor in example.inputs.items()})
+            for example in examples
+        ]
     except Exception as error:  # The exporter and the runtime raise too many kinds to list.
         reason = str(error).strip().splitlines()[0].partition(". ")[0]
         raise CbmzooError(f"{refusal}: ONNX cannot express one of its steps. {reason}.") from error
-    if not (largest := _largest_gap(found, trials)) <= TOLERANCE:
+    if not (largest := _largest_gap(answers, examples)) <= TOLERANCE:
         raise CbmzooError(
             f"{refusal}: its graph differs from it by {largest:.3f} in a probability, and "
             f"{TOLERANCE} is allowed. Its code may branch on the image or on the corrections."
@@ -93,21 +106,21 @@ def export(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
     log.warning(MEMBERSHIP_WARNING)
-    return Exported(path, _largest_gap(found, _trials(model)))
+    return Exported(path, _largest_gap(answers, _examples(model)))
 
 
-def _largest_gap(found: Iterable[Sequence[np.ndarray]], trials: Iterable[Trial]) -> float:
+def _largest_gap(answers: Iterable[Sequence[np.ndarray]], examples: Iterable[_Example]) -> float:
     gaps = [
-        np.abs(ours.astype(float) - theirs).max(initial=0)
-        for own, (_, expected) in zip(found, trials, strict=True)
-        for ours, theirs in zip(own[:2], expected, strict=True)
+        np.abs(output.astype(float) - expected).max(initial=0)
+        for outputs, example in zip(answers, examples, strict=True)
+        for output, expected in zip(outputs[:2], example.expected, strict=True)
     ]
     return float(np.max(gaps))
 
 
 def _complete(graph: onnx.ModelProto, model: Model) -> None:
     """Adds the metadata, and `known` if nothing reads it. Removes the tracer's local paths."""
-    if all(one.name != "known" for one in graph.graph.input):
+    if all(entry.name != "known" for entry in graph.graph.input):
         shape = [1, len(model.schema.concepts)]
         known = onnx.helper.make_tensor_value_info("known", onnx.TensorProto.INT64, shape)
         graph.graph.input.insert(1, known)
@@ -118,45 +131,51 @@ def _complete(graph: onnx.ModelProto, model: Model) -> None:
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
 
 
-def _trials(model: Model) -> Iterator[Trial]:
-    """Inputs of the graph with the model's answers: with no, some and all concepts corrected."""
-    inputs, rng, sizes = _examples(model), np.random.default_rng(0), model.schema.sizes
-    features = torch.cat([block.values for block in model.encoder.blocks(inputs)])
-    given, refused = model.predictor.context(features)[1], model.refusals(features)
-    for row in (row for row in range(len(inputs)) if row not in refused):
+def _examples(model: Model) -> Iterator[_Example]:
+    """A few cases, each with no, some and all concepts corrected."""
+    inputs, rng, sizes = _example_inputs(model), np.random.default_rng(0), model.schema.sizes
+    features, _ = next(model.encoder.blocks(inputs))
+    for row in range(len(inputs)):
+        case = features[[row]]
+        if model.config.conditions and model.unfitted(case)[0]:
+            continue
         for share in (0, 0.5, 1):
-            chosen = rng.permutation(len(sizes)) < share * len(sizes) * model.has_concepts
+            count = share * len(sizes) if model.has_concepts else 0
+            chosen = rng.permutation(len(sizes)) < count
             known = np.where(chosen, rng.integers(sizes) if sizes else -1, -1)[None]
-            fed = _fitted(model, inputs, row) | {"known": torch.tensor(known)}
-            fed |= {"given": given[[row]]} if model.schema.given else {}
-            said = model.from_features(features[[row]], known)
-            yield fed, (said.classes, said.states)
+            tensors = _graph_input(model, inputs, row) | {"known": torch.tensor(known)}
+            if model.schema.given:
+                tensors["given"] = case.given
+            predictions = model.from_features(case, known)
+            yield _Example(tensors, (predictions.classes, predictions.states))
 
 
-def _examples(model: Model) -> Inputs:
+def _example_inputs(model: Model) -> Inputs:
     """Some of the model's own cases if they are here, and otherwise made-up ones of odd sizes."""
     with suppress(CbmzooError):
-        own = source_of(model).usable_cases().in_terms_of(model.schema).inputs
-        own = own.take(range(0, len(own), -(-len(own) // CASES))).without_regions()
-        model.encoder.check(own)
-        return own
-    rule, rng = model.config.image, torch.Generator().manual_seed(0)
-    if rule.vector:
-        return Vectors(torch.randn(CASES, rule.vector, generator=rng).numpy())
-    shapes = [(64 + 37 * n, 250 - 33 * n) for n in range(CASES)]
-    noise = (torch.rand(rule.per_case, 3, 12, 12, generator=rng) for _ in shapes)
-    smooth = (
-        functional.interpolate(n, s, mode="bilinear") for n, s in zip(noise, shapes, strict=True)
-    )
-    views = [tuple(map(View, (255 * own).byte().permute(0, 2, 3, 1).numpy())) for own in smooth]
+        inputs = source_of(model).usable_cases().in_terms_of(model.schema).inputs
+        inputs = inputs.take(range(0, len(inputs), -(-len(inputs) // CASES))).without_regions()
+        model.encoder.check(inputs)
+        return inputs
+    image, rng = model.config.image, torch.Generator().manual_seed(0)
+    if image.vector:
+        return Vectors(torch.randn(CASES, image.vector, generator=rng).numpy())
+    views = []
+    for n in range(CASES):
+        noise = torch.rand(image.per_case, 3, 12, 12, generator=rng)
+        smooth = functional.interpolate(noise, (64 + 37 * n, 250 - 33 * n), mode="bilinear")
+        views.append(tuple(map(View, (255 * smooth).byte().permute(0, 2, 3, 1).numpy())))
     return Images(views)
 
 
-def _fitted(model: Model, inputs: Inputs, row: int) -> dict[str, Tensor]:
+def _graph_input(model: Model, inputs: Inputs, row: int) -> dict[str, Tensor]:
     if isinstance(inputs, Vectors):
         return {"vector": torch.from_numpy(inputs.values[[row]])}
-    assert isinstance(inputs, Images)
-    rule = model.config.image.fitted(inputs.extremes)
-    each = [v.image is not None and rule.fit_only(decode(v.image, rule)) for v in inputs.views[row]]
-    missing = torch.full_like(next(one for one in each if one is not False), torch.nan)
-    return {"pixels": torch.stack([missing if one is False else one for one in each])}
+    rule, views = model.config.image.fitted(inputs.extremes), inputs.views[row]
+    pixels = {
+        number: rule.fit_only(decode(view.image, rule))
+        for number, view in enumerate(views)
+        if view.image is not None
+    }
+    missing = torch.full_like(next(iter(pixels.values())), torch.nan)
+    return {"pixels": torch.stack([pixels.get(number, missing) for number in range(len(views))])}

@@ -10,30 +10,29 @@ from scipy import optimize, special
 from torch import Tensor
 
 from cbmzoo.analysis.statistics.bootstrap import Array
+from cbmzoo.analysis.statistics.patient_shares import patient_weights
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.finishing.calibration import Trial, concept_temperatures, one_blas_thread, softened
-from cbmzoo.finishing.thresholds import enough_patients, fitted_decision, patient_weights
+from cbmzoo.finishing.calibration import concept_temperatures, one_blas_thread, softened
+from cbmzoo.finishing.held_out import HeldOut
+from cbmzoo.finishing.thresholds import enough_patients, fitted_decision
 from cbmzoo.model.conditions import (
-    MASKED,
-    MISSING,
-    PLAIN,
     STATUSES,
     Condition,
     Conditions,
     Scaling,
     known_inputs,
-    status_count,
+    statuses_vary,
 )
 from cbmzoo.model.decision import CUTS
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import MASKED, MISSING, PLAIN, Statuses
 from cbmzoo.schema import UNKNOWN
 
 MOST_CONDITIONS = 256
 """Past this, weak given inputs are pooled, and masks are for all of a case's images or none."""
 _MOST_ENTRIES = 100_000
 """How many numbers and names all conditions may hold, so that the config stays small."""
-Statuses = tuple[int, ...]
 
 
 class Sample(NamedTuple):
@@ -47,7 +46,7 @@ class Sample(NamedTuple):
     logits: Array
     """[N, 2, C] the images' part of the log-odds, without corrections and with all known ones."""
     final_logits: Array
-    """The same from the model's own heads, which have learnt from these cases."""
+    """The same from the model's own heads, which were trained on these cases."""
     corrected_share: Array
     """[N] the share of the concepts that are known."""
     labels: Indices
@@ -59,28 +58,26 @@ class Sample(NamedTuple):
         return self._replace(**{name: getattr(self, name)[rows] for name in by_case})
 
 
-def fit_conditions(model: Model, trials: Sequence[Trial], final: Model | None) -> None:
-    """Gives a calibrated model, and the trials' models, their conditions and their decision.
-
-    After cross-fitting, `final` is the model's heads without the probes, as the trials' are.
-    """
-    fitter, asked = _Fitter(model, trials, final), model.config.decision
-    of_trials, of_model = zip(*map(fitter.fitted, fitter.samples()), strict=True)
-    for each, fitted in [*((trial.model, of_trials) for trial in trials), (model, of_model)]:
-        each.revise(
-            conditions=Conditions(fitted=fitted, pooled_given=fitter.named(fitter.pooled)),
-            decision=asked.model_copy(update=fitted[0].model_dump(include=CUTS)),
-        )
+def fit_conditions(model: Model, held_out: Sequence[HeldOut]) -> tuple[Conditions, Conditions]:
+    """Returns the conditions of a calibrated model, and those of its cross-fitting folds' heads."""
+    fitter = _ConditionFitter(model, held_out)
+    of_model, of_folds = zip(*map(fitter.fit, fitter.samples()), strict=True)
+    pooled = fitter.named(fitter.pooled)
+    return (
+        Conditions(fitted=of_model, pooled_given=pooled),
+        Conditions(fitted=of_folds, pooled_given=pooled),
+    )
 
 
-class _Fitter:
-    def __init__(self, model: Model, trials: Sequence[Trial], final: Model | None) -> None:
-        self.model, self.trials, self.final = model, trials, final
+class _ConditionFitter:
+    def __init__(self, model: Model, held_out: Sequence[HeldOut]) -> None:
+        self.model, self.held_out = model, held_out
+        self.is_cross_fitted = any(part.final_heads for part in held_out)
         self.names = [given.name for given in model.schema.given]
-        self.labels = np.concatenate([trial.cases.labels for trial in trials])
-        self.people = np.concatenate([trial.cases.people for trial in trials])
-        contexts = [model.predictor.apart(trial.features)[1].cpu() for trial in trials]
-        self.statuses, self.given = model.predictor.context(torch.cat(contexts))
+        self.labels = np.concatenate([part.cases.labels for part in held_out])
+        self.people = np.concatenate([part.cases.people for part in held_out])
+        self.statuses = torch.cat([part.features.statuses for part in held_out])
+        self.given = torch.cat([part.features.given for part in held_out])
         self.choices = _status_choices(model.config.image, self.statuses)
         entries = len(model.schema.concepts) + 2 * len(model.schema.classes) + 4 * len(self.names)
         budget = min(MOST_CONDITIONS, _MOST_ENTRIES // entries)
@@ -95,29 +92,32 @@ class _Fitter:
             labels, people = self.labels[has_images], self.people[has_images]
             if decision.aim and not enough_patients(decision, labels, people):
                 continue
-            whole = self._with_images(statuses, has_images)
-            known = known_inputs(whole.given, self.pooled)
+            sample = self._with_images(statuses, has_images)
+            known = known_inputs(sample.given, self.pooled)
             for uses in self.subsets:
                 rows = (known | ~uses).all(1).numpy()
                 if rows.all() or enough_patients(decision, labels[rows], people[rows]):
-                    given = torch.where(uses, whole.given, torch.nan)
-                    yield whole._replace(uses=uses, given=given).take(rows)
+                    given = torch.where(uses, sample.given, torch.nan)
+                    yield sample._replace(uses=uses, given=given).take(rows)
 
-    def fitted(self, sample: Sample) -> tuple[Condition, Condition]:
-        """The sample's condition for the trials' heads, and for the model's own."""
+    def fit(self, sample: Sample) -> tuple[Condition, Condition]:
+        """The sample's condition for the model's own heads, and for those of its folds."""
         config, labels, people = self.model.config, sample.labels, sample.people
         of_given = self._of_given(sample.given).numpy()
-        of_trials = of_model = (Scaling(intercepts=(0.0,) * len(config.classes)),) * 2
+        of_folds = of_model = (Scaling(intercepts=(0.0,) * len(config.classes)),) * 2
         # Many classes' intercepts are too noisy to fit where no missing input calls for them.
         if config.optional_inputs or len(config.classes) == 2:
             by_case = np.full(len(labels), len(set(people)) / max(len(labels), 1))
-            by_case = _in_usual_mix(by_case, labels, self.labels, np.ones(len(self.labels)))
-            of_trials = best_scalings(
+            by_case = _with_overall_class_mix(
+                by_case, labels, self.labels, np.ones(len(self.labels))
+            )
+            of_folds = best_scalings(
                 sample.logits, of_given, sample.corrected_share, labels, by_case
             )
-            of_model = _for_final_heads(of_trials, sample) if self.final else of_trials
+            of_model = _for_final_heads(of_folds, sample) if self.is_cross_fitted else of_folds
+        images = tuple(STATUSES[status] for status in sample.statuses)
         usual = patient_weights(self.people)
-        weights = _in_usual_mix(patient_weights(people), labels, self.labels, usual)
+        weights = _with_overall_class_mix(patient_weights(people), labels, self.labels, usual)
 
         def probabilities(scaling: Scaling, logits: Array) -> Array:
             scaled = scaling.images * logits[:, 0] + scaling.given * of_given + scaling.intercepts
@@ -125,12 +125,12 @@ class _Fitter:
 
         def condition(scalings: tuple[Scaling, ...], logits: Array) -> Condition:
             held_out, final = (
-                probabilities(of_trials[0], sample.logits),
+                probabilities(of_folds[0], sample.logits),
                 probabilities(scalings[0], logits),
             )
             decision = fitted_decision(config.decision, held_out, labels, people, weights, final)
             return Condition(
-                images=tuple(STATUSES[status] for status in sample.statuses),
+                images=images if statuses_vary(config.image) else (),
                 given=self.named(sample.uses),
                 uncorrected=scalings[0],
                 corrected=scalings[1],
@@ -138,7 +138,7 @@ class _Fitter:
                 **decision.model_dump(include=CUTS),
             )
 
-        return condition(of_trials, sample.logits), condition(of_model, sample.final_logits)
+        return condition(of_model, sample.final_logits), condition(of_folds, sample.logits)
 
     def named(self, marks: Tensor) -> tuple[str, ...]:
         return tuple(name for name, marked in zip(self.names, marks, strict=True) if marked)
@@ -158,32 +158,31 @@ class _Fitter:
 
     def _with_images(self, statuses: Statuses, has_images: Array) -> Sample:
         """The cases that have these images and masks, as they are predicted without any others."""
-        trials = [trial.with_images(statuses) for trial in self.trials]
-        logits = np.concatenate([self._logits(trial.model, trial) for trial in trials])
-        final = logits
-        if self.final:
-            # An official validation part is a trial of the whole model, and not of inner heads.
-            heads = [self.model if trial.model is self.model else self.final for trial in trials]
-            final = np.concatenate(list(map(self._logits, heads, trials)))
-        known = np.concatenate([trial.cases.concepts for trial in trials]) != UNKNOWN
+        parts = [part.with_statuses(statuses) for part in self.held_out]
+        logits = final = np.concatenate([self._logits(part.model, part) for part in parts])
+        if self.is_cross_fitted:
+            final = np.concatenate([self._logits(p.final_heads or p.model, p) for p in parts])
+        known = np.concatenate([part.cases.concepts for part in parts]) != UNKNOWN
+        if not self.model.has_concepts:
+            known[:] = False
         return Sample(
             statuses,
             torch.ones(len(self.names), dtype=torch.bool),
             self.given,
             logits,
             final,
-            known.sum(1) * self.model.has_concepts / max(known.shape[1], 1),
+            known.sum(1) / max(known.shape[1], 1),
             self.labels,
             self.people,
-            concept_temperatures(trials, has_images),
+            concept_temperatures(parts, has_images),
         ).take(has_images)
 
-    def _logits(self, heads: Model, trial: Trial) -> Array:
+    def _logits(self, heads: Model, part: HeldOut) -> Array:
         """[N, 2, C] the images' part of the log-odds, without corrections and with all."""
-        hidden, truth = heads.predictor.hidden(trial.features), torch.tensor(trial.cases.concepts)
+        hidden, truth = heads.predictor.hidden(part.features), torch.tensor(part.cases.concepts)
         unknown, predictor = torch.full_like(truth, UNKNOWN), self.model.predictor
         both = [
-            predictor.sharpened(
+            predictor.through_curve(
                 heads.predictor.uncalibrated(hidden, known) / predictor.temperature, known
             )
             for known in (unknown, truth if heads.has_concepts else unknown)
@@ -239,19 +238,19 @@ def best_scalings(
 
 
 def _for_final_heads(scalings: tuple[Scaling, Scaling], sample: Sample) -> tuple[Scaling, Scaling]:
-    """Scalings under which the final heads' log-odds have the trials' mean and spread.
+    """Scalings under which the final heads' log-odds have the folds' mean and spread.
 
     Those heads have had more cases and steps, so their scale differs. No label is used, because
-    they have learnt these.
+    they were trained on these cases.
     """
 
-    def moved(end: int, rows: Array) -> Scaling:
+    def matched(end: int, rows: Array) -> Scaling:
         scaling = scalings[end]
-        theirs, ours = (logits[rows, end] for logits in (sample.logits, sample.final_logits))
-        theirs, ours = (logits - logits.mean(1, keepdims=True) for logits in (theirs, ours))
-        ratio = np.sqrt((theirs.var(0).sum() + 1e-9) / (ours.var(0).sum() + 1e-9))
+        folds, final = (logits[rows, end] for logits in (sample.logits, sample.final_logits))
+        folds, final = (logits - logits.mean(1, keepdims=True) for logits in (folds, final))
+        ratio = np.sqrt((folds.var(0).sum() + 1e-9) / (final.var(0).sum() + 1e-9))
         images = scaling.images * ratio.clip(0.25, 4)
-        intercepts = scaling.intercepts + scaling.images * theirs.mean(0) - images * ours.mean(0)
+        intercepts = scaling.intercepts + scaling.images * folds.mean(0) - images * final.mean(0)
         changes = {
             "images": round(float(images), 4),
             "intercepts": tuple(intercepts.round(4).tolist()),
@@ -260,11 +259,11 @@ def _for_final_heads(scalings: tuple[Scaling, Scaling], sample: Sample) -> tuple
 
     if not len(sample.labels):
         return scalings
-    uncorrected, annotated = moved(0, sample.labels >= 0), sample.corrected_share > 0
-    return uncorrected, moved(1, annotated) if annotated.any() else uncorrected
+    uncorrected, annotated = matched(0, sample.labels >= 0), sample.corrected_share > 0
+    return uncorrected, matched(1, annotated) if annotated.any() else uncorrected
 
 
-def _in_usual_mix(
+def _with_overall_class_mix(
     weights: Array, labels: Indices, all_labels: Indices, all_weights: Array
 ) -> Array:
     """Reweights some cases to the mix of classes in all, and keeps their total.
@@ -278,11 +277,11 @@ def _in_usual_mix(
 
 def _status_choices(image: Preprocessing, held_out: Tensor) -> list[Statuses]:
     """Every way in which a case can have its images and masks, the fullest first."""
-    each = [*([MASKED] if image.regions else []), PLAIN, MISSING]
-    choices = set(product(each, repeat=status_count(image)))
+    possible = [MASKED, PLAIN, MISSING] if image.regions else [PLAIN, MISSING]
+    choices = set(product(possible, repeat=image.per_case))
     if len(choices) > MOST_CONDITIONS:
         choices = {statuses for statuses in choices if not {MASKED, PLAIN} <= set(statuses)}
-        choices |= set(map(tuple, held_out.long().tolist()))
+        choices |= set(map(tuple, held_out.tolist()))
     choices = {statuses for statuses in choices if set(statuses) != {MISSING}}
     return sorted(choices, key=lambda statuses: (sum(statuses), statuses), reverse=True)
 

@@ -9,21 +9,20 @@ from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.analysis.statistics.patient_shares import patient_weights
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.inputs import Images
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.decision import COVERAGE, Aim, Decision
 
 STEP = 0.02
-"""A cut is rounded to this step in log-odds, on its safe side, to be no case's own score. The
-step is finer for a model whose log-odds vary by less than 1."""
+"""A cut is rounded to this step in log-odds, on its safe side, to reveal no case's score.
+The step is finer for a model whose log-odds vary by less than 1."""
 
 
 def asked_aim(sensitivity: float | None, specificity: float | None) -> Aim | None:
-    asked = {"sensitivity": sensitivity, "specificity": specificity}
-    given = [(score, value) for score, value in asked.items() if value is not None]
-    if len(given) > 1:
+    if sensitivity is not None and specificity is not None:
         raise CbmzooError("A threshold can aim at --sensitivity or at --specificity. Give one.")
-    for score, value in given:
+    for score, value in {"sensitivity": sensitivity, "specificity": specificity}.items():
+        if value is None:
+            continue
         if not 0 < value < 1:
             raise CbmzooError(
                 f"--{score} must lie between 0 and 1, not at {value:g}. For 90%, write 0.9."
@@ -40,7 +39,7 @@ def check_enough(decision: Decision, held_out: Cases, *, cross_fitted: bool) -> 
     concerned, people = _concerned(decision, held_out.labels), np.asarray(held_out.people)
     # With several images to a case, at least one of them must have enough patients.
     present = np.ones((len(held_out), 1), bool)
-    if isinstance(inputs, Images) and inputs.per_case > 1:
+    if inputs.per_case > 1:
         present = np.array([[view.image is not None for view in views] for views in inputs.views])
     count = max(len(set(people[concerned & has_image])) for has_image in present.T)
     if count < (needed := _patients_needed(value)):
@@ -62,7 +61,7 @@ def enough_patients(decision: Decision, labels: Indices, people: Array) -> bool:
 
 
 def fitted_decision(
-    asked: Decision,
+    decision: Decision,
     probs: Array,
     labels: Indices,
     people: Array | None = None,
@@ -72,7 +71,7 @@ def fitted_decision(
     """Chooses the threshold and the candidates' limit from held-out probabilities [N, C].
 
     Args:
-        asked: The positive class and the aim.
+        decision: The positive class and the aim.
         probs: The cases' probabilities.
         labels: Their true classes.
         people: Their patients. By default, each case is its own.
@@ -81,16 +80,16 @@ def fitted_decision(
             `probs`. Those heads get the threshold under which they call as many cases positive.
     """
     people, threshold = np.arange(len(labels)) if people is None else people, None
-    if asked.aim and asked.positive is not None:
-        rows = _concerned(asked, labels)
-        sign = 1 if asked.aim.score == "sensitivity" else -1
+    if decision.aim and decision.positive is not None:
+        rows = _concerned(decision, labels)
+        sign = 1 if decision.aim.score == "sensitivity" else -1
         scores, ranks, total = _ranked(
-            sign * probs[rows, asked.positive], patient_weights(people[rows])
+            sign * probs[rows, decision.positive], patient_weights(people[rows])
         )
-        cut = np.interp((1 - asked.aim.value) * (total + 1), ranks, scores)
-        risks = probs[:, asked.positive]
+        cut = np.interp((1 - decision.aim.value) * (total + 1), ranks, scores)
+        risks = probs[:, decision.positive]
         if final is not None:
-            held_out, risks = risks, final[:, asked.positive]
+            held_out, risks = risks, final[:, decision.positive]
             cut = np.interp(cut, np.sort(sign * held_out), np.sort(sign * risks))
         deviation = np.std(special.logit(risks.astype(float).clip(1e-7, 1 - 1e-7)))
         threshold = _rounded(sign * cut, STEP * np.clip(deviation, 1e-3, 1), down=sign > 0)
@@ -99,7 +98,7 @@ def fitted_decision(
     scores, ranks, total = _ranked(probs[np.arange(len(labels)), labels], weights)
     allowed = scores[ranks <= (1 - COVERAGE) * (total + 1) + 1e-6]
     least = _rounded(allowed[-1], STEP, down=True) if len(allowed) else 0.0
-    return asked.model_copy(update={"threshold": threshold, "least_candidate": least})
+    return decision.model_copy(update={"threshold": threshold, "least_candidate": least})
 
 
 def _ranked(scores: Array, weights: Array) -> tuple[Array, Array, float]:

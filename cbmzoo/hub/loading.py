@@ -1,5 +1,6 @@
 """`load`: opens a model from a folder, from the index of published models, or from the Hub."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -37,8 +38,7 @@ def load(
     fetched = None if isinstance(model, Path) else fetch_model(model)
     opened = open_folder(fetched or folder, device, bits, backbone)
     # Only a folder that the user named may hold run records, which say where data is to be read.
-    opened.folder = None if fetched else folder
-    return opened
+    return replace(opened, folder=None if fetched else folder)
 
 
 def as_model(model: ModelLike) -> Model:

@@ -1,4 +1,4 @@
-"""Calibration: how much surer, or less sure, a model is made than its heads are.
+"""Calibration: the curve that turns the heads' confidence into the model's.
 
 Its curve changes no likeliest class. With two classes and the same concepts corrected, it keeps
 the order of the cases too.
@@ -14,18 +14,18 @@ from torch import Tensor
 from cbmzoo._helpers.options import Options
 
 BENDS = (0.0, 1.0, 2.0, 3.0, 4.5)
-"""Where the stretches of the curve start, in log-odds of the likeliest class over a guess's."""
+"""Where the segments of the curve start, in log-odds of the likeliest class over a guess's."""
 Term = Annotated[float, Field(ge=-10, le=10)]
 Slopes = Annotated[tuple[Term, ...], Field(min_length=len(BENDS), max_length=len(BENDS))]
 
 
 class Calibration(Options):
-    """Holds the arguments of `sharpened`."""
+    """Holds the arguments of `calibrated`."""
 
     uncorrected: Slopes
-    """The log of the curve's slope in each stretch, when no concept is corrected."""
+    """The log of the curve's slope in each segment, when no concept is corrected."""
     corrected: Slopes
-    """The same when all are. Between the two, it goes by the share that is."""
+    """The same when all are. In between, it is interpolated by the corrected share."""
     halfway: Term
     """What is added to those logs when half of the concepts are corrected."""
     by_concept: tuple[Term, ...]
@@ -38,10 +38,10 @@ class Calibration(Options):
         return torch.tensor([*self.uncorrected, *self.corrected, self.halfway, *self.by_concept])
 
 
-def sharpened(log_probs: Tensor, known: Tensor, terms: Tensor) -> Tensor:
-    """Scales the classes' `log_probs` [N, C] by how sure they are and by the corrections [N, G].
+def calibrated(log_probs: Tensor, known: Tensor, terms: Tensor) -> Tensor:
+    """Scales the classes' `log_probs` [N, C] by their confidence and by the corrections [N, G].
 
-    Their sureness is passed through a rising, piecewise linear curve, and they grow as it does.
+    The confidence is passed through a rising, piecewise linear curve, and they grow as it does.
     """
     count, corrected = len(BENDS), (known >= 0).to(terms)
     first, last, halfway, by_concept = terms.split([count, count, 1, known.shape[1]])
@@ -49,11 +49,11 @@ def sharpened(log_probs: Tensor, known: Tensor, terms: Tensor) -> Tensor:
     log_slopes = (1 - share) * first + share * last + 4 * share * (1 - share) * halfway
     log_slopes = log_slopes + (corrected - share) @ by_concept[:, None]
     over_a_guess = top_log_odds(log_probs) + math.log(log_probs.shape[1] - 1)
-    sureness, starts = over_a_guess.clamp(min=1e-6)[:, None], terms.new_tensor(BENDS)
+    confidence, starts = over_a_guess.clamp(min=1e-6)[:, None], terms.new_tensor(BENDS)
     ends = terms.new_tensor([*BENDS[1:], math.inf])
-    stretches = (torch.minimum(sureness, ends) - starts).clamp(min=0)
-    curved: Tensor = (stretches * log_slopes.exp()).sum(1, keepdim=True)
-    return log_probs * curved / sureness
+    segments = (torch.minimum(confidence, ends) - starts).clamp(min=0)
+    curved: Tensor = (segments * log_slopes.exp()).sum(1, keepdim=True)
+    return log_probs * curved / confidence
 
 
 def top_log_odds(logits: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Conditions: which images, masks and given inputs a prediction has.
 
-A model that lacks a case's age or mask is less sure, and needs another threshold to find as many
-of the positive cases. So each condition has its own calibration, threshold and candidates.
+A model that lacks a case's age or mask is less confident, and needs another threshold to find as
+many positive cases. So each condition has its own calibration, threshold and candidates.
 """
 
 from typing import Annotated, Literal, get_args
@@ -12,13 +12,12 @@ from torch import Tensor
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.data.inputs import Images, Inputs
+from cbmzoo.nn.features import PLAIN, Features
 from cbmzoo.schema import Schema
 
 ImageStatus = Literal["missing", "plain", "masked"]
 STATUSES: tuple[ImageStatus, ...] = get_args(ImageStatus)
-MISSING, PLAIN, MASKED = range(len(STATUSES))
-"""An image's status as a number. A case can go without what it has, and so take any lower one."""
+"""The names of `MISSING`, `PLAIN` and `MASKED` in a config."""
 Factor = Annotated[float, Field(ge=0, le=100)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -33,14 +32,14 @@ class Scaling(Options):
 
 
 class Condition(Options):
-    """Holds what was fitted on held-out cases that had just these images and given inputs."""
+    """Holds what was fitted on held-out cases that had exactly these images and given inputs."""
 
     images: tuple[ImageStatus, ...]
     """Empty if a case is always one image without a mask, or a vector."""
     given: tuple[str, ...]
     uncorrected: Scaling
     corrected: Scaling
-    """With all concepts corrected. Between none and all, it goes by the share that is."""
+    """With all concepts corrected. In between, it is interpolated by the corrected share."""
     concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...]
     threshold: Probability | None
     least_candidate: Probability
@@ -62,13 +61,15 @@ class ConditionTable:
         for condition in fitted:
             scalings = condition.uncorrected, condition.corrected
             if (
-                len(condition.images) != status_count(image)
+                len(condition.images) != (image.per_case if statuses_vary(image) else 0)
                 or not set(condition.given) <= set(given_names)
                 or len(condition.concept_temperatures) != len(schema.concepts)
                 or {len(scaling.intercepts) for scaling in scalings} != {len(schema.classes)}
             ):
                 raise ValueError("a condition is not for these inputs, concepts and classes")
-        self.images = torch.tensor([[STATUSES.index(s) for s in c.images] for c in fitted])
+        self.images = torch.tensor(
+            [[STATUSES.index(s) for s in c.images] or [PLAIN] for c in fitted]
+        )
         self.uses = torch.tensor([[name in c.given for name in given_names] for c in fitted]).bool()
         self.pooled = torch.tensor([name in conditions.pooled_given for name in given_names]).bool()
         self.uncorrected = torch.tensor([_numbers(c.uncorrected) for c in fitted])
@@ -77,20 +78,19 @@ class ConditionTable:
         self.thresholds = torch.tensor([c.threshold or 0.0 for c in fitted], dtype=torch.float64)
         self.least_candidates = self.thresholds.new_tensor([c.least_candidate for c in fitted])
 
-    def match(self, statuses: Tensor, given: Tensor) -> Tensor:
-        """Each case's condition [N], from its images' `statuses` [N, I] and `given` [N, J]."""
+    def match(self, features: Features) -> Tensor:
+        """Each case's condition [N]: the first that asks for nothing that the case lacks."""
+        statuses, given = features.statuses, features.given
         if len(self.images) == 1:
-            return torch.zeros(statuses.shape[0], dtype=torch.long, device=statuses.device)
-        lacking = torch.zeros(statuses.shape[0], len(self.images), device=statuses.device)
-        if self.images.shape[1]:
-            lacking = lacking + (self.images.to(statuses) > statuses[:, None]).sum(2)
+            return torch.zeros_like(statuses[:, 0])
+        lacking = (self.images.to(statuses) > statuses[:, None]).float().sum(2)
         if self.uses.shape[1]:
             known = known_inputs(given, self.pooled.to(given.device))
             lacking = lacking + (~known).to(lacking) @ self.uses.to(lacking).T
         return lacking.clamp(max=1).argmin(1)
 
     def has_images(self, statuses: Tensor) -> Tensor:
-        """Whether [N] a condition was fitted for just these `statuses` [N, I]."""
+        """Whether [N] a condition was fitted for exactly these `statuses` [N, I]."""
         return (self.images.to(statuses) == statuses[:, None]).all(2).any(1)
 
     def used(self, given: Tensor, conditions: Tensor) -> Tensor:
@@ -118,20 +118,9 @@ def known_inputs(given: Tensor, pooled: Tensor) -> Tensor:
     return (pooled & half_known) | (~pooled & known)
 
 
-def status_count(image: Preprocessing) -> int:
-    """How many of a case's images have a status. None has, where it could not vary."""
-    return image.per_case if image.regions or image.per_case > 1 else 0
-
-
-def image_statuses(inputs: Inputs, row: int, image: Preprocessing) -> list[int]:
-    if not status_count(image):
-        return []
-    assert isinstance(inputs, Images)
-    marked = MASKED if image.regions else PLAIN
-    return [
-        MISSING if view.image is None else PLAIN if view.region is None else marked
-        for view in inputs.views[row]
-    ]
+def statuses_vary(image: Preprocessing) -> bool:
+    """Whether a model's cases can differ in which images and masks they have."""
+    return image.regions or image.per_case > 1
 
 
 def _numbers(scaling: Scaling) -> list[float]:

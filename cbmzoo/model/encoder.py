@@ -1,8 +1,9 @@
-"""Encoder: from inputs to features, through decoding, the backbone and the cache."""
+"""Encoder: runs the `Extractor` over many cases, on all cores and through the feature cache."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
 
@@ -16,11 +17,12 @@ from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import digest
 from cbmzoo.data.image.decoding import DECODER_VERSION
 from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.data.inputs import Images, Inputs, Vectors, View
+from cbmzoo.data.inputs import Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
-from cbmzoo.model.conditions import image_statuses, status_count
-from cbmzoo.model.image_reader import ImageReader, device_of, finite
+from cbmzoo.model.image_reader import ImageReader, finite
 from cbmzoo.nn import Backbone, BackboneOptions, Network
+from cbmzoo.nn.extractor import Extractor
+from cbmzoo.nn.features import MASKED, MISSING, PLAIN, Features
 from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.nn.regions import Regions
 from cbmzoo.recipes.settings import Settings
@@ -31,28 +33,17 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 BLOCK = 256
-"""How many inputs `blocks` encodes at a time."""
+"""How many cases `blocks` encodes at a time."""
 BATCHING_DEVICES, _CASES_AHEAD = ("cuda", "mps"), 64
 """A GPU gets batches. A CPU is faster with an image for each core."""
 _FEWEST_TO_CACHE = 8
 """Fewer images skip the cache, because hashing the weights would take longer than they do."""
-_MOST_TO_TEACH_THE_FINDER = 1000
-
-
-@dataclass(frozen=True)
-class Features:
-    values: Tensor
-    """[N, D], on the CPU. The row of an unusable input holds zeros."""
-    errors: dict[int, CbmzooError]
+_MOST_IMAGES_FOR_FINDER = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Turns inputs into features: those of each of a case's images, and then its context.
-
-    The context is each image's status, where that can vary, and the given inputs. A missing image,
-    and a given input that is not known, are NaN.
-    """
+    """Turns the `Inputs` of cases into their `Features`, on the CPU."""
 
     backbone: Backbone
     options: BackboneOptions
@@ -68,71 +59,62 @@ class Encoder:
             network.backbone, settings.backbone, settings.image, network.regions, schema.given
         )
 
-    @property
-    def width(self) -> int:
-        """How many features come before the context."""
-        return self.image.per_case * (
-            self.backbone.width + (self.regions.width if self.regions else 0)
-        )
+    @cached_property
+    def extractor(self) -> Extractor:
+        return Extractor(self.backbone, self.regions)
 
-    @property
-    def context_width(self) -> int:
-        return status_count(self.image) + len(self.given)
+    def encode(self, inputs: Inputs, fabric: "Fabric | None" = None) -> Features:
+        """The features of inputs that are all usable. Raises at the first that is not.
 
-    def whole_images(self, features: Tensor) -> Tensor:
-        """[N, images, D] the backbone's own part of `features`, which no mask changes."""
-        each = features[:, : self.width].reshape(len(features), self.image.per_case, -1)
-        return each[..., : self.backbone.width]
-
-    def encode(self, inputs: Inputs, team: "Fabric | None" = None) -> Tensor:
-        """Features [N, D] of inputs that are all usable. Raises at the first that is not.
-
-        The processes of a `team` each encode their share of the images, and all get the whole.
+        In a process group, each process encodes its share of the images, and all get the whole.
         """
         self.check(inputs)
-        if team is None or team.world_size == 1 or isinstance(inputs, Vectors):
-            return self._encode(inputs)
-        size = team.world_size
-        share = self._encode(inputs.take(range(team.global_rank, len(inputs), size)))
-        features = torch.empty(len(inputs), share.shape[1])
-        for rank, theirs in enumerate(gather(team, share)):
-            features[rank::size] = theirs
-        return features
+        if isinstance(inputs, Vectors):
+            return self.features_of(inputs, self._of_vectors(inputs, slice(None))[:, None])
+        if fabric is None or fabric.world_size == 1:
+            return self.features_of(inputs, self._of_images(inputs))
+        size, values = fabric.world_size, self._zeros(len(inputs))
+        share = self._of_images(inputs.take(range(fabric.global_rank, len(inputs), size)))
+        for rank, of_rank in enumerate(gather(fabric, share)):
+            values[rank::size] = of_rank
+        return self.features_of(inputs, values)
 
-    def blocks(self, inputs: Inputs) -> Iterator[Features]:
-        """The features of `BLOCK` inputs at a time. An unusable input stops nothing."""
+    def blocks(self, inputs: Inputs) -> Iterator[tuple[Features, dict[int, CbmzooError]]]:
+        """The features of `BLOCK` cases at a time, with an error for each unusable row."""
         self.check(inputs)
         # Maps are large, and are worth keeping only for the folds of training.
         caches = len(inputs) >= _FEWEST_TO_CACHE and not self.regions
         reader = self._reader(inputs, caches=caches, must_store=False)
         for start in range(0, len(inputs), BLOCK):
             block = inputs.take(range(start, min(start + BLOCK, len(inputs))))
-            values, errors = torch.zeros(len(block), self.width + self.context_width), {}
-            for row, result in enumerate(self._each(block, reader)):
+            values, errors = self._zeros(len(block)), {}
+            given = torch.full((len(block), len(self.given)), torch.nan)
+            for row, result in enumerate(self._attempts(block, reader)):
                 if isinstance(result, CbmzooError):
                     errors[row] = result
-                else:
-                    values[row] = result
-            yield Features(values, errors)
+                    continue
+                values[row] = result
+                if self.given:
+                    given[row] = torch.tensor(self._given_values(block, row))
+            yield Features(values, image_statuses(block, self.image), given), errors
+
+    def features_of(self, inputs: Inputs, values: Tensor) -> Features:
+        """Joins the extractor's `values` [N, I, D] with the statuses and the given inputs."""
+        given = [self._given_values(inputs, row) for row in range(len(inputs))]
+        return Features(values, image_statuses(inputs, self.image), torch.tensor(given).float())
 
     def fit_finder(self, inputs: Inputs) -> None:
-        """Teaches the model to find a region, from those of `inputs` that have one."""
-        assert isinstance(inputs, Images)
+        """Trains the model to find a region, on the images of `inputs` that have one."""
         assert self.regions is not None
-        rows = range(len(inputs))
-        marked = [one for row in rows for one in _views(inputs, row) if one[0].region is not None]
+        views = (view for row in range(len(inputs)) for view in _views(inputs, row))
+        marked = [(view, file_digest) for view, file_digest in views if view.region is not None]
         if not marked:
             raise CbmzooError("No training case has a mask or a box. Add some, or --mask none.")
-        marked, reader = (
-            marked[:: 1 + len(marked) // _MOST_TO_TEACH_THE_FINDER],
-            self._reader(inputs),
-        )
-        moments = self._on_all_cores(lambda n: reader.moments(*marked[n]), len(marked))
+        marked, reader = marked[:: 1 + len(marked) // _MOST_IMAGES_FOR_FINDER], self._reader(inputs)
+        # Apple's backend is not known to be safe in threads.
+        run = map if self.extractor.device.type == "mps" else side_by_side
+        moments: Iterable[Tensor] = run(lambda n: reader.moments(*marked[n]), range(len(marked)))
         self.regions.fit(progress(moments, "Learning to find the region", total=len(marked)))
-
-    def context(self, inputs: Inputs) -> Tensor:
-        """[N, I + J] the end of the features, which needs no backbone."""
-        return torch.stack([self._context(inputs, row) for row in range(len(inputs))])
 
     def check(self, inputs: Inputs) -> None:
         """Refuses inputs that the backbone cannot read, before any work is done."""
@@ -166,95 +148,100 @@ class Encoder:
         ]
         unused = {"augment", "per_case", "mask_convention"}
         image = self.image.fitted(inputs.extremes).model_dump(exclude=unused)
-        options, device = (self.options.model_dump(), image), device_of(self.backbone).type
+        options, device = (self.options.model_dump(), image), self.extractor.device.type
         return digest([weights_digest(self.backbone), options, code, device])[:32]
 
-    def _encode(self, inputs: Inputs) -> Tensor:
-        if isinstance(inputs, Vectors):
-            features = self._of_vectors(inputs, slice(None))
-            return torch.cat([features, self.context(inputs)], dim=1) if self.given else features
-        features, reader = (
-            torch.empty(len(inputs), self.width + self.context_width),
-            self._reader(inputs),
-        )
-        if reader.cache and (new := sum(one not in reader.cache for one in inputs.file_digests)):
+    def _of_images(self, inputs: Inputs) -> Tensor:
+        values, reader = self._zeros(len(inputs)), self._reader(inputs)
+        if reader.cache and (new := sum(key not in reader.cache for key in inputs.file_digests)):
             log.info("Computing features of %s images; later runs reuse them.", f"{new:,}")
-        with progress(self._each(inputs, reader), "Computing features", total=len(inputs)) as bar:
+        attempts = self._attempts(inputs, reader)
+        with progress(attempts, "Computing features", total=len(inputs)) as bar:
             for row, result in enumerate(bar):
                 if isinstance(result, CbmzooError):
-                    raise about(result, inputs.names[row])
-                features[row] = result
-        return features
-
-    def _each(self, inputs: Inputs, reader: ImageReader) -> Iterator[Tensor | CbmzooError]:
-        """Each input's features, or why it has none."""
-        missing = torch.full((self.width // self.image.per_case,), torch.nan)
-
-        def attempt(row: int) -> Tensor | CbmzooError:
-            if row in inputs.problems:
-                return CbmzooError(inputs.problems[row])
-            try:
-                context = self._context(inputs, row)
-                if isinstance(inputs, Vectors):
-                    return torch.cat([self._of_vectors(inputs, slice(row, row + 1))[0], context])
-                assert isinstance(inputs, Images)
-                each = (
-                    missing if view.image is None else reader.features(view, file_digest)
-                    for view, file_digest in _views(inputs, row)
-                )
-                return torch.cat([*each, context])
-            except CbmzooError as error:
-                # Its traceback would keep the image's pixels in memory.
-                error.__context__ = None
-                return error.with_traceback(None)
-
-        # A vector is too little work for threads.
-        if not isinstance(inputs, Images):
-            yield from map(attempt, range(len(inputs)))
-        elif device_of(self.backbone).type not in BATCHING_DEVICES:
-            yield from side_by_side(attempt, range(len(inputs)))
-        else:
-            for start in range(0, len(inputs), _CASES_AHEAD):
-                rows = range(len(inputs))[start : start + _CASES_AHEAD]
-                reader.read_ahead([view for row in rows for view in _views(inputs, row)])
-                yield from map(attempt, rows)
-
-    def _on_all_cores[T](self, work: Callable[[int], T], count: int) -> Iterator[T]:
-        # Apple's backend is not known to be safe in threads.
-        alone = device_of(self.backbone).type == "mps"
-        return map(work, range(count)) if alone else side_by_side(work, range(count))
-
-    def _context(self, inputs: Inputs, row: int) -> Tensor:
-        cells = (
-            inputs.given[one.name][row] if one.name in inputs.given else "" for one in self.given
-        )
-        values = *image_statuses(inputs, row, self.image), *map(Given.value, self.given, cells)
-        return torch.tensor(values, dtype=torch.float32)
+                    raise naming_input(result, inputs.names[row])
+                values[row] = result
+        return values
 
     @torch.no_grad()
     def _of_vectors(self, inputs: Vectors, rows: slice) -> Tensor:
         batch = torch.from_numpy(inputs.values[rows])
         if not batch.isfinite().all():
             raise CbmzooError("its embedding has blanks, or values such as NaN.")
-        return finite(self.backbone.eval()(batch.to(device_of(self.backbone))), "the vectors")
+        self.backbone.eval()
+        return finite(self.extractor([batch.to(self.extractor.device)]), "the vectors")
+
+    def _attempts(self, inputs: Inputs, reader: ImageReader) -> Iterator[Tensor | CbmzooError]:
+        """Each case's features [I, D], or why it has none."""
+        missing, rows = torch.zeros(self.extractor.width), range(len(inputs))
+
+        def attempt(row: int) -> Tensor | CbmzooError:
+            if row in inputs.problems:
+                return CbmzooError(inputs.problems[row])
+            try:
+                self._given_values(inputs, row)  # Refuses a value that the model cannot take.
+                if isinstance(inputs, Vectors):
+                    return self._of_vectors(inputs, slice(row, row + 1))
+                images = [
+                    missing if view.image is None else reader.features(view, file_digest)
+                    for view, file_digest in _views(inputs, row)
+                ]
+                return torch.stack(images)
+            except CbmzooError as error:
+                # Its traceback would keep the image's pixels in memory.
+                error.__context__ = None
+                return error.with_traceback(None)
+
+        if isinstance(inputs, Vectors):  # A vector is too little work for threads.
+            yield from map(attempt, rows)
+        elif self.extractor.device.type not in BATCHING_DEVICES:
+            yield from side_by_side(attempt, rows)
+        else:
+            for start in rows[::_CASES_AHEAD]:
+                batch = rows[start : start + _CASES_AHEAD]
+                reader.read_ahead([view for row in batch for view in _views(inputs, row)])
+                yield from map(attempt, batch)
+
+    def _zeros(self, cases: int) -> Tensor:
+        return torch.zeros(cases, self.image.per_case, self.extractor.width)
+
+    def _given_values(self, inputs: Inputs, row: int) -> list[float]:
+        return [
+            given.value(inputs.given[given.name][row] if given.name in inputs.given else "")
+            for given in self.given
+        ]
 
     def _reader(
         self, inputs: Inputs, *, caches: bool = True, must_store: bool = True
     ) -> ImageReader:
-        worth_it = caches and self.caches and isinstance(inputs, Images)
-        cache = Cache("features", self.key(inputs)) if worth_it else None
-        image = self.image.fitted(inputs.extremes)
-        return ImageReader(self.backbone.eval(), self.regions, image, cache, must_store)
+        cache = None
+        if caches and self.caches and inputs.views:
+            cache = Cache("features", self.key(inputs))
+        self.backbone.eval()
+        return ImageReader(self.extractor, self.image.fitted(inputs.extremes), cache, must_store)
 
 
-def _views(inputs: Images, row: int) -> list[tuple[View, str | None]]:
+def image_statuses(inputs: Inputs, image: Preprocessing) -> Tensor:
+    """[N, I] whether each image is missing, plain or masked. A vector counts as a plain image."""
+
+    def status(view: View) -> int:
+        if view.image is None:
+            return MISSING
+        return MASKED if image.regions and view.region is not None else PLAIN
+
+    if not inputs.views:
+        return torch.full((len(inputs), image.per_case), PLAIN)
+    return torch.tensor([list(map(status, views)) for views in inputs.views])
+
+
+def _views(inputs: Inputs, row: int) -> list[tuple[View, str | None]]:
     """A case's images, each with its file's digest if that is known."""
-    own = [inputs.identities[row], *inputs.identities[row].others] if inputs.identities else []
-    digests = (identity.file_digest for identity in own)
+    first = inputs.identities[row] if inputs.identities else None
+    digests = (identity.file_digest for identity in ((first, *first.others) if first else ()))
     return [(v, None if v.image is None else next(digests, None)) for v in inputs.views[row]]
 
 
-def about(error: CbmzooError, name: str | None) -> CbmzooError:
-    """An error that says which input it is about."""
-    is_whole = str(error)[0].isupper()
-    return error if is_whole else CbmzooError(f"Cannot use {name or 'an input'}: {error}")
+def naming_input(error: CbmzooError, name: str | None) -> CbmzooError:
+    """The error with the input's `name` before it, unless it is a full sentence already."""
+    is_sentence = str(error)[0].isupper()
+    return error if is_sentence else CbmzooError(f"Cannot use {name or 'an input'}: {error}")

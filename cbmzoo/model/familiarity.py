@@ -10,8 +10,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from cbmzoo.nn.features import Features
 
-class Spread(NamedTuple):
+
+class Distribution(NamedTuple):
     """Describes how the training images' features [D] lie around the means of their M classes."""
 
     mean: Tensor
@@ -43,54 +45,57 @@ class Spread(NamedTuple):
 class Familiarity:
     """Flags a case if any of its images is stranger than nearly all held-out training images."""
 
-    spreads: Sequence[Spread | None]
+    distributions: Sequence[Distribution | None]
     """One for each of a case's images, unless too few patients have that image."""
     usual: Tensor
     """[images, 2, 2] the mean, and then the deviation, of held-out images' two distances."""
     limit: Tensor
 
-    def __call__(self, images: Tensor) -> Tensor:
-        """Tells whether each case [N] is familiar, from its images' features [N, images, D]."""
-        return strangeness(distances(self.spreads, images), self.usual) <= self.limit
+    def __call__(self, features: Features) -> Tensor:
+        """Tells whether each case [N] is familiar."""
+        return anomaly_score(distances(self.distributions, features), self.usual) <= self.limit
 
     def tensors(self) -> dict[str, Tensor]:
-        own = {
-            f"{number}.{name}": tensor
-            for number, spread in enumerate(self.spreads)
-            for name, tensor in (spread._asdict().items() if spread else ())
-        }
-        return own | {"usual": self.usual, "limit": self.limit}
+        tensors = {"usual": self.usual, "limit": self.limit}
+        for number, distribution in enumerate(self.distributions):
+            if distribution:
+                tensors |= {f"{number}.{k}": v for k, v in distribution._asdict().items()}
+        return tensors
 
     @classmethod
     def from_tensors(cls, saved: Mapping[str, Tensor]) -> Self:
-        spreads = [
-            Spread(*(saved[f"{n}.{name}"] for name in Spread._fields))
+        distributions = [
+            Distribution(*(saved[f"{n}.{name}"] for name in Distribution._fields))
             if f"{n}.mean" in saved
             else None
             for n in range(len(saved["usual"]))
         ]
-        return cls(spreads, saved["usual"], saved["limit"])
+        return cls(distributions, saved["usual"], saved["limit"])
 
 
-def distances(spreads: Sequence[Spread | None], images: Tensor) -> Tensor:
-    """[N, images, 2], and NaN for an image that is missing or has no spread."""
-    found = []
-    for number, spread in enumerate(spreads):
-        features = images[:, number]
-        # A distance that overflows is a large one, and not a missing one.
-        own = spread.distances(features).nan_to_num(torch.inf) if spread else None
-        missing = torch.full_like(features[:, :1], torch.nan).expand(-1, 2)
-        found.append(missing if own is None else torch.where(features[:, :1].isnan(), missing, own))
-    return torch.stack(found, dim=1)
+def distances(distributions: Sequence[Distribution | None], features: Features) -> Tensor:
+    """[N, images, 2], and NaN for an image that is missing or has no distribution."""
+    columns = []
+    for image, distribution in enumerate(distributions):
+        values = features.values[:, image]
+        column = torch.full_like(values[:, :1], torch.nan).expand(-1, 2)
+        if distribution:
+            # The features of the whole image come before those of its region.
+            measured = distribution.distances(values[:, : len(distribution.mean)])
+            # A distance that overflows is a large one, and not a missing one.
+            measured = measured.nan_to_num(torch.inf)
+            column = torch.where(features.present[:, image, None], measured, column)
+        columns.append(column)
+    return torch.stack(columns, dim=1)
 
 
 def _nearest(points: Tensor, centres: Tensor) -> Tensor:
     """[N] the squared distance from each of the `points` [N, D] to the nearest of `centres`."""
-    beyond_the_points_own = (centres.square().sum(1) - 2 * points @ centres.T).amin(1)
-    return torch.clamp(points.norm(dim=1).square() + beyond_the_points_own, min=0)
+    cross_terms = (centres.square().sum(1) - 2 * points @ centres.T).amin(1)
+    return torch.clamp(points.norm(dim=1).square() + cross_terms, min=0)
 
 
-def strangeness(found: Tensor, usual: Tensor) -> Tensor:
-    """[N] by how many deviations the two distances of a case's strangest image exceed the usual."""
+def anomaly_score(distances: Tensor, usual: Tensor) -> Tensor:
+    """[N] by how many deviations the two distances of a case's oddest image exceed the usual."""
     mean, deviation = usual.unbind(1)
-    return ((found - mean) / deviation).nan_to_num(0).clamp(min=0).sum(2).amax(1)
+    return ((distances - mean) / deviation).nan_to_num(0).clamp(min=0).sum(2).amax(1)

@@ -1,10 +1,11 @@
-"""From one image to its features, through decoding, the backbone and the cache."""
+"""Decodes one image and runs the `Extractor` on it, with the cache between backbone and pooling."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import batched
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -16,14 +17,13 @@ from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
 from cbmzoo._helpers.devices import side_by_side
-from cbmzoo.data.image.decoding import ImageSource, decode, decode_file, read_bytes
+from cbmzoo.data.image.decoding import decode, decode_file, read_bytes
 from cbmzoo.data.image.picture import Pixels
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.image.regions import Region, region_key, region_marks
 from cbmzoo.data.inputs import View
 from cbmzoo.errors import CbmzooError
-from cbmzoo.nn import Backbone
-from cbmzoo.nn.regions import Regions
+from cbmzoo.nn.extractor import BackboneOutput, Extractor
 
 _MASK_STEP = 4
 """A mask is kept this much coarser than the backbone's input, which is finer than its maps."""
@@ -36,62 +36,47 @@ class _Prepared(NamedTuple):
     views: list[Tensor]
 
 
-class _Turn(NamedTuple):
-    """What the backbone made of one flip or turn of an image."""
-
-    features: Tensor
-    maps: list[Tensor]
-    inside: Tensor | None
-    """The region, turned alike, if one was given."""
-
-
 @dataclass(frozen=True, eq=False)
 class ImageReader:
-    """Reads each image alone, so that no other can affect its result, unless it reads ahead."""
+    """Reads each image alone, so that no other can affect its result. On a GPU it reads batches."""
 
-    backbone: Backbone
-    regions: Regions | None
+    extractor: Extractor
     image: Preprocessing
     cache: Cache | None = None
     must_store: bool = False
     """Whether a cache that cannot be written is an error."""
-    ready: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    ready: dict[str, bytes] = field(default_factory=dict)
     """What `read_ahead` has encoded, by the file's digest."""
 
     @torch.no_grad()
     def features(self, view: View, file_digest: str | None = None) -> Tensor:
         """One image's features. With its file's digest, a cached image need not even be read."""
-        assert view.image is not None
-        if self.regions is None:
-            return _from_bytes(self._cached(view.image, file_digest))
-        each = []
-        for features, maps, given in self._turns(view, file_digest):
-            inside = self.regions.find(maps) if given is None else given
-            each.append(torch.cat([features, self.regions(maps, inside).cpu()], dim=1))
-        return torch.cat(each).mean(0)
+        if self.extractor.regions is None:
+            content = self._cache_entry(view, file_digest)
+            return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
+        return self.extractor.pool_views(*self._outputs_and_masks(view, file_digest))[0].cpu()
 
     @torch.no_grad()
     def moments(self, view: View, file_digest: str | None = None) -> Tensor:
-        """What the finder of regions learns from an image that has one."""
-        _, maps, inside = next(self._turns(view, file_digest))
-        assert self.regions is not None
-        assert inside is not None
-        return self.regions.moments(maps, inside)
+        """What the finder of regions is trained on, for an image that has a mask or a box."""
+        outputs, masks = self._outputs_and_masks(view, file_digest)
+        assert self.extractor.regions is not None
+        assert masks is not None
+        return self.extractor.regions.moments(next(outputs).maps, masks[0])
 
     @torch.no_grad()
-    def encode_pixels(self, pixels: Pixels, name: object = "the image") -> dict[str, Tensor]:
-        """The backbone's features of each flip and turn, with its maps if regions need them."""
-        return self._encode_alike([self._prepared(pixels, name)])[0]
+    def encode_pixels(self, pixels: Pixels, name: object = "the image") -> bytes:
+        """Runs the backbone on an image, and returns its entry for the cache."""
+        return self._encode_batch([self._prepared(pixels, name)])[0]
 
     @torch.no_grad()
     def read_ahead(self, views: Sequence[tuple[View, str | None]]) -> None:
-        """Encodes some images in batches, for `features` to find. Faults are left for it too."""
+        """Encodes some images in batches, for `features` to find. It reports any faults too."""
 
         def prepared(number: int) -> tuple[str, _Prepared] | None:
-            (source, _), known = views[number]
-            if not isinstance(source, str | PathLike) or (
-                self.cache and known and known in self.cache
-            ):
+            (source, _), file_digest = views[number]
+            is_cached = self.cache and file_digest and file_digest in self.cache
+            if is_cached or not isinstance(source, str | PathLike):
                 return None
             with suppress(CbmzooError):
                 content = read_bytes(path := Path(source))
@@ -102,53 +87,52 @@ class ImageReader:
 
         self.ready.clear()
         by_shape = defaultdict(list)
-        for key, one in filter(None, list(side_by_side(prepared, range(len(views))))):
-            by_shape[one.views[0].shape].append((key, one))
-        for shape, alike in by_shape.items():
-            size = max(1, _PIXELS_AT_ONCE // (shape[1] * shape[2]))
-            for start in range(0, len(alike), size):
-                keys, batch = zip(*alike[start : start + size], strict=True)
+        for key, image in filter(None, list(side_by_side(prepared, range(len(views))))):
+            by_shape[image.views[0].shape].append((key, image))
+        for shape, images in by_shape.items():
+            for batch in batched(images, max(1, _PIXELS_AT_ONCE // (shape[1] * shape[2]))):
+                keys, prepared_images = zip(*batch, strict=True)
                 with suppress(CbmzooError):
-                    self.ready.update(zip(keys, self._encode_alike(batch), strict=True))
+                    self.ready.update(zip(keys, self._encode_batch(prepared_images), strict=True))
 
     def _prepared(self, pixels: Pixels, name: object) -> _Prepared:
         self.image.check_shape(pixels.shape[0], pixels.shape[1], name)
         return _Prepared(name, pixels.shape[:2], self.image.all_views(pixels))
 
-    def _encode_alike(self, images: Sequence[_Prepared]) -> list[dict[str, Tensor]]:
-        each = [{"shape": torch.tensor(image.shape)} for image in images]
+    def _encode_batch(self, images: Sequence[_Prepared]) -> list[bytes]:
+        """The cache's entries for images of one shape: the backbone's output for each view."""
+        entries = [{"shape": torch.tensor(image.shape)} for image in images]
         for turn in range(self.image.views):
-            batch = torch.stack([image.views[turn] for image in images]).to(
-                device_of(self.backbone)
-            )
-            features, maps = (
-                self.backbone.with_maps(batch) if self.regions else (self.backbone(batch), [])
-            )
+            batch = torch.stack([image.views[turn] for image in images])
+            pooled, maps = self.extractor.run_backbone(batch.to(self.extractor.device))
             # Rounded whether or not they are cached, so that the cache changes no result.
-            features, maps = features.cpu(), list(map(_halved, maps))
-            for row, (image, found) in enumerate(zip(images, each, strict=True)):
-                found[f"features/{turn}"] = finite(features[[row]], image.name)
-                found |= {f"maps/{turn}/{n:03}": one[[row]] for n, one in enumerate(maps)}
-        return each
+            pooled, maps = pooled.cpu(), list(map(_as_float16, maps))
+            for row, (image, entry) in enumerate(zip(images, entries, strict=True)):
+                entry[f"features/{turn}"] = finite(pooled[[row]], image.name)
+                entry |= {f"maps/{turn}/{n:03}": stage[[row]] for n, stage in enumerate(maps)}
+        if self.extractor.regions:
+            return list(map(safetensors.torch.save, entries))
+        # Nothing is left to depend on a mask, so the finished features are kept.
+        features = (self.extractor.pool_views(self._outputs(entry, "cpu")) for entry in entries)
+        return [values.numpy().astype("<f4").tobytes() for values in features]
 
-    def _packed(self, found: dict[str, Tensor]) -> bytes:
-        if self.regions:
-            return safetensors.torch.save(found)
-        turns = [found[f"features/{turn}"] for turn in range(self.image.views)]
-        return torch.cat(turns).mean(0).numpy().astype("<f4").tobytes()
+    def _outputs(
+        self, entry: dict[str, Tensor], device: torch.device | str
+    ) -> Iterator[BackboneOutput]:
+        for turn in range(self.image.views):
+            names = sorted(name for name in entry if name.startswith(f"maps/{turn}/"))
+            maps = [entry[name].to(device).float().permute(0, 3, 1, 2) for name in names]
+            yield BackboneOutput(entry[f"features/{turn}"].to(device), maps)
 
-    def _turns(self, view: View, file_digest: str | None) -> Iterator[_Turn]:
-        assert view.image is not None
-        found = safetensors.torch.load(self._cached(view.image, file_digest))
-        device, (height, width) = device_of(self.backbone), found["shape"].tolist()
-        placed = None if view.region is None else self._placed(view.region, (height, width))
-        insides = (
-            [None] * self.image.views if placed is None else self.image.turned(placed.to(device))
-        )
-        for turn, inside in enumerate(insides):
-            names = sorted(name for name in found if name.startswith(f"maps/{turn}/"))
-            maps = [found[name].to(device).float().permute(0, 3, 1, 2) for name in names]
-            yield _Turn(found[f"features/{turn}"], maps, inside)
+    def _outputs_and_masks(
+        self, view: View, file_digest: str | None
+    ) -> tuple[Iterator[BackboneOutput], list[Tensor] | None]:
+        entry = safetensors.torch.load(self._cache_entry(view, file_digest))
+        device, masks = self.extractor.device, None
+        if view.region is not None:
+            height, width = entry["shape"].tolist()
+            masks = self.image.turned(self._placed(view.region, (height, width)).to(device))
+        return self._outputs(entry, device), masks
 
     def _placed(self, region: Region, shape: tuple[int, int]) -> Tensor:
         """[1, h, w] the region where it lies in the backbone's input."""
@@ -166,22 +150,22 @@ class ImageReader:
             self._store(key, content)
         return safetensors.torch.load(content)["inside"]
 
-    def _cached(self, source: ImageSource, known: str | None) -> bytes:
-        if not isinstance(source, str | PathLike):
-            return self._packed(self.encode_pixels(decode(source, self.image)))
-        if self.cache and known and (cached := self.cache.get(known)):
-            return cached
+    def _cache_entry(self, view: View, file_digest: str | None) -> bytes:
+        """The image's entry: from the cache if it is there, and otherwise made and stored."""
+        assert view.image is not None
+        if not isinstance(view.image, str | PathLike):
+            return self.encode_pixels(decode(view.image, self.image))
+        if self.cache and file_digest and (entry := self.cache.get(file_digest)):
+            return entry
         # The key comes from the very bytes that are decoded, in case the file has just changed.
-        content = read_bytes(path := Path(source))
+        content = read_bytes(path := Path(view.image))
         key = hashlib.sha256(content).hexdigest()
-        if self.cache and (cached := self.cache.get(key)):
-            return cached
-        found = self.ready.pop(key, None)
-        made = self._packed(
-            found or self.encode_pixels(decode_file(path, content, self.image), path)
-        )
-        self._store(key, made)
-        return made
+        if self.cache and (entry := self.cache.get(key)):
+            return entry
+        entry = self.ready.pop(key, None)
+        entry = entry or self.encode_pixels(decode_file(path, content, self.image), path)
+        self._store(key, entry)
+        return entry
 
     def _store(self, key: str | None, content: bytes) -> None:
         if self.cache and key:
@@ -199,14 +183,6 @@ def finite(features: Tensor, name: object) -> Tensor:
     return features
 
 
-def device_of(backbone: Backbone) -> torch.device:
-    return next(backbone.parameters(), torch.empty(0)).device
-
-
-def _halved(feature_map: Tensor) -> Tensor:
+def _as_float16(feature_map: Tensor) -> Tensor:
     largest = torch.finfo(torch.float16).max
     return feature_map.permute(0, 2, 3, 1).clamp(-largest, largest).half().cpu().contiguous()
-
-
-def _from_bytes(content: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))

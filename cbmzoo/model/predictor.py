@@ -1,7 +1,6 @@
-"""Predictor: from features and corrections to probabilities.
+"""The second half of the chain: from features and corrections to calibrated probabilities.
 
-N is cases, D features, G concepts, K the states of all concepts together, and C classes. A case's
-features end in its context: the status of each of its I images, and its J given inputs.
+N is cases, G concepts, K the states of all concepts together, and C classes.
 """
 
 from collections.abc import Iterator
@@ -10,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cbmzoo.model.calibration import sharpened
-from cbmzoo.model.conditions import ConditionTable, status_count
+from cbmzoo.model.calibration import calibrated
+from cbmzoo.model.conditions import ConditionTable
 from cbmzoo.model.config import Config
 from cbmzoo.nn import Bottleneck, Network
-from cbmzoo.nn.layers import Neck
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
 
 _CODE_AT_ONCE = 2**21
@@ -33,119 +32,95 @@ class Predictor(nn.Module):
     def __init__(self, network: Network, config: Config) -> None:
         super().__init__()
         self.network, self.temperature = network, config.temperature
-        self.concepts, self.terms = len(config.concepts), None
-        self.context_sizes = status_count(config.image), len(config.given)
+        self.concepts, self.curve = len(config.concepts), None
         conditions = config.conditions
         self.table = (
             ConditionTable(conditions, config.vocabulary, config.image) if conditions else None
         )
         if calibration := config.calibration:
             sizes = torch.tensor(config.vocabulary.sizes, dtype=torch.long)
-            self.terms, self.owner = calibration.terms, torch.repeat_interleave(sizes)
+            self.curve, self.concept_of_state = calibration.terms, torch.repeat_interleave(sizes)
             usual = torch.tensor([calibration.concept_temperatures or [1.0] * self.concepts])
             temperatures = self.table.concept_temperatures if self.table else usual
-            self.powers = 1 / temperatures[:, self.owner]
+            self.powers = 1 / temperatures[:, self.concept_of_state]
         self._rows_at_once: int | None = None
 
-    def forward(self, features: Tensor, known: Tensor) -> Probabilities:
-        """Predicts from features [N, D] and corrections [N, G], -1 for none, in one pass."""
-        own, context = self.apart(features)
-        bottleneck = self.network.concept_head(self.network.neck(own), known)
-        return self._probabilities(bottleneck, known, context)
-
-    def apart(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Splits features, or the neck's output, from the context that follows them."""
-        end = values.shape[1] - sum(self.context_sizes)
-        return values[:, :end], values[:, end:]
-
-    def context(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The images' statuses [N, I] and the given inputs [N, J] that `values` end in."""
-        context, images = self.apart(values)[1], self.context_sizes[0]
-        return context[:, :images], context[:, images:]
-
-    def conditions(self, values: Tensor) -> Tensor:
-        """Each case's position [N] among the model's conditions, from the context in `values`."""
-        if self.table is None:
-            return torch.zeros(values.shape[0], dtype=torch.long, device=values.device)
-        return self.table.match(*self.context(values))
+    def forward(self, features: Features, known: Tensor) -> Probabilities:
+        """Predicts from features and corrections [N, G], -1 for none, in one pass."""
+        return self._probabilities(self.network(features, known), known, features)
 
     @torch.no_grad()
-    def hidden(self, features: Tensor) -> Tensor:
+    def hidden(self, features: Features) -> Features:
         """The neck's output, which no correction changes. Compute it once to try many."""
-        own, context = self.apart(features.to(next(self.parameters()).device))
-        return torch.cat([self.network.neck(own), context], dim=1)
+        features = features.to(next(self.parameters()).device)
+        return features.with_values(self.network.neck(features))
 
     @torch.no_grad()
-    def scaled(self, features: Tensor) -> Tensor:
+    def scaled(self, features: Features) -> Tensor:
         """The standardised features, before any trained layer, and on the CPU."""
-        assert isinstance(self.network.neck, Neck)
-        own = self.apart(features.to(next(self.parameters()).device))[0]
-        return self.network.neck.scaled(own).cpu()
+        return self.network.neck.scaled(features.to(next(self.parameters()).device)).cpu()
 
     @torch.no_grad()
-    def given(self, hidden: Tensor, known: Tensor) -> Probabilities:
+    def from_hidden(self, hidden: Features, known: Tensor) -> Probabilities:
         """What `forward` gives, for any number of rows of `hidden`, and on the CPU."""
-        rows = self.rows_at_once(hidden)
-        further = known.split(rows), self.apart(hidden)[1].split(rows)
-        blocks = map(self._probabilities, self.bottlenecks(hidden, known), *further)
+        size, bottlenecks = self.rows_at_once(hidden), self.bottlenecks(hidden, known)
+        blocks = map(self._probabilities, bottlenecks, known.split(size), hidden.split(size))
         return Probabilities(*(torch.cat(parts).cpu() for parts in zip(*blocks, strict=True)))
 
     @torch.no_grad()
-    def uncalibrated(self, hidden: Tensor, known: Tensor) -> Tensor:
+    def uncalibrated(self, hidden: Features, known: Tensor) -> Tensor:
         """The classes' log-probabilities [N, C], without the calibration and the given inputs."""
         return torch.cat([*map(self.network.diagnose, self.bottlenecks(hidden, known))]).cpu()
 
     @torch.no_grad()
-    def bottlenecks(self, hidden: Tensor, known: Tensor) -> Iterator[Bottleneck]:
+    def bottlenecks(self, hidden: Features, known: Tensor) -> Iterator[Bottleneck]:
         """The concept head's output, in blocks that stay small however many samples it draws."""
-        count, own = self.rows_at_once(hidden), self.apart(hidden)[0]
-        for start in range(0, len(own), count):
-            rows = slice(start, start + count)
-            yield self.network.concept_head(own[rows], known[rows].to(own.device))
+        size, values = self.rows_at_once(hidden), hidden.values
+        for start in range(0, len(values), size):
+            rows = slice(start, start + size)
+            yield self.network.concept_head(values[rows], known[rows].to(values.device))
 
     @torch.no_grad()
-    def rows_at_once(self, hidden: Tensor) -> int:
+    def rows_at_once(self, hidden: Features) -> int:
         """How many rows like those of `hidden` make a block. A head that samples gets fewer."""
         if self._rows_at_once is None:
-            unknown = torch.full((1, self.concepts), UNKNOWN, device=hidden.device)
-            first = self.apart(hidden[:1])[0], unknown
-            size = self.network.concept_head(*first).code.numel()
+            unknown = torch.full((1, self.concepts), UNKNOWN, device=hidden.values.device)
+            size = self.network.concept_head(hidden.values[:1], unknown).code.numel()
             self._rows_at_once = max(1, min(256, _CODE_AT_ONCE // size))
         return self._rows_at_once
 
-    def sharpened(self, logits: Tensor, known: Tensor) -> Tensor:
+    def through_curve(self, logits: Tensor, known: Tensor) -> Tensor:
         """Passes `logits` [N, C] through the calibration's curve."""
-        if self.terms is None:
+        if self.curve is None:
             return logits
-        return sharpened(logits, known.to(logits.device), self.terms.to(logits))
-
-    def _diagnosis(
-        self, logits: Tensor, known: Tensor, given: Tensor, conditions: Tensor
-    ) -> Tensor:
-        layer = self.network.given
-        if self.table is None:
-            # Before format 3, the given inputs went through the curve too.
-            return self.sharpened(logits + layer(given) if layer else logits, known)
-        of_given = layer(self.table.used(given, conditions)) if layer else None
-        share = (known != UNKNOWN).to(logits).sum(1, keepdim=True) / max(self.concepts, 1)
-        return self.table.scaled(self.sharpened(logits, known), of_given, conditions, share)
+        return calibrated(logits, known.to(logits.device), self.curve.to(logits))
 
     def _probabilities(
-        self, bottleneck: Bottleneck, known: Tensor, context: Tensor
+        self, bottleneck: Bottleneck, known: Tensor, features: Features
     ) -> Probabilities:
-        conditions, given = self.conditions(context), self.context(context)[1]
-        logits = self.network.diagnose(bottleneck) / self.temperature
-        classes = self._diagnosis(logits, known, given, conditions).softmax(-1)
+        logits, layer = self.network.diagnose(bottleneck) / self.temperature, self.network.given
+        if self.table is None:
+            conditions = torch.zeros_like(features.statuses[:, 0])
+            # Before format 3, the given inputs went through the curve too.
+            logits = self.through_curve(logits + layer(features.given) if layer else logits, known)
+        else:
+            conditions = self.table.match(features)
+            of_given = layer(self.table.used(features.given, conditions)) if layer else None
+            share = (known != UNKNOWN).to(logits).sum(1, keepdim=True) / max(self.concepts, 1)
+            logits = self.table.scaled(
+                self.through_curve(logits, known), of_given, conditions, share
+            )
+        classes = logits.softmax(-1)
         if bottleneck.probs is None:
             return Probabilities(classes, classes[:, :0])
         states = bottleneck.probs.clamp(0, 1)
-        is_calibrated = self.terms is not None and states.shape[1]
-        return Probabilities(
-            classes, self._tempered(states, conditions) if is_calibrated else states
-        )
+        if self.curve is not None and states.shape[1]:
+            states = self._tempered(states, conditions)
+        return Probabilities(classes, states)
 
     def _tempered(self, states: Tensor, conditions: Tensor) -> Tensor:
         """Gives each concept its temperature. A power, unlike a softmax, keeps a certainty."""
-        raised, owner = states ** self.powers.to(states)[conditions], self.owner.to(states.device)
-        totals = raised.new_zeros(len(states), self.concepts).index_add(1, owner, raised)
-        return raised / totals[:, owner]
+        raised = states ** self.powers.to(states)[conditions]
+        concept = self.concept_of_state.to(states.device)
+        totals = raised.new_zeros(len(states), self.concepts).index_add(1, concept, raised)
+        return raised / totals[:, concept]

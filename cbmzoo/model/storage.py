@@ -13,10 +13,12 @@ from torch.overrides import TorchFunctionMode
 from cbmzoo._helpers.devices import choose_device
 from cbmzoo._helpers.folders import CONFIG, WEIGHTS
 from cbmzoo.errors import CbmzooError
+from cbmzoo.model.building import build_network
 from cbmzoo.model.config import MAX_CONFIG_BYTES, Config
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.familiarity import Familiarity
-from cbmzoo.model.model import Model, build_network
+from cbmzoo.model.model import Model
+from cbmzoo.nn.features import PLAIN, Features
 from cbmzoo.nn.module import probe
 
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye}
@@ -31,16 +33,15 @@ def save_folder(model: Model, folder: Path) -> None:
     if len(content.encode()) >= MAX_CONFIG_BYTES:
         content = model.config.model_dump_json()
     (folder / CONFIG).write_text(content + "\n", encoding="utf-8")
-    weights = detached(model.network.state_dict())
-    beside = {
-        "familiarity": model.familiarity.tensors() if model.familiarity else {},
-        "effects": model.effects._asdict() if model.effects else {},
-    }
-    weights |= detached({f"{p}.{name}": t for p, own in beside.items() for name, t in own.items()})
+    weights = model.network.state_dict()
+    if model.familiarity:
+        weights |= {f"familiarity.{k}": v for k, v in model.familiarity.tensors().items()}
+    if model.effects:
+        weights |= {f"effects.{k}": v for k, v in model.effects._asdict().items()}
     if model.config.needs_module:
-        weights |= detached({_PROBE: probe(model.network.backbone, model.config.image.size)})
+        weights[_PROBE] = probe(model.network.backbone, model.config.image.size)
     # Written by hand because `save_file` ignores the umask, which locks colleagues out.
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(detached(weights)))
 
 
 def open_folder(
@@ -69,9 +70,17 @@ def open_folder(
         budget = _SPARE_BYTES + 16 * (folder / WEIGHTS).stat().st_size
         with torch.random.fork_rng([]), _Budget(budget):
             network, _ = build_network(settings, config.vocabulary, initialise=False)
-        expected, model = weights.pop(_PROBE, None), Model(config, settings, network)
-        _take_checks(model, weights)
+        expected = weights.pop(_PROBE, None)
+        familiarity, effects = _pop_part(weights, "familiarity."), _pop_part(weights, "effects.")
         network.load_state_dict(weights)
+        model = Model(
+            config,
+            settings,
+            network.eval().requires_grad_(False),
+            familiarity=Familiarity.from_tensors(familiarity) if familiarity else None,
+            effects=Effects(**effects) if effects else None,
+        )
+        _check_shapes(model)
     except (RuntimeError, LookupError, TypeError, ValueError, _OverBudget):
         if module is not None:
             raise CbmzooError(
@@ -92,28 +101,29 @@ def open_folder(
     return model
 
 
-def _take_checks(model: Model, weights: dict[str, Tensor]) -> None:
-    """Moves what is saved beside the network from `weights` to `model`. Raises if it is amiss."""
-
-    def part(prefix: str) -> dict[str, Tensor]:
-        names = [name for name in weights if name.startswith(prefix)]
-        # Loaded tensors keep their file mapped, and Windows cannot replace a mapped file.
-        return detached({name.removeprefix(prefix): weights.pop(name) for name in names})
-
-    if saved := part("familiarity."):
-        model.familiarity = Familiarity.from_tensors(saved)
-        tried = model.familiarity(model.encoder.whole_images(torch.zeros(2, model.encoder.width)))
-        if tried.shape != (2,):
-            raise ValueError("the familiarity has another shape")
-    if saved := part("effects."):
-        model.effects, schema = Effects(**saved), model.schema
-        if {one.shape for one in model.effects} != {(sum(schema.sizes), len(schema.classes))}:
-            raise ValueError("the effects have another shape")
+def _pop_part(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Takes the tensors under a `prefix`, which are saved beside the network, out of `weights`."""
+    names = [name for name in weights if name.startswith(prefix)]
+    # Loaded tensors keep their file mapped, and Windows cannot replace a mapped file.
+    return detached({name.removeprefix(prefix): weights.pop(name) for name in names})
 
 
-def _alike(found: Tensor, expected: Tensor) -> bool:
+def _check_shapes(model: Model) -> None:
+    """Raises now, rather than at the first prediction, if the model's parts do not fit together."""
+    schema, images = model.schema, model.config.image.per_case
+    _ = model.predictor  # Building it checks the conditions.
+    values = torch.zeros(2, images, model.network.backbone.width)
+    features = Features(values, torch.full((2, images), PLAIN), torch.zeros(2, 0))
+    if model.familiarity and model.familiarity(features).shape != (2,):
+        raise ValueError("the familiarity has another shape")
+    shape = sum(schema.sizes), len(schema.classes)
+    if any(tensor.shape != shape for tensor in model.effects or ()):
+        raise ValueError("the effects have another shape")
+
+
+def _alike(output: Tensor, expected: Tensor) -> bool:
     """Whether two outputs differ by no more than another device's rounding."""
-    return bool((found - expected).norm() <= 0.01 * expected.norm())
+    return bool((output - expected).norm() <= 0.01 * expected.norm())
 
 
 def detached(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -5,7 +5,6 @@ first order, that is how far the answer would move if the cell were an ordinary 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,108 +13,89 @@ from torch import Tensor
 from torch.nn import functional
 
 from cbmzoo.data.image.decoding import decode
+from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.image.regions import region_marks
 from cbmzoo.data.inputs import View
-from cbmzoo.errors import NoMapsError
-from cbmzoo.model.encoder import Encoder
-from cbmzoo.model.image_reader import device_of
+from cbmzoo.nn.extractor import Extractor
 
 BLUR = 1 / 75
 """How far a map and a hidden patch's edge are blurred, as a share of the input's longer side."""
 
 
-class _Turn(NamedTuple):
-    """What the backbone made of one flip or turn of its input, which has this `shape`."""
-
-    shape: torch.Size
-    maps: list[Tensor]
-    features: Tensor
-    """[D], with the gradient's path from `maps`."""
-
-
 class Trace:
     """Holds one image as the backbone read it. H and W are the sides of the backbone's input."""
 
-    def __init__(self, encoder: Encoder, view: View) -> None:
+    def __init__(self, extractor: Extractor, preprocessing: Preprocessing, view: View) -> None:
         assert view.image is not None
-        self.encoder, rule = encoder, encoder.image
-        pixels, device = decode(view.image, rule), device_of(encoder.backbone)
+        self.extractor, self.preprocessing = extractor, preprocessing
+        pixels, device = decode(view.image, preprocessing), extractor.device
         self.shape = len(pixels), pixels.shape[1]
-        rule.check_shape(*self.shape)
-        self.inputs, self.inside = rule.apply(pixels).to(device), None
-        self.seen = rule.place(np.ones(self.shape, bool))[0] > 0.5
-        """[H, W] where the input holds the image, and not padding."""
-        if encoder.regions and view.region is not None:
-            self.inside = rule.place(region_marks(view.region, self.shape)).to(device)
+        preprocessing.check_shape(*self.shape)
+        self.image, self.masks = preprocessing.apply(pixels).to(device), None
+        self.not_padding = preprocessing.place(np.ones(self.shape, bool))[0] > 0.5
+        """[H, W] where the input holds the image."""
+        if extractor.regions and view.region is not None:
+            mask = preprocessing.place(region_marks(view.region, self.shape)).to(device)
+            self.masks = preprocessing.turned(mask)
+        views = [turned[None] for turned in preprocessing.turned(self.image)]
+        self.view_shapes = [turned.shape[2:] for turned in views]
         with torch.enable_grad():
-            self.turns = self._read(self.inputs)
-        self.features = _mean_features(self.turns)
+            self.outputs = list(map(extractor.run_backbone_for_gradients, views))
+            self.features = extractor.pool_views(self.outputs, self.masks)[0]
+            """[D], with the gradient's path from the maps in `outputs`."""
 
     def credit(self, gradient: Tensor) -> Tensor:
         """[H, W] each place's credit for a score with this `gradient` [D] by the features."""
-        padded, each = self.encoder.backbone.padded, []
-        for shape, maps, features in self.turns:
-            slopes = torch.autograd.grad(features, maps, gradient, retain_graph=True)
-            total = features.new_zeros(1, *shape)
+        padded, totals = self.extractor.backbone.padded, []
+        # The features are the views' mean, and each view is to get the whole gradient.
+        gradient = gradient * len(self.outputs)
+        for shape, (_, maps) in zip(self.view_shapes, self.outputs, strict=True):
+            slopes = torch.autograd.grad(self.features, maps, gradient, retain_graph=True)
+            total = gradient.new_zeros(1, *shape)
             for number, (cells, slope) in enumerate(zip(maps, slopes, strict=True)):
                 credit = (slope * (cells - cells.mean((2, 3), True)).detach()).sum(1)
-                is_padded = any(padded[number : number + 1])
+                is_padded = number < len(padded) and padded[number]
                 total += credit.numel() * _enlarged(credit, shape, padded=is_padded)
-            each.append(total)
-        return _blurred(self.encoder.image.unturned(each)[0].cpu())
+            totals.append(total)
+        return _blurred(self.preprocessing.unturned(totals)[0].cpu())
 
     @torch.no_grad()
     def region(self) -> Tensor:
         """[H, W] how much each place looks like a lesion to the finder, as a share of the peak."""
-        assert self.encoder.regions is not None
-        likeness = self.encoder.regions.likeness
-        each = [_enlarged(likeness(maps), shape, padded=False) for shape, maps, _ in self.turns]
-        return self.encoder.image.unturned(each)[0].cpu()
+        assert self.extractor.regions is not None
+        scores = [
+            _enlarged(self.extractor.regions.likeness(output.maps), shape, padded=False)
+            for shape, output in zip(self.view_shapes, self.outputs, strict=True)
+        ]
+        return self.preprocessing.unturned(scores)[0].cpu()
 
     def noise(self, generator: torch.Generator) -> Tensor:
         """[H, W] a random map with the grain of the backbone's coarsest."""
-        shape, maps, _ = self.turns[0]
-        cells = torch.randn(1, *min(one.shape[2:] for one in maps), generator=generator)
-        return _enlarged(cells, shape, padded=False)[0]
+        coarsest = min(stage.shape[2:] for stage in self.outputs[0].maps)
+        cells = torch.randn(1, *coarsest, generator=generator)
+        return _enlarged(cells, self.view_shapes[0], padded=False)[0]
 
     @torch.no_grad()
-    def without(self, heat: Tensor, share: float) -> Tensor:
+    def features_without(self, heat: Tensor, share: float) -> Tensor:
         """The features [D] when the hottest `share` of the image has the image's mean colour."""
-        own = heat[self.seen]
-        hidden = self.seen & (heat > own.kthvalue(max(1, round((1 - share) * len(own)))).values)
-        colour = self.inputs[:, self.seen].mean(1)[:, None, None]
+        values = heat[self.not_padding]
+        limit = values.kthvalue(max(1, round((1 - share) * len(values)))).values
+        colour = self.image[:, self.not_padding].mean(1)[:, None, None]
         # A hard edge would be a finding of its own, wherever it lay.
-        soft = _blurred(hidden.float()).to(colour)
-        return _mean_features(self._read(self.inputs.lerp(colour, soft)))
-
-    def _read(self, inputs: Tensor) -> list[_Turn]:
-        backbone, regions, rule = self.encoder.backbone, self.encoder.regions, self.encoder.image
-        insides = [None] * rule.views if self.inside is None else rule.turned(self.inside)
-        turns = []
-        for image, given in zip(rule.turned(inputs), insides, strict=True):
-            with torch.no_grad():
-                if not (maps := backbone.with_maps(image[None])[1]):
-                    raise NoMapsError
-                inside = regions.find(maps) if regions and given is None else given
-            maps = [one.detach().requires_grad_() for one in maps]
-            parts = [backbone.from_maps(maps, image[None])]
-            parts += [regions(maps, inside)] if regions else []
-            turns.append(_Turn(image.shape[1:], maps, torch.cat(parts, dim=1)[0]))
-        return turns
+        cover = _blurred((self.not_padding & (heat > limit)).float()).to(colour)
+        views = self.preprocessing.turned(self.image.lerp(colour, cover))
+        features: Tensor = self.extractor([view[None] for view in views], self.masks)
+        return features[0]
 
 
 def _blurred(values: Tensor) -> Tensor:
     return torch.from_numpy(ndimage.gaussian_filter(values.numpy(), BLUR * max(values.shape)))
 
 
-def _mean_features(turns: Sequence[_Turn]) -> Tensor:
-    return torch.stack([turn.features.detach() for turn in turns]).mean(0)
-
-
 def _enlarged(cells: Tensor, shape: Sequence[int], *, padded: bool) -> Tensor:
     """Moves the values of `cells` [1, h, w] onto the pixels [1, H, W] that they stand for."""
     large = functional.interpolate(cells[None], list(shape), mode="bicubic")
     if padded:
-        down, across = (int(n / own / 2) for n, own in zip(shape, cells.shape[1:], strict=True))
+        down, across = (int(side / n / 2) for side, n in zip(shape, cells.shape[1:], strict=True))
         large = functional.pad(large[..., down:, across:], (0, across, 0, down), "replicate")
     return large[0]

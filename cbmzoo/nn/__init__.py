@@ -16,7 +16,8 @@ from cbmzoo.nn.interfaces import (
     Strategy,
 )
 from cbmzoo.nn.joint import Joint, JointMethod
-from cbmzoo.nn.layers import NeckOptions, PerceptronLabelHead
+from cbmzoo.nn.layers import PerceptronLabelHead
+from cbmzoo.nn.neck import NeckOptions
 from cbmzoo.nn.states import States
 
 __all__ = [

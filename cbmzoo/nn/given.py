@@ -1,4 +1,4 @@
-"""The inputs that a model is told, such as the age. They stand beside the concepts."""
+"""The inputs that a model is given, such as the age. They stand beside the concepts."""
 
 from collections.abc import Sequence
 
@@ -24,11 +24,10 @@ class GivenInputs(nn.Module):
 
     def __init__(self, inputs: Sequence[Given], classes: int) -> None:
         super().__init__()
-        self.count = len(inputs)
         columns = [
             (position, state)
-            for position, one in enumerate(inputs)
-            for state in (range(len(one.states)) if one.states else [-1])
+            for position, given in enumerate(inputs)
+            for state in (range(len(given.states)) if given.states else [-1])
         ]
         for name, values in zip(("source", "state"), torch.tensor(columns).T, strict=True):
             self.register_buffer(name, values.clone(), persistent=False)
@@ -45,16 +44,17 @@ class GivenInputs(nn.Module):
         scaled = (self._columns(values) - self.mean) / self.deviation
         return scaled.nan_to_num(0).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
-    def measure(self, values: Tensor) -> None:
+    def fit_scale(self, values: Tensor) -> None:
         """Takes the scale of the code from the training cases' `values`."""
         columns = self._columns(values.to(self.mean.device))
         # Quartiles, so that a stray 999 does not flatten every real number.
         low, middle, high = columns.nanquantile(columns.new_tensor([0.25, 0.5, 0.75]), dim=0)
-        plain = (columns - middle).square().nanmean(0).sqrt()
-        spread = torch.where(high > low, (high - low) / 1.349, plain)
+        rms = (columns - middle).square().nanmean(0).sqrt()
+        spread = torch.where(high > low, (high - low) / 1.349, rms)
         self.deviation.copy_(torch.where((self.state < 0) & (spread > 0), spread, 1))
         self.mean.copy_(torch.where(self.state < 0, middle, columns.nanmean(0)).nan_to_num(0))
 
     def _columns(self, values: Tensor) -> Tensor:
-        own = values[:, self.source]
-        return torch.where((self.state < 0) | own.isnan(), own, (own == self.state).to(own))
+        columns = values[:, self.source]
+        one_hot = (columns == self.state).to(columns)
+        return torch.where((self.state < 0) | columns.isnan(), columns, one_hot)

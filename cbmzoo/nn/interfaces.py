@@ -17,7 +17,10 @@ from torch import Tensor, nn
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.nn.extractor import Extractor
+from cbmzoo.nn.features import Features
 from cbmzoo.nn.given import GivenInputs
+from cbmzoo.nn.neck import Neck
 from cbmzoo.nn.regions import Regions
 from cbmzoo.schema import Schema
 
@@ -116,12 +119,12 @@ class LabelHead(nn.Module, ABC):
 
 
 class Network(nn.Module):
-    """Holds the parts that are saved, and the prediction rule that every method shares."""
+    """Holds the chain of modules, from images to the diagnosis. These are the saved weights."""
 
     def __init__(
         self,
         backbone: Backbone,
-        neck: nn.Module,
+        neck: Neck,
         concept_head: ConceptHead,
         label_head: LabelHead,
         regions: Regions | None = None,
@@ -138,6 +141,16 @@ class Network(nn.Module):
     def encoder(self) -> list[nn.Module]:
         """Lists the backbone and the neck. A stage trains the backbone only in fine-tuning."""
         return [self.backbone, self.neck]
+
+    @property
+    def extractor(self) -> Extractor:
+        """Returns the first half of the chain, which turns images into features."""
+        return Extractor(self.backbone, self.regions)
+
+    def forward(self, features: Features, known: Tensor) -> Bottleneck:
+        """Predicts the concepts from `features`, given the corrections `known` [B, G]."""
+        bottleneck: Bottleneck = self.concept_head(self.neck(features), known)
+        return bottleneck
 
     def diagnose(self, bottleneck: Bottleneck) -> Tensor:
         """Returns class log-probabilities [B, C], averaged over the samples of `bottleneck`."""
@@ -256,7 +269,7 @@ class BackboneOptions(Options, ABC):
 def pads(module: nn.Module) -> bool:
     """Whether the first convolution that shrinks a module's input pads it too."""
     shrinking = (m for m in module.modules() if isinstance(m, nn.Conv2d) and m.stride[0] > 1)
-    return next((one.padding[0] != 0 for one in shrinking), False)
+    return next((layer.padding[0] != 0 for layer in shrinking), False)
 
 
 def weights_digest(module: nn.Module) -> str:

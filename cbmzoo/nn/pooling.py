@@ -45,34 +45,34 @@ def averaged(values: Tensor, shape: Sequence[int]) -> Tensor:
     if not (is_tracing() or values.is_mps):
         return functional.adaptive_avg_pool2d(values, (shape[0], shape[1]))
 
-    def windows(few: int, many: int) -> Tensor:
-        cell = torch.arange(few, device=values.device)[:, None]
-        place = torch.arange(many, device=values.device)
-        inside = (((place + 1) * few > cell * many) & (place * few < (cell + 1) * many)).float()
+    def windows(cells: int, places: int) -> Tensor:
+        cell = torch.arange(cells, device=values.device)[:, None]
+        place = torch.arange(places, device=values.device)
+        inside = ((place + 1) * cells > cell * places) & (place * cells < (cell + 1) * places)
         return inside / inside.sum(1, keepdim=True)
 
     return windows(shape[0], values.shape[-2]) @ values @ windows(shape[1], values.shape[-1]).T
 
 
 def pool(
-    stage: Tensor, counts: Tensor | None, correlations: int, *, strict: bool = False
+    stage: Tensor, importances: Tensor | None, correlations: int, *, strict: bool = False
 ) -> tuple[Tensor, Tensor]:
     """A map [B, C, h, w] -> each channel's mean and deviation, and correlations between channels.
 
     The first two come as square roots, which evens out their skew. The correlations, among the
     first `correlations` channels, describe texture: which patterns occur in the same places.
-    Under `strict`, a cell without any `counts` is not even read, which saves time.
+    Under `strict`, a cell whose importance is 0 is not even read, which saves time.
     """
     values = stage.permute(0, 2, 3, 1).flatten(1, 2)
-    if counts is None:
+    if importances is None:
         weights = torch.ones_like(values[..., :1], dtype=torch.float32)
     else:
-        weights = averaged(counts, stage.shape[2:]).flatten(1)[..., None]
+        weights = averaged(importances, stage.shape[2:]).flatten(1)[..., None]
         # The floor gives an empty image features too.
         weights = weights + 1e-6 * (weights.amax(1, True) == 0 if strict else 1)
     if strict and len(stage) == 1 and not is_tracing():
         rows = weights.flatten().nonzero()[:, 0]
-        values, weights = (own[0].index_select(0, rows)[None] for own in (values, weights))
+        values, weights = values[0].index_select(0, rows)[None], weights[0, rows][None]
     weights = weights / weights.sum(1, keepdim=True)
     mean, covariance, others = _moments(values.float(), weights, correlations)
     k = int(covariance.shape[1])

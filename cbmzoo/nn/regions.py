@@ -1,4 +1,4 @@
-"""Reads a lesion and its surroundings from feature maps, and finds it where no mask says."""
+"""Reads a lesion and its surroundings from feature maps, and finds it if there is no mask."""
 
 from collections.abc import Iterable, Sequence
 
@@ -33,13 +33,13 @@ class Regions(nn.Module):
         self.width = 4 * sum(channels)
         self.register_buffer("finder", torch.zeros(sum(channels) + 5))
 
-    def forward(self, maps: Sequence[Tensor], inside: Tensor) -> Tensor:
-        """Pools `maps` [B, C, h, w] by `inside` [B, H, W], 1 in the lesion, into [B, D]."""
-        coarse = averaged(inside, _grid(maps))
+    def forward(self, maps: Sequence[Tensor], mask: Tensor) -> Tensor:
+        """Pools `maps` [B, C, h, w] by `mask` [B, H, W], 1 in the lesion, into [B, D]."""
+        coarse = averaged(mask, _grid(maps))
         ring = functional.max_pool2d(coarse[:, None], 3, 1, 1)[:, 0] - coarse
         # A lesion of a few pixels must not be drowned by the floor that pooling adds.
-        zones = (zone / zone.amax((1, 2), True).clamp(min=1e-12) for zone in (inside, ring))
-        return torch.cat([pool(one, zone, 0)[0] for zone in zones for one in maps], dim=1)
+        zones = (zone / zone.amax((1, 2), True).clamp(min=1e-12) for zone in (mask, ring))
+        return torch.cat([pool(stage, zone, 0)[0] for zone in zones for stage in maps], dim=1)
 
     def find(self, maps: Sequence[Tensor]) -> Tensor:
         """Returns how far each place [B, H, W] seems to be in the lesion, from 0 to 1."""
@@ -51,17 +51,17 @@ class Regions(nn.Module):
         scores = functional.interpolate(scores, scale_factor=FINER, mode="bilinear")[:, 0]
         return torch.div(scores, scores.amax((1, 2), True).clamp(min=1e-6))
 
-    def moments(self, maps: Sequence[Tensor], inside: Tensor) -> Tensor:
-        """Returns what `fit` needs to know of some `maps` whose lesions are `inside`."""
-        target = averaged(inside, _grid(maps))
+    def moments(self, maps: Sequence[Tensor], mask: Tensor) -> Tensor:
+        """Returns what `fit` needs to know of some `maps` with their `mask`."""
+        target = averaged(mask, _grid(maps))
         rows = torch.cat([_cells(maps), target[..., None]], dim=3).flatten(0, 2)
         return rows.T @ rows / len(rows)
 
     def fit(self, moments: Iterable[Tensor]) -> None:
         """Fits the finder to the `moments` of each training image."""
         total = torch.zeros((len(self.finder) + 1,) * 2, dtype=torch.float64)
-        for one in moments:
-            total += one.cpu()
+        for of_image in moments:
+            total += of_image.cpu()
         total /= total[-2, -2].clone()
         gram, with_target, means = total[:-1, :-1], total[:-1, -1], total[-2, :-1]
         variances = (gram.diagonal() - means**2).clamp(min=1e-8)
@@ -75,9 +75,9 @@ def _grid(maps: Sequence[Tensor]) -> tuple[int, int]:
 def _cells(maps: Sequence[Tensor]) -> Tensor:
     """[B, h, w, C]: each cell's channels, its place, and lastly a 1."""
     last, (height, width) = maps[-1], _grid(maps)
-    own = [averaged(one.float(), (height, width)) for one in maps]
+    channels = [averaged(stage.float(), (height, width)) for stage in maps]
     down, across = torch.meshgrid(
         *(torch.linspace(-1, 1, n, device=last.device) for n in (height, width)), indexing="ij"
     )
     place = torch.stack([down, down**2, across, across**2, torch.ones_like(down)])
-    return torch.cat([*own, place.expand(len(last), -1, -1, -1)], dim=1).permute(0, 2, 3, 1)
+    return torch.cat([*channels, place.expand(len(last), -1, -1, -1)], dim=1).permute(0, 2, 3, 1)

@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -34,8 +34,6 @@ class Destination:
     resume: bool
     fixed: bool
     """Whether the user chose this folder. If not, it gets a number when it is taken."""
-    defaults: Identity = field(default_factory=dict)
-    """The options' defaults, which stand in where a saved run is older than an option."""
 
     @classmethod
     def choose(cls, out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Self:
@@ -145,6 +143,11 @@ class Destination:
     def _continued(self, identity: Identity) -> Self:
         unfinished = self._unfinished()
         earlier = unfinished or (None if self.overwrite else self._finished())
+        if earlier is not None and earlier.get("format") != identity.get("format"):
+            raise CbmzooError(
+                f"Cannot resume {self.folder}, because another version of cbmzoo trained it. "
+                "Choose another --out, or use --overwrite, and not --resume, to train it again."
+            )
         if earlier is not None and earlier != identity:
             raise CbmzooError(
                 f"Cannot resume {self.folder}, because {describe_changes(earlier, identity)}. "
@@ -156,12 +159,12 @@ class Destination:
     def _unfinished(self) -> Identity | None:
         if not self.checkpoint.is_file():
             return None
-        return {**self.defaults, **Checkpoint.peek(self.checkpoint)[0]}
+        return Checkpoint.peek(self.checkpoint)[0]
 
     def _finished(self) -> Identity | None:
         if not is_run(self.folder):
             return None
-        return {**self.defaults, **read_json(self.folder / RUN_FACTS).get("identity", {})}
+        return dict(read_json(self.folder / RUN_FACTS).get("identity", {}))
 
     def has_progress(self) -> bool:
         if not self.checkpoint.is_file():

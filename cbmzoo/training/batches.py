@@ -1,4 +1,4 @@
-"""What a stage is fed: ready features, or the backbone's inputs when it learns too."""
+"""What a stage is fed: ready features, or the backbone's inputs when it is trained too."""
 
 import math
 import sys
@@ -16,14 +16,20 @@ from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.image.regions import region_marks
 from cbmzoo.data.inputs import View
+from cbmzoo.model.encoder import image_statuses
+from cbmzoo.nn.features import Features
 from cbmzoo.recipes.settings import TrainOptions
 
 SMALLEST_SHRUNK_BATCH = 8
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
+    """The cases of one training step."""
+
     inputs: Tensor | list[Tensor]
-    """Features or vectors [B, D], images [B, C, H, W], or a list of images of their own sizes."""
+    """Features or vectors [B, I, D], or images [B, I, C, H, W]. At native resolution, a list."""
+    statuses: Tensor
+    """[B, I] whether each image is missing, plain or masked."""
     concepts: Tensor
     labels: Tensor
 
@@ -47,7 +53,8 @@ def epoch_rows(cases: Cases, share: float, rng: np.random.Generator) -> Indices:
     rows = rng.permutation(len(cases))
     labels, annotated = cases.labels[rows], cases.annotated[rows]
     for label in np.unique(labels[~annotated]):
-        have, lack = (np.flatnonzero((labels == label) & (annotated == way)) for way in (1, 0))
+        have = np.flatnonzero((labels == label) & annotated)
+        lack = np.flatnonzero((labels == label) & ~annotated)
         short = int(share * (len(have) + len(lack))) - len(have)
         if len(have) and short > 0:
             rows[rng.choice(lack, short, replace=False)] = np.resize(rows[have], short)
@@ -55,22 +62,20 @@ def epoch_rows(cases: Cases, share: float, rng: np.random.Generator) -> Indices:
 
 
 class TensorFeed:
-    def __init__(self, cases: Cases, inputs: Tensor, device: torch.device) -> None:
-        self.all = Rows(
-            inputs.to(device),
-            torch.tensor(cases.concepts, device=device),
-            torch.tensor(cases.labels, device=device),
-        )
+    """Serves batches of features or vectors that are all on the device."""
+
+    def __init__(self, cases: Cases, features: Features, device: torch.device) -> None:
+        truth = torch.tensor(cases.concepts), torch.tensor(cases.labels)
+        self.tensors = [part.to(device) for part in (features.values, features.statuses, *truth)]
+        self.device = device
 
     def __len__(self) -> int:
-        return len(self.all.labels)
+        return len(self.tensors[0])
 
-    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
-        inputs, concepts, labels = self.all
-        assert isinstance(inputs, Tensor)
+    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Examples]:
         for positions in batches:
-            rows = torch.from_numpy(np.ascontiguousarray(positions)).to(labels.device)
-            yield Rows(inputs.index_select(0, rows), concepts.index_select(0, rows), labels[rows])
+            rows = torch.from_numpy(np.ascontiguousarray(positions)).to(self.device)
+            yield Examples(*(tensor.index_select(0, rows) for tensor in self.tensors))
 
 
 class ImageFeed(Dataset[Tensor]):
@@ -82,19 +87,19 @@ class ImageFeed(Dataset[Tensor]):
         self.cases, self.image, self.device = cases, image, device
         self.workers = default_workers(device) if workers is None else workers
         self.seed: int | None = None
-        self.inputs = cases.inputs
+        self.statuses = image_statuses(cases.inputs, image)
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __getitem__(self, row: int) -> Tensor:
-        """A case's images, one after another along the channels. A missing one is NaN."""
-        views = self.inputs.views[row]
-        each = [None if one.image is None else self._prepared(one, row) for one in views]
-        present = next(one for one in each if one is not None)
-        if len(each) == 1:
-            return present
-        return torch.cat([torch.full_like(present, torch.nan) if o is None else o for o in each])
+        """A case's images [I, C, H, W], with zeros for a missing one."""
+        views = self.cases.inputs.views[row]
+        images = [None if view.image is None else self._prepared(view, row) for view in views]
+        present = next(image for image in images if image is not None)
+        if len(images) == 1:
+            return present[None]
+        return torch.stack([torch.zeros_like(present) if i is None else i for i in images])
 
     def _prepared(self, view: View, row: int) -> Tensor:
         """An image, with its region as a fourth channel if the model uses regions."""
@@ -114,13 +119,13 @@ class ImageFeed(Dataset[Tensor]):
     def __getitems__(self, rows: Sequence[int]) -> list[Tensor]:
         return list(side_by_side(self.__getitem__, rows))
 
-    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Rows]:
+    def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Examples]:
         """Yields the batches. With a `seed`, the images are augmented."""
         self.seed, on_gpu = seed, self.device.type == "cuda"
         loader = DataLoader(
             self,
             batch_sampler=[rows.tolist() for rows in batches],
-            collate_fn=list if self.image.fit == "native" else _stack,
+            collate_fn=_singly if self.image.fit == "native" else _stack,
             num_workers=self.workers,
             # Since Python 3.14, forking is not the default on Linux.
             multiprocessing_context="fork" if self.workers and sys.platform == "linux" else None,
@@ -128,8 +133,9 @@ class ImageFeed(Dataset[Tensor]):
             generator=torch.Generator(),
         )
         for rows, images in zip(batches, loader, strict=True):
-            yield Rows(
+            yield Examples(
                 self._moved(images) if isinstance(images, Tensor) else [*map(self._moved, images)],
+                self.statuses[rows].to(self.device),
                 torch.tensor(self.cases.concepts[rows], device=self.device),
                 torch.tensor(self.cases.labels[rows], device=self.device),
             )
@@ -144,9 +150,13 @@ def default_workers(device: torch.device) -> int:
     return min(8, torch.get_num_threads()) if device.type == "cuda" and forked else 0
 
 
-def _stack(images: list[Tensor]) -> Tensor:
-    """[B, 3, H, W] with the channels last in memory, where convolutions are fastest."""
-    return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
+def _stack(cases: list[Tensor]) -> Tensor:
+    """[B, I, C, H, W] with the channels last in memory, where convolutions are fastest."""
+    return torch.stack([images.movedim(1, -1) for images in cases]).movedim(-1, 2)
+
+
+def _singly(cases: list[Tensor]) -> list[Tensor]:
+    return [images[None] for images in cases]
 
 
 Feed = TensorFeed | ImageFeed

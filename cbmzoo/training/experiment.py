@@ -1,31 +1,27 @@
 """Experiment: the data, its splits and its features, prepared once for any number of runs."""
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from lightning_fabric import Fabric
-from torch import Tensor
 
 from cbmzoo._helpers.devices import has_bfloat16
 from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.auditing.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
-from cbmzoo.data.inputs import Images
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import FOLDS, Split, SplitOptions, draw_split, whole_split
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.decision import Aim, Decision
-from cbmzoo.model.encoder import Encoder
-from cbmzoo.nn.interfaces import weights_digest
 from cbmzoo.recipes.recipe import read_recipe
 from cbmzoo.recipes.settings import Settings
+from cbmzoo.training.feature_store import FeatureStore
 
 log = logging.getLogger(__name__)
 SMALL = 2000
@@ -69,7 +65,6 @@ class Experiment:
         self.facts: dict[str, Any] = {"data": source.record()}
         """What a run's private records say about where its data came from."""
         self._splits: dict[int, Split] = {}
-        self._kept: dict[str, dict[Hashable, Any]] = {}
 
     @cached_property
     def fabric(self) -> Fabric:
@@ -84,6 +79,11 @@ class Experiment:
                 "learn. Choose another label."
             )
         return replace(cases, parts=()) if self.final else cases
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        keeps = self._keeps or len(self.cases) < 2 * SMALL
+        return FeatureStore(self.fabric, self.cases.inputs, keeps)
 
     @cached_property
     def decision(self) -> Decision:
@@ -181,47 +181,3 @@ class Experiment:
         if settings.neck.probes:
             log.info("The data is small, so the training cases are cross-validated too.")
         self.findings(all_folds=all_folds).warn()
-
-    def features(self, encoder: Encoder, cases: Cases) -> Tensor:
-        """The features [N, D] of some of the cases. Those of the last frozen backbone are kept."""
-        inputs = cases.inputs
-        keeps = self._keeps or len(self.cases) < 2 * SMALL
-        if not (keeps and encoder.caches and isinstance(inputs, Images)):
-            return encoder.encode(inputs, self.fabric)
-        kept, finder = self._kept_for(encoder), encoder.regions and weights_digest(encoder.regions)
-        # A case that lacks a region depends on the finder, which each fold fits anew.
-        found = [any(v.region is None for v in inputs.views[row]) for row in range(len(cases))]
-        digests = inputs.whole_digests
-        keys = [
-            (case, marked, digest, finder if own else None)
-            for case, marked, digest, own in zip(
-                cases.ids, inputs.marked, digests, found, strict=True
-            )
-        ]
-        if new := [row for row, key in enumerate(keys) if key not in kept]:
-            values = encoder.encode(inputs.take(new), self.fabric)
-            kept.update(zip((keys[row] for row in new), values, strict=True))
-        return torch.stack([kept[key] for key in keys])
-
-    def fit_finder(self, encoder: Encoder, cases: Cases) -> None:
-        """Teaches the model to find a region, unless another run has on the same `cases`."""
-        regions = encoder.regions
-        assert regions is not None
-
-        def fitted() -> Tensor:
-            encoder.fit_finder(cases.inputs)
-            return regions.finder.clone()
-
-        regions.finder.copy_(self.once(encoder, ("finder", *cases.key), fitted))
-
-    def once[T](self, encoder: Encoder, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gives, which all runs share that have this `key` and this frozen backbone."""
-        kept: dict[Hashable, T] = self._kept_for(encoder) if encoder.caches else {}
-        if key not in kept:
-            kept[key] = make()
-        return kept[key]
-
-    def _kept_for(self, encoder: Encoder) -> dict[Hashable, Any]:
-        if (key := encoder.key(self.cases.inputs)) not in self._kept:
-            self._kept.clear()
-        return self._kept.setdefault(key, {})

@@ -1,51 +1,49 @@
 """One run: a method with its settings, on one split."""
 
-import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from cbmzoo import plugins
 from cbmzoo._helpers.process_group import on_rank_zero
+from cbmzoo.analysis.explaining.effects import fit_effects, over_folds
 from cbmzoo.analysis.results.scores import Metrics, Scores
 from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.analysis.scoring.concept_quality import concept_quality
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
-from cbmzoo.finishing.calibration import Trial
+from cbmzoo.finishing.finish import finish
+from cbmzoo.finishing.held_out import HeldOut, ablate_features
 from cbmzoo.finishing.thresholds import check_enough
-from cbmzoo.model.config import TestSummary
-from cbmzoo.model.model import Model, build_network
+from cbmzoo.model.building import build_network
+from cbmzoo.model.config import FORMAT_VERSION, TestSummary
+from cbmzoo.model.effects import Effects
+from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.storage import open_folder
 from cbmzoo.nn import Backbone
+from cbmzoo.nn.features import Features
 from cbmzoo.nn.module import ModuleOptions
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, State
 from cbmzoo.runs.destination import Destination
 from cbmzoo.runs.folder import read_history, read_metrics, write_run
 from cbmzoo.training.experiment import Experiment
-from cbmzoo.training.finishing import effects_of, finish
-from cbmzoo.training.fitting import Fitting
+from cbmzoo.training.familiarity import fit_familiarity
+from cbmzoo.training.fitters import CrossFitter, Fit, HoldOutFitter
 from cbmzoo.training.loop import DivergedError
 from cbmzoo.training.provenance import caveats_of, config_of
 from cbmzoo.training.run import Epoch, OnEpoch, Run
 
 log = logging.getLogger(__name__)
-
-
-class Fitted(NamedTuple):
-    model: Model
-    fitting: Fitting
-    trials: list[Trial]
-    history: list[EpochRow]
 
 
 @dataclass(frozen=True)
@@ -67,46 +65,25 @@ class Job:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that must be the same for a run to be resumed, or taken as finished."""
-        used = self.split.joined
-        states = used.schema.model_dump(
-            exclude={"given": True, "concepts": {"__all__": {"ordered", "model_labelled"}}}
-        )
-        facts = {
-            "method": self.method.name,
-            **self._options(),
-            "seed": self.seed,
-            "devices": self.experiment.fabric.world_size,
-            "the images, ids, groups or labels": self.experiment.cases.fingerprint,
-            "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
-            "the concepts or classes": digest([states, used.concepts.tolist()]),
-        }
-        if further := used.further_digest:
-            facts["the masks, further images, given inputs or scales"] = further
-        if asked := self.experiment.decision.model_dump(exclude_none=True):
-            facts["the positive class or its aim"] = digest(asked)
-        return dict(json.loads(json.dumps(facts)))
-
-    def _options(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for section, options in (
-            vars(self.settings) | {"split": self.experiment.split_options(self.fold)}
-        ).items():
-            values = options.model_dump(mode="json", exclude_defaults=exclude_defaults)
-            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        cases, experiment = self.split.joined, self.experiment
+        identity = {"format": FORMAT_VERSION, "method": self.method.name, "seed": self.seed}
+        sections = vars(self.settings) | {"split": experiment.split_options(self.fold)}
+        for section, options in sections.items():
+            identity |= {f"{section}.{k}": v for k, v in options.model_dump(mode="json").items()}
         # The number of loader processes changes no result, so a run may resume with another.
-        flat.pop("train.workers", None)
-        # The masks' convention is no option. What it makes of them is in the data's digest.
-        flat.pop("image.mask_convention", None)
-        return flat
-
-    def _with_defaults(self, destination: Destination) -> Destination:
-        changed = self._options(exclude_defaults=True)
-        defaults = {key: value for key, value in self._options().items() if key not in changed}
-        return replace(destination, defaults=defaults)
+        del identity["train.workers"]
+        return identity | {
+            "devices": experiment.fabric.world_size,
+            "the images, ids, groups or labels": experiment.cases.fingerprint,
+            "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
+            "the concepts or classes": digest([cases.schema.model_dump(), cases.concepts.tolist()]),
+            "the masks, further images or given inputs": cases.further_digest,
+            "the positive class or its aim": digest(experiment.decision.model_dump()),
+        }
 
     def check(self, destination: Destination) -> None:
         """Refuses a destination that holds another run, before anything is trained."""
-        self._with_defaults(destination).check(self.identity)
+        destination.check(self.identity)
 
     def check_concepts(self) -> None:
         if self.settings.method.needs_concepts and not self.split.teaching.annotated.any():
@@ -121,109 +98,131 @@ class Job:
         held_out = split.teaching if self.settings.neck.probes else split.val
         check_enough(self.experiment.decision, held_out, cross_fitted=self.settings.neck.probes)
 
-    def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
-        """Trains and saves. Every process calls this, and only the first touches the folder."""
-        self.check_concepts()
-        destination, fabric = self._with_defaults(destination), self.experiment.fabric
-        with ExitStack() as held:
-            place = on_rank_zero(fabric, lambda: destination.claim(self.identity, held))
-            if on_rank_zero(fabric, lambda: place.is_finished(self.identity)):
-                log.info("%s is finished already.", place.folder)
-                on_rank_zero(fabric, lambda: place.checkpoint.unlink(missing_ok=True))
-                self._after(place)
-                return self._reopened(place)
-            checkpoint = Checkpoint(place.checkpoint, self.identity)
-            state = on_rank_zero(fabric, lambda: _opened(checkpoint, place.resume))
-            try:
-                return self._train(place, checkpoint, state, on_epoch)
-            except CbmzooError as error:
-                diverged = isinstance(error, DivergedError)
-                if fabric.is_global_zero and (diverged or not place.has_progress()):
-                    checkpoint.path.unlink(missing_ok=True)
-                raise
-
-    def _reopened(self, place: Destination) -> Run:
-        backbone, experiment = self.settings.backbone, self.experiment
-        module = backbone.module if isinstance(backbone, ModuleOptions) else None
-        model = open_folder(place.folder, experiment.fabric.device.type, module=module)
-        model.folder = place.folder
-        history, split = read_history(place.folder), self.split
-        # The heads that scored a final run's folds, or a small run's training cases, are gone.
-        if not split.test:
-            metrics = Metrics.from_json(read_metrics(place.folder))
-            return Run(place.folder, model, metrics, split, history, None)
-        tested = self._assessed(model, split.test)
-        if self.settings.neck.probes:
-            val = Metrics.from_json(read_metrics(place.folder)).val
-        else:
-            val = self._assessed(model, split.val).scores()
-        return Run(place.folder, model, self._metrics(val, tested), split, history, tested)
-
-    def _before(self, place: Destination, on_epoch: OnEpoch | None) -> None:
-        """Does what a subclass needs done before training."""
-
-    def _after(self, place: Destination) -> None:
-        """Tidies up after `_before`, once the run is saved."""
-
     def fit(
         self,
         checkpoint: Checkpoint | None = None,
         state: State | None = None,
         after_epoch: Callable[[list[EpochRow]], None] | None = None,
-    ) -> Fitted:
-        """Trains and calibrates a model. It saves nothing, and leaves the test part alone."""
+        folds: Sequence[Run] = (),
+    ) -> Fit:
+        """Trains and finishes a model. It saves nothing, and leaves the test part alone."""
         self.check_concepts()
-        device, split, settings = self.experiment.fabric.device, self.split, self.settings
+        split, settings, store = self.split, self.settings, self.experiment.store
+        device = self.experiment.fabric.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self.seed)
             network, strategy = build_network(
                 settings, split.train.schema, initialise=True, backbone=self.backbone
             )
-            fitting = Fitting(
-                self.experiment, settings, split, self.seed, network, checkpoint, after_epoch
-            )
-            history = fitting.run(strategy, state or State())
-        made = self.experiment, self.method, settings, split, network.backbone
-        model = Model(config_of(*made, seed=self.seed, fold=self.fold), settings, network)
-        # While it is scored, a fine-tuned backbone fills no cache with its training cases.
-        model.encoder = fitting.encoder
-        trials = self._trials(model, fitting)
-        finish(model, fitting, trials)
-        return Fitted(model, fitting, trials, history)
+            facts = self.experiment, self.method, settings, split, network.backbone
+            config = config_of(*facts, seed=self.seed, fold=self.fold)
+            model = Model(config, settings, network.to(device))
+            model.encoder.check(split.joined.inputs)
+            kind = CrossFitter if settings.neck.probes else HoldOutFitter
+            fitter = kind(model, split, store, self.seed, checkpoint, after_epoch)
+            fit = fitter.fit(strategy, state or State())
+        network.eval().requires_grad_(False)
+        if network.given:
+            network.given.fit_scale(fit.features.given)
+        if not fit.held_out:  # A final model is finished on its folds' test cases instead.
+            fit = fit._replace(held_out=list(map(self._held_out_of, folds)))
+        groups = [split.groups[case] for case in fit.cases.ids]
+        familiarity = store.once(
+            model.encoder, ("familiarity", *fit.cases.key), partial(fit_familiarity, fit, groups)
+        )
+        familiar = replace(model, familiarity=familiarity)
+        held_out = [replace(p, model=familiar) if p.model is model else p for p in fit.held_out]
+        model, held_out = finish(familiar, held_out)
+        return fit._replace(model=model, held_out=held_out)
 
-    def held_out(self, fitted: Fitted) -> Assessment:
-        """The predictions of the cases that a model was calibrated on, beside their true states."""
-        each = [
-            Assessment.of(m, c.with_true_concepts(or_none=True), f) for m, c, f, _ in fitted.trials
+    def held_out(self, fit: Fit) -> Assessment:
+        """The predictions of the cases that a model was finished on, beside their true states."""
+        parts = [
+            Assessment.of(part.model, part.cases.with_true_concepts(or_none=True), part.features)
+            for part in fit.held_out
         ]
-        # All trials share one calibration, so their cases can be ranked together.
-        return replace(Assessment.joined(each, self.split.joined), folds=None)
+        # All parts share one calibration, so their cases can be ranked together.
+        return replace(Assessment.joined(parts, self.split.joined), folds=None)
+
+    def run(self, destination: Destination, on_epoch: OnEpoch | None = None) -> Run:
+        """Trains and saves. Every process calls this, and only the first touches the folder."""
+        self.check_concepts()
+        fabric, identity = self.experiment.fabric, self.identity
+        with ExitStack() as locks:
+            destination = on_rank_zero(fabric, partial(destination.claim, identity, locks))
+            if on_rank_zero(fabric, partial(destination.is_finished, identity)):
+                log.info("%s is finished already.", destination.folder)
+                on_rank_zero(fabric, partial(destination.checkpoint.unlink, missing_ok=True))
+                on_rank_zero(fabric, partial(self._remove_folds, destination))
+                return self._reopened(destination.folder)
+            checkpoint = Checkpoint(destination.checkpoint, identity)
+            state = on_rank_zero(fabric, partial(_opened, checkpoint, destination.resume))
+            try:
+                return self._train(destination, checkpoint, state, on_epoch)
+            except CbmzooError as error:
+                diverged = isinstance(error, DivergedError)
+                if fabric.is_global_zero and (diverged or not destination.has_progress()):
+                    checkpoint.path.unlink(missing_ok=True)
+                raise
+
+    def _run_folds(self, destination: Destination, on_epoch: OnEpoch | None) -> list[Run]:
+        """The runs that stand in for a test part. Only a `FinalJob` has any."""
+        return []
+
+    def _remove_folds(self, destination: Destination) -> None:
+        """Deletes those runs, once this one is saved."""
 
     def _train(
-        self, place: Destination, checkpoint: Checkpoint, state: State, on_epoch: OnEpoch | None
+        self,
+        destination: Destination,
+        checkpoint: Checkpoint,
+        state: State,
+        on_epoch: OnEpoch | None,
     ) -> Run:
         started, fabric, split = time.monotonic(), self.experiment.fabric, self.split
-        self._before(place, on_epoch)
 
         def after_epoch(history: list[EpochRow]) -> None:
             if on_epoch and fabric.is_global_zero:
                 row = dict(history[-1])
                 stage, epoch = str(row.pop("stage")), int(row.pop("epoch"))
                 losses = {name: float(value) for name, value in row.items()}
-                on_epoch(Epoch(place.folder.name, stage, epoch, len(history), losses))
+                on_epoch(Epoch(destination.folder.name, stage, epoch, len(history), losses))
 
-        fitted = self.fit(checkpoint if fabric.is_global_zero else None, state, after_epoch)
-        model, fitting, trials, history = fitted
-        model.effects = effects_of(model, fitting, trials) if model.has_concepts else None
-        held_out = self.held_out(fitted)
-        tested = Assessment.joined(self._tested(model), split.joined)
-        tested = replace(tested, majority_class=model.config.data.majority_class)
-        model.encoder = replace(fitting.encoder, caches=True)
-        validated = held_out
-        if "val" in split.val.parts and fitting.held_out[1:]:
+        folds = self._run_folds(destination, on_epoch)
+        fit = self.fit(checkpoint if fabric.is_global_zero else None, state, after_epoch, folds)
+        model, metrics, tested, tables = self._scored(fit, folds)
+        facts = {
+            **self.experiment.facts,
+            "identity": self.identity,
+            "seconds": round(time.monotonic() - started, 1),
+        }
+
+        def write(folder: Path) -> None:
+            write_run(folder, model, split, metrics, tables, fit.history, facts)
+
+        folder = on_rank_zero(fabric, partial(destination.publish, write))
+        on_rank_zero(fabric, partial(self._remove_folds, destination))
+        tested = replace(tested, predictions=tables[-1])
+        return Run(folder, replace(model, folder=folder), metrics, split, fit.history, tested)
+
+    def _scored(
+        self, fit: Fit, folds: Sequence[Run]
+    ) -> tuple[Model, Metrics, Assessment, list[Predictions]]:
+        """The model with its scores in its config; its metrics; its test; the per-case tables."""
+        model, split = fit.model, self.split
+        validated = held_out = self.held_out(fit)
+        val_scores = held_out_scores = held_out.scores()
+        if self.settings.neck.probes and split.has_official_val:
             validated = self._assessed(model, split.val)
-        metrics = self._metrics(validated.scores(), tested)
-        held_scores = metrics.val if validated is held_out else held_out.scores()
+            val_scores = validated.scores()
+        if folds:
+            tested = Assessment.joined([run.tested for run in folds if run.tested], split.joined)
+            tested = replace(tested, majority_class=model.config.data.majority_class)
+            tables = [tested.named("cross-validated", tested.cases.ids)]
+        else:
+            tested = self._assessed(model, split.test)
+            tables = [validated.named("val", split.val.ids), tested.named("test", split.test.ids)]
+        metrics = self._metrics(val_scores, tested)
         summary = TestSummary(
             n=metrics.test.n,
             n_with_concepts=metrics.test.n_with_concepts,
@@ -232,50 +231,33 @@ class Job:
             only_answer=metrics.test.only_answer,
             cross_validated=metrics.cross_validated,
         )
-        model.revise(concept_quality=concept_quality(held_out, held_scores), test=summary)
-        facts = {
-            **self.experiment.facts,
-            "identity": self.identity,
-            "seconds": round(time.monotonic() - started, 1),
-        }
-        tables = self._tables(validated, tested)
-        model.folder = on_rank_zero(
-            fabric,
-            lambda: place.publish(
-                lambda to: write_run(to, model, split, metrics, tables, history, facts)
-            ),
-        )
-        self._after(place)
-        return Run(
-            model.folder, model, metrics, split, history, replace(tested, predictions=tables[-1])
-        )
+        quality = concept_quality(held_out, held_out_scores)
+        model = model.with_config(concept_quality=quality, test=summary)
+        return replace(model, effects=_effects(fit, folds)), metrics, tested, tables
 
-    def _trials(self, model: Model, fitting: Fitting) -> list[Trial]:
-        """The models and held-out cases that the calibration and the decision rest on."""
-        return [
-            Trial(
-                model if heads is model.network else Model(model.config, self.settings, heads),
-                cases,
-                features,
-                reduced,
-            )
-            for heads, cases, features, reduced in fitting.held_out
-        ]
+    def _reopened(self, folder: Path) -> Run:
+        backbone, split = self.settings.backbone, self.split
+        module = backbone.module if isinstance(backbone, ModuleOptions) else None
+        model = open_folder(folder, self.experiment.fabric.device.type, module=module)
+        # The heads that scored a final run's folds, or a small run's training cases, are gone.
+        metrics, tested = Metrics.from_json(read_metrics(folder)), None
+        if split.test:
+            tested = self._assessed(model, split.test)
+            metrics = self._metrics(metrics.val, tested)
+        model = replace(model, folder=folder)
+        return Run(folder, model, metrics, split, read_history(folder), tested)
 
-    def _tested(self, model: Model) -> list[Assessment]:
-        return [self._assessed(model, self.split.test)]
+    def _encode(self, model: Model) -> Callable[[Cases], Features]:
+        return partial(self.experiment.store.features, model.encoder)
 
     def _assessed(self, model: Model, cases: Cases) -> Assessment:
-        return Assessment.both_ways(model, cases, partial(self.experiment.features, model.encoder))
+        return Assessment.both_ways(model, cases, self._encode(model))
 
-    def _tables(self, validated: Assessment, tested: Assessment) -> list[Predictions]:
-        """The per-case tables of the validation and the test part, or of a final run's folds."""
-        if not self.split.test:
-            return [tested.named("cross-validated", tested.cases.ids)]
-        return [
-            validated.named("val", self.split.val.ids),
-            tested.named("test", self.split.test.ids),
-        ]
+    def _held_out_of(self, fold: Run) -> HeldOut:
+        assert fold.tested is not None
+        cases, features = fold.tested.cases, fold.tested.features
+        ablation = ablate_features(cases, features, self._encode(fold.model))
+        return HeldOut(fold.model, cases, features, ablation)
 
     def _metrics(self, val: Scores, tested: Assessment) -> Metrics:
         groups = [self.split.groups[case] for case in tested.cases.ids]
@@ -285,6 +267,26 @@ class Job:
             out_of_fold=val.n > len(self.split.val),
             cross_validated=not self.split.test,
         )
+
+
+def _effects(fit: Fit, folds: Sequence[Run]) -> Effects | None:
+    """Each state's effect on the diagnosis, with its range over any folds' models."""
+    model, schema = fit.model, fit.model.schema
+    if not model.has_concepts:
+        return None
+    if final_heads := fit.held_out[0].final_heads:
+        inner = [part.model for part in fit.held_out if part.final_heads]
+        return fit_effects([final_heads, *inner], fit.cases, fit.head_inputs)
+    effects = fit_effects([model], fit.cases, fit.head_inputs)
+    outer = [
+        (run.model.schema, run.model.effects)
+        for run in folds
+        if run.model.effects and run.model.schema.sizes == schema.sizes
+    ]
+    if not outer:
+        return effects
+    over_all = over_folds([(schema, effects), *outer], schema)
+    return effects._replace(lowest=over_all.lowest, highest=over_all.highest)
 
 
 def _opened(checkpoint: Checkpoint, resume: bool) -> State:

@@ -18,14 +18,21 @@ from cbmzoo._helpers.devices import gather, multiplying_in
 from cbmzoo._helpers.progress import progress
 from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.inputs import Vectors
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.storage import detached
-from cbmzoo.nn import Batch, Losses, Network, Strategy
-from cbmzoo.nn.layers import Neck
+from cbmzoo.nn import Losses, Network, Strategy
+from cbmzoo.nn.features import Features
 from cbmzoo.recipes.settings import Settings
 from cbmzoo.runs.checkpoint import Checkpoint, EpochRow, Position, State
-from cbmzoo.training.batches import Feed, ImageFeed, TensorFeed, batch_count, batch_rows, epoch_rows
+from cbmzoo.training.batches import (
+    Examples,
+    Feed,
+    ImageFeed,
+    TensorFeed,
+    batch_count,
+    batch_rows,
+    epoch_rows,
+)
 from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
 from cbmzoo.training.step import Step
 
@@ -41,52 +48,60 @@ class Trainer:
     settings: Settings
     parts: Mapping[str, Cases]
     """The "train" cases, and the "val" cases unless there is a `validation`."""
-    encode: Callable[[str], Tensor]
-    """Gives a part's features [N, D], from the backbone as it is now."""
+    features: Callable[[str], Features]
+    """Gives a part's features, from the backbone as it is now."""
     seed: int
-    checkpoint: Checkpoint | None = None
-    """Where the state is saved. Only the first process has one."""
-    after_epoch: Callable[[list[EpochRow]], None] | None = None
-    """Gets the history whenever it has grown."""
-    after_tuning: Callable[[], None] | None = None
-    """Is called when the backbone has changed, before its features are next needed."""
+    backbone_changed: Callable[[], None] | None = None
+    """Is called after a stage that trained the backbone, before features are next needed."""
     validation: Callable[[str, int], EpochRow] | None = None
     """Gives the validation losses of a stage's epoch, if they were measured elsewhere."""
 
-    def fit(self, strategy: Strategy, state: State) -> list[EpochRow]:
-        """Runs the stages from `state` on, and returns the history."""
+    def fit(
+        self,
+        strategy: Strategy,
+        state: State,
+        checkpoint: Checkpoint | None = None,
+        after_epoch: Callable[[list[EpochRow]], None] | None = None,
+    ) -> list[EpochRow]:
+        """Runs the stages from `state` on, and returns the history. The network ends up frozen.
+
+        Args:
+            strategy: Lists the stages.
+            state: Where to start.
+            checkpoint: Where the state is saved. Only the first process has one.
+            after_epoch: Gets the history whenever it has grown.
+        """
+        device, train = self.fabric.device, self.parts["train"]
         for module in (self.network, strategy):
-            module.to(self.fabric.device)
+            module.to(device)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
-        if not finetune and isinstance(self.network.neck, Neck):
-            weights = case_weights(self.parts["train"].people)
-            self.network.neck.measure(self.encode("train").to(self.fabric.device), weights)
+        if not finetune:
+            self.network.neck.fit_scale(self.features("train"), case_weights(train.people))
         for number, stage in enumerate(strategy.stages(self.network)):
             if number < state.position.stage:
                 continue
             step = Step(self.network, strategy, stage, finetune=finetune, native=native)
             step.load_state_dict(state.under("weights"), strict=False)
-            step.learn()
-            if any(True for _ in step.learning()):
-                feeds = {part: self._feed(part, step) for part in self.parts}
-                StageRun(self, step, state, feeds).run()
+            step.unfreeze()
+            if any(True for _ in step.trainable()):
+                StageRun(self, step, state, checkpoint, after_epoch).run()
             step.freeze()
-            if step.reads_inputs and self.after_tuning:
-                self.after_tuning()
+            if step.trains_backbone and self.backbone_changed:
+                self.backbone_changed()
             if stage.after:
-                feed = TensorFeed(self.parts["train"], self.encode("train"), self.fabric.device)
-                inputs, concepts, labels = feed.all
+                feed = TensorFeed(train, self.features("train"), device)
                 self.reseed([self.seed, number])
-                stage.after(Batch(self.network.neck(inputs), concepts, labels))
+                stage.after(step.batch(Examples(*feed.tensors)))
             state = State(Position(number + 1, history=state.position.history))
         return state.position.history
 
-    def _feed(self, part: str, step: Step) -> Feed:
+    def feed(self, part: str, step: Step) -> Feed:
+        """A part's features, or its images or vectors if the step trains the backbone."""
         cases, device = self.parts[part], self.fabric.device
-        if not step.reads_inputs:
-            return TensorFeed(cases, self.encode(part), device)
-        if isinstance(cases.inputs, Vectors):
-            return TensorFeed(cases, torch.from_numpy(cases.inputs.values), device)
+        if not step.trains_backbone:
+            return TensorFeed(cases, self.features(part), device)
+        if cases.vectors is not None:
+            return TensorFeed(cases, Features.plain(torch.from_numpy(cases.vectors)), device)
         return ImageFeed(cases, self.settings.image, device, self.settings.train.workers)
 
     def reseed(self, place: Sequence[int]) -> None:
@@ -103,16 +118,23 @@ class StageRun:
     """One stage, from the position in `state` to its end."""
 
     def __init__(
-        self, trainer: Trainer, step: Step, state: State, feeds: Mapping[str, Feed]
+        self,
+        trainer: Trainer,
+        step: Step,
+        state: State,
+        checkpoint: Checkpoint | None,
+        after_epoch: Callable[[list[EpochRow]], None] | None,
     ) -> None:
         self.trainer, self.fabric, self.step = trainer, trainer.fabric, step
+        self.checkpoint, self.after_epoch = checkpoint, after_epoch
         self.options, self.position = trainer.settings.train, state.position
-        self.train, self.val = feeds["train"], feeds.get("val")
+        self.train = trainer.feed("train", step)
+        self.val = trainer.feed("val", step) if "val" in trainer.parts else None
         self.per_epoch = batch_count(len(self.train), self.options)
         self.total = self.per_epoch * self.options.epochs
         self.best = state.under("best")
-        self.optimizer = make_optimizer(step.learning(), trainer.network, self.options)
-        for number, parameter in enumerate(step.learning()):
+        self.optimizer = make_optimizer(step.trainable(), trainer.network, self.options)
+        for number, parameter in enumerate(step.trainable()):
             for name, saved in state.under(f"optimizer/{number}").items():
                 # In the parameter's own memory layout, which a fused step takes for granted.
                 like = torch.empty_like(parameter) if saved.shape == parameter.shape else saved
@@ -130,30 +152,30 @@ class StageRun:
             while self.position.step < self.total and not self._stops_early():
                 for _ in self._epoch():
                     bar.update()
-                    if self.trainer.checkpoint:
-                        self.trainer.checkpoint.save_if_due(self._state)
+                    if self.checkpoint:
+                        self.checkpoint.save_if_due(self._state)
                 bar.set_postfix(val_loss=self._val_losses()[-1], refresh=False)
         self.step.load_state_dict(self.best, strict=False)
 
     def _epoch(self) -> Iterator[None]:
         """Trains an epoch. It yields after each step, when the state can be saved."""
         position, fabric = self.position, self.fabric
-        epoch, done = divmod(position.step, self.per_epoch)
+        epoch, steps_done = divmod(position.step, self.per_epoch)
         rng = np.random.default_rng([self.trainer.seed, position.stage, epoch])
-        share = self.options.annotated_share * self.trainer.settings.method.needs_concepts
+        share = self.options.annotated_share if self.trainer.settings.method.needs_concepts else 0
         order = epoch_rows(self.trainer.parts["train"], share, rng)
-        batches = batch_rows(order, self.per_epoch)[done:]
-        fed = self.train.batches([*map(self._own, batches)], int(rng.integers(2**63)))
+        batches = batch_rows(order, self.per_epoch)[steps_done:]
+        fed = self.train.batches([*map(self._share_of, batches)], int(rng.integers(2**63)))
         where, val_losses = f"stage '{self.step.stage.name}', epoch {epoch + 1}", self._val_losses()
-        self.step.learn()
-        for batch, rows in zip(batches, fed, strict=True):
+        self.step.unfreeze()
+        for batch, examples in zip(batches, fed, strict=True):
             self.trainer.reseed(
                 [self.trainer.seed, position.stage, position.step, fabric.global_rank]
             )
-            share = rate(self.options.schedule, position.step, self.total, val_losses)
+            factor = rate(self.options.schedule, position.step, self.total, val_losses)
             for group in self.optimizer.param_groups:
-                group["lr"] = group["peak"] * share
-            losses = self.wrapped(rows, position.step / self.total)
+                group["lr"] = group["peak"] * factor
+            losses = self.wrapped(examples, position.step / self.total)
             count = len(batch[fabric.global_rank :: fabric.world_size])
             self._add(position.sums, losses, count, where)
             # DDP averages the processes' gradients, though their shares of a batch may differ.
@@ -172,16 +194,16 @@ class StageRun:
         if self.fabric.world_size > 1:
             for buffer in self.step.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        measured = self.trainer.validation
+        validation = self.trainer.validation
         record: EpochRow = {"stage": stage, "epoch": epoch}
         record |= _means("train", position.sums, len(self.train))
-        record |= measured(stage, epoch) if measured else self._validate(where)
+        record |= validation(stage, epoch) if validation else self._validate(where)
         position.history.append(record)
         position.sums = {}
         if self.options.patience and epochs_waited(self._val_losses())[-1] == 0:
             self.best = detached(self._weights())
-        if self.trainer.after_epoch:
-            self.trainer.after_epoch(position.history)
+        if self.after_epoch:
+            self.after_epoch(position.history)
 
     @torch.no_grad()
     def _validate(self, where: str) -> EpochRow:
@@ -189,21 +211,21 @@ class StageRun:
         fabric, sums, count = self.fabric, dict[str, float](), len(self.val)
         self.step.eval()
         batches = batch_rows(np.arange(count), math.ceil(count / self.options.batch_size))
-        fed = self.val.batches([*map(self._own, batches)], None)
-        for batch, rows in zip(batches, fed, strict=True):
-            own = len(batch[fabric.global_rank :: fabric.world_size])
-            self._add(sums, self.step(rows), own, where)
+        fed = self.val.batches([*map(self._share_of, batches)], None)
+        for batch, examples in zip(batches, fed, strict=True):
+            cases = len(batch[fabric.global_rank :: fabric.world_size])
+            self._add(sums, self.step(examples), cases, where)
         return _means("val", sums, count)
 
-    def _own(self, batch: Indices) -> Indices:
+    def _share_of(self, batch: Indices) -> Indices:
         """This process's rows. One with none still has to take part, with a row of weight 0."""
         rows = batch[self.fabric.global_rank :: self.fabric.world_size]
         return rows if len(rows) else batch[:1]
 
     def _add(self, sums: dict[str, float], losses: Losses, count: int, where: str) -> None:
         """Adds every process's losses, and stops all of them at the first that is not finite."""
-        own = {name: loss.item() for name, loss in losses.items()}
-        for values, cases in gather(self.fabric, (own, count)):
+        numbers = {name: loss.item() for name, loss in losses.items()}
+        for values, cases in gather(self.fabric, (numbers, count)):
             for name, value in values.items():
                 if not math.isfinite(value):
                     raise DivergedError(
@@ -228,9 +250,9 @@ class StageRun:
 
     def _state(self) -> State:
         parts = {"weights": self._weights(), "best": self.best}
-        for number, parameter in enumerate(self.step.learning()):
+        for number, parameter in enumerate(self.step.trainable()):
             parts[f"optimizer/{number}"] = self.optimizer.state.get(parameter, {})
-        flat = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
+        flat = {f"{part}/{k}": v for part in parts for k, v in parts[part].items()}
         return State(self.position, flat)
 
 

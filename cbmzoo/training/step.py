@@ -1,4 +1,4 @@
-"""One training step: from rows to losses."""
+"""One training step: from a batch of cases, through the network's chain, to losses."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from cbmzoo._helpers.devices import mixed_precision
 from cbmzoo.nn import Batch, Losses, Network, Stage, Strategy
-from cbmzoo.training.batches import Rows
+from cbmzoo.nn.features import MISSING, Features
+from cbmzoo.training.batches import Examples
 
 
 class Step(nn.Module):
@@ -18,41 +19,43 @@ class Step(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.strategy, self.stage, self.native = network, strategy, stage, native
-        self.learners = [m for m in stage.train if finetune or m is not network.backbone]
-        self.reads_inputs = network.backbone in self.learners
+        self.trained = [m for m in stage.train if finetune or m is not network.backbone]
+        self.trains_backbone = network.backbone in self.trained
 
-    def forward(self, rows: Rows, progress: float = 1.0) -> Losses:
-        features = self._encode(rows) if self.reads_inputs else rows.inputs
-        batch = Batch(self.network.neck(features), rows.concepts, rows.labels, progress)
-        return self.stage.loss(batch)
+    def forward(self, examples: Examples, progress: float = 1.0) -> Losses:
+        return self.stage.loss(self.batch(examples, progress, extract=self.trains_backbone))
 
-    def _encode(self, rows: Rows) -> Tensor:
-        batches = (
-            [rows.inputs] if isinstance(rows.inputs, Tensor) else [i[None] for i in rows.inputs]
+    def batch(self, examples: Examples, progress: float = 1.0, *, extract: bool = False) -> Batch:
+        """Runs the chain up to the heads. Without `extract`, the inputs are features already."""
+        inputs, statuses, concepts, labels = examples
+        if extract:
+            present = statuses != MISSING
+            with mixed_precision(labels.device):
+                if isinstance(inputs, Tensor):
+                    inputs = self._extract(inputs, present).float()
+                else:  # At native resolution, each case has its own size.
+                    inputs = torch.cat([*map(self._extract, inputs, present.split(1))]).float()
+        assert isinstance(inputs, Tensor)
+        # The heads never read the given inputs, which are weighed when the model is finished.
+        features = Features(inputs, statuses, given=statuses[:, :0])
+        return Batch(self.network.neck(features), concepts, labels, progress)
+
+    def _extract(self, inputs: Tensor, present: Tensor) -> Tensor:
+        """The features [B, I, D] of vectors, or of images as `ImageFeed` lays them out."""
+        extractor, has_several = self.network.extractor, present.shape[1] > 1
+        images = inputs[present] if has_several else inputs[:, 0]
+        values: Tensor = (
+            extractor([images[:, :3]], [images[:, 3]]) if extractor.regions else extractor([images])
         )
-        with mixed_precision(rows.labels.device):
-            return torch.cat([self._read(batch) for batch in batches]).float()
+        if not has_several:
+            return values[:, None]
+        return values.new_zeros(*present.shape, extractor.width).index_put((present,), values)
 
-    def _read(self, batch: Tensor) -> Tensor:
-        """The features of vectors, or of cases as `ImageFeed` lays them out."""
-        backbone, regions = self.network.backbone, self.network.regions
-        if batch.ndim == 2 or batch.shape[1] == 3:
-            features: Tensor = backbone(batch)
-            return features
-        images = batch.unflatten(1, (-1, 4 if regions else 3)).flatten(0, 1)
-        present = ~images[:, 0, 0, 0].isnan()
-        features, maps = backbone.with_maps(images[present, :3])
-        if regions:
-            with torch.autocast(batch.device.type, enabled=False):
-                features = torch.cat([features, regions(maps, images[present, 3])], dim=1)
-        every = features.new_full((len(images), features.shape[1]), torch.nan)
-        return every.index_put((present,), features).view(len(batch), -1)
-
-    def learn(self) -> None:
-        """Put what the stage trains in training mode. Freeze the rest, batch statistics too."""
+    def unfreeze(self) -> None:
+        """Puts what the stage trains in training mode. Freezes the rest, batch statistics too."""
         self.freeze()
         self.strategy.training = True
-        for module in self.learners:
+        for module in self.trained:
             module.train().requires_grad_(True)
         if self.native:
             # Statistics of one image would erase what sets it apart from the others.
@@ -61,5 +64,5 @@ class Step(nn.Module):
     def freeze(self) -> None:
         self.eval().requires_grad_(False)
 
-    def learning(self) -> Iterable[nn.Parameter]:
+    def trainable(self) -> Iterable[nn.Parameter]:
         return (parameter for parameter in self.parameters() if parameter.requires_grad)

@@ -24,6 +24,7 @@ from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError, find_name, quoted
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN, Schema
 
 DEFAULT_POLICY, MOST_SINGLE_STEPS = "random", 128
@@ -60,7 +61,7 @@ def measured_steps(concepts: int) -> list[int]:
 
 
 def correctness(
-    model: Model, tested: Assessment, hidden: Tensor, policy: Policy, clinician: Clinician
+    model: Model, tested: Assessment, hidden: Features, policy: Policy, clinician: Clinician
 ) -> Array:
     """[N, G + 1]: how often each case is right after 0, 1, ..., G corrections.
 
@@ -89,7 +90,7 @@ def correctness(
                 ranks = ranks.masked_fill(~remaining[rows], -torch.inf)
                 chosen = ranks.argsort(dim=1, descending=True, stable=True)[:, : step - before]
                 known[rows[:, None], chosen] = answers[rows[:, None], chosen]
-                classes[rows], states[rows] = model.predictor.given(hidden[rows], known[rows])
+                classes[rows], states[rows] = model.predictor.from_hidden(hidden[rows], known[rows])
             right[:, step] += decision.of(classes, cuts) == cases.labels
     right = np.array([np.interp(range(len(row)), steps, row[steps]) for row in right])
     return np.where(cases.annotated[:, None], right / orders, np.nan)

@@ -13,14 +13,15 @@ from torch import Tensor
 
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 
 MOST_CANDIDATES, MOST_RANKED = 2000, 200
 NOISE = 0.5
 """A concept's noise variance, where the variance that the features explain is 1."""
 
 
-def most_useful_first(model: Model, features: Tensor, lacking: Array) -> list[int]:
-    """Ranks the rows of `features` [N, D] whose share of `lacking` concepts [N] is above 0."""
+def most_useful_first(model: Model, features: Features, lacking: Array) -> list[int]:
+    """Ranks the rows of `features` whose share of `lacking` concepts [N] is above 0."""
     rows = np.arange(len(features))[:: math.ceil(len(features) / MOST_CANDIDATES)]
     candidates = features[rows.tolist()]
     scaled = model.predictor.scaled(candidates)

@@ -17,14 +17,15 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import neutral_names, words_needing_consent
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import FEWEST_SHARED, UNKNOWN, Schema
 
 FEWEST_CASES, MOST_CASES, MOST_BLOCKS = 16, 128, 32
 """How many cases an effect is averaged over. A head that is slow gets fewer."""
 
 
-def fit_effects(models: Sequence[Model], cases: Cases, features: Tensor) -> Effects:
-    """Measures the first of `models`, and the spread of the others, which are its folds'.
+def fit_effects(models: Sequence[Model], cases: Cases, features: Features) -> Effects:
+    """Measures the first of `models`, and the range of the others, which are its folds'.
 
     They all read the same `features`, which are those of the training `cases`.
     """
@@ -33,21 +34,22 @@ def fit_effects(models: Sequence[Model], cases: Cases, features: Tensor) -> Effe
     count = min(max(MOST_BLOCKS * block // sum(sizes), FEWEST_CASES), MOST_CASES, len(cases))
     # Evenly through the classes.
     rows = np.argsort(cases.labels, kind="stable")[np.linspace(0, len(cases) - 1, count, dtype=int)]
-    each = torch.stack([_effects(model, cases, features[rows]) for model in models])
-    ends = each.aminmax(dim=0) if models[1:] else [torch.full_like(each[0], torch.nan)] * 2
-    return Effects(each[0], *ends, *torch.tensor(associations(cases), dtype=torch.float32))
+    effects = torch.stack([_effects(model, cases, features[rows]) for model in models])
+    ends = effects.aminmax(dim=0) if len(models) > 1 else [effects[0] * torch.nan] * 2
+    return Effects(effects[0], *ends, *torch.tensor(associations(cases), dtype=torch.float32))
 
 
-def _effects(model: Model, cases: Cases, features: Tensor) -> Tensor:
+def _effects(model: Model, cases: Cases, features: Features) -> Tensor:
     """[K, C], from really setting each state in each case, with the other concepts as predicted."""
-    (owner, position), sizes = every_state(cases.schema), cases.schema.sizes
-    known = torch.full((len(owner), len(sizes)), UNKNOWN).scatter(
-        1, owner[:, None], position[:, None]
+    (concept_of, position), sizes = every_state(cases.schema), cases.schema.sizes
+    known = torch.full((len(concept_of), len(sizes)), UNKNOWN).scatter(
+        1, concept_of[:, None], position[:, None]
     )
-    total = torch.zeros(len(owner), len(cases.schema.classes))
-    for hidden in model.predictor.hidden(features).split(math.ceil(2048 / len(owner))):
-        every = hidden.repeat_interleave(len(owner), dim=0), known.repeat(len(hidden), 1)
-        total += model.predictor.given(*every).classes.unflatten(0, (len(hidden), -1)).sum(0)
+    total = torch.zeros(len(concept_of), len(cases.schema.classes))
+    for hidden in model.predictor.hidden(features).split(math.ceil(2048 / len(concept_of))):
+        repeated = hidden[torch.arange(len(hidden)).repeat_interleave(len(concept_of))]
+        classes = model.predictor.from_hidden(repeated, known.repeat(len(hidden), 1)).classes
+        total += classes.unflatten(0, (len(hidden), -1)).sum(0)
     effects = []
     for means, truth in zip((total / len(features)).split(sizes), cases.concepts.T, strict=True):
         counts = torch.tensor(np.bincount(truth[truth != UNKNOWN], minlength=len(means))) + 0.5
@@ -59,15 +61,15 @@ def _effects(model: Model, cases: Cases, features: Tensor) -> Tensor:
 def associations(cases: Cases) -> Array:
     """[3, K, C] each difference in a class's share, with the ends of Agresti and Caffo's interval.
 
-    Patients are counted, not cases. Only whole points are kept, to give no rare state's away.
+    Patients are counted, not cases. Rounding to whole points hides a rare state's cases.
     """
     people, width = np.unique(cases.people, return_inverse=True)[1], len(cases.schema.classes)
-    found = []
+    results = []
     for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
         for state in range(size):
             sides = truth == state, (truth != state) & (truth != UNKNOWN)
             if min(len(np.unique(people[rows])) for rows in sides) < FEWEST_SHARED:
-                found.append(np.full((3, width), np.nan))
+                results.append(np.full((3, width), np.nan))
                 continue
             shares = np.array(
                 [np.bincount(cases.labels[r], minlength=width) / r.sum() for r in sides]
@@ -76,30 +78,30 @@ def associations(cases: Cases) -> Array:
             padded = (shares * counts + 1) / (counts + 2)
             reach = 1.96 * np.sqrt((padded * (1 - padded) / (counts + 2)).sum(0))
             middle = padded[0] - padded[1]
-            found.append(np.array([shares[0] - shares[1], middle - reach, middle + reach]))
-    return np.stack(found, axis=1).clip(-1, 1).round(2)
+            results.append(np.array([shares[0] - shares[1], middle - reach, middle + reach]))
+    return np.stack(results, axis=1).clip(-1, 1).round(2)
 
 
-def over_folds(each: Sequence[tuple[Schema, Effects]], schema: Schema) -> Effects:
+def over_folds(folds: Sequence[tuple[Schema, Effects]], schema: Schema) -> Effects:
     """The mean of several folds' models, with their range, in a `schema` with room for all."""
 
-    def padded(own: Schema, values: Tensor) -> Tensor:
-        blocks = zip(values.split(own.sizes), schema.sizes, strict=True)
+    def padded(fold: Schema, values: Tensor) -> Tensor:
+        blocks = zip(values.split(fold.sizes), schema.sizes, strict=True)
         pad = torch.nn.functional.pad
         return torch.cat([pad(b, (0, 0, 0, size - len(b)), value=torch.nan) for b, size in blocks])
 
     stacked = Effects(
-        *torch.stack([torch.stack([padded(own, part) for part in e]) for own, e in each], dim=1)
+        *torch.stack([torch.stack([padded(s, part) for part in e]) for s, e in folds], dim=1)
     )
     mean = Effects(*(part.nanmean(0) for part in stacked))
-    if not each[1:]:
+    if len(folds) == 1:
         return mean
     ends = stacked.effect.nanquantile(torch.tensor([0.0, 1.0]), dim=0)
     return mean._replace(lowest=ends[0], highest=ends[1])
 
 
 def state_effects(effects: Effects, schema: Schema) -> list[StateEffect]:
-    states = [(one, state) for one in schema.concepts for state in one.states]
+    states = [(concept, state) for concept in schema.concepts for state in concept.states]
     numbers = torch.stack(list(effects), dim=2).double().round(decimals=4).tolist()
 
     def named(values: list[float]) -> dict[str, Any]:

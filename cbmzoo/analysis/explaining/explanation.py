@@ -20,6 +20,7 @@ from cbmzoo.model.cautions import ignored_inputs
 from cbmzoo.model.corrections import Corrections
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Prediction
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
 
 if TYPE_CHECKING:
@@ -154,16 +155,16 @@ def explain(
 
 
 def explain_encoded(
-    model: Model, features: Tensor, correct: Corrections | None = None, name: str | None = None
+    model: Model, features: Features, correct: Corrections | None = None, name: str | None = None
 ) -> Explanation:
-    """Explains a case from its `features` [D], so that a new correction needs no backbone."""
-    known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features[None])
-    plain, plain_states = model.predictor.given(hidden, torch.full_like(known, UNKNOWN))
-    predictions = model.from_features(features[None], known.numpy())
+    """Explains a case from its `features`, so that a new correction needs no backbone."""
+    known, hidden = torch.tensor(model.known(correct)), model.predictor.hidden(features)
+    plain, plain_states = model.predictor.from_hidden(hidden, torch.full_like(known, UNKNOWN))
+    predictions = model.from_features(features, known.numpy())
     classes, states = torch.tensor(predictions.classes), torch.tensor(predictions.states)
     prediction, names = predictions[0], model.schema.classes
     assert isinstance(prediction, Prediction)
-    (label_before,) = model.config.decision.of(plain, model.cuts(features[None])).tolist()
+    (label_before,) = model.config.decision.of(plain, model.cuts(features)).tolist()
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
     label = names.index(prediction.label)
     concepts = list(_concepts(situation, label, plain_states[0])) if model.has_concepts else []
@@ -214,11 +215,11 @@ def _concepts(case: Situation, label: int, uncorrected: Tensor) -> Iterator[Conc
 
 
 def _given_inputs(case: Situation, label: int) -> Iterator[GivenExplanation]:
-    """Each clinical input's effect on `label`. They are the last columns of the neck's output."""
-    model, hidden, inputs = case.model, case.hidden, case.model.schema.given
-    for column, given in enumerate(inputs, hidden.shape[1] - len(inputs)):
-        without = hidden.clone()
-        without[0, column] = torch.nan
-        probability = float(model.predictor.given(without, case.known).classes[0, label])
-        value = given.name_of(float(hidden[0, column])) or None
+    """Each clinical input's effect on `label`."""
+    model, values = case.model, case.hidden.given
+    for column, given in enumerate(model.schema.given):
+        without = replace(case.hidden, given=values.clone())
+        without.given[0, column] = torch.nan
+        probability = float(model.predictor.from_hidden(without, case.known).classes[0, label])
+        value = given.name_of(float(values[0, column])) or None
         yield GivenExplanation(given.name, value, float(case.classes[0, label]) - probability)

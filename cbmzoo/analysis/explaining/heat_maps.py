@@ -1,7 +1,7 @@
 """Heat maps: where in one case's images each concept, and the diagnosis, is decided."""
 
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -18,8 +18,10 @@ from cbmzoo.analysis.policy import every_state
 from cbmzoo.data.inputs import Images, Inputs
 from cbmzoo.errors import CbmzooError, NoMapsError, find_name
 from cbmzoo.hub.loading import ModelLike, as_model
+from cbmzoo.model.conditions import statuses_vary
 from cbmzoo.model.model import Model
 from cbmzoo.model.tracing import Trace
+from cbmzoo.nn.features import Features
 
 HIDDEN_SHARE, RANDOM_TRIALS, LEAST_RATIO, LEAST_MOVE = 0.1, 4, 1.5, 0.001
 AGAINST = 1 / 3
@@ -59,19 +61,24 @@ class HeatMaps:
             raise NoMapsError
         if len(case) != 1:
             raise CbmzooError(f"Give one case, not {len(case):,}.")
-        self._model, self._context = model, model.encoder.context(case)[0]
-        encoder = replace(model.encoder, image=model.encoder.image.fitted(case.extremes))
-        views = enumerate(case.views[0])
-        self._traces = {n: Trace(encoder, view) for n, view in views if view.image is not None}
+        self._model, encoder = model, model.encoder
+        image = encoder.image.fitted(case.extremes)
+        self._traces = {
+            number: Trace(encoder.extractor, image, view)
+            for number, view in enumerate(case.views[0])
+            if view.image is not None
+        }
         self.images, self.checked = list(self._traces), dict[str, MapCheck]()
         concepts = model.schema.names if model.has_concepts else []
         self.diagnosis = _free_name("diagnosis", concepts)
         self.region = _free_name("region", concepts) if encoder.regions else None
         self.names = [*concepts, self.diagnosis, *filter(None, [self.region])]
-        self._features = self._joined({n: trace.features for n, trace in self._traces.items()})
-        said = model.from_features(self._features[None])
-        self._chosen = [*(int(own.argmax()) for _, own in said.concepts), int(said.decided[0])]
-        choices = [*(concept.states for concept, _ in said.concepts), model.schema.classes]
+        values = self._stacked({n: trace.features.detach() for n, trace in self._traces.items()})
+        self._features = encoder.features_of(case, values).to(values.device)
+        predicted = model.from_features(self._features)
+        self._chosen = [int(probs.argmax()) for _, probs in predicted.concepts]
+        self._chosen.append(int(predicted.decided[0]))
+        choices = [*(concept.states for concept, _ in predicted.concepts), model.schema.classes]
         self.answers = {
             name: states[chosen]
             for name, states, chosen in zip(self.names, choices, self._chosen, strict=False)
@@ -87,8 +94,8 @@ class HeatMaps:
         if image not in self._traces:
             raise CbmzooError(f"This case has no image {image}. It has {self.images}.")
         heats, rule = self._heats(self._number(name)), self._model.encoder.image
-        whole = rule.unplace(heats[image], self._traces[image].shape)
-        return (whole / whole.max().clamp(min=1e-30)).numpy()
+        heat = rule.unplace(heats[image], self._traces[image].shape)
+        return (heat / heat.max().clamp(min=1e-30)).numpy()
 
     def check(self, name: str) -> MapCheck:
         """Hides the top tenth of the map `name`, and then random tenths, and compares the two."""
@@ -127,70 +134,69 @@ class HeatMaps:
     def _number(self, name: str) -> int:
         return find_name("map", name, self.names)
 
-    def _joined(self, each: dict[int, Tensor]) -> Tensor:
-        """The case's features, from those of each image that it has."""
-        missing = torch.full_like(each[self.images[0]], torch.nan)
-        own = [each.get(n, missing) for n in range(self._model.encoder.image.per_case)]
-        return torch.cat([*own, self._context.to(missing)])
+    def _stacked(self, by_image: dict[int, Tensor]) -> Tensor:
+        """The case's features [1, I, D], from those of each image that it has."""
+        missing, count = (
+            torch.zeros_like(by_image[self.images[0]]),
+            self._model.config.image.per_case,
+        )
+        return torch.stack([by_image.get(number, missing) for number in range(count)])[None]
 
     def _heats(self, number: int) -> dict[int, Tensor]:
         """Each image's map, as the backbone's input lies."""
         if number == len(self._chosen):
             return {n: trace.region().clamp(min=0) for n, trace in self._traces.items()}
-        encoder = self._model.encoder
-        slopes = self._gradient(number)[: encoder.width].chunk(encoder.image.per_case)
+        slopes = self._gradient(number)[0]
         credits = {n: trace.credit(slopes[n]) for n, trace in self._traces.items()}
-        return {n: torch.maximum(own, -AGAINST * own) for n, own in credits.items()}
+        return {n: torch.maximum(credit, -AGAINST * credit) for n, credit in credits.items()}
 
     @torch.enable_grad()
     def _gradient(self, number: int) -> Tensor:
-        """[D] the gradient of an answer's log-odds by the features."""
-        model, features = self._model, self._features.clone().requires_grad_()
-        network, chosen = model.network, self._chosen[number]
-        unknown = torch.tensor(model.known(None), device=features.device)
-        own = model.predictor.apart(features[None])[0]
-        bottleneck = network.concept_head(network.neck(own), unknown)
+        """[1, I, D] the gradient of an answer's log-odds by the features."""
+        model, values = self._model, self._features.values.clone().requires_grad_()
+        unknown = torch.tensor(model.known(None), device=values.device)
+        bottleneck = model.network(self._features.with_values(values), unknown)
         blocks = bottleneck.probs[0].split(model.schema.sizes) if model.has_concepts else ()
-        odds = [
-            _log_odds(_logs(own), state) for own, state in zip(blocks, self._chosen, strict=False)
-        ]
-        if number < len(odds):
-            return _slope(odds[number], features)
+        concept_odds = list(map(_log_odds, map(_logs, blocks), self._chosen))
+        if number < len(concept_odds):
+            return _slope(concept_odds[number], values)
         # A concept that is certain or hard passes no gradient, however much it decides. So each
         # also gets the mean slope on its way from undecided, as in DeepLIFT's rescale rule.
-        score = _log_odds(network.diagnose(bottleneck)[0], chosen)
-        for own, effect in zip(odds, self._effects() if odds else (), strict=True):
-            score = score + own * effect / (2 * max(float(own.detach()), 2))
-        return _slope(score, features)
+        score = _log_odds(model.network.diagnose(bottleneck)[0], self._chosen[number])
+        for odds, effect in zip(concept_odds, self._effects() if blocks else (), strict=True):
+            score = score + odds * effect / (2 * max(float(odds.detach()), 2))
+        return _slope(score, values)
 
     def _effects(self) -> list[float]:
         """What each concept's state adds to the diagnosis's log-odds, over its other states."""
-        model, (owner, position) = self._model, every_state(self._model.schema)
-        hidden = model.predictor.hidden(self._features[None]).expand(len(owner), -1)
-        tried = torch.tensor(model.known(None, len(owner))).scatter(
-            1, owner[:, None], position[:, None]
-        )
-        outcomes = _log_odds(model.predictor.uncalibrated(hidden, tried).T, self._chosen[-1])
+        model, (concept, position) = self._model, every_state(self._model.schema)
+        hidden = model.predictor.hidden(self._features)[[0] * len(concept)]
+        known = torch.tensor(model.known(None, len(concept)))
+        known = known.scatter(1, concept[:, None], position[:, None])
+        outcomes = _log_odds(model.predictor.uncalibrated(hidden, known).T, self._chosen[-1])
         pairs = zip(outcomes.split(model.schema.sizes), self._chosen, strict=False)
-        return [float((own[state] - own).sum()) / max(len(own) - 1, 1) for own, state in pairs]
+        return [float((odds[state] - odds).sum()) / max(len(odds) - 1, 1) for odds, state in pairs]
 
-    def _doubts(self, features: Tensor) -> Tensor:
-        """[maps] the probability that each answer lacks, which rounds less than the answer's."""
-        said = self._model.from_features(features[None])
-        blocks = [*(own[0] for _, own in said.concepts), said.classes[0]]
-        return torch.tensor(
-            [np.delete(*own).sum() for own in zip(blocks, self._chosen, strict=True)]
-        )
+    def _complements(self, features: Features) -> Tensor:
+        """[maps] 1 less each answer's probability, which rounds less than that probability."""
+        predicted = self._model.from_features(features)
+        blocks = [*(probs[0] for _, probs in predicted.concepts), predicted.classes[0]]
+        return torch.tensor([others.sum() for others in map(np.delete, blocks, self._chosen)])
 
     def _moved(self, heats: dict[int, Tensor]) -> Tensor:
-        each = {n: trace.without(heats[n], HIDDEN_SHARE) for n, trace in self._traces.items()}
-        return (self._doubts(self._joined(each)) - self._doubts(self._features)).abs()
+        """[maps] how far each answer moves when the hottest part of `heats` is hidden."""
+        values = {n: t.features_without(heats[n], HIDDEN_SHARE) for n, t in self._traces.items()}
+        covered = self._features.with_values(self._stacked(values))
+        return (self._complements(covered) - self._complements(self._features)).abs()
 
     @cached_property
     def _moved_at_random(self) -> Tensor:
         # Each case has its own random seed, so that their luck evens out over a dataset.
-        seed = int(self._features.nan_to_num().abs().sum() * 10)
-        rng = torch.Generator().manual_seed(seed)
+        features = self._features
+        total = features.values.abs().sum() + features.given.abs().nansum()
+        if statuses_vary(self._model.config.image):
+            total += features.statuses.sum()
+        rng = torch.Generator().manual_seed(int(10 * total))
         trials = [
             self._moved({n: trace.noise(rng) for n, trace in self._traces.items()})
             for _ in range(RANDOM_TRIALS)
@@ -214,7 +220,7 @@ def heat_maps(model: ModelLike, image: Any, *, mask: Any = None, given: Any = No
 
 def _free_name(name: str, taken: list[str]) -> str:
     numbered = (f"{name} ({n})" if n > 1 else name for n in count(1))
-    return next(one for one in numbered if one not in taken)
+    return next(free for free in numbered if free not in taken)
 
 
 def _logs(probs: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 from torch.nn import functional
 
 from cbmzoo._helpers.arguments import checks_types
@@ -15,6 +14,7 @@ from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Neighbours:
         scaled = model.predictor.scaled(model.encoder.encode(cases.inputs))
         self.directions = functional.normalize(scaled)
 
-    def nearest(self, features: Tensor, count: int, but: str | None = None) -> list[SimilarCase]:
-        """The nearest cases to `features` [D], at most one per group, none from group `but`."""
-        direction = functional.normalize(self.model.predictor.scaled(features[None]))[0]
+    def nearest(self, features: Features, count: int, but: str | None = None) -> list[SimilarCase]:
+        """The nearest cases to `features`, at most one per group, none from group `but`."""
+        direction = functional.normalize(self.model.predictor.scaled(features))[0]
         cosines, cases = (self.directions @ direction).numpy(), self.cases
         rows: dict[str, int] = {}
         for row in np.argsort(-cosines, kind="stable").tolist():

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from cbmzoo._helpers.text import collapse_caution
 from cbmzoo.analysis.results.scores import (
@@ -33,6 +31,7 @@ from cbmzoo.model.decision import Aim
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.model.risk import risk_class
+from cbmzoo.nn.features import NO_FEATURES, Features
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
 OF_A_SCALE = ("mean_error", "within_one")
@@ -49,7 +48,7 @@ class Assessment:
     """A model's predictions for annotated cases, without corrections and with them."""
 
     cases: Cases
-    features: Tensor
+    features: Features
     predictions: Predictions
     """The uncorrected predictions, with the cases' names and truth."""
     majority_class: str
@@ -65,7 +64,7 @@ class Assessment:
     """How many of the cases are in a condition that the threshold was not chosen for."""
 
     @classmethod
-    def of(cls, model: Model, cases: Cases, features: Tensor) -> Self:
+    def of(cls, model: Model, cases: Cases, features: Features) -> Self:
         """Predicts `cases`, which are indexed by the model's own schema."""
         plain = model.from_features(features)
         plain = plain.of_inputs(cases.inputs, regions=model.config.image.regions)
@@ -86,7 +85,7 @@ class Assessment:
         )
 
     @classmethod
-    def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Tensor]) -> Self:
+    def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]) -> Self:
         """As `of`. If the model uses masks and the cases have some, also predicts without them."""
         masked = cls.of(model, cases, encode(cases))
         if not any(masked.predictions.marked):
@@ -110,7 +109,7 @@ class Assessment:
         return replace(
             parts[0],
             cases=cases,
-            features=torch.empty(0),
+            features=NO_FEATURES,
             predictions=replace(plain, names=cases.ids, truth=cases),
             scenarios=scenarios,
             folds=_folds(parts),

@@ -10,11 +10,11 @@ It misses what shows only in several concepts together, and any side channel.
 import numpy as np
 import torch
 from scipy import spatial, special, stats
-from torch import Tensor
 
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import Cases
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
 
 NEIGHBOURS = 3
@@ -22,7 +22,7 @@ MOST_CASES = 2000
 FEWEST_PATIENTS = 20
 
 
-def leakage(model: Model, cases: Cases, hidden: Tensor) -> float | None:
+def leakage(model: Model, cases: Cases, hidden: Features) -> float | None:
     """Measures leakage from the neck's output. None without concepts, or with too few patients."""
     # One case of each patient, with concepts if any has them. The nearest neighbours of a case
     # would otherwise be its own patient's, which share its label and so pass for leakage.

@@ -1,0 +1,50 @@
+"""`finish`: from a trained network and its held-out cases to a calibrated model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from cbmzoo.finishing.calibration import fit_calibration
+from cbmzoo.finishing.conditions import fit_conditions
+from cbmzoo.finishing.held_out import HeldOut
+from cbmzoo.model.conditions import Conditions
+from cbmzoo.model.decision import CUTS
+from cbmzoo.model.model import Model
+from cbmzoo.nn import Network
+
+
+def finish(model: Model, held_out: Sequence[HeldOut]) -> tuple[Model, list[HeldOut]]:
+    """Fits the calibration, the given inputs' weights and each condition's threshold.
+
+    It needs no training data, and changes neither argument. It returns the finished model, and
+    `held_out` with its models finished alike, so that those cases can be scored.
+    """
+    temperature, calibration, given = fit_calibration(model, held_out)
+
+    def calibrated(trained: Model) -> Model:
+        old = trained.network
+        network = Network(
+            old.backbone, old.neck, old.concept_head, old.label_head, old.regions, given
+        )
+        changes = {"temperature": temperature, "calibration": calibration, "conditions": None}
+        return replace(trained.with_config(**changes), network=network.eval())
+
+    def decided(trained: Model, conditions: Conditions) -> Model:
+        cuts: dict[str, Any] = conditions.fitted[0].model_dump(include=CUTS)
+        decision = model.config.decision.model_copy(update=cuts)
+        return calibrated(trained).with_config(conditions=conditions, decision=decision)
+
+    of_model, of_folds = fit_conditions(
+        calibrated(model), [replace(part, model=calibrated(part.model)) for part in held_out]
+    )
+    finished_parts = [
+        replace(part, model=decided(part.model, of_model))
+        if part.final_heads is None
+        else replace(
+            part,
+            model=decided(part.model, of_folds),
+            final_heads=decided(part.final_heads, of_model),
+        )
+        for part in held_out
+    ]
+    return decided(model, of_model), finished_parts

@@ -1,0 +1,85 @@
+"""Held-out cases: all that a model is finished on."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cbmzoo.data.cases import Cases
+from cbmzoo.data.image.preprocessing import Preprocessing
+from cbmzoo.model.conditions import statuses_vary
+from cbmzoo.model.model import Model
+from cbmzoo.nn.features import MASKED, MISSING, PLAIN, Features, Statuses
+
+Ablation = Callable[[Statuses], Tensor]
+"""Gives the `values` that some cases' features would have with a status for each image."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Some cases, with a model that was not trained on them."""
+
+    model: Model
+    cases: Cases
+    features: Features
+    """That model's input for these cases. In cross-fitting, it is the probes' scores."""
+    ablation: Ablation
+    final_heads: Model | None = None
+    """In cross-fitting: the heads that are kept, which were trained on these cases too."""
+
+    @classmethod
+    def encoded(cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]) -> Self:
+        """Cases that a whole model reads from their images."""
+        features = encode(cases)
+        return cls(model, cases, features, ablate_features(cases, features, encode))
+
+    def with_statuses(self, statuses: Statuses) -> Self:
+        """The same cases without some masks or images. It is meaningless for one that has fewer."""
+        if not statuses_vary(self.model.config.image):
+            return self
+        repeated = torch.tensor(statuses).expand(len(self.cases), -1)
+        return replace(
+            self, features=Features(self.ablation(statuses), repeated, self.features.given)
+        )
+
+
+def ablate_features(
+    cases: Cases, features: Features, encode: Callable[[Cases], Features]
+) -> Ablation:
+    """Takes each image from the cases' `features`, from those without masks, or not at all."""
+    maskless = encode(cases.without_regions()) if any(cases.inputs.marked) else features
+    by_status = {
+        MASKED: features.values,
+        PLAIN: maskless.values,
+        MISSING: torch.zeros(1).expand_as(features.values),
+    }
+    return lambda statuses: torch.stack(
+        [by_status[status][:, image] for image, status in enumerate(statuses)], dim=1
+    )
+
+
+def ablate_scores(basic: Mapping[Statuses, Tensor]) -> Ablation:
+    """Adds up linear probes' scores for any statuses from those for the `basic_statuses`."""
+
+    def scores(statuses: Statuses) -> Tensor:
+        count = len(statuses)
+        total = torch.stack([basic[_alone(*pair, count)] for pair in enumerate(statuses)]).sum(0)
+        # Each image's scores hold the probes' intercepts, which must count only once.
+        return total - (count - 1) * basic[(MISSING,) * count] if count > 1 else total
+
+    return scores
+
+
+def basic_statuses(image: Preprocessing) -> list[Statuses]:
+    """No image at all, and each image alone in each status. Empty if statuses cannot vary."""
+    if not statuses_vary(image):
+        return []
+    count, possible = image.per_case, [PLAIN, MASKED] if image.regions else [PLAIN]
+    alone = [_alone(number, status, count) for number in range(count) for status in possible]
+    return [(MISSING,) * count, *alone] if count > 1 else alone
+
+
+def _alone(image: int, status: int, count: int) -> Statuses:
+    return tuple(status if other == image else MISSING for other in range(count))
