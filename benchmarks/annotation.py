@@ -14,6 +14,7 @@ import pandas as pd
 import cbmzoo
 from cbmzoo.data.sources.source import locate
 from cbmzoo.review import worklist
+from cbmzoo.review.study import Study
 
 FIRST, IN_ALL = 10, 50
 
@@ -40,7 +41,7 @@ def sparse_copy(scratch: Path, draw: int) -> tuple[cbmzoo.Data, dict[Path, dict[
 def simulate(scratch: Path, draw: int) -> dict[str, float]:
     data, truth = sparse_copy(scratch, draw)
     run = cbmzoo.train("coop", data, out=scratch / "first")
-    offered = [one.subject for one in worklist.unannotated(run.model, cbmzoo.Data()).cases]
+    offered = [one.info for one in worklist.unannotated(Study(run.model), cbmzoo.Data()).cases]
     orders = {"in the page's order": offered, "at random": offered.copy()}
     np.random.default_rng(draw).shuffle(orders["at random"])
     scores = {}

@@ -243,7 +243,7 @@ def test_cautions_and_what_was_dropped_stay_with_the_scores_everywhere(no_figure
         texts.append(" ".join((outcome.out + outcome.err).split()).encode())
     assert len(texts) == 9
     for text in texts:
-        for words in ["always names one class", "Too small to score", "in use: 1 row", "lesion"]:
+        for words in ["always predicts one class", "Too small to score", "in use: 1 row", "lesion"]:
             assert words.encode() in text
 
 

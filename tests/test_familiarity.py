@@ -142,7 +142,7 @@ def test_an_unfamiliar_image_leads_with_that_everywhere(runs, pictures, command)
         "explain", run.folder, "blank.png", "--correct", "colour=red", "--out", "a.svg"
     )
     assert explained.out.startswith("blank.png: UNFAMILIAR")
-    assert "is unlike those that the model learnt from" in Path("a.svg").read_text()
+    assert "is unlike those that the model was trained on" in Path("a.svg").read_text()
     session = session_of(run.model)
     views = (
         session.view(session.upload(Path(p).absolute())["key"], ME) for p in ("blank.png", usual)

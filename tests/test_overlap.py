@@ -11,6 +11,7 @@ from PIL import Image
 import cbmzoo
 from cbmzoo import CbmzooError, Data
 from cbmzoo.review import worklist
+from cbmzoo.review.study import Study
 from cohort import make_cohort, table, train
 from conftest import bare, read_rows, write_rows
 
@@ -48,8 +49,8 @@ def test_a_corrected_label_does_not_move_the_test_part():
     rows[0]["dx"] = "benign" if rows[0]["dx"] == "malignant" else "malignant"
     assert scored(run.folder, rows) == (24, 96, True)
     assert cbmzoo.intervene(run.folder, "other.csv")["n"] == 24
-    offered = worklist.held_out(run.model, Data("other.csv")).cases
-    assert sorted(one.subject.name for one in offered) == run.split.test.ids
+    offered = worklist.held_out(Study(run.model), Data("other.csv")).cases
+    assert sorted(one.info.name for one in offered) == run.split.test.ids
 
 
 @pytest.mark.parametrize(
@@ -173,4 +174,4 @@ def test_pictures_that_are_merely_alike_are_not_copies():
     (run.folder / "run.json").write_text(json.dumps(facts))
     assert scored(run.folder, rows) == (28, 112, True)
     assert cbmzoo.intervene(run.folder, "other.csv")["n"] == 28
-    assert len(worklist.held_out(run.model, Data("other.csv")).cases) == 28
+    assert len(worklist.held_out(Study(run.model), Data("other.csv")).cases) == 28

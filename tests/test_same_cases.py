@@ -10,6 +10,7 @@ from sklearn import metrics
 
 import cbmzoo
 from cbmzoo._helpers.text import with_interval
+from cbmzoo.analysis.results.scores import Difference
 from cbmzoo.cli import show
 from cbmzoo.reports import comparison_files, comparison_tables
 from cbmzoo.reports.in_brief import in_brief
@@ -91,7 +92,7 @@ def test_a_reader_is_set_against_the_model_on_the_answered_cases(compared, teste
 def test_a_reader_is_ahead_only_by_the_paired_intervals(compared, verdict, ahead):
     reader = compared.results.reader
     gap = {"mean": -0.2, "low": -0.4, "high": -0.1, "verdict": "worse"}
-    versus = {"cbm": {"sensitivity": gap, "specificity": gap | {"verdict": verdict}}}
+    versus = {"cbm": {"sensitivity": Difference(**gap), "specificity": Difference(**gap | {"verdict": verdict})}}
     cut = type(reader.cuts[0])(**reader.cuts[0] | {"versus": versus})
     changed = {"reader": type(reader)(**reader | {"cuts": [cut]})}
     brief = " ".join(in_brief(ComparisonResults(**compared.results | changed)))

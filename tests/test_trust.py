@@ -201,7 +201,8 @@ def test_a_saved_model_uses_its_threshold_and_says_so_everywhere(aimed, command)
     between = [one for one in outcome.json if cut <= one["probabilities"]["ill"] < 0.5]
     assert {one["label"] for one in between} == {"ill"}
     assert (between[0]["threshold"], between[0]["candidates"]) == ({"ill": cut}, ["well", "ill"])
-    sentence = f"names 'ill' from a probability of {cut:.1%}, which aims at a sensitivity of 95%"
+    sentence = f"called 'ill' when its probability is {cut:.1%} or more, which aims at a "
+    sentence += "sensitivity of 95%"
     assert sentence in outcome.err
     assert sentence in (run.folder / "README.md").read_text()
     assert sentence in cbmzoo.explain(run.folder, vectors[0]).notes[0]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from cbmzoo.nn.features import NO_FEATURES
 from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.analysis.correcting.interventions import Clinician, correctness
 from cbmzoo.analysis.policy import Policy
@@ -100,7 +101,7 @@ def _outcome(
     model, tested = run.model, run.tested
     assert tested is not None
     accuracy = run.metrics.test.accuracy or 0.0
-    outcome = Outcome(model.config, replace(tested, features=torch.empty(0)), accuracy, {})
+    outcome = Outcome(model.config, replace(tested, features=NO_FEATURES), accuracy, {})
     if not model.has_concepts:
         return outcome
     hidden = model.predictor.hidden(tested.features)

@@ -85,7 +85,7 @@ def words_from_data(config: Config) -> dict[str, list[str]]:
     words |= {f"States of '{given.name}'": list(given.states or ()) for given in config.given}
     columns, cells = [*data.id_columns, data.split.group], list[str]()
     if data.columns:
-        columns += data.columns.named
+        columns += data.columns.all_columns
         cells += data.columns.label_spellings
         for rules in (data.columns.concepts | data.columns.given).values():
             cells += rules.spellings

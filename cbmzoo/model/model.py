@@ -45,7 +45,7 @@ _UNFITTED = (
     "Leave out a mask (--mask none) or an image that was rare in training, or train on more such "
     "patients."
 )
-_TOO_FEW_TO_TELL = "This model learnt from too few patients to tell an unfamiliar image."
+_NO_FAMILIARITY = "This model was trained on too few patients to detect an unfamiliar image."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +58,7 @@ class Model:
         settings: The options of its method, backbone and training.
         network: The torch modules.
         folder: Its run folder, if it came from one.
-        familiarity: What tells an unfamiliar image. Format 1, and a handful of cases, give none.
+        familiarity: What detects an unfamiliar image. Format 1, and a handful of cases, give none.
         effects: What it has learnt. None in format 1, and without concepts.
     """
 
@@ -120,7 +120,7 @@ class Model:
         notes = [*self.config.about_decision, *self.about_concepts]
         if self.config.calibration is None:
             return [*notes, OLDER_MODEL]
-        return notes if self.familiarity else [*notes, _TOO_FEW_TO_TELL]
+        return notes if self.familiarity else [*notes, _NO_FAMILIARITY]
 
     def predict(
         self,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from torch import Tensor
 
+from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.analysis.evaluating.overlap import Mask, find_matches
 from cbmzoo.data.cases import Cases, digest
@@ -29,7 +29,7 @@ class OfferedCase:
     """A case on the page."""
 
     info: CaseInfo
-    features: Tensor | None = None
+    features: Features | None = None
     """None if they are only computed when the case is opened."""
     concepts: dict[str, str] = field(default_factory=dict)
     """The states in its table."""
@@ -37,10 +37,6 @@ class OfferedCase:
     """The range of values in the images that it came with."""
     is_copy: bool = False
     """Whether it stands for a loose image with the same pixels."""
-
-    @property
-    def subject(self) -> CaseInfo:
-        return self.info
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
-from torch import Tensor
 
+from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explaining.explanation import explain_encoded
 from cbmzoo.data.cases import digest
@@ -50,7 +50,7 @@ class ReviewSession:
         self.worklist = worklist.for_blind_page() if blind else worklist
         self.list = CaseList(review, self.worklist, blind=blind)
         self.offered = self.list.offered
-        self._encode_cached: Callable[..., Tensor] = lru_cache(maxsize=64)(self._encode)
+        self._encode_cached: Callable[..., Features] = lru_cache(maxsize=64)(self._encode)
         self._is_near_copy = cache(review.study.resembles_training_image)
 
     def settings(self) -> Json:
@@ -164,7 +164,7 @@ class ReviewSession:
         inputs = self._as_inputs(case.info.key, case.views)
         return inputs if self.model.config.image.regions else inputs.without_regions()
 
-    def features(self, case: ReviewedCase) -> Tensor:
+    def features(self, case: ReviewedCase) -> Features:
         precomputed = self.offered[case.info.key].features
         if precomputed is not None and not case.boxes:
             return precomputed
@@ -174,7 +174,7 @@ class ReviewSession:
         given = {name: [cell] for name, cell in self.offered[key].info.given.items()}
         return Images([views], given=given, extremes=self.offered[key].extremes)
 
-    def _encode(self, key: str, views: Views) -> Tensor:
+    def _encode(self, key: str, views: Views) -> Features:
         return self.model.encode(Unlabelled(self._as_inputs(key, views), ["this case"], {}))
 
     def _check(self, case: ReviewedCase, changes: Answers) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
+from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.analysis.correcting.usefulness import most_useful_first
 from cbmzoo.analysis.evaluating.scored_cases import cases_to_score, training_cases
@@ -47,7 +47,6 @@ class Worklist:
 
 def held_out(study: Study, data: Data) -> Worklist:
     """The cases that `evaluate` would score. A model's own data is never downloaded for this."""
-    study = study if isinstance(study, Study) else Study(study)
     model, records = study.model, study.records
     try:
         scored = cases_to_score(model, data, fetch=bool(data.chosen))
@@ -63,8 +62,8 @@ def held_out(study: Study, data: Data) -> Worklist:
     def offer(row: int) -> OfferedCase:
         is_test = records.tested.has(cases.inputs.identities[row]) if records else scored.held_out
         if is_test:
-            return offer_row(cases, row, "test", features=features[row])
-        return offer_row(cases, row, "other table", bool(data.other_people), features=features[row])
+            return offer_row(cases, row, "test", features=features[row : row + 1])
+        return offer_row(cases, row, "other table", bool(data.other_people), features=features[row : row + 1])
 
     order = model.from_features(features).classes.max(1).argsort(kind="stable").tolist()
     return Worklist(LEAST_CERTAIN, list(map(offer, order)), scored.source.dataset.about.legend)
@@ -72,7 +71,6 @@ def held_out(study: Study, data: Data) -> Worklist:
 
 def unannotated(study: Study, data: Data) -> Worklist:
     """The training cases that lack a concept in their table."""
-    study = study if isinstance(study, Study) else Study(study)
     study.model.need_concepts()
     cases = training_cases(study.model, data)
     lacking = (cases.concepts == UNKNOWN).mean(1)
@@ -81,7 +79,7 @@ def unannotated(study: Study, data: Data) -> Worklist:
     features = study.model.encoder.encode(cases.inputs)
     keys = list(map(case_key, cases.inputs.identities))
     order, retrained_on = _rank(study, keys, features, lacking)
-    offered = [offer_row(cases, row, "training", features=features[row]) for row in order]
+    offered = [offer_row(cases, row, "training", features=features[row : row + 1]) for row in order]
     return Worklist(MOST_USEFUL, offered, retrained_on=retrained_on, fills_a_table=True)
 
 
@@ -105,7 +103,7 @@ def in_folder(study: Study, folder: Path) -> Worklist:
     features, offered = model.encoder.encode(inputs), []
     for row, (path, identity) in enumerate(distinct.values()):
         info = describe_image(path, identity, "folder", per_case)
-        loose = OfferedCase(info, features[row], extremes=inputs.extremes)
+        loose = OfferedCase(info, features[row : row + 1], extremes=inputs.extremes)
         offered.append(study.find(identity.pixel_digest) or loose)
     keys = [case.info.key for case in offered]
     order, retrained_on = _rank(study, keys, features, np.ones(len(keys)))
@@ -113,7 +111,7 @@ def in_folder(study: Study, folder: Path) -> Worklist:
 
 
 def _rank(
-    study: Study, keys: list[str], features: Tensor, lacking: Array
+    study: Study, keys: list[str], features: Features, lacking: Array
 ) -> tuple[list[int], set[str]]:
     """Orders the rows that lack some share [N] of their concepts, the most useful first.
 

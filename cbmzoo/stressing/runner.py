@@ -15,6 +15,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cbmzoo.nn.features import Features
+from cbmzoo.model.building import build_network
 from cbmzoo._helpers.devices import side_by_side
 from cbmzoo._helpers.folders import write_whole
 from cbmzoo._helpers.record import Record
@@ -28,7 +30,7 @@ from cbmzoo.data.image.picture import as_bytes
 from cbmzoo.data.inputs import Images, Inputs, Views
 from cbmzoo.data.sources.checks import checked
 from cbmzoo.model.encoder import Encoder
-from cbmzoo.model.model import Model, build_network
+from cbmzoo.model.model import Model
 from cbmzoo.schema import UNKNOWN
 from cbmzoo.stressing.interface import Bench, ImageTest, Picture, StressTest, TrainingTest
 from cbmzoo.training.experiment import Experiment
@@ -137,12 +139,12 @@ class StressRunner:
     ) -> _Scores:
         """Trains each variant at most once, and scores it at those `points` that are not saved."""
         cases = experiment.split(repeat.fold).test
-        features: dict[tuple[Point, str], Tensor] = {}
+        features: dict[tuple[Point, str], Features] = {}
 
         def score(model: Model, point: Point) -> CaseScores:
             test, encoder = self.tests.get(point.test), model.encoder
             if not isinstance(test, ImageTest):
-                return _score(model, cases, experiment.features(encoder, cases), with_leakage=True)
+                return _score(model, cases, experiment.store.features(encoder, cases), with_leakage=True)
             if (key := (point, encoder.key(cases.inputs))) not in features:
                 features[key] = _encode_changed(encoder, cases.inputs, test, point.level)
             return _score(model, cases, features[key], with_leakage=False)
@@ -171,11 +173,12 @@ class StressRunner:
             torch.manual_seed(0)
             network, _ = build_network(settings, schema, initialise=True)
         self.study.share_backbone(settings, network.to(experiment.fabric.device).backbone)
-        return Encoder.of(network, settings, schema)
+        frozen = settings.backbone.model_copy(update={"finetune": False})
+        return Encoder.of(network, replace(settings, backbone=frozen), schema)
 
     def _features(self, cases: Cases) -> Tensor:
         encoder = replace(self._encoder, given=cases.schema.given)
-        return self.study.experiment.features(encoder, cases)[:, : encoder.width]
+        return self.study.experiment.store.features(encoder, cases).values.flatten(1)
 
     def _repainted(
         self, test: str, cases: Cases, numbers: Indices, paint: Callable[[Picture, int], Picture]
@@ -194,7 +197,7 @@ class StressRunner:
         return checked(replace(cases, inputs=inputs))
 
 
-def _encode_changed(encoder: Encoder, inputs: Inputs, test: ImageTest, level: float) -> Tensor:
+def _encode_changed(encoder: Encoder, inputs: Inputs, test: ImageTest, level: float) -> Features:
     """The features of the images in `inputs`, as a `test` changes them."""
     rule = encoder.image.fitted(inputs.extremes)
 
@@ -208,7 +211,7 @@ def _encode_changed(encoder: Encoder, inputs: Inputs, test: ImageTest, level: fl
         rows = slice(start, start + _IMAGES_AT_ONCE)
         changed = _map_images(change, inputs.take(range(len(inputs))[rows]), rngs[rows])
         blocks.append(replace(encoder, caches=False).encode(changed))
-    return torch.cat(blocks)
+    return Features.cat(blocks)
 
 
 def _map_images[T](change: Callable[[Any, T], Any], inputs: Inputs, values: Sequence[T]) -> Images:
@@ -223,7 +226,7 @@ def _map_images[T](change: Callable[[Any, T], Any], inputs: Inputs, values: Sequ
     return Images(list(side_by_side(change_case, range(len(inputs)))), given=inputs.given)
 
 
-def _score(model: Model, cases: Cases, features: Tensor, *, with_leakage: bool) -> CaseScores:
+def _score(model: Model, cases: Cases, features: Features, *, with_leakage: bool) -> CaseScores:
     answers = answers_of([Assessment.of(model, cases, features)])
     values = dict.fromkeys(SCORES, np.full(len(cases), np.nan)) | answers.rates
     for scenario, truth in answers.truths.items():

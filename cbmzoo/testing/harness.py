@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmzoo.nn.features import Features
 from cbmzoo import plugins
 from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
-from cbmzoo.model.model import build_network
+from cbmzoo.model.building import build_network
 from cbmzoo.nn import Batch, Bottleneck, Method, NeckOptions
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.runs.checkpoint import State
@@ -59,20 +60,16 @@ class Harness:
         self.split = draw_split(_cases(), SplitOptions())
         self.network, self.strategy = build_network(self.settings, SCHEMA, initialise=True)
         test = self.split.test
-        self.inputs, self.labels = torch.tensor(test.vectors), torch.tensor(test.labels)
+        self.inputs, self.labels = _features(test), torch.tensor(test.labels)
         self.concepts = torch.tensor(test.concepts)
         self.unknown = torch.full_like(self.concepts, UNKNOWN)
 
     def fit(self, cases: int | None = None) -> "Harness":
         train = self.split.train.take(range(cases)) if cases else self.split.train
         parts = {"train": train, "val": self.split.val}
-
-        def encode(part: str) -> Tensor:
-            return torch.tensor(parts[part].vectors)
-
-        trainer = Trainer(
-            start_process_group("cpu", None), self.network, self.settings, parts, encode, seed=0
-        )
+        features = {name: _features(part) for name, part in parts.items()}.__getitem__
+        fabric = start_process_group("cpu", None)
+        trainer = Trainer(fabric, self.network, self.settings, parts, features, seed=0)
         try:
             trainer.fit(self.strategy, State())
         except DivergedError as error:
@@ -85,8 +82,7 @@ class Harness:
 
     @torch.no_grad()
     def bottleneck(self, known: Tensor, rows: slice = slice(None)) -> Bottleneck:
-        features = self.network.neck(self.inputs[rows])
-        bottleneck: Bottleneck = self.network.concept_head(features, known[rows])
+        bottleneck: Bottleneck = self.network(self.inputs[rows], known[rows])
         return bottleneck
 
     @torch.no_grad()
@@ -95,6 +91,10 @@ class Harness:
         bottleneck = self.bottleneck(known, rows)
         parts = [self.network.diagnose(bottleneck).exp(), bottleneck.probs]
         return torch.cat([part for part in parts if part is not None], dim=1)
+
+
+def _features(cases: Cases) -> Features:
+    return Features.plain(torch.tensor(cases.vectors))
 
 
 @contextmanager

@@ -166,9 +166,9 @@ def check_learning(method: MethodLike) -> None:
 def _gradients(harness: Harness, stage: Stage, concepts: Tensor) -> dict[str, Tensor | None]:
     """The gradients of one training step, for each parameter that the stage trains."""
     step = Step(harness.network, harness.strategy, stage, finetune=False, native=False)
-    step.learn()
+    step.unfreeze()
     step.zero_grad()
-    if not any(True for _ in step.learning()):
+    if not any(True for _ in step.trainable()):
         return {}
     loss = torch.stack(list(stage.loss(harness.batch(concepts)).values())).sum()
     require(loss.isfinite(), f"The loss of stage '{stage.name}' is not finite.")

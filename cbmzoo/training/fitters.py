@@ -165,8 +165,8 @@ class CrossFitter(Fitter):
 
     def _new_heads(self, inputs: int) -> tuple[Network, Strategy]:
         neck = Neck(*self.model.settings.neck.layers(inputs))
-        *heads, strategy = self.model.settings.method.build(self.model.schema, neck.width)
-        return Network(Unchanged(), neck, *heads), strategy
+        parts = self.model.settings.method.build(self.model.schema, neck.width)
+        return Network(Unchanged(), neck, parts.concept_head, parts.label_head), parts.strategy
 
 
 def _mean_validation(histories: Sequence[list[EpochRow]], stage: str, epoch: int) -> EpochRow:
