@@ -14,7 +14,7 @@ from scipy import special
 
 from cbmzoo.analysis.results.scores import Interval
 from cbmzoo.analysis.scoring.diagnoses import call_rates
-from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, claims
+from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, risk_and_outcome
 from cbmzoo.analysis.statistics.calibration_line import calibration_line
 
 POPULATION = 200_000
@@ -96,7 +96,7 @@ def intervals(cohort: Cohort, rng: np.random.Generator, draws: int | None) -> di
             | {"calibration_error": bootstrap.calibration_error(probs, truth, positive)}
         )
     differences = {f"{name}, paired": scores[0][name] - scores[1][name] for name in PAIRED}
-    line = calibration_line(*claims(methods[0], truth, positive), patient)
+    line = calibration_line(*risk_and_outcome(methods[0], truth, positive), patient)
     return bootstrap.intervals(scores[0]) | line | bootstrap.intervals(differences)
 
 

@@ -18,7 +18,7 @@ from cbmzoo.nn import States
 @torch.no_grad()
 def measure(run: cbmzoo.Run) -> dict[str, float]:
     model, cases = run.model, run.split.joined
-    neck, trained = model.network.neck, np.isin(cases.ids, run.split.teaching.ids)
+    neck, trained = model.network.neck, np.isin(cases.ids, run.split.development_cases.ids)
     features = model.encoder.encode(cases.inputs)
     scaled = neck.scaled(features)
     _, lengths, axes = torch.linalg.svd(neck.probes.weight.double(), full_matrices=False)

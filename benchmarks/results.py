@@ -16,7 +16,7 @@ from typing import Any
 from cohorts import few_concepts, lidc
 
 import cbmzoo
-from cbmzoo._helpers.text import difference, percent, with_interval
+from cbmzoo._helpers.text import format_difference, percent, with_interval
 
 HERE = Path(__file__).parent
 PAPERS = ["standard", "cbm", "cem", "ar", "coop"]
@@ -33,7 +33,7 @@ def cell(scores: Any, name: str, *, interval: bool = True) -> str:
 
 def gap(versus: Any) -> str:
     """A paired difference in accuracy, in bold if its interval leaves out 0."""
-    text = difference("accuracy", versus["accuracy"]).replace(" points", "")
+    text = format_difference("accuracy", versus["accuracy"]).replace(" points", "")
     return f"**{text}**" if versus["accuracy"]["verdict"] in ("better", "worse") else text
 
 

@@ -30,7 +30,7 @@ class NoMapsError(CbmzooError):
         )
 
 
-def fold(text: str) -> str:
+def fold_text(text: str) -> str:
     """Normalises letter case, character width and spacing, so that names can be compared."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
@@ -42,8 +42,8 @@ def quoted(names: Sequence[str], most: int = 20) -> str:
 
 def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") -> CbmzooError:
     """An error that offers the valid names nearest to a mistyped one."""
-    folded = {fold(candidate): candidate for candidate in valid}
-    wanted = fold(name)
+    folded = {fold_text(candidate): candidate for candidate in valid}
+    wanted = fold_text(name)
     close = get_close_matches(wanted, folded, n=3, cutoff=0.6)
     containing = [key for key in folded if len(wanted) > 2 and wanted in key]
     nearest = [folded[key] for key in dict.fromkeys(close + containing)][:5]
@@ -59,7 +59,7 @@ def find_name(kind: str, name: str, valid: Sequence[str], where: str = "") -> in
     """The position of `name` in `valid`. Case and spacing count only if they tell names apart."""
     if name in valid:
         return valid.index(name)
-    matches = [i for i, candidate in enumerate(valid) if fold(candidate) == fold(name)]
+    matches = [i for i, candidate in enumerate(valid) if fold_text(candidate) == fold_text(name)]
     if len(matches) != 1:
         raise unknown_name(kind, name, valid, where)
     return matches[0]

@@ -8,12 +8,12 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from cbmzoo._helpers.options import Options
-from cbmzoo._helpers.spellings import bin_names, number_name, readings
+from cbmzoo._helpers.spellings import bin_names, number_name, parse_number
 from cbmzoo.errors import CbmzooError, find_name
 
 UNKNOWN = -1
 """The state index of a concept whose value is not known. Targets and corrections both use it."""
-FEWEST_SHARED = 10
+MIN_PATIENTS_TO_SHARE = 10
 """A statistic of the training data is saved or reported only if it covers this many patients."""
 LABELLED_BY, TRUE_STATES = "{} (model-labelled by)", "{} (true)"
 """The titles of the two extra columns that a table has for each model-labelled concept."""
@@ -22,7 +22,7 @@ MAX_CONCEPTS, MAX_STATES_IN_ALL = 1000, 10_000
 
 def _number(cell: str) -> float | None:
     """The number in a cell, if any. Where both would do, the decimal mark is a point."""
-    values = readings(cell)
+    values = parse_number(cell)
     return values.get(".", values.get(","))
 
 

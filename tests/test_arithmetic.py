@@ -11,7 +11,7 @@ import torch
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo._helpers.workers import in_workers
+from cbmzoo._helpers.workers import map_in_processes
 from cbmzoo.analysis.correcting.interventions import measured_steps
 from cbmzoo.data.inputs import Images
 from cbmzoo.model import encoder
@@ -103,9 +103,9 @@ def test_batches_give_each_image_its_own_features_and_a_broken_one_its_reason(
 def test_runs_side_by_side_are_those_in_turn():
     if torch.accelerator.is_available():
         pytest.skip("Beside a GPU, forks cannot train")
-    assert os.getpid() not in in_workers([os.getpid] * 3)
+    assert os.getpid() not in map_in_processes([os.getpid] * 3)
     with pytest.raises(CbmzooError, match="A worker was killed"):
-        list(in_workers([lambda: os._exit(9)] * 2))
+        list(map_in_processes([lambda: os._exit(9)] * 2))
     chosen, fast = data(*cohort(80, 20)), {"repeats": 2, "epochs": 2, "options": {"probes": False}}
     together = cbmzoo.compare(["cbm", "ar"], chosen, out="a", **fast).results
     in_turn = cbmzoo.compare(["cbm", "ar"], chosen, out="b", on_epoch=id, **fast).results

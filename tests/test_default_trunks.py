@@ -58,5 +58,5 @@ def test_it_learns_with_masks_opens_again_and_exports():
     assert {node.op_type for node in nodes if doubles.intersection(node.input)} <= {"IsInf"}
     image = Image.open(files[1]).convert("RGB").resize((224, 224), Image.BILINEAR)
     pixels = np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
-    found = graphs.session(content).run(None, {"pixels": pixels, "known": model.known(None)})
+    found = graphs.onnx_session(content).run(None, {"pixels": pixels, "known": model.known(None)})
     assert found[0][0] == pytest.approx(list(predictions[1].probabilities.values()), abs=0.02)

@@ -24,7 +24,7 @@ EXAMPLES = re.findall(
 
 
 def opened(model, **more):
-    return graphs.session(cbmzoo.export(model, "model.onnx", **more).file.read_bytes())
+    return graphs.onnx_session(cbmzoo.export(model, "model.onnx", **more).file.read_bytes())
 
 
 def as_pixels(image):

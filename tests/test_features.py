@@ -163,9 +163,9 @@ def test_a_balanced_neck_gives_moments_and_correlations_the_same_variance(quick)
     options = {"pretrained": False, "stages": [1, 2], "correlations": 16, "balance": True}
     run = quick(backbone="test_resnet", finetune=False, epochs=1, limit=60, options=options)
     model = cbmzoo.load(run.folder, device="cpu")
-    variance = model.network.neck.scaled(model.encoder.encode(run.split.teaching.inputs)).var(
-        0, False
-    )
+    variance = model.network.neck.scaled(
+        model.encoder.encode(run.split.development_cases.inputs)
+    ).var(0, False)
     # Two stages, of 32 and 48 channels, with 120 pairs each.
     blocks = [float(block.max()) for block in variance.split([64, 120, 96, 120])]
     assert blocks == pytest.approx([1, 160 / 240, 1, 160 / 240], abs=0.02)

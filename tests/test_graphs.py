@@ -50,7 +50,9 @@ def test_a_trace_in_another_thread_changes_no_feature(way, monkeypatch):
         return values + 1
 
     with ThreadPoolExecutor(1) as thread:
-        trace = thread.submit(graphs.traced, Calling(waiting), {"x": torch.ones(1)}, ["y"], {})
+        trace = thread.submit(
+            graphs.trace_to_onnx, Calling(waiting), {"x": torch.ones(1)}, ["y"], {}
+        )
         try:
             assert started.wait(60)
             assert torch.equal(backbone(images), expected)
@@ -63,8 +65,8 @@ def test_a_trace_in_another_thread_changes_no_feature(way, monkeypatch):
 def test_the_int8_graph_computes_what_torchs_exporter_makes_of_it(name):
     backbone, images = built("int8", name).backbone, torch.randn(2, 3, 45, 38)
     engine, trunk = backbone.engines[0], backbone.trunks[0]
-    traced = graphs.traced(engine.twin(trunk), {"x": images}, ["a", "b", "c"], {})
-    expected = graphs.session(traced).run(None, {"x": images.numpy()})
+    traced = graphs.trace_to_onnx(engine.twin(trunk), {"x": images}, ["a", "b", "c"], {})
+    expected = graphs.onnx_session(traced).run(None, {"x": images.numpy()})
     torch.testing.assert_close(engine(trunk, images), list(map(torch.tensor, expected)))
 
 
@@ -81,8 +83,10 @@ def test_beside_a_gpu_the_int8_trunk_gets_all_cores():
 @pytest.mark.parametrize(("size", "shape"), SHAPES)
 def test_pooling_in_a_graph_is_adaptive_average_pooling(size, shape):
     values, pooling = torch.rand(1, *size), Calling(lambda values: averaged(values, shape))
-    graph = graphs.traced(pooling, {"x": torch.rand(1, 6, 6)}, ["y"], {"x": {1: "H", 2: "W"}})
-    (found,) = graphs.session(graph).run(None, {"x": values.numpy()})
+    graph = graphs.trace_to_onnx(
+        pooling, {"x": torch.rand(1, 6, 6)}, ["y"], {"x": {1: "H", 2: "W"}}
+    )
+    (found,) = graphs.onnx_session(graph).run(None, {"x": values.numpy()})
     torch.testing.assert_close(torch.tensor(found), functional.adaptive_avg_pool2d(values, shape))
 
 
@@ -97,7 +101,7 @@ def test_an_apple_gpu_pools_sizes_that_do_not_divide(size, shape, monkeypatch):
 
 def test_pooling_around_the_centre_is_traced_without_float64():
     pooling = Calling(lambda images: pool(images[..., ::2, ::2], around_centre(images, 0.1), 0)[0])
-    graph = graphs.traced(pooling, {"x": torch.rand(1, 3, 8, 8)}, ["y"], {})
+    graph = graphs.trace_to_onnx(pooling, {"x": torch.rand(1, 3, 8, 8)}, ["y"], {})
     values = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph)).graph.value_info
     types = {value.type.tensor_type.elem_type for value in values}
     assert (onnx.TensorProto.FLOAT in types, onnx.TensorProto.DOUBLE in types) == (True, False)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cbmzoo._helpers.text import difference, with_interval
+from cbmzoo._helpers.text import format_difference, with_interval
 from cbmzoo.analysis.explaining.effects import associations
-from cbmzoo.analysis.scoring.assessment import answers_of
+from cbmzoo.analysis.scoring.assessment import diagnoses_of
 from cbmzoo.analysis.scoring.clinical import clinical_curves
 from cbmzoo.analysis.scoring.concept_quality import beats_base_rates
 from cbmzoo.analysis.scoring.leakage import leakage
@@ -70,7 +70,7 @@ def test_a_score_of_one_patient_has_no_interval_and_says_why():
     auroc = bootstrap.auroc(two_classes(np.linspace(0.9, 0.1, 120)), truth)
     reason = "(too few patients for an interval)"
     assert with_interval("auroc", bootstrap.interval(auroc)) == f"1.000 {reason}"
-    assert difference("auroc", bootstrap.difference(auroc - auroc)) == f"+0.000 {reason}"
+    assert format_difference("auroc", bootstrap.difference(auroc - auroc)) == f"+0.000 {reason}"
 
 
 @pytest.mark.parametrize(("wins", "verdict"), [(4, "no detectable difference"), (8, "better")])
@@ -104,7 +104,7 @@ def test_copies_of_a_patients_image_add_no_certainty():
         probs = two_classes(risk[patient])
         one = assessed(probs, labels[patient], concepts, probs, state[patient, None])
         one = of_patients(one, [f"{number:02}" for number in patient])
-        curves = clinical_curves(answers_of([one]))["uncorrected"]
+        curves = clinical_curves(diagnoses_of([one]))["uncorrected"]
         # All are of one hospital, so a subgroup has only its patients to resample.
         everyone = dict.fromkeys(one.cases.ids, "all")
         scores = subgroup_scores(everyone, [one], ["hospital"] * len(patient))["all"]

@@ -9,9 +9,9 @@ from PIL import Image, ImageFilter, ImageOps
 
 import cbmzoo
 from cbmzoo import Box, CbmzooError
-from cbmzoo.data.image.decoding import upright_frame
+from cbmzoo.data.image.decoding import upright_geometry
 from cbmzoo.data.image.mask_convention import MaskConvention
-from cbmzoo.data.image.regions import MaskFile, plain_mask, region_marks
+from cbmzoo.data.image.regions import MaskFile, region_marks, region_png
 from cbmzoo.data.sources.source import locate
 from cohort import table
 from conftest import write_rows
@@ -148,7 +148,7 @@ def test_a_mask_must_be_known_to_turn_with_its_image(orientation):
         locate(data).cases()
     picture(LESION).save("t-mask3.png", exif=tagged(orientation))
     upright = np.asarray(ImageOps.exif_transpose(Image.open("t-mask3.png"))) > 0
-    written = plain_mask(upright, upright_frame("t3.png"))
+    written = region_png(upright, upright_geometry("t3.png"))
     np.testing.assert_array_equal(Image.open(BytesIO(written)), LESION)
     if orientation > 4:  # Its shape shows that this one was drawn on the upright image.
         picture(upright).save("t-mask3.png")

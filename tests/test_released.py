@@ -18,7 +18,7 @@ RELEASED = Path(__file__).parent / "released" / "0.1.0"
 FORMAT_2 = RELEASED.with_name("0.2.0")
 
 
-def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
+def test_a_run_folder_predicts_and_evaluates_but_is_not_resumed():
     data = table(make_cohort(30, 2, lesion_id=lambda p: f"P{p:02}"), group="none")
     # The very files: another Pillow compresses the same pixels to other bytes.
     shutil.copytree(RELEASED / "im", "im", dirs_exist_ok=True)
@@ -31,11 +31,11 @@ def test_a_run_folder_predicts_evaluates_and_counts_as_finished():
     )
     scores, keys = json.loads(before["metrics.json"])["test"], ["n", "accuracy", "auroc", "f1"]
     options = {"size": 16, "channels": 2, "width": 4, "probes": False}
-    again = train(data, options=options, split_seed=1, out=folder, resume=True)
-    for test_scores in (cbmzoo.evaluate(folder, data).test, again.metrics.test):
-        assert [test_scores[key] for key in keys] == pytest.approx([scores[key] for key in keys])
-        assert test_scores.keys() >= scores.keys()
-    assert [row["epoch"] for row in again.history] == [1]
+    evaluated = cbmzoo.evaluate(folder, data).test
+    assert [evaluated[key] for key in keys] == pytest.approx([scores[key] for key in keys])
+    assert evaluated.keys() >= scores.keys()
+    with pytest.raises(cbmzoo.CbmzooError, match=r"another version of cbmzoo.*--overwrite"):
+        train(data, options=options, split_seed=1, out=folder, resume=True)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
@@ -97,28 +97,17 @@ def test_an_int8_model_of_format_2_predicts_as_it_did():
     assert_predicted_as_in_format_2("int8", predictions, tolerance=0.01)
 
 
-def test_a_run_of_format_2_evaluates_and_counts_as_finished():
+def test_a_run_of_format_2_evaluates_but_is_not_resumed():
     make_lesions()
     folder = shutil.copytree(FORMAT_2 / "run", Path("run"))
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
-    again = cbmzoo.train(
-        "coop",
-        lesion_data(mask="outline", given=["age"]),
-        recipe="demo",
-        finetune=False,
-        options={"size": 32, "channels": 2, "width": 8},
-        epochs=20,
-        positive="malignant",
-        sensitivity=0.9,
-        out=folder,
-        resume=True,
-    )
     saved = json.loads(before["metrics.json"])
     keys = ["n", "accuracy", "auroc", "sensitivity", "coverage", "maskless_auroc", "concept_auroc"]
-    for scores in (cbmzoo.evaluate(folder).test, again.metrics.test):
-        assert [scores[key] for key in keys] == pytest.approx([saved["test"][key] for key in keys])
-        assert scores.keys() >= saved["test"].keys()
-    assert again.metrics.val.auroc == saved["val"]["auroc"]
+    scores = cbmzoo.evaluate(folder).test
+    assert [scores[key] for key in keys] == pytest.approx([saved["test"][key] for key in keys])
+    assert scores.keys() >= saved["test"].keys()
+    with pytest.raises(cbmzoo.CbmzooError, match="another version of cbmzoo"):
+        cbmzoo.train("coop", lesion_data(), recipe="demo", out=folder, resume=True)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 

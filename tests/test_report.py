@@ -14,7 +14,7 @@ from sklearn import metrics
 import cbmzoo
 from cbmzoo import CbmzooError
 from cbmzoo.analysis.explaining.effects import associations
-from cbmzoo.analysis.scoring.assessment import answers_of
+from cbmzoo.analysis.scoring.assessment import diagnoses_of
 from cbmzoo.analysis.scoring.clinical import clinical_curves
 from cbmzoo.analysis.scoring.reader import Reader
 from cbmzoo.data.sources.source import locate
@@ -54,7 +54,7 @@ def folds(done):
 def test_the_curves_agree_with_scikit_learn_and_closed_forms():
     probs, labels = drawn(np.random.default_rng(0), 1000, classes=2)
     own = replace(assessed(probs, labels), positive=1)
-    curves, score = clinical_curves(answers_of([own]))["uncorrected"], probs[:, 1]
+    curves, score = clinical_curves(diagnoses_of([own]))["uncorrected"], probs[:, 1]
     area = np.trapezoid(curves.roc["y"], curves.roc["x"])
     assert area == pytest.approx(metrics.roc_auc_score(labels, score), abs=0.003)
     assert curves.average_precision == pytest.approx(metrics.average_precision_score(labels, score))

@@ -92,7 +92,12 @@ def test_a_reader_is_set_against_the_model_on_the_answered_cases(compared, teste
 def test_a_reader_is_ahead_only_by_the_paired_intervals(compared, verdict, ahead):
     reader = compared.results.reader
     gap = {"mean": -0.2, "low": -0.4, "high": -0.1, "verdict": "worse"}
-    versus = {"cbm": {"sensitivity": Difference(**gap), "specificity": Difference(**gap | {"verdict": verdict})}}
+    versus = {
+        "cbm": {
+            "sensitivity": Difference(**gap),
+            "specificity": Difference(**gap | {"verdict": verdict}),
+        }
+    }
     cut = type(reader.cuts[0])(**reader.cuts[0] | {"versus": versus})
     changed = {"reader": type(reader)(**reader | {"cuts": [cut]})}
     brief = " ".join(in_brief(ComparisonResults(**compared.results | changed)))

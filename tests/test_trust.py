@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.analysis.scoring.assessment import some_corrections
+from cbmzoo.analysis.scoring.assessment import random_corrections
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, error_by_chance
 from cbmzoo.finishing import thresholds
 from cbmzoo.finishing.calibration import best_terms, concept_temperature
@@ -109,7 +109,7 @@ def test_no_saved_cut_is_a_cases_own_score():
 def test_calibration_holds_at_every_number_of_corrections_where_one_temperature_fails():
     def simulated(seed, share):
         rng = np.random.default_rng(seed)
-        known = some_corrections(np.zeros((3000, 8), int), share)
+        known = random_corrections(np.zeros((3000, 8), int), share)
         probs, labels = drawn(rng, 3000)
         # Too sure by half without corrections, and far too timid with all.
         return torch.tensor(np.log(probs) * 1.5 / 4**share), torch.tensor(known), labels
@@ -149,7 +149,7 @@ def test_the_error_by_chance_in_closed_form_and_with_repeats():
 
 def test_some_corrections_are_nested_true_and_of_the_right_share():
     truth = np.random.default_rng(0).integers(-1, 3, (2000, 5))
-    none, quarter, half, every = (some_corrections(truth, s) for s in (0, 0.25, 0.5, 1))
+    none, quarter, half, every = (random_corrections(truth, s) for s in (0, 0.25, 0.5, 1))
     assert ((none == -1) & (every == truth) & ((half == truth) | (half == -1))).all()
     assert (half[quarter >= 0] >= 0).all()
     assert (half >= 0).sum() / (truth >= 0).sum() == pytest.approx(0.5, abs=0.01)

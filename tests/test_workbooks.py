@@ -72,7 +72,7 @@ def test_each_format_gives_the_same_cells(suffix):
         "number": ["7" if suffix == ".xls" else "007", "12", ""],
     }
     read = read_table(path, WANTED)
-    read.need_results(WANTED)
+    read.require_calculated(WANTED)
     assert read.hidden == (set() if suffix == ".xls" else {(str(path), 4)})
     assert read.column("dx").at(1).endswith("row 4, column 'dx'")
     assert cells(shutil.copy(path, "misnamed.xls")) == cells(path)
@@ -83,9 +83,9 @@ def test_a_formula_that_was_never_calculated_is_refused_where_it_is_used(stored)
     clinic_book().save("t.xlsx")
     rewritten("t.xlsx", lambda xml: xml.replace(b"<v></v>", b"<v />").replace(b"<v />", stored))
     read = read_table(Path("t.xlsx"), WANTED)
-    read.need_results(["file", "dx"])
+    read.require_calculated(["file", "dx"])
     with pytest.raises(CbmzooError, match=r"row 3, column 'size'.*never calculated.*save it"):
-        read.need_results(WANTED)
+        read.require_calculated(WANTED)
 
 
 def test_hidden_rows_are_said_and_uncalculated_patients_are_refused():

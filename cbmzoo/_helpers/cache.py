@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from cbmzoo._helpers.folders import cache_folder, write_whole, writing_cache
+from cbmzoo._helpers.folders import cache_folder, write_atomically, writing_cache
 from cbmzoo.errors import CbmzooError
 
 
@@ -31,9 +31,9 @@ class Cache:
         path = self._path(key)
         with writing_cache():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, value + hashlib.sha256(value).digest(), durable=False)
+            write_atomically(path, value + hashlib.sha256(value).digest(), durable=False)
 
-    def offer(self, key: str, value: bytes) -> None:
+    def put_if_writable(self, key: str, value: bytes) -> None:
         """Stores an entry, unless the cache cannot be written."""
         with suppress(CbmzooError):
             self.put(key, value)

@@ -59,7 +59,7 @@ def without_bfloat16() -> Iterator[None]:
 
 
 @contextmanager
-def multiplying_in(arithmetic: str) -> Iterator[None]:
+def matmul_precision(arithmetic: str) -> Iterator[None]:
     """Lets a CPU round float32 matrices to bfloat16 while it multiplies them."""
     if arithmetic == "float32":
         yield
@@ -72,7 +72,7 @@ def multiplying_in(arithmetic: str) -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def side_by_side[T](work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
+def map_in_threads[T](work: Callable[[int], T], rows: Sequence[int]) -> Iterator[T]:
     """Maps `work` over `rows` in threads. One image per core beats all cores on one image."""
     cores = torch.get_num_threads()
     workers = min(cores, _MAX_PARALLEL_IMAGES)

@@ -69,7 +69,7 @@ def _temporary_name(path: Path) -> Path:
 
 
 @contextmanager
-def staging(folder: Path) -> Iterator[Path]:
+def staged_folder(folder: Path) -> Iterator[Path]:
     """Yields an empty folder to fill and rename to `folder`. If not renamed, it is removed."""
     staged = _temporary_name(folder)
     try:
@@ -98,7 +98,7 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
 
 
-def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Writes a file atomically. If `durable`, it is also synced, to survive a power cut."""
     partial = _temporary_name(path)
     try:

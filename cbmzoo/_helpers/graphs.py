@@ -18,7 +18,7 @@ def is_tracing() -> bool:
     return getattr(_THIS_THREAD, "is_tracing", False)
 
 
-def traced(
+def trace_to_onnx(
     module: nn.Module,
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
@@ -66,7 +66,7 @@ def _scatter_reduce(
     return graph.op("ScatterElements", into, index, values, axis_i=axis, reduction_s=reduction)
 
 
-def session(graph: bytes, threads: int = 1) -> Any:
+def onnx_session(graph: bytes, threads: int = 1) -> Any:
     """Opens a graph on the CPU. Any number of threads may run it at once."""
     # Imported late, so that `cbmzoo/__init__.py` has already switched its telemetry off.
     import onnxruntime

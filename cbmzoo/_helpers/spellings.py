@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo.errors import fold
+from cbmzoo.errors import fold_text
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
 _PLAIN = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): ord("-")}
@@ -25,7 +25,7 @@ _GRAMMARS = {
 }
 
 
-def readings(cell: str) -> dict[str, float]:
+def parse_number(cell: str) -> dict[str, float]:
     """The cell's number under each decimal mark, '.' or ',', with which it is a valid number."""
     cell = " ".join(cell.translate(_PLAIN).split())
     values = {}
@@ -55,9 +55,9 @@ def bin_names(edges: Sequence[float]) -> tuple[str, ...]:
 @lru_cache(maxsize=2**16)
 def spelling_key(cell: str) -> str:
     """A key that cells share if they mean one thing: `Yes` and `yes`, but not `007` and `7`."""
-    values = set(readings(cell).values())
+    values = set(parse_number(cell).values())
     plain = len(values) == 1 and not holds_codes([cell]) and len(cell) < 16
-    return number_name(values.pop()) if plain and "e" not in cell.lower() else fold(cell)
+    return number_name(values.pop()) if plain and "e" not in cell.lower() else fold_text(cell)
 
 
 def respell(
@@ -77,8 +77,8 @@ def categories(cells: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]
     names: dict[str, str] = {}
     for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
         key = keys[cell]
-        names.setdefault(key, " ".join(cell.split()) if key == fold(cell) else key)
-    order = sorted(names, key=lambda key: (readings(key).get(".", np.inf), key))
+        names.setdefault(key, " ".join(cell.split()) if key == fold_text(cell) else key)
+    order = sorted(names, key=lambda key: (parse_number(key).get(".", np.inf), key))
     positions = {key: position for position, key in enumerate(order)}
     by_cell = {cell: positions[key] for cell, key in keys.items()}
     indices = np.array([by_cell.get(cell, -1) for cell in cells], dtype=np.int64)

@@ -20,7 +20,7 @@ UNRELIABLE_CONCEPT = (
     "\N{DAGGER} On held-out patients, the concept's accuracy was not clearly above its base rate, "
     "nor its AUROC clearly above 0.6."
 )
-WAYS_WITH_CONCEPTS = ("annotated_", "half_corrected_", "corrected_")
+CONCEPT_CASE_PREFIXES = ("annotated_", "half_corrected_", "corrected_")
 """The prefixes of the diagnosis scores that are computed only on cases with annotated concepts."""
 MAIN_SCORES = {
     "accuracy": "Accuracy",
@@ -123,7 +123,7 @@ def with_interval(score: str, interval: Mapping[str, Any] | None) -> str:
     return f"{show(interval['mean'])} ({brackets})"
 
 
-def difference(score: str, interval: Mapping[str, Any]) -> str:
+def format_difference(score: str, interval: Mapping[str, Any]) -> str:
     """Writes the difference of two scores as "+1.2 points (-0.3 to +2.6)"."""
     scale, digits, unit = (100, 1, " points") if score.endswith(_SHARES) else (1, 3, "")
     mean, low, high = (f"{scale * (interval[k] or 0):+.{digits}f}" for k in ("mean", "low", "high"))
@@ -131,22 +131,24 @@ def difference(score: str, interval: Mapping[str, Any]) -> str:
     return f"{mean}{unit} ({brackets})"
 
 
-def with_concepts_only(cases: int, with_concepts: int | None) -> str:
+def concept_cases_suffix(cases: int, with_concepts: int | None) -> str:
     """The title suffix for scores on the cases with concepts. Empty if all or none have them."""
     if not with_concepts or with_concepts == cases:
         return ""
     return f", in the {counted(with_concepts, 'case')} with concepts"
 
 
-def by_cases(names: Iterable[str], cases: int, with_concepts: int | None) -> dict[str, list[str]]:
+def group_scores_by_cases(
+    names: Iterable[str], cases: int, with_concepts: int | None
+) -> dict[str, list[str]]:
     """Groups score `names` by the cases that they are computed on, for one table per group.
 
     Each key is the suffix of that table's title. It is empty for the scores on all cases.
     """
     groups: dict[str, list[str]] = {"": []}
     for name in names:
-        needs_concepts = name.startswith(WAYS_WITH_CONCEPTS) or "concept_" in name
-        ending = with_concepts_only(cases, with_concepts) if needs_concepts else ""
+        needs_concepts = name.startswith(CONCEPT_CASE_PREFIXES) or "concept_" in name
+        ending = concept_cases_suffix(cases, with_concepts) if needs_concepts else ""
         groups.setdefault(ending, []).append(name)
     # The `annotated_` scores are only a baseline for corrected ones, so they never stand alone.
     return {

@@ -22,7 +22,7 @@ _MAX_WORKERS = 8
 _jobs: Sequence[Callable[[], Any]] = ()
 
 
-def in_workers[T](jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+def map_in_processes[T](jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
     """Runs `jobs` in forks of this process, which share its features. Only Linux forks safely."""
     count = min(torch.get_num_threads(), len(jobs), _MAX_WORKERS)
     if count < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:

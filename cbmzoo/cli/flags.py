@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from cbmzoo._helpers.options import parse_options
 from cbmzoo.data.choice import Data, single_label
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import CbmzooError, fold_text
 
 Command = Callable[..., None]
 
@@ -197,13 +197,13 @@ def parse_given(pairs: Sequence[str] | None) -> dict[str, str]:
 
 def _parse_pairs(pairs: Sequence[str] | None, names: Sequence[str], usage: str) -> dict[str, str]:
     """Splits each NAME=VALUE after one of `names`, since both sides may contain an equals sign."""
-    known = set(map(fold, names))
+    known = set(map(fold_text, names))
     values: dict[str, str] = {}
     for pair in pairs or ():
         signs = [i for i, character in enumerate(pair) if character == "="]
         if not signs:
             raise CbmzooError(f"{usage}, not '{pair}'.")
-        cut = next((i for i in reversed(signs) if fold(pair[:i]) in known), signs[0])
+        cut = next((i for i in reversed(signs) if fold_text(pair[:i]) in known), signs[0])
         name, value = pair[:cut].strip(), pair[cut + 1 :].strip()
         if values.setdefault(name, value) != value:
             raise CbmzooError(f"'{name}' is named twice. Give it one value.")

@@ -19,11 +19,11 @@ from cbmzoo._helpers.text import (
     LEADING_CAUTIONS,
     UNFAMILIAR,
     UNRELIABLE_CONCEPT,
+    concept_cases_suffix,
     counted,
     percent,
     policy_title,
     printable,
-    with_concepts_only,
     with_interval,
 )
 from cbmzoo.analysis.results.scores import Interval, ReportedScores
@@ -252,7 +252,7 @@ def labelled(result: Labelled) -> None:
 
 def audit(report: DataReport) -> None:
     rows = [[name, f"{n:,}", percent(n / report.n)] for name, n in report.classes.items()]
-    subset = with_concepts_only(report.n, report.annotated)
+    subset = concept_cases_suffix(report.n, report.annotated)
     note = (
         f"Accuracy from the true concepts alone{subset}: {percent(report.accuracy_from_concepts)}. "
         f"From always predicting the most common class{', in all cases' if subset else ''}: "

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from torch import nn
 
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.folders import write_atomically
 from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.comparison.study import Study
 from cbmzoo.data.cases import digest
@@ -41,7 +41,7 @@ def _default_folder(study: Study) -> Path:
     """A folder named after all that the runs share, so that the same command finds it again."""
     experiment, cases = study.experiment, study.experiment.cases
     shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
-    optional = [cases.further_digest, experiment.decision.model_dump(exclude_none=True)]
+    optional = [cases.extras_digest, experiment.decision.model_dump(exclude_none=True)]
     shared += [*filter(None, optional), experiment.split_options(0).model_dump()]
     changes = {
         key: weights_digest(value) if isinstance(value, nn.Module) else value
@@ -97,7 +97,7 @@ def write_report[Results: ComparisonResults | StressResults](
         log.info("The earlier report is kept in %s.", backup)
     for name, content in files.items():
         if content:
-            write_whole(folder / name, content)
+            write_atomically(folder / name, content)
         else:
             (folder / name).unlink(missing_ok=True)
     return results

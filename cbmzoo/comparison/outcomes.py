@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from cbmzoo.nn.features import NO_FEATURES
 from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.analysis.correcting.interventions import Clinician, correctness
 from cbmzoo.analysis.policy import Policy
@@ -19,6 +18,7 @@ from cbmzoo.comparison.study import Study
 from cbmzoo.errors import CbmzooError, WriteError
 from cbmzoo.model.config import Config
 from cbmzoo.model.effects import Effects
+from cbmzoo.nn.features import NO_FEATURES
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.job import Job
 from cbmzoo.training.run import Run

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cbmzoo._helpers.folders import registry_folder
 from cbmzoo._helpers.options import read_toml
-from cbmzoo._helpers.workers import in_workers
+from cbmzoo._helpers.workers import map_in_processes
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.comparison.command import command_line
 from cbmzoo.comparison.variants import Variant, load_variants
@@ -98,7 +98,7 @@ class Study(Setup):
         ):
             in_turn = len(tasks)
         yield from (task() for task in tasks[:in_turn])
-        yield from in_workers(tasks[in_turn:])
+        yield from map_in_processes(tasks[in_turn:])
 
     def reference(self, names: Sequence[str]) -> str:
         """The method among `names` that the others are compared with."""

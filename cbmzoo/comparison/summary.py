@@ -12,14 +12,20 @@ from cbmzoo.analysis.correcting.interventions import Clinician, curve_of
 from cbmzoo.analysis.explaining.effects import over_folds, state_effects
 from cbmzoo.analysis.results.effects import Learnt
 from cbmzoo.analysis.results.interventions import Curve
-from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, Difference, Interval, Scenario, picked
+from cbmzoo.analysis.results.scores import (
+    DIAGNOSIS_SCORES,
+    Difference,
+    Interval,
+    Scenario,
+    pick_fields,
+)
 from cbmzoo.analysis.scoring.assessment import (
     CONCEPT_MEANS,
-    OF_A_SCALE,
-    answers_of,
+    ORDINAL_SCORES,
     common_schema,
-    commonest_share,
     concept_draws,
+    diagnoses_of,
+    majority_share,
     mean_concept_draws,
 )
 from cbmzoo.analysis.scoring.clinical import clinical_curves
@@ -51,7 +57,7 @@ class Summary:
         self.concepts = np.concatenate([split.test.concepts for split in study.splits])
         self.annotated = (self.concepts != UNKNOWN).any(1)
         self.answers = {
-            name: answers_of([run.tested for run in runs]) for name, runs in outcomes.items()
+            name: diagnoses_of([run.tested for run in runs]) for name, runs in outcomes.items()
         }
         self.draws = {name: self.answers[name].draws(self.bootstrap) for name in outcomes}
 
@@ -90,7 +96,7 @@ class Summary:
         scores |= bootstrap.intervals(mean_concept_draws(bootstrap, tested, by_concept))
         of_concepts = [*(f"concept_{score}" for score in CONCEPT_MEANS), "maskless_concept_auroc"]
         return MethodResults(
-            **picked(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
+            **pick_fields(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
             versus=versus.get(reference, {}),
             ahead_of=[m for m, gaps in versus.items() if gaps["accuracy"]["verdict"] == "better"],
             repeats=[run.accuracy for run in runs],
@@ -133,9 +139,9 @@ class Summary:
         reliable = sum(run.config.concept_quality[name].reliable for run in runs)
         return ConceptResults(
             n=len(set(compress(self.study.test_ids, truth != UNKNOWN))),
-            majority_accuracy=commonest_share(truth),
+            majority_accuracy=majority_share(truth),
             reliable=2 * reliable > len(runs),
-            **picked(self.bootstrap.intervals(draws), [*CONCEPT_MEANS, *OF_A_SCALE]),
+            **pick_fields(self.bootstrap.intervals(draws), [*CONCEPT_MEANS, *ORDINAL_SCORES]),
         )
 
     def _curves(self, runs: Sequence[Outcome]) -> dict[str, dict[str, Curve]]:

@@ -17,7 +17,7 @@ from cbmzoo._helpers.spellings import number_name, spelling_key
 from cbmzoo.data.inputs import Images, Inputs, Vectors, first_image, pick
 from cbmzoo.data.table.cells.numbers import Floats, digitise, quantile_edges
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import CbmzooError, fold, quoted, unknown_name
+from cbmzoo.errors import CbmzooError, fold_text, quoted, unknown_name
 from cbmzoo.schema import TRUE_STATES, UNKNOWN, Concept, Given, Schema
 
 Indices = NDArray[np.int64]
@@ -193,7 +193,7 @@ class Cases:
             places=pick(self.places, rows),
         )
 
-    def noting(
+    def with_handling(
         self,
         *counts: str,
         set_aside: Sequence[LeftOut] = (),
@@ -239,14 +239,14 @@ class Cases:
     @property
     def key(self) -> tuple[str, ...]:
         """A cache key for these cases. It changes if any id, image or mask does."""
-        return (*self.ids, *self.inputs.whole_digests)
+        return (*self.ids, *self.inputs.case_digests)
 
     @property
-    def further_digest(self) -> str | None:
+    def extras_digest(self) -> str | None:
         """A digest of masks, further images, given inputs and scales. None if there are none."""
         inputs = self.inputs
         scales = [concept.name for concept in self.schema.concepts if concept.ordinal]
-        facts = [[] if inputs.is_plain else inputs.whole_digests, dict(inputs.given), scales]
+        facts = [[] if inputs.is_plain else inputs.case_digests, dict(inputs.given), scales]
         return digest(facts) if any(facts) else None
 
     def with_true_concepts(self, *, or_none: bool = False) -> Self:
@@ -285,7 +285,7 @@ class Cases:
 
         A concept that these cases lack, or a state that the schema lacks, becomes unknown.
         """
-        classes = _positions(self.schema.classes, schema.classes, fold)
+        classes = _positions(self.schema.classes, schema.classes, fold_text)
         if foreign := [self.schema.classes[i] for i in np.unique(self.labels) if classes[i] < 0]:
             raise CbmzooError(
                 f"The data has classes that the model does not: {quoted(foreign)}. The model knows "
@@ -340,7 +340,7 @@ class Cases:
                 distinct, inverse = np.unique(values, return_inverse=True)
                 names = [number_name(value) for value in distinct]
                 indices = np.where(np.isnan(values), UNKNOWN, inverse)
-        states = _positions(names, target.states, fold)
+        states = _positions(names, target.states, fold_text)
         if lost := [names[i] for i in np.unique(indices[indices >= 0]).tolist() if states[i] < 0]:
             notes.append(
                 f"The model has no state {quoted(lost, 5)} of '{target.name}', "

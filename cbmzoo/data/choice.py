@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from cbmzoo._helpers.arguments import as_type
 from cbmzoo._helpers.frames import Frame
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.errors import CbmzooError, fold_text, quoted
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +99,7 @@ class Data:
     def masks(self) -> list[str] | None:
         """Lists the columns of masks, if `mask` was given. For "none" the list is empty."""
         names = self.columns("mask")
-        return [] if names and fold(names[0]) == "none" else names
+        return [] if names and fold_text(names[0]) == "none" else names
 
 
 def single_label(label: Any) -> Any:

@@ -14,7 +14,7 @@ from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.columns import Table
 from cbmzoo.data.table.inputs.embeddings import read_embeddings
 from cbmzoo.data.table.inputs.input_columns import EmbeddingColumn, ImageColumns, InputColumn
-from cbmzoo.data.table.reader import read_cases, read_described
+from cbmzoo.data.table.reader import read_cases, read_described_table
 from cbmzoo.errors import CbmzooError
 
 NEEDS_EMBEDDINGS = "This model reads embeddings, not images. Give them with --embeddings."
@@ -79,7 +79,7 @@ class TableDataset(Dataset):
 
     def table(self, folder: Path) -> Table:
         """Reads the table in `folder`. Override it for a layout that no description fits."""
-        return read_described(self.description, folder)
+        return read_described_table(self.description, folder)
 
     def load(self, folder: Path) -> Cases:
         table, description = self.table(folder), self.description

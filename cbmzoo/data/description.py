@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from cbmzoo._helpers.options import Options
 from cbmzoo.data.choice import single_label
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import fold
+from cbmzoo.errors import fold_text
 
 MAX_STATES, MAX_IMAGES = 100, 8
 Spellings = tuple[str, ...]
@@ -159,7 +159,7 @@ class Columns(Rules):
                 f"a box takes four columns, as in {BOX_EXAMPLE}, or with right and bottom in place "
                 "of the sizes. If one cell holds all four numbers, split its column into four"
             )
-        if isinstance(value, str) and fold(value) == "none":
+        if isinstance(value, str) and fold_text(value) == "none":
             return []
         return items if isinstance(value, str | dict) else value
 
@@ -188,7 +188,7 @@ class Columns(Rules):
         single = [self.label, self.id, self.group, self.split]
         return [*self.inputs, *filter(None, single), *self.concepts, *self.given, *self.subgroups]
 
-    def with_shared(self, rules: ConceptColumn) -> ConceptColumn:
+    def with_table_rules(self, rules: ConceptColumn) -> ConceptColumn:
         """One column's rules, with the `unknown` and `keep` that hold for the whole table."""
         shared = {"unknown": rules.unknown + self.unknown, "keep": rules.keep + self.keep}
         return rules.model_copy(update=shared)

@@ -117,13 +117,13 @@ class Inputs:
         return replace(self, views=[tuple(View(v.image) for v in views) for views in self.views])
 
     @property
-    def every_identity(self) -> list[tuple[int, Identity]]:
+    def all_identities(self) -> list[tuple[int, Identity]]:
         """The identity of each image of each case, with the case's row."""
         cases = enumerate(self.identities)
         return [(row, image) for row, first in cases for image in (first, *first.others)]
 
     @property
-    def whole_digests(self) -> list[str]:
+    def case_digests(self) -> list[str]:
         """A digest of each case, which two share only if all their images and regions are equal."""
         return [
             first.pixel_digest + first.regions + "".join(i.pixel_digest for i in first.others)

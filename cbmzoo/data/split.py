@@ -16,7 +16,7 @@ from cbmzoo._helpers.options import Options
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import Cases, Indices, LeftOut, digest
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.errors import CbmzooError, fold_text, quoted
 
 FOLDS = 5
 VALIDATION_FOLDS = 8
@@ -83,9 +83,9 @@ class Split:
         return "val" in self.val.parts
 
     @property
-    def teaching(self) -> Cases:
+    def development_cases(self) -> Cases:
         """The cases that cross-fitting trains on: all but the test part and an official `val`."""
-        count = len(self.train) + (0 if "val" in self.val.parts else len(self.val))
+        count = len(self.train) + (0 if self.has_official_val else len(self.val))
         return self.joined.take(range(count))
 
 
@@ -96,7 +96,7 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
     binned on the training part. With `again`, the split is one that a saved model was trained on,
     so it may have fewer patients than a new one needs.
     """
-    groups = units(cases, options.group)
+    groups = split_groups(cases, options.group)
     order = _hashed_order(groups, options.seed)
     if cases.parts:
         cases, (train, val, test) = _official_split(cases, options, groups)
@@ -119,17 +119,19 @@ def draw_split(cases: Cases, options: SplitOptions, *, again: bool = False) -> S
 
     parts = sample(train), sample(val), sample(test)
     if options.limit and (used := sum(map(len, parts))) < len(cases):
-        cases = cases.noting(f"Limited to {used:,} of the {len(cases):,} cases, for a trial.")
+        cases = cases.with_handling(
+            f"Limited to {used:,} of the {len(cases):,} cases, for a trial."
+        )
     joined = cases.take(chain(*parts)).in_terms_of(cases.take(parts[0]).fitted_schema())
     if joined.schema.model_labelled:
         tested = np.arange(len(joined))[:, None] >= len(joined) - len(parts[2])
         truth = joined.with_true_concepts().concepts
         joined = replace(joined, concepts=np.where(tested, truth, joined.concepts))
     by_id = dict(zip(cases.ids, groups, strict=True))
-    return Split.of(joined, list(map(len, parts)), by_id, unit_in_words(cases, options.group))
+    return Split.of(joined, list(map(len, parts)), by_id, describe_groups(cases, options.group))
 
 
-def whole_split(cases: Cases, options: SplitOptions) -> Split:
+def all_training_split(cases: Cases, options: SplitOptions) -> Split:
     """Puts every case that the folds use into the training part, and none into the others."""
     split = draw_split(cases, options)
     used = set(split.joined.ids)
@@ -185,7 +187,9 @@ def _official_split(
         why = f"an image or a group with the official split's {other} part"
         if left := [LeftOut(case, f"it shares {why}.") for case in compress(cases.ids, leaking)]:
             count = f"Left out of {where}, for sharing {why}: {counted(len(left), 'case')}."
-            cases = cases.noting(count, set_aside=left, excluded={f"Sharing {why}": len(left)})
+            cases = cases.with_handling(
+                count, set_aside=left, excluded={f"Sharing {why}": len(left)}
+            )
     return cases, [np.flatnonzero((parts == name) & ~from_test & ~from_training) for name in PARTS]
 
 
@@ -197,7 +201,7 @@ def count_distinct(patients: Sequence[str], values: Indices, size: int = 0) -> I
 
 def too_few_to_split(cases: Cases, column: str | None) -> str:
     """Says whether it is the patients or their groups that are too few, and what to do."""
-    groups, patients = len(set(units(cases, column))), len(set(cases.people))
+    groups, patients = len(set(split_groups(cases, column))), len(set(cases.people))
     start = f"Too little data to split: {len(cases):,} cases in {counted(groups, 'group')}."
     if titles := _group_columns(cases, column):
         start += f" The groups come from {quoted(titles)}."
@@ -246,18 +250,20 @@ def _folds(
         return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
 
 
-def units(cases: Cases, column: str | None) -> list[str]:
+def split_groups(cases: Cases, column: str | None) -> list[str]:
     """Names each case's group for splitting, which joins cases by group, image and `column`."""
     links = [cases.groups, sharing_an_image(cases) or cases.groups]
     if column is not None:
         cells = cases.column(column, "to group by")
-        links.insert(0, [fold(c) or group for c, group in zip(cells, cases.groups, strict=True)])
+        links.insert(
+            0, [fold_text(c) or group for c, group in zip(cells, cases.groups, strict=True)]
+        )
     return link(links)
 
 
 def sharing_an_image(cases: Cases) -> list[str]:
     """Names the cases so that those with an image in common get the same name."""
-    images = cases.inputs.every_identity
+    images = cases.inputs.all_identities
     if len(images) <= len(cases):
         return cases.inputs.pixel_digests
     rows = [str(row) for row, _ in images]
@@ -265,7 +271,7 @@ def sharing_an_image(cases: Cases) -> list[str]:
     return list(dict(zip(rows, names, strict=True)).values())
 
 
-def unit_in_words(cases: Cases, column: str | None) -> str:
+def describe_groups(cases: Cases, column: str | None) -> str:
     """Describes the groups of `units`, in words that can follow "a bootstrap over"."""
     if titles := _group_columns(cases, column):
         return f"groups of cases with the same {' or '.join(map(repr, titles))}"

@@ -17,7 +17,7 @@ from torch.nn import functional
 from cbmzoo._helpers import graphs
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.devices import without_bfloat16
-from cbmzoo._helpers.folders import check_output, write_whole
+from cbmzoo._helpers.folders import check_output, write_atomically
 from cbmzoo._helpers.text import RESEARCH_ONLY
 from cbmzoo.analysis.evaluating.scored_cases import source_of
 from cbmzoo.data.image.decoding import decode
@@ -25,7 +25,7 @@ from cbmzoo.data.inputs import Images, Inputs, Vectors, View
 from cbmzoo.errors import CbmzooError
 from cbmzoo.exporting.graph import WholeModel, gives_cuts
 from cbmzoo.exporting.metadata import metadata
-from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
+from cbmzoo.hub.consent import MEMBERSHIP_WARNING, privacy_objections
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.model.decision import Cuts
 from cbmzoo.model.model import Model
@@ -72,7 +72,7 @@ def export(
         overwrite: Replace that file if it exists.
     """
     path, model = check_output(out, [".onnx"], overwrite=overwrite), as_model(model)
-    if not allow_rare and (reasons := reasons_to_stop(model.config)):
+    if not allow_rare and (reasons := privacy_objections(model.config)):
         raise CbmzooError("Nothing was written. " + "\n".join(reasons))
     if familiar and not model.familiarity:
         raise CbmzooError("This model cannot tell an unfamiliar image. Leave --familiar out.")
@@ -88,9 +88,11 @@ def export(
     refusal = f"This {model.config.method.name} model cannot be exported, so nothing was written"
     try:
         module = WholeModel(model, familiar=familiar)
-        graph = onnx.load_from_string(graphs.traced(module, examples[1].inputs, outputs, free_axes))
+        graph = onnx.load_from_string(
+            graphs.trace_to_onnx(module, examples[1].inputs, outputs, free_axes)
+        )
         _complete(graph, model)
-        session = graphs.session(content := graph.SerializeToString())
+        session = graphs.onnx_session(content := graph.SerializeToString())
         answers = [
             session.run(None, {name: tensor.numpy() for name, tensor in example.inputs.items()})
             for example in examples
@@ -104,7 +106,7 @@ def export(
             f"{TOLERANCE} is allowed. Its code may branch on the image or on the corrections."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, content)
+    write_atomically(path, content)
     log.warning(MEMBERSHIP_WARNING)
     return Exported(path, _largest_gap(answers, _examples(model)))
 

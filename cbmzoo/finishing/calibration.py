@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbmzoo.analysis.scoring.assessment import common_schema, some_corrections
+from cbmzoo.analysis.scoring.assessment import common_schema, random_corrections
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import Indices
 from cbmzoo.finishing.held_out import HeldOut
@@ -79,7 +79,7 @@ def _diagnoses(part: HeldOut) -> Iterator[_Diagnoses]:
     predictor, labels = part.model.predictor, torch.tensor(part.cases.labels)
     hidden = predictor.hidden(part.features)
     for share in (0, *SHARES) if part.model.has_concepts else (0,):
-        known = torch.tensor(some_corrections(part.cases.concepts, share))
+        known = torch.tensor(random_corrections(part.cases.concepts, share))
         rows = (known != UNKNOWN).any(1) | (share == 0)
         if rows.any():
             log_probs = predictor.uncalibrated(hidden[rows], known[rows])

@@ -16,7 +16,7 @@ _OLD_PROBES = (
 )
 
 
-def reasons_to_stop(config: Config) -> list[str]:
+def privacy_objections(config: Config) -> list[str]:
     """Lists what in a model could identify a patient. `--allow-rare` overrides every reason."""
     reasons = []
     if words := words_needing_consent(config):

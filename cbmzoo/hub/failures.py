@@ -12,7 +12,7 @@ _WITHOUT_XET = "If the network blocks the Hub's Xet storage, set HF_HUB_DISABLE_
 
 
 @contextmanager
-def explained(repository: str, *, pushing: bool = False) -> Iterator[None]:
+def hub_errors(repository: str, *, pushing: bool = False) -> Iterator[None]:
     try:
         yield
     except errors.HFValidationError as error:

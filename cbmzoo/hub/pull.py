@@ -10,9 +10,9 @@ from safetensors import SafetensorError, safe_open
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS, move_folder, staging
+from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS, move_folder, staged_folder
 from cbmzoo.errors import CbmzooError, unknown_name
-from cbmzoo.hub.failures import explained
+from cbmzoo.hub.failures import hub_errors
 from cbmzoo.hub.index import REPOSITORY, Published, checksum, published_models
 from cbmzoo.model.config import Config
 
@@ -45,7 +45,7 @@ def pull(model: str, out: str | Path | None = None, *, force: bool = False) -> P
     folder = _download(model, force)
     if target is None:
         return folder
-    with staging(target.absolute()) as staged:
+    with staged_folder(target.absolute()) as staged:
         for name in (CONFIG, WEIGHTS, CARD):
             if (folder / name).is_file():
                 shutil.copyfile(folder / name, staged / name)
@@ -65,7 +65,7 @@ def _download(name: str, force: bool = False) -> Path:
         raise CbmzooError(f"{unknown} A Hub id looks like owner/name, or owner/name@revision.")
 
     remedy = f"Download it again with: cbmzoo pull {name} --force"
-    with explained(repository):
+    with hub_errors(repository):
         config = Path(hf_hub_download(repository, CONFIG, revision=revision, force_download=force))
         # A model that cannot be used here is refused before its weights are downloaded.
         Config.read(config, remedy).settings()

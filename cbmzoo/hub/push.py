@@ -11,8 +11,8 @@ from cbmzoo._helpers.folders import CARD, CONFIG, WEIGHTS, writing
 from cbmzoo._helpers.scratch import scratch_folder
 from cbmzoo._helpers.text import printable, without_paths
 from cbmzoo.errors import CbmzooError
-from cbmzoo.hub.consent import MEMBERSHIP_WARNING, reasons_to_stop
-from cbmzoo.hub.failures import LOG_IN, explained
+from cbmzoo.hub.consent import MEMBERSHIP_WARNING, privacy_objections
+from cbmzoo.hub.failures import LOG_IN, hub_errors
 from cbmzoo.hub.index import REPOSITORY, Published, checksum
 from cbmzoo.hub.loading import ModelLike, as_model
 from cbmzoo.hub.words import words_from_data, words_needing_consent
@@ -72,7 +72,7 @@ def push(
     config = model.config
     _check_shareable(config)
     words, rare = words_from_data(config), words_needing_consent(config)
-    objections = [] if allow_rare else reasons_to_stop(config)
+    objections = [] if allow_rare else privacy_objections(config)
     if config.backbone_gated and not allow_gated:
         objections.append(
             f"The model holds the weights of {config.backbone_origin}, which are not open to "
@@ -91,7 +91,7 @@ def push(
         files = {name: (folder / name).stat().st_size for name in (CONFIG, WEIGHTS, CARD)}
         if dry_run:
             return Pushed(repository, files, not public, words, rare)
-        with explained(repository, pushing=True):
+        with hub_errors(repository, pushing=True):
             api = HfApi()
             private = _ensure_repository(api, repository, public)
             additions = [CommitOperationAdd(name, folder / name) for name in files]

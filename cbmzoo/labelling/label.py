@@ -11,17 +11,17 @@ import tomli_w
 import torch
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import check_output, write_whole
+from cbmzoo._helpers.folders import check_output, write_atomically
 from cbmzoo._helpers.table_output import check_table_output, write_table
 from cbmzoo._helpers.text import model_labelled_caution
 from cbmzoo.analysis.results.scores import Interval
-from cbmzoo.analysis.scoring.assessment import commonest_share
+from cbmzoo.analysis.scoring.assessment import majority_share
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.choice import DataLike, as_data
 from cbmzoo.data.description import Description
 from cbmzoo.data.sources.source import DataSource, locate
-from cbmzoo.data.split import units
+from cbmzoo.data.split import split_groups
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.labelling.prompts import read_prompts, schema_of
@@ -109,12 +109,12 @@ def label_concepts(
             int((truth != UNKNOWN).sum()),
             bootstrap.interval(draws["auroc"]),
             bootstrap.interval(draws["accuracy"]),
-            commonest_share(truth),
+            majority_share(truth),
         )
     labeller = Path(model).name if Path(model).is_dir() else model
     columns, keys = _table(source, cases, schema, predicted, annotated.concepts, labeller)
     write_table(table, list(columns), zip(*columns.values(), strict=True), overwrite=overwrite)
-    write_whole(description, tomli_w.dumps({"table": table.name} | keys).encode())
+    write_atomically(description, tomli_w.dumps({"table": table.name} | keys).encode())
     notes = [
         note.replace("The model has", "The prompts have")
         for note in annotated.remarks.notes[len(cases.remarks.notes) :]
@@ -163,7 +163,7 @@ def _table(
     if cases.parts:
         columns[keys.setdefault("split", "split")] = list(cases.parts)
     if not source.description or source.added_group:
-        columns[keys.setdefault("group", "group")] = units(cases, source.added_group)
+        columns[keys.setdefault("group", "group")] = split_groups(cases, source.added_group)
     for concept, predicted, true in zip(schema.concepts, labels.T, truth.T, strict=True):
         name, states = concept.name, concept.states
         columns[name] = [states[state] for state in predicted]

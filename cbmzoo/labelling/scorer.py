@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cbmzoo._helpers.cache import Cache
-from cbmzoo._helpers.devices import choose_device, has_bfloat16, side_by_side
+from cbmzoo._helpers.devices import choose_device, has_bfloat16, map_in_threads
 from cbmzoo._helpers.progress import progress
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.image.decoding import DECODER_VERSION, DEFAULT_RULE, decode
@@ -71,10 +71,10 @@ class Scorer:
                 inputs = self.processor(images=[image], return_tensors="pt").to(self.device)
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
                     content = _embeddings(self.model.get_image_features(**inputs)).numpy().tobytes()
-                cache.offer(key, content)
+                cache.put_if_writable(key, content)
             return torch.tensor(np.frombuffer(content, np.float32))
 
-        embeddings = side_by_side(embed, range(len(cases)))
+        embeddings = map_in_threads(embed, range(len(cases)))
         return torch.stack(list(progress(embeddings, "Reading images", total=len(cases))))
 
 

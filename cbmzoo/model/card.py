@@ -8,8 +8,8 @@ from cbmzoo._helpers.text import (
     OLDER_MODEL,
     RESEARCH_ONLY,
     SCORE_TITLES,
-    by_cases,
     decimal,
+    group_scores_by_cases,
     markdown,
     percent,
     with_interval,
@@ -103,7 +103,7 @@ def _scores(config: Config) -> Iterator[str]:
     yield from (f"**Caution.** {markdown(caution)}" for caution in config.cautions)
     yield _protocol(config)
     shown = [name for name in SCORE_TITLES if name in scores and "concept" not in name]
-    for suffix, names in by_cases(shown, test.n, test.n_with_concepts).items():
+    for suffix, names in group_scores_by_cases(shown, test.n, test.n_with_concepts).items():
         rows = [[SCORE_TITLES[s], with_interval(s, scores[s].model_dump())] for s in names]
         if not suffix:
             majority = markdown(config.data.majority_class)
@@ -136,7 +136,7 @@ def _about_calibration(config: Config) -> str:
 
 
 def _limits(config: Config) -> Iterator[str]:
-    yield from map(markdown, config.about_decision)
+    yield from map(markdown, config.decision_notes)
     if config.decision.positive is not None:
         name = markdown(config.classes[config.decision.positive])
         yield f"Sensitivity, specificity, PPV and NPV take '{name}' as the positive class."

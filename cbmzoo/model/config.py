@@ -195,9 +195,9 @@ class Config(Options):
         return inputs
 
     @property
-    def about_decision(self) -> list[str]:
+    def decision_notes(self) -> list[str]:
         """Sentences about the threshold, and about the cases that it does not hold for."""
-        sentences, optional = self.decision.in_words(self.classes), self.optional_inputs
+        sentences, optional = self.decision.threshold_notes(self.classes), self.optional_inputs
         lacking = optional[0] if len(optional) == 1 else f"one or more of {', '.join(optional)}"
         if optional and self.saved_in_format == 2:
             promises = "that aim, its probabilities" if sentences else "its probabilities"
@@ -248,6 +248,6 @@ class Config(Options):
         where = f"in the model's {CONFIG}"
         options = backbone.load().parse(self.backbone.options | {"name": backbone.name}, where)
         if module is not None:
-            options = options.holding(module)
+            options = options.with_module(module)
         method_options = method.load().parse(self.method.options, where)
         return Settings(method_options, options, self.image, self.neck, self.train)

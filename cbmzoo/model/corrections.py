@@ -93,7 +93,7 @@ def _cell_reader(columns: Columns | None) -> Callable[[Concept | Given, object],
     return read
 
 
-def refuse_another_order(values: ManyCorrections | None, index: Any, name: str = "correct") -> None:
+def check_row_order(values: ManyCorrections | None, index: Any, name: str = "correct") -> None:
     """Refuses a DataFrame whose row labels are those of the cases, `index`, in another order."""
     rows = index_of(values)
     if rows is None or index is None:

@@ -71,7 +71,7 @@ class Decision(Options):
         marks[np.arange(len(marks)), self.of(probabilities, cuts)] = True
         return marks
 
-    def in_words(self, classes: Sequence[str]) -> list[str]:
+    def threshold_notes(self, classes: Sequence[str]) -> list[str]:
         """A sentence about the threshold if there is one, and none otherwise."""
         if self.threshold is None or self.positive is None or self.aim is None:
             return []

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
-from cbmzoo._helpers.devices import gather, side_by_side
+from cbmzoo._helpers.devices import gather, map_in_threads
 from cbmzoo._helpers.progress import progress
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import digest
@@ -112,7 +112,7 @@ class Encoder:
             raise CbmzooError("No training case has a mask or a box. Add some, or --mask none.")
         marked, reader = marked[:: 1 + len(marked) // _MOST_IMAGES_FOR_FINDER], self._reader(inputs)
         # Apple's backend is not known to be safe in threads.
-        run = map if self.extractor.device.type == "mps" else side_by_side
+        run = map if self.extractor.device.type == "mps" else map_in_threads
         moments: Iterable[Tensor] = run(lambda n: reader.moments(*marked[n]), range(len(marked)))
         self.regions.fit(progress(moments, "Learning to find the region", total=len(marked)))
 
@@ -136,7 +136,7 @@ class Encoder:
                 "training. A cell may be blank."
             )
         names = inputs.names
-        for row, identity in inputs.every_identity:
+        for row, identity in inputs.all_identities:
             self.image.check_shape(*identity.shape, names[row])
 
     def key(self, inputs: Inputs) -> str:
@@ -195,7 +195,7 @@ class Encoder:
         if isinstance(inputs, Vectors):  # A vector is too little work for threads.
             yield from map(attempt, rows)
         elif self.extractor.device.type not in BATCHING_DEVICES:
-            yield from side_by_side(attempt, rows)
+            yield from map_in_threads(attempt, rows)
         else:
             for start in rows[::_CASES_AHEAD]:
                 batch = rows[start : start + _CASES_AHEAD]

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from cbmzoo._helpers.cache import Cache
-from cbmzoo._helpers.devices import side_by_side
+from cbmzoo._helpers.devices import map_in_threads
 from cbmzoo.data.image.decoding import decode, decode_file, read_bytes
 from cbmzoo.data.image.picture import Pixels
 from cbmzoo.data.image.preprocessing import Preprocessing
@@ -87,7 +87,7 @@ class ImageReader:
 
         self.ready.clear()
         by_shape = defaultdict(list)
-        for key, image in filter(None, list(side_by_side(prepared, range(len(views))))):
+        for key, image in filter(None, list(map_in_threads(prepared, range(len(views))))):
             by_shape[image.views[0].shape].append((key, image))
         for shape, images in by_shape.items():
             for batch in batched(images, max(1, _PIXELS_AT_ONCE // (shape[1] * shape[2]))):
@@ -169,7 +169,7 @@ class ImageReader:
 
     def _store(self, key: str | None, content: bytes) -> None:
         if self.cache and key:
-            (self.cache.put if self.must_store else self.cache.offer)(key, content)
+            (self.cache.put if self.must_store else self.cache.put_if_writable)(key, content)
 
 
 def finite(features: Tensor, name: object) -> Tensor:

@@ -17,16 +17,16 @@ from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.decoding import ImageError
 from cbmzoo.data.inputs import Inputs
 from cbmzoo.data.sources.model_facts import ModelFacts
-from cbmzoo.data.sources.survey import surveyed
+from cbmzoo.data.sources.survey import with_file_facts
 from cbmzoo.data.sources.unlabelled import Unlabelled, read_inputs
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.cautions import unfitted_cases
 from cbmzoo.model.config import Config
 from cbmzoo.model.corrections import (
     ManyCorrections,
+    check_row_order,
     encode_corrections,
     given_cells,
-    refuse_another_order,
 )
 from cbmzoo.model.decision import Cuts
 from cbmzoo.model.effects import Effects
@@ -117,7 +117,7 @@ class Model:
     @property
     def notes(self) -> list[str]:
         """Lists the sentences that go with its predictions: its threshold, and what it lacks."""
-        notes = [*self.config.about_decision, *self.about_concepts]
+        notes = [*self.config.decision_notes, *self.about_concepts]
         if self.config.calibration is None:
             return [*notes, OLDER_MODEL]
         return notes if self.familiarity else [*notes, _NO_FAMILIARITY]
@@ -168,7 +168,7 @@ class Model:
         """
         cases = self.read(images, mask, given)
         count, start, errors = len(cases.inputs), 0, dict[int, str]()
-        refuse_another_order(correct, cases.index)
+        check_row_order(correct, cases.index)
         known = self.known(correct, count)
         classes = np.empty((count, len(self.schema.classes)), np.float32)
         states = np.empty((count, sum(self.schema.sizes) if self.has_concepts else 0), np.float32)
@@ -192,7 +192,7 @@ class Model:
         for sentence in unfitted_cases(unfitted, self.config.decision.aim):
             log.warning(sentence)
         classes[failed], states[failed], predictions.decided[failed] = np.nan, np.nan, UNKNOWN
-        predictions = predictions.of_inputs(cases.inputs, regions=self.config.image.regions)
+        predictions = predictions.with_inputs(cases.inputs, regions=self.config.image.regions)
         return replace(
             predictions, names=cases.names, errors=errors, ids=cases.ids, index=cases.index
         )
@@ -252,10 +252,10 @@ class Model:
         """Finds the cases that `images`, `mask` and `given` stand for in `predict`."""
         image, columns = self.config.image, self.config.data.columns
         cases = read_inputs(images, mask, ModelFacts(columns, self.schema, image))
-        inputs = surveyed(
+        inputs = with_file_facts(
             cases.inputs, image, image.mask_convention, masks_in_table=cases.masks_in_table
         )
-        refuse_another_order(given, cases.index, "given")
+        check_row_order(given, cases.index, "given")
         cells = given_cells(given, len(inputs), self.schema, columns)
         return replace(cases, inputs=replace(inputs, given={**inputs.given, **cells}))
 

@@ -222,7 +222,7 @@ class Predictions:
             **{name: taken(getattr(self, name)) for name in _BY_CASE},
         )
 
-    def of_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
+    def with_inputs(self, inputs: Inputs, *, regions: bool) -> Self:
         """Returns a copy that records `inputs`, and their masks if the model uses `regions`."""
         blanks = [""] * len(self)
         given = {column.name: inputs.given.get(column.name, blanks) for column in self.schema.given}

@@ -19,7 +19,7 @@ from cbmzoo.model.effects import Effects
 from cbmzoo.model.familiarity import Familiarity
 from cbmzoo.model.model import Model
 from cbmzoo.nn.features import PLAIN, Features
-from cbmzoo.nn.module import probe
+from cbmzoo.nn.module import noise_features
 
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye}
 _SPARE_BYTES = 2**28
@@ -39,7 +39,7 @@ def save_folder(model: Model, folder: Path) -> None:
     if model.effects:
         weights |= {f"effects.{k}": v for k, v in model.effects._asdict().items()}
     if model.config.needs_module:
-        weights[_PROBE] = probe(model.network.backbone, model.config.image.size)
+        weights[_PROBE] = noise_features(model.network.backbone, model.config.image.size)
     # Written by hand because `save_file` ignores the umask, which locks colleagues out.
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(detached(weights)))
 
@@ -92,7 +92,9 @@ def open_folder(
         ) from None
     if any(tensor.isnan().any() for tensor in network.state_dict().values()):
         raise CbmzooError(f"{folder / WEIGHTS} is damaged (it holds NaN). Copy it again.")
-    if expected is not None and not _alike(probe(network.backbone, config.image.size), expected):
+    if expected is not None and not _alike(
+        noise_features(network.backbone, config.image.size), expected
+    ):
         raise CbmzooError(
             f"With the weights in {folder}, this module gives other features than the one in "
             "training did. Give one with the same code."

@@ -30,7 +30,7 @@ class ModuleOptions(BackboneOptions):
     def module(self) -> nn.Module:
         return self._module
 
-    def holding(self, module: nn.Module) -> Self:
+    def with_module(self, module: nn.Module) -> Self:
         """Returns these options with the `module` to build from."""
         options = self.model_copy()
         options._module = module
@@ -46,7 +46,7 @@ class ModuleOptions(BackboneOptions):
     def build(self, image: Preprocessing, *, initialise: bool) -> Backbone:
         backbone = ModuleBackbone(copy.deepcopy(self._module).cpu().float()).eval()
         try:
-            features = probe(backbone, image.size)
+            features = noise_features(backbone, image.size)
         except CbmzooError:
             raise
         except Exception as error:  # The user's code may raise anything.
@@ -60,7 +60,7 @@ class ModuleOptions(BackboneOptions):
 
 
 @torch.no_grad()
-def probe(backbone: Backbone, size: int) -> Tensor:
+def noise_features(backbone: Backbone, size: int) -> Tensor:
     """A backbone's features for two fixed noise images. They change if its code changes."""
     noise = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
     device = next((tensor.device for tensor in backbone.state_dict().values()), "cpu")

@@ -135,7 +135,7 @@ def resolve(method: plugins.Entry, recipe: Recipe, changes: Mapping[str, Any]) -
 
     backbone_options = parse("backbone")
     if isinstance(chosen, nn.Module):
-        backbone_options = backbone_options.holding(chosen)
+        backbone_options = backbone_options.with_module(chosen)
     backbone_options, image = backbone_options.resolve(parse("image"))
     if backbone_options.finetune:
         values["train"] |= finetuning

@@ -3,7 +3,7 @@
 from cbmzoo.analysis.results.cohort import Cohort
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.reports.text_table import TextTable
-from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE
 
 
 def flow(results: ComparisonResults) -> TextTable:
@@ -31,7 +31,8 @@ def cohort(cohort: Cohort) -> TextTable:
         cells = (f"{count:,} ({count / max(total, 1):.0%})" for count, total in counts)
         rows.append(["" if above and above.name == row.name else row.name, row.value, *cells])
     note = (
-        f"Values with fewer than {FEWEST_SHARED} patients, and all but the eight most common, are "
+        f"Values with fewer than {MIN_PATIENTS_TO_SHARE} patients, and all but the eight most "
+        "common, are "
         "pooled as others. If the data has no patient ids, each case counts as one patient."
     )
     return TextTable("The cohort", ["", "", *cohort.columns], rows, note, words=2)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from cbmzoo._helpers.text import (
     SCORE_TITLES,
     UNRELIABLE_CONCEPT,
+    concept_cases_suffix,
     counted,
-    difference,
+    format_difference,
     percent,
     policy_title,
-    with_concepts_only,
     with_interval,
 )
 from cbmzoo.errors import quoted
@@ -19,14 +19,14 @@ from cbmzoo.reports.effect_tables import DAGGER, effects_table
 from cbmzoo.reports.results import ComparisonResults, MethodResults
 from cbmzoo.reports.score_tables import cells
 from cbmzoo.reports.text_table import TextTable
-from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE
 
 COMPARED = ("accuracy", "balanced_accuracy", "auroc", "calibration_error")
 
 
 def annotated_subset(results: ComparisonResults) -> str:
     """The end of a title over the cases with concepts. Empty if all or none have concepts."""
-    return with_concepts_only(results.n, results.n_with_concepts)
+    return concept_cases_suffix(results.n, results.n_with_concepts)
 
 
 def protocol(results: ComparisonResults) -> str:
@@ -85,7 +85,7 @@ def learnt(results: ComparisonResults) -> list[TextTable]:
     if not (results.learnt and results.learnt.effects):
         return []
     table = effects_table(results.learnt, f"What {results.featured} has learnt", "results.csv")
-    note = f"{table.note} States with fewer than {FEWEST_SHARED} patients are left out."
+    note = f"{table.note} States with fewer than {MIN_PATIENTS_TO_SHARE} patients are left out."
     return [replace(table, note=note)]
 
 
@@ -130,7 +130,7 @@ def references(results: ComparisonResults) -> list[TextTable]:
 
 def differences(results: ComparisonResults) -> TextTable:
     rows = [
-        [name, SCORE_TITLES[score], gap.verdict, difference(score, gap)]
+        [name, SCORE_TITLES[score], gap.verdict, format_difference(score, gap)]
         for name, scores in results.methods.items()
         for score, gap in scores.versus.items()
         if gap.mean is not None
@@ -151,7 +151,12 @@ def before_and_after(results: ComparisonResults, scores: MethodResults, score: s
 
 def corrections(results: ComparisonResults) -> TextTable:
     rows = [
-        [name, SCORE_TITLES[score], *before_and_after(results, m, score), difference(score, gain)]
+        [
+            name,
+            SCORE_TITLES[score],
+            *before_and_after(results, m, score),
+            format_difference(score, gain),
+        ]
         for name, m in results.methods.items()
         for score, gain in m.gains.items()
         if gain.mean is not None

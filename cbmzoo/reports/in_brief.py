@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from cbmzoo._helpers.text import counted, difference, with_interval
+from cbmzoo._helpers.text import counted, format_difference, with_interval
 from cbmzoo.analysis.results.scores import Difference
 from cbmzoo.errors import quoted
 from cbmzoo.reports.comparison_tables import annotated_subset, before_and_after
@@ -84,7 +84,7 @@ def _corrections(results: ComparisonResults, main_score: str) -> Iterator[str]:
     for score in dict.fromkeys([main_score, "accuracy"]):
         if (gain := scores.gains.get(score)) and gain.mean is not None:
             before, after = before_and_after(results, scores, score)
-            change = f"a change of {difference(score, gain)}"
+            change = f"a change of {format_difference(score, gain)}"
             changes.append(f"the {_name(score)} goes from {before} to {after}, {change}")
     if changes:
         start = f"When every concept is corrected to its recorded state{subset}"
@@ -107,7 +107,9 @@ def _reader(results: ComparisonResults) -> Iterator[str]:
     for cut in reader.cuts:
         gaps = cut.versus[name]
         if all(gap.verdict == "worse" for gap in gaps.values()):
-            sizes = " and ".join(f"{score} by {difference(score, gaps[score])}" for score in gaps)
+            sizes = " and ".join(
+                f"{score} by {format_difference(score, gaps[score])}" for score in gaps
+            )
             yield (
                 f"If {cut.at_least} or higher counts as positive, the reader is detectably ahead "
                 f"of {name} in both scores. {name} differs in {sizes}."
@@ -117,7 +119,7 @@ def _reader(results: ComparisonResults) -> Iterator[str]:
 
 def _verdict(name: str, other: str, score: str, gap: Difference) -> str:
     verb = _VERDICTS[gap.verdict].format(_name(score))
-    return f"{name} {verb} {other}: {difference(score, gap)}."
+    return f"{name} {verb} {other}: {format_difference(score, gap)}."
 
 
 def _methods(results: ComparisonResults, score: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The tables of `cbmzoo review`."""
 
-from cbmzoo._helpers.text import counted, decimal, difference, percent, with_interval
-from cbmzoo.analysis.results.review import DiagnosisScores, PairScores, ReviewScores
+from cbmzoo._helpers.text import counted, decimal, format_difference, percent, with_interval
+from cbmzoo.analysis.results.review import PairScores, ReviewerDiagnoses, ReviewScores
 from cbmzoo.reports.text_table import TextTable
 
 
@@ -24,7 +24,7 @@ def _corrections(review: ReviewScores) -> TextTable:
     for name, scores in review.reviewers.items():
         counts = [f"{n:,}" for n in (scores.cases, scores.blind, scores.answers, scores.scored)]
         accuracies = [with_interval("accuracy", share) for share in (scores.before, scores.after)]
-        change = difference("accuracy", scores.change) if scores.change else "n/a"
+        change = format_difference("accuracy", scores.change) if scores.change else "n/a"
         rows.append([name, *counts, *accuracies, change])
         if scores.after_record:
             cases = counted(scores.after_record, "case")
@@ -32,11 +32,11 @@ def _corrections(review: ReviewScores) -> TextTable:
     return TextTable("Accuracy before and after the review", header, rows, note)
 
 
-def _own_diagnosis(reviewer: str, scores: DiagnosisScores, positive: str | None) -> TextTable:
+def _own_diagnosis(reviewer: str, scores: ReviewerDiagnoses, positive: str | None) -> TextTable:
     rows = []
     for score, gap in scores.difference.items():
         both = [with_interval(score, side[score]) for side in (scores.reviewer, scores.model)]
-        change = "n/a" if gap.mean is None else difference(score, gap)
+        change = "n/a" if gap.mean is None else format_difference(score, gap)
         rows.append([score.capitalize(), *both, change])
     note = f"{counted(scores.n, 'case')}, {scores.blind:,} of them blind. The model is uncorrected."
     if positive and rows:

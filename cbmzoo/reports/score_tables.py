@@ -9,10 +9,10 @@ from typing import Any
 from cbmzoo._helpers.text import (
     MAIN_SCORES,
     SCORE_TITLES,
-    by_cases,
     counted,
     decimal,
-    difference,
+    format_difference,
+    group_scores_by_cases,
     percent,
     with_interval,
 )
@@ -52,7 +52,7 @@ def model_tables(title: str, test: ReportedScores) -> list[TextTable]:
         return [MAIN_SCORES[name], with_interval(name, ends) if ends else decimal(test[name])]
 
     names = [name for name in MAIN_SCORES if test[name] is not None or name == "auroc"]
-    groups = by_cases(names, test.n, test.n_with_concepts)
+    groups = group_scores_by_cases(names, test.n, test.n_with_concepts)
     rows = [row(name) for name in groups.pop("")]
     majority = f"Majority baseline (always {test.majority_class})"
     rows.insert(1, [majority, percent(test.majority_accuracy)])
@@ -149,7 +149,7 @@ def _by_scenario(
         if (texts := _cells_in(scenario, scores, columns))[0]:
             rows[scenario.key("score")].append([name, _SCENARIOS[scenario], *texts][start:])
     header, tables = ["Method", "Tested", *columns.values()][start:], []
-    for subset, keys in by_cases(rows, tested.n, tested.n_with_concepts).items():
+    for subset, keys in group_scores_by_cases(rows, tested.n, tested.n_with_concepts).items():
         group = [row for key in keys for row in rows[key]]
         tables.append(TextTable(title + subset, header, group, "" if subset else note, 2 - start))
     return non_empty(*tables)
@@ -195,7 +195,9 @@ def reader(human: ReaderScores | None) -> list[TextTable]:
         for score, gap in gaps.items():
             if gap.mean is not None:
                 both = [with_interval(score, s[score]) for s in (human.methods[name], human.scores)]
-                rows.append([name, SCORE_TITLES[score], gap.verdict, *both, difference(score, gap)])
+                rows.append(
+                    [name, SCORE_TITLES[score], gap.verdict, *both, format_difference(score, gap)]
+                )
     cases = counted(human.n, "case")
     note = f"Both are scored on the {cases} with an answer in '{human.column}'."
     if human.unanswered:

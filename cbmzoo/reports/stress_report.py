@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from cbmzoo._helpers.text import counted, difference, percent, with_interval
+from cbmzoo._helpers.text import counted, format_difference, percent, with_interval
 from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.reports.text_table import TextTable
 
@@ -54,7 +54,7 @@ def _row(name: str, point: StressPoint, reference: str) -> list[str]:
         f"{point.level:g}",
         name,
         with_interval("accuracy", point.intervals["accuracy"]),
-        difference("accuracy", gaps["accuracy"]) if gaps else "",
+        format_difference("accuracy", gaps["accuracy"]) if gaps else "",
         with_interval("accuracy", point.intervals.get("corrected_accuracy")),
         percent(point.unfamiliar),
         "" if point.leakage is None else f"{point.leakage:.2f}",

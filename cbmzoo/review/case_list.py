@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cbmzoo.data.cases import LeftOut
-from cbmzoo.data.sources.checks import identified
+from cbmzoo.data.sources.checks import try_identity_of
 from cbmzoo.errors import CbmzooError
 from cbmzoo.review.cases import OfferedCase, describe_image
 from cbmzoo.review.store import Caller, StudyReview
@@ -52,7 +52,7 @@ class CaseList:
 
     def upload(self, path: Path, reviewer: str) -> dict[str, str | bool]:
         """Offers an image. Returns its key, and whether a known case has exactly its pixels."""
-        if isinstance(identity := identified(path), LeftOut):
+        if isinstance(identity := try_identity_of(path), LeftOut):
             raise CbmzooError(f"Cannot use {path.name}: {identity.reason}")
         with self._lock:
             self.refresh()

@@ -9,16 +9,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.analysis.evaluating.overlap import Mask, find_matches
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.image.picture import Ranges
 from cbmzoo.data.image.regions import Box, MaskFile
 from cbmzoo.data.inputs import Identity, Images, View, Views, first_image
-from cbmzoo.data.sources.checks import checked, identified, refusal
+from cbmzoo.data.sources.checks import check_images, try_identity_of, unusable_error
+from cbmzoo.nn.features import Features
 from cbmzoo.review.journal_format import BOX, CONCEPT, DIAGNOSIS, Answers, CaseInfo, Source
-from cbmzoo.runs.records import Traces
+from cbmzoo.runs.records import CaseTraces
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ class ReviewedCase:
         files = [file for view in self.views for file in view if isinstance(file, PathLike)]
         if not all(Path(file).is_file() for file in files):
             return "missing"
-        if not isinstance(identity := identified(self.image), Identity):
+        if not isinstance(identity := try_identity_of(self.image), Identity):
             return "changed"
         if self.info.key == identity.file_digest or self.info.pixels == identity.pixel_digest:
             return "intact"
@@ -172,13 +172,13 @@ def _group_of(info: CaseInfo, case_id: str) -> str:
 
 def require_usable(cases: Cases) -> Cases:
     """Opens the cases' images to identify them, and raises an error if any cannot be used."""
-    cases = checked(cases.with_remarks(unusable=()))
+    cases = check_images(cases.with_remarks(unusable=()))
     if cases.remarks.unusable:
-        raise refusal(cases.remarks.unusable, 0)
+        raise unusable_error(cases.remarks.unusable, 0)
     return cases
 
 
-def share_a_patient(cases: Cases, traces: Traces) -> Mask:
+def share_a_patient(cases: Cases, traces: CaseTraces) -> Mask:
     """Marks the cases from `as_cases` whose image or patient is in the `traces`.
 
     A matching id is the same patient, even if it is a plain counter. Ids of cases that were served

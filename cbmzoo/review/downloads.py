@@ -61,7 +61,7 @@ def next_commands(review: StudyReview, export: Export | None) -> dict[str, str]:
     if export:
         with suppress(CbmzooError):
             source = locate(Data(export.description, skip_unusable=True))
-            cases = source.settled(source.usable_cases())
+            cases = source.refuse_unresolved(source.usable_cases())
             train = draw_split(cases, SplitOptions()).train
             if train.annotated.any() and len(cases.schema.classes) > 1:
                 words = ["train", model.config.method.name, "--dataset", str(export.description)]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import tomli_w
 
-from cbmzoo._helpers.folders import replacing, write_whole
+from cbmzoo._helpers.folders import replacing, write_atomically
 from cbmzoo._helpers.text import write_csv
-from cbmzoo.data.image.decoding import upright_frame
-from cbmzoo.data.image.regions import Box, MaskFile, plain_mask
+from cbmzoo.data.image.decoding import upright_geometry
+from cbmzoo.data.image.regions import Box, MaskFile, region_png
 from cbmzoo.data.inputs import View
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
@@ -154,7 +154,7 @@ def write_export(
     }
     with replacing(table) as partial:
         write_csv(partial, list(columns), zip(*columns.values(), strict=True))
-    write_whole(table.with_suffix(".toml"), tomli_w.dumps(description).encode())
+    write_atomically(table.with_suffix(".toml"), tomli_w.dumps(description).encode())
     with replacing(answers) as partial:
         write_csv(partial, AnswerRow._fields, rows)
     return Export(table, table.with_suffix(".toml"), len(cases), labels.count(""), answers, infos)
@@ -173,10 +173,10 @@ def _mask_file(view: View, folder: Path) -> object:
         return Path(region)
     if not isinstance(region, Box | MaskFile) or view.image is None:
         return region
-    if (frame := upright_frame(view.image)) is None:
+    if (frame := upright_geometry(view.image)) is None:
         raise CbmzooError(f"Cannot read the image {view.image}. Put it back, and export again.")
-    content = plain_mask(region, frame)
+    content = region_png(region, frame)
     path = folder / "masks" / f"{hashlib.sha256(content).hexdigest()[:32]}.png"
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, content)
+    write_atomically(path, content)
     return path

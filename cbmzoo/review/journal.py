@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from cbmzoo._helpers.folders import write_whole, writing
+from cbmzoo._helpers.folders import write_atomically, writing
 from cbmzoo.data.image.regions import Box
 from cbmzoo.errors import CbmzooError
 from cbmzoo.review.journal_format import (
@@ -219,7 +219,7 @@ class Journal:
 
     def _save_copy(self, prefix: str, content: bytes) -> Path:
         path = self.folder / f"{prefix}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
-        write_whole(path, content)
+        write_atomically(path, content)
         return path
 
     def _stat_file(self) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.evaluating.scored_cases import own_data
+from cbmzoo.analysis.evaluating.scored_cases import recorded_data
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.sources.source import locate
-from cbmzoo.data.split import Split, draw_split, whole_split
+from cbmzoo.data.split import Split, all_training_split, draw_split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike
 from cbmzoo.model.model import Model
@@ -51,8 +51,8 @@ class _RevisedExperiment(Experiment):
     def tuning_trials(self, splits: Sequence[Split]) -> int:
         return self.model.config.data.tuning_trials
 
-    def drawn(self, fold: int | None) -> Split:
-        return revise(super().drawn(fold), self.reviewed, self.model).split
+    def draw_split_of(self, fold: int | None) -> Split:
+        return revise(super().draw_split_of(fold), self.reviewed, self.model).split
 
 
 @checks_types
@@ -104,7 +104,7 @@ def retrain(
     backbone = model.network.backbone
     settings = config.settings(backbone.module if isinstance(backbone, ModuleBackbone) else None)
     settings = settings.for_more_cases(
-        before.teaching.training_count, after.teaching.training_count
+        before.development_cases.training_count, after.development_cases.training_count
     )
     final, method = config.test.cross_validated, plugins.find("method", config.method.name)
     if settings.backbone.finetune and getattr(settings.backbone, "digest", None):
@@ -122,9 +122,9 @@ def original_split(model: Model, data: Data) -> Split:
     trained, source = model.config.data, locate(data)
     if not source.dataset.is_present(source.folder):
         raise CbmzooError(f"The model's own data is not in {source.folder}. Give --data-dir.")
-    cases = source.settled(source.usable_cases())
+    cases = source.refuse_unresolved(source.usable_cases())
     if model.config.test.cross_validated:
-        return whole_split(replace(cases, parts=()), trained.split)
+        return all_training_split(replace(cases, parts=()), trained.split)
     split = draw_split(cases, trained.split)
     if split.test_digest != trained.test_digest:
         raise CbmzooError(
@@ -138,7 +138,7 @@ def original_data(study: Study, dataset: DataLike | None) -> Data:
     """The data that a model was trained on. A `dataset` says where it is now."""
     requested, records = as_data(dataset), study.records
     if requested.dataset is None:
-        return own_data(study.model.config.data, requested, records)
+        return recorded_data(study.model.config.data, requested, records)
     recorded = Data(**records.data) if records else Data()
     if not (_is_table(recorded) and _is_table(requested)):
         return requested

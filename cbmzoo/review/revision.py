@@ -70,9 +70,9 @@ def revise(split: Split, reviewed: Sequence[ReviewedCase], model: Model) -> Revi
         f"From the review: answers for {counted(len(revised_rows), 'training case')}, and "
         f"{counted(len(added), 'new case')}. Left out: {', '.join(reasons) or 'none'}."
     )
-    merged = _merge(cases, answered, added).noting(summary)
+    merged = _merge(cases, answered, added).with_handling(summary)
     if len(split.test) and not all(case.info.ids for case in new):
-        merged = merged.noting(_UNKNOWN_PATIENTS)
+        merged = merged.with_handling(_UNKNOWN_PATIENTS)
     new_rows = len(cases) + np.arange(len(added))
     parts = [
         [*range(len(split.train)), *new_rows[~is_val].tolist()],

@@ -13,8 +13,8 @@ from sklearn.metrics import cohen_kappa_score
 from cbmzoo._helpers.arguments import checks_types
 from cbmzoo.analysis.results.review import (
     Agreement,
-    DiagnosisScores,
     PairScores,
+    ReviewerDiagnoses,
     ReviewerScores,
     ReviewScores,
 )
@@ -110,14 +110,16 @@ class _Scorer:
 
     def _score_diagnoses(
         self, diagnoses: dict[str, AnswerChange], scored: Sequence[ReviewedCase]
-    ) -> DiagnosisScores | None:
+    ) -> ReviewerDiagnoses | None:
         cases = [case for case in self.held_out if case.info.key in diagnoses]
         changes = [diagnoses[case.info.key] for case in cases]
         late = sum(case.info.key not in diagnoses for case in scored if case.diagnosis)
         blind = sum(change.edit.blind for change in changes)
         counts = {"n": len(cases), "blind": blind, "after_record": late}
         if not cases:
-            return DiagnosisScores(**counts, reviewer={}, model={}, difference={}) if late else None
+            return (
+                ReviewerDiagnoses(**counts, reviewer={}, model={}, difference={}) if late else None
+            )
         truth, uncorrected, bootstrap = self._baseline(cases)
 
         def draws(predicted: Array) -> dict[str, Draws]:
@@ -129,7 +131,7 @@ class _Scorer:
 
         reader = draws(np.array([self.schema.classes.index(str(c.answer)) for c in changes]))
         model = draws(uncorrected)
-        return DiagnosisScores(
+        return ReviewerDiagnoses(
             **counts,
             reviewer=bootstrap.intervals(reader),
             model=bootstrap.intervals(model),

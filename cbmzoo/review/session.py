@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR
 from cbmzoo.analysis.explaining.explanation import explain_encoded
 from cbmzoo.data.cases import digest
@@ -18,6 +17,7 @@ from cbmzoo.data.sources.unlabelled import Unlabelled
 from cbmzoo.data.table.cells.scales import in_reading_order
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.risk import risk_class
+from cbmzoo.nn.features import Features
 from cbmzoo.reports.figures.heat import heat_key
 from cbmzoo.review.case_list import CaseList
 from cbmzoo.review.cases import ReviewedCase

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.folders import write_atomically
 from cbmzoo.data.image.decoding import read_bytes
-from cbmzoo.errors import CbmzooError, find_name, fold
+from cbmzoo.errors import CbmzooError, find_name, fold_text
 from cbmzoo.review.cases import ReviewedCase
 from cbmzoo.review.export import Export, answer_rows, write_export
 from cbmzoo.review.journal import Journal
@@ -66,7 +66,9 @@ class Review:
         """Returns the name `reviewer` as this review already spells it, if it has that person."""
         if not 0 < len(name := " ".join(reviewer.split())) <= 80:
             raise CbmzooError("Give the reviewer's name or initials, in at most 80 characters.")
-        return next((old for old in list(self.journal.reviewers) if fold(old) == fold(name)), name)
+        return next(
+            (old for old in list(self.journal.reviewers) if fold_text(old) == fold_text(name)), name
+        )
 
     def open(self, image: str | Path) -> ReviewedCase:
         """Returns the case of the file `image`, with the answers that were saved for it."""
@@ -194,7 +196,7 @@ class Review:
         copy = f"{UPLOADS}/{info.key[:32]}{source.suffix.lower()}"
         if not (self.folder / copy).is_file():
             (self.folder / UPLOADS).mkdir(exist_ok=True)
-            write_whole(self.folder / copy, read_bytes(source))
+            write_atomically(self.folder / copy, read_bytes(source))
         return info.model_copy(update={"views": [(copy, None), *info.views[1:]]})
 
 

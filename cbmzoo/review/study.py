@@ -11,9 +11,9 @@ from cbmzoo.analysis.evaluating.overlap import rows_showing
 from cbmzoo.analysis.evaluating.scored_cases import source_of, training_rows
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.inputs import Identity
-from cbmzoo.data.sources.checks import identified, identity_of
+from cbmzoo.data.sources.checks import identity_of, try_identity_of
 from cbmzoo.data.table.columns import header_key
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import CbmzooError, fold_text
 from cbmzoo.model.model import Model
 from cbmzoo.review.cases import OfferedCase, case_key, offer_row
 from cbmzoo.review.journal_format import CaseInfo, Source, StudySignature
@@ -35,7 +35,7 @@ class Study:
             id=(data.pixels_digest or data.fingerprint)[:DIGEST_LENGTH],
             name=Path(table).stem if table else data.name,
             label=header_key(data.columns.label) if data.columns and data.columns.label else None,
-            classes=sorted(map(fold, model.schema.classes)),
+            classes=sorted(map(fold_text, model.schema.classes)),
             sample=sorted(self._digests)[:SAMPLE_SIZE],
         )
 
@@ -63,7 +63,7 @@ class Study:
         if info.pixels:
             return info.pixels[:DIGEST_LENGTH] in self._digests
         # Reviews of formats 1 and 2 did not keep the pixels' digest.
-        if isinstance(identity := identified(folder / info.image), Identity):
+        if isinstance(identity := try_identity_of(folder / info.image), Identity):
             return identity.pixel_digest[:DIGEST_LENGTH] in self._digests
         return info.name in self.records.parts
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from cbmzoo.nn.features import Features
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.analysis.correcting.usefulness import most_useful_first
 from cbmzoo.analysis.evaluating.scored_cases import cases_to_score, training_cases
@@ -14,10 +13,11 @@ from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.choice import Data
 from cbmzoo.data.inputs import Identity
-from cbmzoo.data.sources.checks import identified
+from cbmzoo.data.sources.checks import try_identity_of
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.sources.unlabelled import images_in
 from cbmzoo.errors import CbmzooError
+from cbmzoo.nn.features import Features
 from cbmzoo.review.cases import OfferedCase, case_key, describe_image, offer_row
 from cbmzoo.review.store import Review
 from cbmzoo.review.study import Study
@@ -63,7 +63,9 @@ def held_out(study: Study, data: Data) -> Worklist:
         is_test = records.tested.has(cases.inputs.identities[row]) if records else scored.held_out
         if is_test:
             return offer_row(cases, row, "test", features=features[row : row + 1])
-        return offer_row(cases, row, "other table", bool(data.other_people), features=features[row : row + 1])
+        return offer_row(
+            cases, row, "other table", bool(data.other_people), features=features[row : row + 1]
+        )
 
     order = model.from_features(features).classes.max(1).argsort(kind="stable").tolist()
     return Worklist(LEAST_CERTAIN, list(map(offer, order)), scored.source.dataset.about.legend)
@@ -92,7 +94,7 @@ def in_folder(study: Study, folder: Path) -> Worklist:
     paths = [path.absolute() for path in images_in(folder, facts)]
     distinct: dict[str, tuple[Path, Identity]] = {}
     for path in paths:
-        if isinstance(identity := identified(path), LeftOut):
+        if isinstance(identity := try_identity_of(path), LeftOut):
             log.info(printable(f"Cannot use {identity.place}: {identity.reason}"))
         else:
             distinct.setdefault(identity.pixel_digest, (path, identity))

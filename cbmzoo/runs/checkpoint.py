@@ -11,7 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.folders import write_atomically
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.storage import detached
 
@@ -66,7 +66,7 @@ class Checkpoint:
     def save(self, state: State) -> None:
         header = {"identity": self.identity, "position": asdict(state.position)}
         content = safetensors.torch.save(detached(state.tensors), {"cbmzoo": json.dumps(header)})
-        write_whole(self.path, content)
+        write_atomically(self.path, content)
 
     def save_if_due(self, state: Callable[[], State]) -> None:
         if (started := time.monotonic()) >= self._due:

@@ -16,14 +16,14 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from cbmzoo._helpers.folders import lock_file, move_folder, staging
+from cbmzoo._helpers.folders import lock_file, move_folder, staged_folder
 from cbmzoo.errors import CbmzooError
 from cbmzoo.runs.checkpoint import Checkpoint
 from cbmzoo.runs.folder import is_run
 from cbmzoo.runs.records import RUN_FACTS, read_json
 
 log = logging.getLogger(__name__)
-Identity = Mapping[str, Any]
+RunIdentity = Mapping[str, Any]
 """All that decides a run's result, as flat keys such as `train.lr`."""
 
 
@@ -48,7 +48,7 @@ class Destination:
             chosen._check_available()
         nearest = next(parent for parent in folder.absolute().parents if parent.exists())
         try:
-            with staging(nearest / name):
+            with staged_folder(nearest / name):
                 return chosen
         except OSError as error:
             raise CbmzooError(
@@ -64,7 +64,7 @@ class Destination:
         """Where a final model's cross-validation runs are kept, until that model is saved."""
         return self.folder.with_name(f"{self.folder.name}.folds")
 
-    def claim(self, identity: Identity, held: ExitStack) -> Self:
+    def claim(self, identity: RunIdentity, held: ExitStack) -> Self:
         """Returns the destination to use, locked for this process until `held` closes."""
         if self.fixed:
             if not self._lock(held):
@@ -80,17 +80,17 @@ class Destination:
         free = (replace(self, folder=folder) for folder in self._names() if not _is_taken(folder))
         return next(run for run in free if not run.has_progress() and run._lock(held))
 
-    def check(self, identity: Identity) -> None:
+    def check(self, identity: RunIdentity) -> None:
         """Refuses, without claiming the folder, a run that could not be resumed in it."""
         if self.resume:
             self._continued(identity)
 
-    def is_finished(self, identity: Identity) -> bool:
+    def is_finished(self, identity: RunIdentity) -> bool:
         return self.resume and self._finished() == identity
 
     def publish(self, write: Callable[[Path], None]) -> Path:
         """Has `write` fill a hidden folder, which then becomes the run with one rename."""
-        with staging(self.folder) as staged:
+        with staged_folder(self.folder) as staged:
             write(staged)
             if self.overwrite and is_run(self.folder):
                 self.folder.rename(self._replaced)
@@ -140,7 +140,7 @@ class Destination:
                 "--overwrite to start again."
             )
 
-    def _continued(self, identity: Identity) -> Self:
+    def _continued(self, identity: RunIdentity) -> Self:
         unfinished = self._unfinished()
         earlier = unfinished or (None if self.overwrite else self._finished())
         if earlier is not None and earlier.get("format") != identity.get("format"):
@@ -156,12 +156,12 @@ class Destination:
         # State beside a finished run means that the interrupted run was to replace it.
         return replace(self, overwrite=self.overwrite or unfinished is not None)
 
-    def _unfinished(self) -> Identity | None:
+    def _unfinished(self) -> RunIdentity | None:
         if not self.checkpoint.is_file():
             return None
         return Checkpoint.peek(self.checkpoint)[0]
 
-    def _finished(self) -> Identity | None:
+    def _finished(self) -> RunIdentity | None:
         if not is_run(self.folder):
             return None
         return dict(read_json(self.folder / RUN_FACTS).get("identity", {}))
@@ -196,8 +196,8 @@ class Destination:
         return [self.folder.with_name(n) for n in numbered]
 
 
-def describe_changes(earlier: Identity, now: Identity) -> str:
-    def shown(identity: Identity, key: str) -> str:
+def describe_changes(earlier: RunIdentity, now: RunIdentity) -> str:
+    def shown(identity: RunIdentity, key: str) -> str:
         return repr(identity[key]) if key in identity else "not set"
 
     changed = [key for key in {**now, **earlier} if earlier.get(key) != now.get(key)]

@@ -25,7 +25,7 @@ _RESTORE = "Restore it from a copy, or train again with --overwrite."
 
 
 @dataclass
-class Traces:
+class CaseTraces:
     """The digests, ids and thumbnails by which the cases of some split parts are recognised."""
 
     digests: set[str] = field(default_factory=set)
@@ -52,9 +52,9 @@ class Records:
     parts: dict[str, str]
     groups: dict[str, str]
     """The group of each case, keyed by its id."""
-    used: Traces
+    used: CaseTraces
     """The traces of the training and validation parts."""
-    tested: Traces
+    tested: CaseTraces
     review: Path | None
     """The folder of the review that it was retrained with."""
     reviewed: list[str] | None
@@ -84,7 +84,7 @@ def traces_as_json(split: Split) -> dict[str, Any]:
     return {key: {name: part[key] for name, part in parts.items()} for key in parts["test"]}
 
 
-def traces_of(cases: Cases) -> Traces:
+def traces_of(cases: Cases) -> CaseTraces:
     facts = {key: {"all": value} for key, value in _as_json(cases, grouped=True).items()}
     return _traces(facts, [], ["all"])
 
@@ -101,7 +101,7 @@ def _as_json(cases: Cases, *, grouped: bool) -> dict[str, Any]:
     images = zip(names, cases.inputs.identities, strict=False)
     return {
         "images": [digest[:DIGEST_LENGTH] for digest in cases.inputs.file_digests],
-        "pixels": [image.pixel_digest[:DIGEST_LENGTH] for _, image in cases.inputs.every_identity],
+        "pixels": [image.pixel_digest[:DIGEST_LENGTH] for _, image in cases.inputs.all_identities],
         "ids": {kind: sorted(keys) for kind, keys in ids.items()},
         "thumbnails": dict(zip(names, cases.inputs.thumbnails, strict=False)),
         "textures": {name: image.texture for name, image in images if image.texture},
@@ -141,8 +141,8 @@ def _read_split(path: Path, expected: int) -> list[tuple[str, str, str]]:
 
 def _traces(
     facts: Mapping[str, Any], rows: Sequence[tuple[str, str, str]], parts: Sequence[str]
-) -> Traces:
-    traces = Traces()
+) -> CaseTraces:
+    traces = CaseTraces()
     for part, digests in facts.get("pixels", {}).items():
         if part not in parts:
             traces.in_other_parts.update(digests)

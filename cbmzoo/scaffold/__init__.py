@@ -8,7 +8,7 @@ from string import Template
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.folders import write_atomically
 from cbmzoo.errors import CbmzooError
 
 _FILES = {
@@ -47,7 +47,7 @@ def new_plugin(name: str, out: str | Path | None = None) -> Path:
         for source, path in targets.items():
             text = (files(__package__) / "template" / f"{source}.in").read_text(encoding="utf-8")
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, Template(text).substitute(fields).encode())
+            write_atomically(path, Template(text).substitute(fields).encode())
             undo.callback(path.unlink)
         undo.pop_all()
     return folder

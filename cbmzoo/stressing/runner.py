@@ -15,12 +15,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cbmzoo.nn.features import Features
-from cbmzoo.model.building import build_network
-from cbmzoo._helpers.devices import side_by_side
-from cbmzoo._helpers.folders import write_whole
+from cbmzoo._helpers.devices import map_in_threads
+from cbmzoo._helpers.folders import write_atomically
 from cbmzoo._helpers.record import Record
-from cbmzoo.analysis.scoring.assessment import Assessment, answers_of
+from cbmzoo.analysis.scoring.assessment import Assessment, diagnoses_of
 from cbmzoo.analysis.scoring.leakage import leakage
 from cbmzoo.comparison.study import Repeat, Study
 from cbmzoo.comparison.variants import Variant
@@ -28,9 +26,11 @@ from cbmzoo.data.cases import Cases, Indices, digest
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.picture import as_bytes
 from cbmzoo.data.inputs import Images, Inputs, Views
-from cbmzoo.data.sources.checks import checked
+from cbmzoo.data.sources.checks import check_images
+from cbmzoo.model.building import build_network
 from cbmzoo.model.encoder import Encoder
 from cbmzoo.model.model import Model
+from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
 from cbmzoo.stressing.interface import Bench, ImageTest, Picture, StressTest, TrainingTest
 from cbmzoo.training.experiment import Experiment
@@ -144,7 +144,9 @@ class StressRunner:
         def score(model: Model, point: Point) -> CaseScores:
             test, encoder = self.tests.get(point.test), model.encoder
             if not isinstance(test, ImageTest):
-                return _score(model, cases, experiment.store.features(encoder, cases), with_leakage=True)
+                return _score(
+                    model, cases, experiment.store.features(encoder, cases), with_leakage=True
+                )
             if (key := (point, encoder.key(cases.inputs))) not in features:
                 features[key] = _encode_changed(encoder, cases.inputs, test, point.level)
             return _score(model, cases, features[key], with_leakage=False)
@@ -160,7 +162,7 @@ class StressRunner:
                     model = model or job.fit().model
                     scores = score(model, point)
                     path.parent.mkdir(exist_ok=True)
-                    write_whole(path, json.dumps(scores).encode())
+                    write_atomically(path, json.dumps(scores).encode())
                 results[repeat, point, variant.name] = scores
         return results
 
@@ -190,11 +192,11 @@ class StressRunner:
             if not path.exists():
                 painted = Image.fromarray(paint(as_bytes(decode(image, rule)), number))
                 painted.save(content := BytesIO(), "PNG", compress_level=1)
-                write_whole(path, content.getvalue(), durable=False)
+                write_atomically(path, content.getvalue(), durable=False)
             return path
 
         inputs = _map_images(repaint, cases.inputs, [int(number) for number in numbers])
-        return checked(replace(cases, inputs=inputs))
+        return check_images(replace(cases, inputs=inputs))
 
 
 def _encode_changed(encoder: Encoder, inputs: Inputs, test: ImageTest, level: float) -> Features:
@@ -223,11 +225,11 @@ def _map_images[T](change: Callable[[Any, T], Any], inputs: Inputs, values: Sequ
             for view in inputs.views[row]
         )
 
-    return Images(list(side_by_side(change_case, range(len(inputs)))), given=inputs.given)
+    return Images(list(map_in_threads(change_case, range(len(inputs)))), given=inputs.given)
 
 
 def _score(model: Model, cases: Cases, features: Features, *, with_leakage: bool) -> CaseScores:
-    answers = answers_of([Assessment.of(model, cases, features)])
+    answers = diagnoses_of([Assessment.of(model, cases, features)])
     values = dict.fromkeys(SCORES, np.full(len(cases), np.nan)) | answers.rates
     for scenario, truth in answers.truths.items():
         is_right = answers.predictions[scenario].decided == truth

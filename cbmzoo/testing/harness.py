@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cbmzoo.nn.features import Features
 from cbmzoo import plugins
 from cbmzoo._helpers.process_group import start_process_group
 from cbmzoo.data.cases import Cases
@@ -15,6 +14,7 @@ from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.data.split import SplitOptions, draw_split
 from cbmzoo.model.building import build_network
 from cbmzoo.nn import Batch, Bottleneck, Method, NeckOptions
+from cbmzoo.nn.features import Features
 from cbmzoo.recipes.settings import Settings, TrainOptions
 from cbmzoo.runs.checkpoint import State
 from cbmzoo.schema import UNKNOWN, Concept, Schema

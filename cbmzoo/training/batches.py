@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cbmzoo._helpers.devices import side_by_side
+from cbmzoo._helpers.devices import map_in_threads
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.image.decoding import decode
 from cbmzoo.data.image.preprocessing import Preprocessing
@@ -117,7 +117,7 @@ class ImageFeed(Dataset[Tensor]):
         return torch.cat([image, self.image.place(marks, rng())])
 
     def __getitems__(self, rows: Sequence[int]) -> list[Tensor]:
-        return list(side_by_side(self.__getitem__, rows))
+        return list(map_in_threads(self.__getitem__, rows))
 
     def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Examples]:
         """Yields the batches. With a `seed`, the images are augmented."""

@@ -16,7 +16,7 @@ from cbmzoo.data.auditing.audit import Audit, audit
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.sources.source import locate
-from cbmzoo.data.split import FOLDS, Split, SplitOptions, draw_split, whole_split
+from cbmzoo.data.split import FOLDS, Split, SplitOptions, all_training_split, draw_split
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.recipes.recipe import read_recipe
@@ -24,7 +24,7 @@ from cbmzoo.recipes.settings import Settings
 from cbmzoo.training.feature_store import FeatureStore
 
 log = logging.getLogger(__name__)
-SMALL = 2000
+SMALL_DATA_CASES = 2000
 """Below this many annotated training cases, the heads on a frozen backbone are cross-fitted."""
 
 
@@ -82,7 +82,7 @@ class Experiment:
 
     @cached_property
     def store(self) -> FeatureStore:
-        keeps = self._keeps or len(self.cases) < 2 * SMALL
+        keeps = self._keeps or len(self.cases) < 2 * SMALL_DATA_CASES
         return FeatureStore(self.fabric, self.cases.inputs, keeps)
 
     @cached_property
@@ -129,7 +129,7 @@ class Experiment:
 
     def split(self, fold: int) -> Split:
         if fold not in self._splits:
-            self._splits[fold] = self.drawn(fold)
+            self._splits[fold] = self.draw_split_of(fold)
         return self._splits[fold]
 
     def with_split(self, split: Split) -> Self:
@@ -138,9 +138,9 @@ class Experiment:
         other._splits = dict.fromkeys(range(FOLDS), split)
         return other
 
-    def drawn(self, fold: int | None) -> Split:
+    def draw_split_of(self, fold: int | None) -> Split:
         """Draws a fold's split. With `fold=None`, every case is a training case."""
-        draw = whole_split if fold is None else draw_split
+        draw = all_training_split if fold is None else draw_split
         return draw(self.cases, self.split_options(fold or 0))
 
     def fitted(self, settings: Settings) -> Settings:
@@ -168,8 +168,8 @@ class Experiment:
             train = settings.train.model_copy(update={"multiply_in": "float32"})
             settings = replace(settings, train=train)
         # Every fold and every method is treated alike, so the first fold decides.
-        count = self.split(0).teaching.training_count
-        is_small = count < SMALL and not backbone.finetune
+        count = self.split(0).development_cases.training_count
+        is_small = count < SMALL_DATA_CASES and not backbone.finetune
         probes = settings.neck.probes if "probes" in settings.neck.model_fields_set else is_small
         return settings.for_small_data(count) if probes else settings
 

@@ -13,7 +13,7 @@ from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import inner_folds
 from cbmzoo.model.familiarity import Distribution, Familiarity, anomaly_score, distances
 from cbmzoo.nn.features import Features
-from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE
 from cbmzoo.training.fitters import Fit
 
 FALSE_ALARMS = 0.05
@@ -46,13 +46,13 @@ def fit_familiarity(fit: Fit, groups: Sequence[str]) -> Familiarity | None:
             values = distances(part.model.familiarity.distributions, part.features)
             parts.append(Distances(values, part.cases.people))
     patients = len({patient for part in parts for patient in part.patients})
-    if patients < (FEWEST_SHARED if finetune else PLENTY):
+    if patients < (MIN_PATIENTS_TO_SHARE if finetune else PLENTY):
         parts += cross_validated_distances(cases, features, groups)
     return with_limit(distributions, parts)
 
 
 def fit_distributions(
-    cases: Cases, features: Features, fewest: float = FEWEST_SHARED
+    cases: Cases, features: Features, fewest: float = MIN_PATIENTS_TO_SHARE
 ) -> list[Distribution | None]:
     """Fits a distribution for each of the cases' images.
 
@@ -77,7 +77,7 @@ def cross_validated_distances(
     """Measures each inner fold of the training cases against the others."""
     for kept, held in inner_folds(cases, groups):
         # These are not saved, and are to have as many classes and axes as those that are.
-        fewest = FEWEST_SHARED * len(kept) / len(cases)
+        fewest = MIN_PATIENTS_TO_SHARE * len(kept) / len(cases)
         distributions = fit_distributions(cases.take(kept), features[kept], fewest)
         patients = [cases.people[row] for row in held]
         yield Distances(distances(distributions, features[held]), patients)
@@ -91,7 +91,10 @@ def with_limit(
     values, kept = torch.cat([part.values for part in parts]), list(distributions)
     values[values.isinf()] = torch.nan
     for image, column in enumerate(values.unbind(1)):
-        if len(set(people[~column[:, 0].isnan().numpy()])) < FEWEST_SHARED or not kept[image]:
+        if (
+            len(set(people[~column[:, 0].isnan().numpy()])) < MIN_PATIENTS_TO_SHARE
+            or not kept[image]
+        ):
             kept[image], values[:, image] = None, torch.nan
     if not any(kept):
         return None

@@ -35,7 +35,7 @@ class FeatureStore:
         # A case that lacks a region depends on the finder, which each fold fits anew.
         finder = weights_digest(encoder.regions) if encoder.regions else None
         finders = [finder if any(v.region is None for v in case) else None for case in inputs.views]
-        keys = list(zip(cases.ids, inputs.marked, inputs.whole_digests, finders, strict=True))
+        keys = list(zip(cases.ids, inputs.marked, inputs.case_digests, finders, strict=True))
         kept = self._kept_for(encoder)
         if new := [row for row, key in enumerate(keys) if key not in kept]:
             values = encoder.encode(inputs.take(new), self.fabric).values

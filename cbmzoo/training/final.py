@@ -19,7 +19,7 @@ class FinalJob(Job):
 
     @cached_property
     def split(self) -> Split:
-        return self.experiment.drawn(None)
+        return self.experiment.draw_split_of(None)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -102,7 +102,7 @@ class CrossFitter(Fitter):
     """
 
     def fit(self, strategy: Strategy, state: State) -> Fit:
-        cases, network = self.split.teaching, self.model.network
+        cases, network = self.split.development_cases, self.model.network
         groups = [self.split.groups[case] for case in cases.ids]
         self._fit_finder(cases)
         features = self._encode(cases)

@@ -77,7 +77,7 @@ class Job:
             "the images, ids, groups or labels": experiment.cases.fingerprint,
             "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
             "the concepts or classes": digest([cases.schema.model_dump(), cases.concepts.tolist()]),
-            "the masks, further images or given inputs": cases.further_digest,
+            "the masks, further images or given inputs": cases.extras_digest,
             "the positive class or its aim": digest(experiment.decision.model_dump()),
         }
 
@@ -86,7 +86,7 @@ class Job:
         destination.check(self.identity)
 
     def check_concepts(self) -> None:
-        if self.settings.method.needs_concepts and not self.split.teaching.annotated.any():
+        if self.settings.method.needs_concepts and not self.split.development_cases.annotated.any():
             raise CbmzooError(
                 f"No concept is known for any training case, and {self.method.name} needs some. "
                 "Name concepts that are filled in with --concepts, or train `standard`."
@@ -95,7 +95,7 @@ class Job:
     def check_aim(self) -> None:
         """Refuses a sensitivity or specificity that too few cases are held out for."""
         split = self.split
-        held_out = split.teaching if self.settings.neck.probes else split.val
+        held_out = split.development_cases if self.settings.neck.probes else split.val
         check_enough(self.experiment.decision, held_out, cross_fitted=self.settings.neck.probes)
 
     def fit(
@@ -218,10 +218,13 @@ class Job:
         if folds:
             tested = Assessment.joined([run.tested for run in folds if run.tested], split.joined)
             tested = replace(tested, majority_class=model.config.data.majority_class)
-            tables = [tested.named("cross-validated", tested.cases.ids)]
+            tables = [tested.split_table("cross-validated", tested.cases.ids)]
         else:
             tested = self._assessed(model, split.test)
-            tables = [validated.named("val", split.val.ids), tested.named("test", split.test.ids)]
+            tables = [
+                validated.split_table("val", split.val.ids),
+                tested.split_table("test", split.test.ids),
+            ]
         metrics = self._metrics(val_scores, tested)
         summary = TestSummary(
             n=metrics.test.n,
@@ -251,7 +254,7 @@ class Job:
         return partial(self.experiment.store.features, model.encoder)
 
     def _assessed(self, model: Model, cases: Cases) -> Assessment:
-        return Assessment.both_ways(model, cases, self._encode(model))
+        return Assessment.with_and_without_masks(model, cases, self._encode(model))
 
     def _held_out_of(self, fold: Run) -> HeldOut:
         assert fold.tested is not None

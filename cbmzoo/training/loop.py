@@ -14,7 +14,7 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor
 
-from cbmzoo._helpers.devices import gather, multiplying_in
+from cbmzoo._helpers.devices import gather, matmul_precision
 from cbmzoo._helpers.progress import progress
 from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
@@ -33,7 +33,7 @@ from cbmzoo.training.batches import (
     batch_rows,
     epoch_rows,
 )
-from cbmzoo.training.optimisation import epochs_waited, make_optimizer, rate
+from cbmzoo.training.optimisation import epochs_since_best, make_optimizer, rate
 from cbmzoo.training.step import Step
 
 
@@ -146,7 +146,7 @@ class StageRun:
         title = f"Training ({self.step.stage.name})"
         with (
             progress(range(self.total), title, "step") as bar,
-            multiplying_in(self.options.multiply_in),
+            matmul_precision(self.options.multiply_in),
         ):
             bar.update(self.position.step)
             while self.position.step < self.total and not self._stops_early():
@@ -200,7 +200,7 @@ class StageRun:
         record |= validation(stage, epoch) if validation else self._validate(where)
         position.history.append(record)
         position.sums = {}
-        if self.options.patience and epochs_waited(self._val_losses())[-1] == 0:
+        if self.options.patience and epochs_since_best(self._val_losses())[-1] == 0:
             self.best = detached(self._weights())
         if self.after_epoch:
             self.after_epoch(position.history)
@@ -241,7 +241,7 @@ class StageRun:
 
     def _stops_early(self) -> bool:
         patience = self.options.patience
-        return 0 < patience <= max(epochs_waited(self._val_losses()), default=0)
+        return 0 < patience <= max(epochs_since_best(self._val_losses()), default=0)
 
     def _weights(self) -> dict[str, Tensor]:
         """All that training can have changed."""

@@ -36,11 +36,11 @@ def rate(schedule: str, step: int, total: int, val_losses: Sequence[float]) -> f
     if schedule == "thirds":
         return 0.1 ** (3 * step // total)
     if schedule == "plateau":
-        return 0.1 ** sum(n > 0 and n % PLATEAU_EPOCHS == 0 for n in epochs_waited(val_losses))
+        return 0.1 ** sum(n > 0 and n % PLATEAU_EPOCHS == 0 for n in epochs_since_best(val_losses))
     return 1.0
 
 
-def epochs_waited(val_losses: Sequence[float]) -> list[int]:
+def epochs_since_best(val_losses: Sequence[float]) -> list[int]:
     """For each epoch, the number of epochs since the lowest validation loss so far."""
     lowest, waited = math.inf, [0]
     for loss in val_losses:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from cbmzoo._helpers.folders import lock_file, write_whole, writing
+from cbmzoo._helpers.folders import lock_file, write_atomically, writing
 from cbmzoo.errors import CbmzooError
 from cbmzoo.training.loop import DivergedError
 
@@ -73,7 +73,7 @@ class Search:
     def write_recipe(self, text: str) -> None:
         self.check_recipe()  # It may have been edited while the trials ran.
         self._allow_replacing(text.encode())
-        write_whole(self.recipe, text.encode())
+        write_atomically(self.recipe, text.encode())
 
     def run(
         self,

@@ -9,7 +9,7 @@ from cbmzoo._helpers.table_output import check_table_output
 from cbmzoo.analysis.evaluating.scored_cases import cases_to_score
 from cbmzoo.analysis.explaining.map_scores import check_maps
 from cbmzoo.analysis.results.evaluation import Evaluation
-from cbmzoo.analysis.scoring.assessment import Assessment, answers_of
+from cbmzoo.analysis.scoring.assessment import Assessment, diagnoses_of
 from cbmzoo.analysis.scoring.clinical import clinical_curves
 from cbmzoo.analysis.scoring.reader import Reader
 from cbmzoo.analysis.scoring.reader_scores import reader_scores
@@ -53,9 +53,11 @@ def evaluate(
     baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
     cases, groups = scored.cases, scored.groups
     checked = check_maps(model, cases, groups) if maps else None
-    tested = Assessment.both_ways(model, cases, lambda batch: model.encoder.encode(batch.inputs))
+    tested = Assessment.with_and_without_masks(
+        model, cases, lambda batch: model.encoder.encode(batch.inputs)
+    )
     tested = replace(tested, positive=chosen, aim=tested.aim if chosen == default else None)
-    diagnoses = answers_of([tested])
+    diagnoses = diagnoses_of([tested])
     methods = {model.config.method.name: diagnoses}
     if out:
         tested.predictions.write(out, overwrite=overwrite)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.image.likeness import directions, textures_differ
+from cbmzoo.data.image.likeness import textures_differ, thumbnail_vectors
 from cbmzoo.data.image.paths import without_extension
 from cbmzoo.data.inputs import Identity
 from cbmzoo.data.split import link, sharing_an_image
@@ -19,7 +19,7 @@ from cbmzoo.data.table.patients.grouping import person_key
 from cbmzoo.data.table.patients.identifiers import id_rank, names_patients
 from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER, candidates
 from cbmzoo.errors import CbmzooError, quoted
-from cbmzoo.runs.records import DIGEST_LENGTH, Traces, id_kind, picture_name
+from cbmzoo.runs.records import DIGEST_LENGTH, CaseTraces, id_kind, picture_name
 
 Mask = NDArray[np.bool_]
 _PICTURES_AT_ONCE = 200
@@ -38,11 +38,11 @@ class Matches:
 
 
 def find_matches(
-    cases: Cases, traces: Traces, id_columns: list[str], other_people: bool | None
+    cases: Cases, traces: CaseTraces, id_columns: list[str], other_people: bool | None
 ) -> Matches:
     """Finds the cases that a model has seen. Its own patients were known by `id_columns`."""
     image = np.zeros(len(cases), dtype=bool)
-    for row, identity in cases.inputs.every_identity:
+    for row, identity in cases.inputs.all_identities:
         image[row] |= traces.has(identity)
     image[_saved_another_way(cases, traces, image)] = True
     patient, counters = image.copy(), dict[int, str]()
@@ -76,7 +76,9 @@ def refuse_unsure(matches: Matches) -> None:
         )
 
 
-def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int, str, int | None]]:
+def _ids(
+    cases: Cases, traces: CaseTraces, trained: list[str]
+) -> Iterator[tuple[int, str, int | None]]:
     """Each row's ids with their kind. It is None if a number there may not identify a patient."""
     known = set(map(header_key, [*cases.remarks.id_columns, *trained]))
     for title, cells in cases.columns.items():
@@ -94,7 +96,7 @@ def _ids(cases: Cases, traces: Traces, trained: list[str]) -> Iterator[tuple[int
             yield from ((row, cell, kind) for row, cell in enumerate(cells))
 
 
-def _saved_another_way(cases: Cases, traces: Traces, seen: Mask) -> list[int]:
+def _saved_another_way(cases: Cases, traces: CaseTraces, seen: Mask) -> list[int]:
     """Rows whose pictures were seen before they were compressed, resized or given another depth.
 
     Unrelated pictures can be alike by chance, so a match counts only if many pictures match, and
@@ -105,7 +107,10 @@ def _saved_another_way(cases: Cases, traces: Traces, seen: Mask) -> list[int]:
     rows = np.flatnonzero(~seen & ~np.array(known, bool))
     if not (len(rows) and cases.inputs.thumbnails and len(traces.thumbnails) > 1):
         return []
-    old, new = directions(list(traces.thumbnails.values())), directions(cases.inputs.thumbnails)
+    old, new = (
+        thumbnail_vectors(list(traces.thumbnails.values())),
+        thumbnail_vectors(cases.inputs.thumbnails),
+    )
     textures = [traces.textures.get(name, "") for name in traces.thumbnails]
     places = {name: place for place, name in enumerate(traces.thumbnails)}
     namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])
@@ -139,7 +144,9 @@ def rows_showing(cases: Cases, image: Identity) -> list[int]:
     """The rows that show an `image`: exactly its pixels, or the same picture saved another way."""
     digests = cases.inputs.pixel_digests
     if image.pixel_digest not in digests:
-        likeness = directions(cases.inputs.thumbnails) @ directions([image.thumbnail])[0]
+        likeness = (
+            thumbnail_vectors(cases.inputs.thumbnails) @ thumbnail_vectors([image.thumbnail])[0]
+        )
         nearest = int(likeness.argmax())
         # A patient's own pictures may all be alike, so the runner-up is another patient's.
         others = likeness[np.array(cases.groups) != cases.groups[nearest]].max(initial=0)

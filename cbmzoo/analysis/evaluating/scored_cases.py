@@ -15,7 +15,7 @@ from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.sources.source import DataSource, locate
-from cbmzoo.data.split import Split, draw_split, link, unit_in_words, units
+from cbmzoo.data.split import Split, describe_groups, draw_split, link, split_groups
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.cautions import after_tuning
@@ -70,7 +70,7 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
     if not same_data:
         if data.dataset is None:
             everything = everything.with_remarks(question=None, unclear_cells=None)
-        everything = source.settled(everything)
+        everything = source.refuse_unresolved(everything)
     if records:
         selection = _by_records(everything, trained, records, data, same_data=same_data)
     else:
@@ -78,14 +78,14 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
 
     added = source.added_group or (trained.split.group if selection.held_out else None)
     added = added if added and header_key(added) in map(header_key, everything.columns) else None
-    groups, ids = units(everything, added), everything.ids
+    groups, ids = split_groups(everything, added), everything.ids
     if selection.held_out:
         groups = link([list(map(selection.groups.get, ids, groups)), groups])
     rows = sorted(selection.scored.nonzero()[0].tolist(), key=ids.__getitem__)
     cases = everything.with_true_concepts().take(rows).in_terms_of(model.schema)
     as_trained = same_data and all(selection.groups.get(ids[row]) == groups[row] for row in rows)
     caveats = (trained.caveats if as_trained else None) or Caveats(
-        unit=unit_in_words(everything, added),
+        unit=describe_groups(everything, added),
         cautions=(
             *after_tuning(trained.tuning_trials if selection.held_out else 0),
             *cautions_about_scoring(cases),
@@ -110,7 +110,7 @@ def source_of(model: Model, dataset: DataLike | None = None, *, fetch: bool = Fa
     """Finds the data to read in a model's terms. The default is what it was trained on."""
     trained, data = model.config.data, as_data(dataset)
     if data.dataset is None:
-        data = own_data(trained, data, Records.read(model.folder))
+        data = recorded_data(trained, data, Records.read(model.folder))
     source = locate(data, ModelFacts(trained.columns, model.schema, model.config.image))
     if not (fetch or source.dataset.about.synthetic or source.dataset.is_present(source.folder)):
         raise CbmzooError(f"To get the model's own cases, add --dataset {source.name}.")
@@ -138,7 +138,7 @@ def training_rows(model: Model, cases: Cases) -> list[int]:
     return [*np.flatnonzero(np.isin(cases.ids, [*split.train.ids, *split.val.ids])).tolist()]
 
 
-def own_data(trained: TrainedOn, data: Data, records: Records | None) -> Data:
+def recorded_data(trained: TrainedOn, data: Data, records: Records | None) -> Data:
     """What the model was trained on. A config can name a registered dataset, but never a file."""
     recorded = Data(**records.data) if records else Data()
     if trained.listed:

@@ -18,7 +18,7 @@ from cbmzoo.hub.words import neutral_names, words_needing_consent
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.model import Model
 from cbmzoo.nn.features import Features
-from cbmzoo.schema import FEWEST_SHARED, UNKNOWN, Schema
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE, UNKNOWN, Schema
 
 FEWEST_CASES, MOST_CASES, MOST_BLOCKS = 16, 128, 32
 """How many cases an effect is averaged over. A head that is slow gets fewer."""
@@ -68,7 +68,7 @@ def associations(cases: Cases) -> Array:
     for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
         for state in range(size):
             sides = truth == state, (truth != state) & (truth != UNKNOWN)
-            if min(len(np.unique(people[rows])) for rows in sides) < FEWEST_SHARED:
+            if min(len(np.unique(people[rows])) for rows in sides) < MIN_PATIENTS_TO_SHARE:
                 results.append(np.full((3, width), np.nan))
                 continue
             shares = np.array(

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from cbmzoo._helpers.devices import side_by_side
+from cbmzoo._helpers.devices import map_in_threads
 from cbmzoo._helpers.progress import progress
 from cbmzoo.analysis.explaining.heat_maps import HeatMaps
 from cbmzoo.analysis.results.evaluation import MapsChecked, MapScores, PeakScores
@@ -43,7 +43,7 @@ def check_maps(model: Model, cases: Cases, groups: Sequence[str]) -> MapsChecked
             coarse[:] = Image.fromarray(distance).resize(coarse.shape, Image.Resampling.NEAREST)
         return results, coarse.ravel()
 
-    by_case = progress(side_by_side(measure, range(len(rows))), "Checking maps", total=len(rows))
+    by_case = progress(map_in_threads(measure, range(len(rows))), "Checking maps", total=len(rows))
     results, lesions = map(np.stack, zip(*by_case, strict=True))
     bootstrap = Bootstrap([groups[row] for row in rows])
 

@@ -4,7 +4,7 @@ from cbmzoo._helpers.record import Record
 from cbmzoo.analysis.results.scores import Difference, Interval
 
 
-class DiagnosisScores(Record):
+class ReviewerDiagnoses(Record):
     """Holds a reviewer's own diagnoses of `n` cases beside the model's, score by score."""
 
     n: int
@@ -34,7 +34,7 @@ class ReviewerScores(Record):
     """The model's accuracy in those, without the reviewer's answers."""
     after: Interval | None
     change: Difference | None
-    diagnosis: DiagnosisScores | None
+    diagnosis: ReviewerDiagnoses | None
     """None if the reviewer diagnosed none of the scored cases."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from cbmzoo._helpers.frames import frame, notebook_html
 from cbmzoo._helpers.record import Record
-from cbmzoo._helpers.text import SCORE_TITLES, by_cases
+from cbmzoo._helpers.text import SCORE_TITLES, group_scores_by_cases
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -128,7 +128,7 @@ class DiagnosisScores[Value](Record):
 DIAGNOSIS_SCORES = tuple(DiagnosisScores.__annotations__)
 
 
-def picked(scores: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def pick_fields(scores: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """The fields `names` of a record, with None for each score that was not computed."""
     return {name: scores.get(name) for name in names}
 
@@ -224,7 +224,7 @@ class ReportedScores(Scores):
             "it rests on too few patients.",
             *self.handling,
         ]
-        groups = by_cases(self._computed(), self.n, self.n_with_concepts)
+        groups = group_scores_by_cases(self._computed(), self.n, self.n_with_concepts)
         scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())
         return notebook_html(
             title, *scores, frame(["concept", *keys], rows), notes=notes, cautions=self.cautions

@@ -13,9 +13,9 @@ from cbmzoo.analysis.results.scores import (
     ReportedScores,
     Scenario,
     Scores,
-    picked,
+    pick_fields,
 )
-from cbmzoo.analysis.scoring.diagnoses import Answers
+from cbmzoo.analysis.scoring.diagnoses import Diagnoses
 from cbmzoo.analysis.statistics.bootstrap import (
     Array,
     Bootstrap,
@@ -34,11 +34,11 @@ from cbmzoo.model.risk import risk_class
 from cbmzoo.nn.features import NO_FEATURES, Features
 from cbmzoo.schema import UNKNOWN, Concept, Schema
 
-OF_A_SCALE = ("mean_error", "within_one")
+ORDINAL_SCORES = ("mean_error", "within_one")
 """The scores that only an ordinal concept has."""
 CONCEPT_MEANS = ("accuracy", "auroc", "f1", "calibration_error")
 """The scores that are also reported as a mean over the concepts."""
-_CONCEPT_SCORES = (*CONCEPT_MEANS, "balanced_accuracy", *OF_A_SCALE)
+_CONCEPT_SCORES = (*CONCEPT_MEANS, "balanced_accuracy", *ORDINAL_SCORES)
 _MEAN_SCORES = ("maskless_concept_auroc", *(f"concept_{name}" for name in CONCEPT_MEANS))
 _CORRECTED_SHARES = {Scenario.HALF_CORRECTED: 0.5, Scenario.CORRECTED: 1}
 
@@ -67,9 +67,9 @@ class Assessment:
     def of(cls, model: Model, cases: Cases, features: Features) -> Self:
         """Predicts `cases`, which are indexed by the model's own schema."""
         plain = model.from_features(features)
-        plain = plain.of_inputs(cases.inputs, regions=model.config.image.regions)
+        plain = plain.with_inputs(cases.inputs, regions=model.config.image.regions)
         corrected = {
-            scenario: model.from_features(features, some_corrections(cases.concepts, share))
+            scenario: model.from_features(features, random_corrections(cases.concepts, share))
             for scenario, share in _CORRECTED_SHARES.items()
             if model.has_concepts
         }
@@ -85,7 +85,9 @@ class Assessment:
         )
 
     @classmethod
-    def both_ways(cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]) -> Self:
+    def with_and_without_masks(
+        cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]
+    ) -> Self:
         """As `of`. If the model uses masks and the cases have some, also predicts without them."""
         masked = cls.of(model, cases, encode(cases))
         if not any(masked.predictions.marked):
@@ -121,7 +123,7 @@ class Assessment:
         """The predictions with every known concept corrected. None if the model has no concepts."""
         return self.scenarios.get(Scenario.CORRECTED)
 
-    def named(self, part: str, ids: Sequence[str]) -> Predictions:
+    def split_table(self, part: str, ids: Sequence[str]) -> Predictions:
         """The predictions for the cases with these `ids`, with `part` in their split column."""
         rows = {case: row for row, case in enumerate(self.cases.ids)}
         predictions = self.predictions.take([rows[case] for case in ids])
@@ -136,7 +138,7 @@ class Assessment:
 
     def scores(self) -> Scores:
         cases, classes = self.cases, self.cases.schema.classes
-        bootstrap, diagnoses = Bootstrap.without_resamples(len(cases)), answers_of([self])
+        bootstrap, diagnoses = Bootstrap.without_resamples(len(cases)), diagnoses_of([self])
         by_concept = concept_draws(bootstrap, [self])
         draws = diagnoses.draws(bootstrap) | mean_concept_draws(bootstrap, [self], by_concept)
         values = {name: value_of(score) for name, score in draws.items()}
@@ -149,7 +151,7 @@ class Assessment:
         }
         return Scores(
             n=len(cases),
-            **picked(values, [*DIAGNOSIS_SCORES, *_MEAN_SCORES]),
+            **pick_fields(values, [*DIAGNOSIS_SCORES, *_MEAN_SCORES]),
             positive=None if self.positive is None else classes[self.positive],
             risk_of=None if diagnoses.risk_of is None else classes[diagnoses.risk_of],
             only_answer=self.only_answer,
@@ -162,7 +164,7 @@ class Assessment:
 
     def reported(self, groups: Sequence[str], caveats: Caveats) -> ReportedScores:
         """The scores with intervals from resampling `groups`, which has one for each case."""
-        bootstrap, diagnoses = Bootstrap(groups), answers_of([self])
+        bootstrap, diagnoses = Bootstrap(groups), diagnoses_of([self])
         intervals = diagnoses.intervals(bootstrap, diagnoses.draws(bootstrap))
         maskless = mean_concept_draws(bootstrap, [self], {})
         return ReportedScores(
@@ -180,7 +182,7 @@ class Assessment:
         )
 
 
-def some_corrections(truth: Indices, share: float) -> Indices:
+def random_corrections(truth: Indices, share: float) -> Indices:
     """A random `share` of each case's known concepts [N, G]. It includes any smaller share."""
     rng, known = np.random.default_rng(0), truth != UNKNOWN
     ranks = np.where(known, rng.random(truth.shape), 2).argsort(1).argsort(1)
@@ -189,13 +191,13 @@ def some_corrections(truth: Indices, share: float) -> Indices:
     return np.where(ranks < counts[:, None], truth, UNKNOWN)
 
 
-def answers_of(parts: Sequence[Assessment]) -> Answers:
+def diagnoses_of(parts: Sequence[Assessment]) -> Diagnoses:
     """The diagnoses of all `parts`, one after another. A case may be in several."""
     first, predictions = parts[0], _joined_predictions(parts)
     annotated = np.concatenate([part.cases.annotated for part in parts])
     if not annotated.all():
         predictions[Scenario.ANNOTATED] = predictions[Scenario.UNCORRECTED]
-    return Answers(
+    return Diagnoses(
         numbered([case for part in parts for case in part.cases.ids]),
         numbered([person for part in parts for person in part.cases.people]),
         np.concatenate([part.cases.labels for part in parts]),
@@ -269,7 +271,7 @@ def _concept_scores(concept: Concept, truth: Array, draws: Mapping[str, Draws]) 
     return ConceptScores(
         n=sum(counts),
         **{name: value_of(draws.get(name)) for name in _CONCEPT_SCORES},
-        majority_accuracy=commonest_share(truth),
+        majority_accuracy=majority_share(truth),
         counts=dict(zip(concept.states, counts, strict=True)),
     )
 
@@ -286,7 +288,7 @@ def common_schema(schemas: Sequence[Schema]) -> Schema:
     return schemas[0].model_copy(update={"concepts": tuple(concepts)})
 
 
-def commonest_share(truth: Array) -> float | None:
+def majority_share(truth: Array) -> float | None:
     """The accuracy of always predicting the commonest of the known states."""
     known = truth[truth != UNKNOWN]
     return float(np.bincount(known).max() / len(known)) if len(known) else None

@@ -5,8 +5,8 @@ from sklearn.metrics import roc_curve
 
 from cbmzoo.analysis.results.evaluation import ClinicalCurves, Line
 from cbmzoo.analysis.results.scores import Scenario
-from cbmzoo.analysis.scoring.diagnoses import Answers
-from cbmzoo.analysis.statistics.bootstrap import Array, claims, numbered
+from cbmzoo.analysis.scoring.diagnoses import Diagnoses
+from cbmzoo.analysis.statistics.bootstrap import Array, numbered, risk_and_outcome
 from cbmzoo.analysis.statistics.patient_shares import patient_weights
 from cbmzoo.schema import UNKNOWN
 
@@ -15,7 +15,7 @@ FEWEST_PATIENTS = 20
 """Each point of the calibration and deferral curves rests on this many, if the data has them."""
 
 
-def clinical_curves(diagnoses: Answers) -> dict[str, ClinicalCurves]:
+def clinical_curves(diagnoses: Diagnoses) -> dict[str, ClinicalCurves]:
     """The curves without corrections and with all. They are about the risk, if there is one."""
     return {
         scenario.value: _curves(diagnoses.take(np.flatnonzero(truth != UNKNOWN).tolist()), scenario)
@@ -24,7 +24,7 @@ def clinical_curves(diagnoses: Answers) -> dict[str, ClinicalCurves]:
     }
 
 
-def _curves(diagnoses: Answers, scenario: Scenario) -> ClinicalCurves:
+def _curves(diagnoses: Diagnoses, scenario: Scenario) -> ClinicalCurves:
     table, labels, positive = diagnoses.predictions[scenario], diagnoses.labels, diagnoses.risk_of
     probs, by_fold = table.classes.astype(float), []
     for fold in np.unique(diagnoses.folds):
@@ -35,7 +35,7 @@ def _curves(diagnoses: Answers, scenario: Scenario) -> ClinicalCurves:
             by_class = [_ranking_curves(probs[rows, c], labels[rows] == c) for c in classes]
             by_fold.append(np.mean(by_class, axis=0))
     mean = np.mean(by_fold, axis=0) if by_fold else None
-    claimed, true = claims(probs, labels, positive)
+    claimed, true = risk_and_outcome(probs, labels, positive)
     confidence = probs[np.arange(len(labels)), table.decided]
     return ClinicalCurves(
         n=int(diagnoses.cases.max()) + 1,

@@ -10,7 +10,7 @@ from cbmzoo.analysis.scoring.subgroups import BLANK, subgroup_order
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.split import PARTS
-from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE
 
 MOST_COLUMNS, MOST_VALUES = 4, 8
 OTHERS = "(others)"
@@ -62,7 +62,9 @@ def _rows_by_value(
     """The commonest values with their rows. Those of few patients are pooled, and stay unnamed."""
     column = np.array(cells, dtype=object)
     patients = Counter(cell for cell, _ in set(zip(cells, people.tolist(), strict=True)))
-    common = [value for value in order if patients[value] >= FEWEST_SHARED and value != BLANK]
+    common = [
+        value for value in order if patients[value] >= MIN_PATIENTS_TO_SHARE and value != BLANK
+    ]
     named = order if name_all else sorted(common, key=lambda value: -patients[value])[:MOST_VALUES]
     blank = (column == "") | (column == BLANK)
     yield from ((value, column == value) for value in order if value in named)
@@ -72,6 +74,6 @@ def _rows_by_value(
 
 def _quartiles(values: Array, people: Array) -> list[float] | None:
     known = ~np.isnan(values)
-    if len(set(people[known])) < FEWEST_SHARED:
+    if len(set(people[known])) < MIN_PATIENTS_TO_SHARE:
         return None
     return [float(f"{value:.3g}") for value in np.quantile(values[known], [0.25, 0.5, 0.75])]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from cbmzoo.analysis.results.scores import Scores, picked
+from cbmzoo.analysis.results.scores import Scores, pick_fields
 from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.analysis.statistics.bootstrap import Array, numbered
 from cbmzoo.analysis.statistics.patient_shares import patient_weights
@@ -21,7 +21,7 @@ def concept_quality(validated: Assessment, scores: Scores) -> dict[str, ConceptQ
         truth, measured = validated.cases.concepts[:, position], scores.concepts[concept.name]
         known = truth != UNKNOWN
         quality[concept.name] = ConceptQuality(
-            **picked(measured, ["n", "accuracy", "majority_accuracy", "auroc"]),
+            **pick_fields(measured, ["n", "accuracy", "majority_accuracy", "auroc"]),
             reliable=beats_base_rates(probs[known], truth[known], patients[known]),
         )
     return quality

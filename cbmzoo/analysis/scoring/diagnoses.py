@@ -12,9 +12,9 @@ from cbmzoo.analysis.statistics.bootstrap import (
     Array,
     Bootstrap,
     Draws,
-    claims,
     error_by_chance,
     numbered,
+    risk_and_outcome,
 )
 from cbmzoo.analysis.statistics.calibration_line import calibration_line
 from cbmzoo.data.cases import Indices
@@ -23,7 +23,7 @@ from cbmzoo.schema import UNKNOWN
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class Diagnoses:
     """Holds N diagnoses with their truth. A case has a row for each repeat that tested it."""
 
     cases: Indices
@@ -89,7 +89,7 @@ class Answers:
         intervals: dict[str, Interval] = {}
         for scenario, truth in self.truths.items():
             rows, probs = truth != UNKNOWN, self.predictions[scenario].classes
-            claimed, is_true = claims(probs[rows], truth[rows], self.risk_of)
+            claimed, is_true = risk_and_outcome(probs[rows], truth[rows], self.risk_of)
             scores = {"calibration_error_by_chance": error_by_chance(claimed, self.patients[rows])}
             if self.risk_of is not None:
                 scores |= calibration_line(claimed, is_true, groups[rows])

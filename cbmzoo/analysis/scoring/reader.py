@@ -15,14 +15,14 @@ from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.sources.source import DataSource
-from cbmzoo.data.table.cells.blanks import NO, YES, settled_cells
+from cbmzoo.data.table.cells.blanks import NO, YES, resolved_cells
 from cbmzoo.data.table.cells.missing_codes import likely_codes
 from cbmzoo.data.table.cells.numbers import read_numbers
 from cbmzoo.data.table.cells.scales import scale_order
 from cbmzoo.data.table.cells.unknowns import is_no_value, says_not_known
 from cbmzoo.data.table.columns import Column, header_key
 from cbmzoo.data.table.concepts import read_column
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.errors import CbmzooError, fold_text, quoted
 from cbmzoo.schema import UNKNOWN
 
 _RADS = re.compile(r"rads(?![a-z])|birads", re.IGNORECASE)
@@ -103,7 +103,7 @@ def _answers(
     # In a column of ticks, only a cell that was blank from the start may mean "no".
     cells = ["unknown" if raw and not c else c for raw, c in zip(column.cells, cells, strict=True)]
     rules = rules.model_copy(update={"keep": (*rules.keep, *filter(is_no_value, classes))})
-    return settled_cells(replace(column, cells=cells), rules, description.blank)
+    return resolved_cells(replace(column, cells=cells), rules, description.blank)
 
 
 def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
@@ -112,10 +112,10 @@ def _no_answers(column: Column, steps: Iterable[str]) -> list[str]:
     # "None" and "-" can be the lowest step of a scale.
     doubtful = [] if scale_order(stated, 2) else list(filter(is_no_value, stated))
     titles = [column.name, *filter(_RADS_TITLE.match, set(column.cells))]
-    if not any(map(_RADS.search, titles)) and {"4a", "4b"}.isdisjoint(map(fold, stated)):
+    if not any(map(_RADS.search, titles)) and {"4a", "4b"}.isdisjoint(map(fold_text, stated)):
         return doubtful
     # 6 is what a biopsy found. 0 is an incomplete examination, except in CAD-RADS.
-    is_coronary = any(re.search("cad[ _-]?rads", fold(title)) for title in titles)
+    is_coronary = any(re.search("cad[ _-]?rads", fold_text(title)) for title in titles)
     return [*doubtful, "6"] if is_coronary else [*doubtful, "6", "0"]
 
 
@@ -151,7 +151,9 @@ def _refuse_codes(column: Column, rules: ConceptColumn, patients: Sequence[str])
 
 
 def _refuse_reversed(column: str, ranks: Indices, cases: Cases, positive: str) -> None:
-    is_positive = np.array([fold(name) == fold(positive) for name in cases.schema.classes])
+    is_positive = np.array(
+        [fold_text(name) == fold_text(positive) for name in cases.schema.classes]
+    )
     patients, sides = numbered(cases.people), []
     for side in (True, False):
         rows = (ranks != UNKNOWN) & (is_positive[cases.labels] == side)

@@ -7,7 +7,7 @@ import numpy as np
 from cbmzoo.analysis.results.evaluation import ReaderCut, ReaderScores
 from cbmzoo.analysis.results.scores import Difference
 from cbmzoo.analysis.scoring.clinical import clinical_curves
-from cbmzoo.analysis.scoring.diagnoses import Answers, call_rates
+from cbmzoo.analysis.scoring.diagnoses import Diagnoses, call_rates
 from cbmzoo.analysis.scoring.reader import Reader
 from cbmzoo.analysis.statistics.bootstrap import Array, Bootstrap, Draws
 from cbmzoo.schema import UNKNOWN
@@ -17,7 +17,7 @@ _CUT_SCORES = ("sensitivity", "specificity")
 
 
 def reader_scores(
-    reader: Reader, ids: Sequence[str], groups: Sequence[str], methods: Mapping[str, Answers]
+    reader: Reader, ids: Sequence[str], groups: Sequence[str], methods: Mapping[str, Diagnoses]
 ) -> ReaderScores | None:
     """`ids` and `groups` have one entry for each row of the `methods`. None without any answer."""
     rows = [row for row, case in enumerate(ids) if reader.answers[case] != UNKNOWN]

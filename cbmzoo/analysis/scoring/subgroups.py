@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cbmzoo._helpers.spellings import bin_names, categories, holds_codes, readings, respell
-from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, SubgroupScores, picked
-from cbmzoo.analysis.scoring.assessment import Assessment, answers_of
+from cbmzoo._helpers.spellings import bin_names, categories, holds_codes, parse_number, respell
+from cbmzoo.analysis.results.scores import DIAGNOSIS_SCORES, SubgroupScores, pick_fields
+from cbmzoo.analysis.scoring.assessment import Assessment, diagnoses_of
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.table.cells.numbers import digitise, quantile_edges
@@ -45,7 +45,7 @@ def subgroups_of(cases: Cases, column: str) -> dict[str, str]:
         raise CbmzooError(
             f"'{column}' names single cases or patients, who must stay out of reports. {_REMEDY}"
         )
-    amounts = [next(iter(readings(name).values()), np.nan) for name in names]
+    amounts = [next(iter(parse_number(name).values()), np.nan) for name in names]
     coded = holds_codes([name for name in names if len(name) > 2])
     coded = coded or is_place or header_key(column).endswith(("code", "id"))
     is_numeric = np.isfinite(amounts).sum() > max(MOST_NUMBERS_AS_STATES, len(names) / 2)
@@ -68,7 +68,7 @@ def subgroup_scores(
     """Scores each subgroup of the cases of `assessments`. `groups` has one for each case."""
     names = np.array([subgroups[case] for part in assessments for case in part.cases.ids])
     # A fold has too few of a subgroup's cases to rank them by themselves.
-    pooled, scores = replace(answers_of(assessments), folds=np.zeros(len(names), np.int64)), {}
+    pooled, scores = replace(diagnoses_of(assessments), folds=np.zeros(len(names), np.int64)), {}
     for name in sorted(dict.fromkeys(names.tolist()), key=subgroup_order):
         rows = np.flatnonzero(names == name).tolist()
         # Within one hospital of a split by hospital, there are only its patients to resample.
@@ -78,12 +78,16 @@ def subgroup_scores(
             n=len(np.unique(diagnoses.cases)),
             n_with_concepts=len(np.unique(diagnoses.cases[diagnoses.annotated])),
             groups=bootstrap.groups,
-            **picked(diagnoses.intervals(bootstrap, diagnoses.draws(bootstrap)), DIAGNOSIS_SCORES),
+            **pick_fields(
+                diagnoses.intervals(bootstrap, diagnoses.draws(bootstrap)), DIAGNOSIS_SCORES
+            ),
         )
     return scores
 
 
 def subgroup_order(name: str) -> tuple[bool, float, str]:
     """Sorts by the leading number, then by name. Pooled and blank values come last."""
-    number = -np.inf if name.startswith("under ") else readings(name.split()[0]).get(".", np.inf)
+    number = (
+        -np.inf if name.startswith("under ") else parse_number(name.split()[0]).get(".", np.inf)
+    )
     return name in (POOLED, BLANK), number, name.casefold()

@@ -138,7 +138,7 @@ class Bootstrap:
 
         The class is `risk_of`, or else each case's likeliest.
         """
-        known, (claimed, is_true) = truth >= 0, claims(probs, truth, risk_of)
+        known, (claimed, is_true) = truth >= 0, risk_and_outcome(probs, truth, risk_of)
         surplus = self.totals(known * (is_true - claimed), _bins(claimed), CALIBRATION_BINS)
         gaps = _ratio(surplus, np.broadcast_to(self.totals(known), surplus.shape))
         error, noise = np.abs(gaps[:, 0]).sum(), gaps - gaps[:, :1]
@@ -245,7 +245,7 @@ def _clopper_pearson(values: Array, patients: Array) -> tuple[float, ...]:
     return low, high
 
 
-def claims(probs: Array, truth: Array, risk_of: int | None) -> tuple[Array, Array]:
+def risk_and_outcome(probs: Array, truth: Array, risk_of: int | None) -> tuple[Array, Array]:
     """The probability [N] of the class `risk_of`, or of the likeliest, and whether it is true."""
     if risk_of is None:
         return probs.max(1), probs.argmax(1) == truth

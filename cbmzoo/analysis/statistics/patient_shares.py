@@ -13,7 +13,7 @@ from torch import Tensor
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.analysis.statistics.ridge import positions_by_value
 from cbmzoo.data.cases import Indices
-from cbmzoo.schema import FEWEST_SHARED
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE
 
 LARGEST_SHARE = 0.3
 """The most that a patient may make up of a direction's squared length. That is a cosine of 0.55."""
@@ -40,7 +40,11 @@ def regression_weights(people: Indices) -> Tensor:
     If many patients have several lesions, each lesion counts. If few do, these are `case_weights`.
     """
     counts = np.bincount(people)
-    most = max(int(np.sort(counts)[-FEWEST_SHARED]), 1) if len(counts) >= FEWEST_SHARED else 1
+    most = (
+        max(int(np.sort(counts)[-MIN_PATIENTS_TO_SHARE]), 1)
+        if len(counts) >= MIN_PATIENTS_TO_SHARE
+        else 1
+    )
     return torch.tensor(np.minimum(1, most / counts[people]), dtype=torch.float32)
 
 

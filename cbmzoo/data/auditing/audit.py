@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from cbmzoo._helpers.text import counted, model_labelled_caution, printable
 from cbmzoo.data.auditing.giveaways import Giveaway, find_giveaways, group_folds
 from cbmzoo.data.cases import Cases
-from cbmzoo.data.split import FOLDS, count_distinct, leaks, leaks_too_much, too_few_to_split, units
+from cbmzoo.data.split import (
+    FOLDS,
+    count_distinct,
+    leaks,
+    leaks_too_much,
+    split_groups,
+    too_few_to_split,
+)
 from cbmzoo.data.table.cells.lists import list_hint
 from cbmzoo.data.table.cells.numbers import digitise, quantile_edges
 from cbmzoo.errors import quoted
@@ -53,7 +60,9 @@ class Audit:
     def over_all_folds(self, cases: Cases, group: str | None) -> "Audit":
         """The findings for scores that test every case, and not only a fold's."""
         kept = [finding for finding in self.findings if finding.kind != _SMALL_CLASSES]
-        return replace(self, findings=[*_small_classes(cases, units(cases, group), 1), *kept])
+        return replace(
+            self, findings=[*_small_classes(cases, split_groups(cases, group), 1), *kept]
+        )
 
     @property
     def giveaway_concepts(self) -> list[str]:
@@ -61,7 +70,7 @@ class Audit:
 
 
 def audit(cases: Cases, group: str | None = None) -> Audit:
-    groups, giveaways = units(cases, group), _giveaways(cases)
+    groups, giveaways = split_groups(cases, group), _giveaways(cases)
     labelled = cases.schema.model_labelled
     with_truth = {n: len(set(compress(cases.people, cases.true_cells(n)))) for n in labelled}
     findings = [
@@ -90,7 +99,7 @@ def cautions_about_scoring(cases: Cases) -> list[str]:
 
 
 def _giveaways(cases: Cases) -> list[Giveaway]:
-    return find_giveaways(cases, group_folds(units(cases, None)))
+    return find_giveaways(cases, group_folds(split_groups(cases, None)))
 
 
 def _giveaway_finding(giveaway: Giveaway) -> Finding:
@@ -129,7 +138,7 @@ def _copies(cases: Cases) -> Iterator[Finding]:
         return Finding(kind, serious, f"{counted(len(sets), 'set')} of identical {text}", examples)
 
     rows_by_digest = defaultdict(list)
-    for row, digest in enumerate(cases.inputs.whole_digests):
+    for row, digest in enumerate(cases.inputs.case_digests):
         rows_by_digest[digest].append(row)
     copies = [rows for rows in rows_by_digest.values() if len(rows) > 1]
     if conflicts := [rows for rows in copies if len(set(cases.labels[rows])) > 1]:

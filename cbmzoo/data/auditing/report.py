@@ -15,7 +15,7 @@ from cbmzoo.data.auditing.giveaways import cross_validated_accuracy, group_folds
 from cbmzoo.data.choice import DataLike
 from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.sources.source import locate
-from cbmzoo.data.split import unit_in_words, units
+from cbmzoo.data.split import describe_groups, split_groups
 from cbmzoo.errors import CbmzooError
 
 if TYPE_CHECKING:
@@ -109,8 +109,8 @@ def check_data(dataset: DataLike) -> DataReport:
     return DataReport(
         dataset=source.name,
         n=len(cases),
-        groups=len(set(units(cases, source.added_group))),
-        grouping=unit_in_words(cases, source.added_group),
+        groups=len(set(split_groups(cases, source.added_group))),
+        grouping=describe_groups(cases, source.added_group),
         parts=dict(Counter(cases.parts)),
         classes=dict(zip(cases.schema.classes, labels.tolist(), strict=False)),
         concepts={
@@ -126,7 +126,9 @@ def check_data(dataset: DataLike) -> DataReport:
         rare=rare_states(cases),
         unknown=dict(zip(cases.schema.names, (cases.concepts < 0).sum(0).tolist(), strict=True)),
         majority_accuracy=float(labels.max() / len(cases)),
-        accuracy_from_concepts=cross_validated_accuracy(cases, group_folds(units(cases, None))),
+        accuracy_from_concepts=cross_validated_accuracy(
+            cases, group_folds(split_groups(cases, None))
+        ),
         giveaways=[asdict(giveaway) for giveaway in result.giveaways],
         findings=[asdict(finding) for finding in findings],
         warnings=[finding.text for finding in findings],

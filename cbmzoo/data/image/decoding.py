@@ -59,7 +59,7 @@ class ImageError(CbmzooError):
         return f"Cannot use the image {self.path}: {self.reason}"
 
 
-class Frame(NamedTuple):
+class Geometry(NamedTuple):
     """An image's size once it is upright, and the EXIF orientation that makes it so."""
 
     height: int
@@ -86,23 +86,23 @@ def decode(source: ImageSource, rule: Intensity = DEFAULT_RULE) -> Pixels:
         raise CbmzooError(f"Cannot use the image: {error}") from None
 
 
-def upright_frame(source: ImageSource) -> Frame | None:
+def upright_geometry(source: ImageSource) -> Geometry | None:
     """An image's upright size and orientation, from its header. None if it cannot be read."""
     if isinstance(source, Image.Image):
-        frame = Frame(source.height, source.width, exif_orientation(source))
+        frame = Geometry(source.height, source.width, exif_orientation(source))
         # Pillow gives the upright size of a TIFF file, and the stored size of any other.
         is_swapped = frame.swaps_sides and source.format != "TIFF"
-        return Frame(source.width, source.height, frame.orientation) if is_swapped else frame
+        return Geometry(source.width, source.height, frame.orientation) if is_swapped else frame
     if not isinstance(source, str | PathLike):
-        return Frame(*np.shape(source)[:2]) if np.ndim(source) > 1 else None
-    with suppress(CbmzooError), explained(path := Path(source)):
+        return Geometry(*np.shape(source)[:2]) if np.ndim(source) > 1 else None
+    with suppress(CbmzooError), as_image_errors(path := Path(source)):
         header = open_header(BytesIO(content := read_bytes(path)))
         if not isinstance(header, Image.Image):
-            return Frame(header.Rows, header.Columns)
+            return Geometry(header.Rows, header.Columns)
         # Pillow decodes a whole PNG to look for its tags.
         if header.format == "PNG" and not any(tag in content for tag in _PNG_TAGS):
-            return Frame(header.height, header.width)
-        return upright_frame(header)
+            return Geometry(header.height, header.width)
+        return upright_geometry(header)
     return None
 
 
@@ -113,7 +113,7 @@ def exif_orientation(image: Image.Image) -> int:
 
 def extremes_of(source: ImageSource) -> Ranges:
     """An image's `Picture.extremes`. Empty if it cannot be read, which `decode` then reports."""
-    with suppress(CbmzooError), explained(Path()):
+    with suppress(CbmzooError), as_image_errors(Path()):
         if not isinstance(source, str | PathLike):
             opened = source if isinstance(source, Image.Image) else np.asarray(source)
             return _picture(opened, None).extremes
@@ -140,7 +140,7 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > _LARGE_FILE_BYTES:
                 # A whole slide is refused by its header, without reading gigabytes first.
-                with explained(path):
+                with as_image_errors(path):
                     open_header(file)
                 file.seek(0)
             return file.read()
@@ -150,7 +150,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode_file(path: Path, content: bytes, rule: Intensity) -> Pixels:
     """Decodes a file's `content`. `path` only names it in errors."""
-    with explained(path):
+    with as_image_errors(path):
         return _pixels(open_header(BytesIO(content)), content, rule)
 
 
@@ -162,7 +162,7 @@ def read_picture(content: bytes) -> Picture:
 def _pixels(opened: Any, content: bytes | None, rule: Intensity) -> Pixels:
     if rule.decoder == 1:
         return format_1_pixels.decode(opened)
-    return rule.shown(_picture(opened, content))
+    return rule.to_pixels(_picture(opened, content))
 
 
 def _picture(opened: Any, content: bytes | None) -> Picture:
@@ -192,7 +192,7 @@ def open_header(file: IO[bytes]) -> Any:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def as_image_errors(path: Path) -> Iterator[None]:
     """Turns any failure to decode into an `ImageError` that names the file."""
     try:
         yield

@@ -77,7 +77,7 @@ def read_picture(header: Any) -> Picture:
             bits = 8 * stored.itemsize
         curve = ramp(*whole_range(bits)) if bits < 16 else None
         picture = Picture(stored.astype(np.uint16), curve, profile=profile)
-    return Picture(as_bytes(Intensity().shown(picture))) if bits <= 8 else picture
+    return Picture(as_bytes(Intensity().to_pixels(picture))) if bits <= 8 else picture
 
 
 def _grey(header: Any, stored: NDArray[Any], bits: int) -> Picture:

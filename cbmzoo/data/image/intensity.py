@@ -80,7 +80,7 @@ class Intensity(Options):
             if kind != "sign"
         ]
 
-    def shown(self, picture: Picture) -> Pixels:
+    def to_pixels(self, picture: Picture) -> Pixels:
         """Turns the stored values of `picture` into the pixels that a model reads."""
         if picture.values.dtype == np.uint8:
             return picture.values

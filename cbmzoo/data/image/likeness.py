@@ -24,7 +24,7 @@ def thumbnail_and_texture(picture: Picture) -> tuple[str, str]:
     """Both in hexadecimal. The texture says where the fine detail is positive, and negative."""
     step = 1 + min(picture.values.shape[:2]) // 256
     sample = replace(picture, values=picture.values[::step, ::step], opacity=None, profile=None)
-    grey = Image.fromarray(DEFAULT_RULE.shown(sample)[..., 1].astype(np.float32))
+    grey = Image.fromarray(DEFAULT_RULE.to_pixels(sample)[..., 1].astype(np.float32))
     small = np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
     thumbnail = as_bytes((small - small.min()) / (np.ptp(small) or 1))
     finer = np.asarray(grey.resize((_TEXTURE_SIDE + 1,) * 2, Image.Resampling.BILINEAR))
@@ -33,7 +33,7 @@ def thumbnail_and_texture(picture: Picture) -> tuple[str, str]:
     return thumbnail.tobytes().hex(), texture.tobytes().hex()
 
 
-def directions(thumbnails: Sequence[str]) -> NDArray[np.float64]:
+def thumbnail_vectors(thumbnails: Sequence[str]) -> NDArray[np.float64]:
     """Rows whose dot products are the pictures' correlations."""
     values = np.frombuffer(bytes.fromhex("".join(thumbnails)), np.uint8)
     centred = values.reshape(len(thumbnails), -1).astype(float)

@@ -19,7 +19,7 @@ class MaskConvention(Options):
     """Codes for "ignore" in a map of labels. They are not part of the lesion."""
 
     @classmethod
-    def settled(cls, masks: Sequence[MaskFacts]) -> Self:
+    def from_masks(cls, masks: Sequence[MaskFacts]) -> Self:
         """The convention that these masks share. A value that only a few have is not part of it."""
         masks = [mask for mask in masks if len(mask.levels) > 1]
         if not masks:

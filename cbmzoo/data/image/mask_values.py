@@ -68,7 +68,7 @@ def level_name(level: float) -> str:
 def read_mask(mask: ImageSource) -> MaskValues:
     if isinstance(mask, str | PathLike):
         content = decoding.read_bytes(path := Path(mask))
-        with decoding.explained(path):
+        with decoding.as_image_errors(path):
             opened = decoding.open_header(BytesIO(content))
             if not isinstance(opened, Image.Image):
                 raise ValueError("it is a DICOM file. Export it as PNG.")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from cbmzoo.data.image.decoding import ROTATIONS, Frame, ImageError, ImageSource, read_bytes
+from cbmzoo.data.image.decoding import ROTATIONS, Geometry, ImageError, ImageSource, read_bytes
 from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.mask_values import read_mask
 from cbmzoo.errors import CbmzooError
@@ -70,7 +70,7 @@ def region_marks(region: Region, shape: tuple[int, int]) -> Marks:
         raise CbmzooError(f"its {kind}{name} {error}") from None
 
 
-def plain_mask(region: Region, image: Frame) -> bytes:
+def region_png(region: Region, image: Geometry) -> bytes:
     """A region as a PNG file, white on black, with the EXIF rotation that its image has."""
     mask = Image.fromarray(region_marks(region, (image.height, image.width)))
     # Every orientation but the two quarter turns undoes itself.
@@ -119,20 +119,20 @@ def _mask_marks(mask: Mask, shape: tuple[int, int]) -> Marks:
     stored = read_mask(mask.source)
     height, width = stored.values.shape
     if mask.image_orientation is not None:
-        image = Frame(*shape, mask.image_orientation)
-        _check_rotation(Frame(height, width, stored.orientation), image)
+        image = Geometry(*shape, mask.image_orientation)
+        _check_rotation(Geometry(height, width, stored.orientation), image)
     if (height, width) != shape:
         raise ValueError(
             f"has {width}x{height} pixels, and the image {shape[1]}x{shape[0]}. "
             "Export it at the image's size."
         )
     facts = stored.facts()
-    convention = mask.convention or MaskConvention.settled([facts])
+    convention = mask.convention or MaskConvention.from_masks([facts])
     lesion = convention.lesion_levels(facts, in_table=mask.in_table or not mask.convention)
     return _fill_contour(stored.marks(facts.levels, lesion))
 
 
-def _check_rotation(mask: Frame, image: Frame) -> None:
+def _check_rotation(mask: Geometry, image: Geometry) -> None:
     """Refuses a mask that may have been drawn on its image before that was turned."""
     if mask.orientation == image.orientation or sorted(mask[:2]) != sorted(image[:2]):
         return

@@ -29,7 +29,7 @@ _FACTS_VERSION = 2
 """Part of the cache's key. Raise it whenever other facts are kept about a file."""
 
 
-def checked(cases: Cases) -> Cases:
+def check_images(cases: Cases) -> Cases:
     """The cases whose images decode, with their digests. The others join `unusable`."""
     if isinstance(cases.inputs, Vectors):
         identities = [Identity(d, d) for d in map(vector_digest, cases.inputs.values)]
@@ -44,7 +44,7 @@ def checked(cases: Cases) -> Cases:
         else:
             usable[row] = result
     if not usable:
-        raise refusal(unusable, 0)
+        raise unusable_error(unusable, 0)
     identities, ranges = map(list, zip(*usable.values(), strict=True))
     kept = cases.take(usable).with_notes(*notes).with_remarks(unusable=unusable)
     inputs = replace(kept.inputs, identities=identities, extremes=joint_extremes(ranges))
@@ -57,7 +57,7 @@ def identity_of(path: Path) -> Identity:
     return _inspect_image(_cache(), path)[0]
 
 
-def identified(path: Path) -> Identity | LeftOut:
+def try_identity_of(path: Path) -> Identity | LeftOut:
     """Like `identity_of`, but returns why an image cannot be used instead of raising it."""
     try:
         return identity_of(path)
@@ -69,7 +69,7 @@ def _cache() -> Cache:
     return Cache("pixels", digest([DECODER_VERSION, _FACTS_VERSION, _PILLOW])[:32])
 
 
-def refusal(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
+def unusable_error(unusable: Sequence[LeftOut], usable: int) -> CbmzooError:
     """The error about unusable cases. Its remedy comes last, to stay on the screen."""
     listed = "".join(f"\n  {place}: {reason}" for place, reason in unusable)
     remedy = ", or add --skip-unusable to go on without them" if usable else ""
@@ -111,7 +111,7 @@ def _inspect_image(cache: Cache, path: Path) -> tuple[Identity, Ranges]:
     content = decoding.read_bytes(path)
     key = hashlib.sha256(content).hexdigest()
     if (entry := cache.get(key)) is None:
-        with decoding.explained(path):
+        with decoding.as_image_errors(path):
             entry = json.dumps(_facts(decoding.read_picture(content))).encode()
         cache.put(key, entry)
     pixel_digest, (height, width), (thumbnail, texture), extremes = json.loads(entry)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cbmzoo.data.image.decoding import ImageError, explained, open_header
+from cbmzoo.data.image.decoding import ImageError, as_image_errors, open_header
 
 _MASK_WORD = re.compile(
     r"mask|segment|outline|contour|annotation|ground.?truth"
@@ -53,7 +53,7 @@ def _extends(stem: str, stems: set[str]) -> bool:
 def looks_like_a_mask(path: Path) -> bool:
     """Whether a file holds a few flat values, or two with a blurred edge between them."""
     try:
-        with explained(path), path.open("rb") as file:
+        with as_image_errors(path), path.open("rb") as file:
             image = open_header(file)
             if not isinstance(image, Image.Image):
                 return False

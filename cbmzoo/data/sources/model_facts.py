@@ -37,8 +37,8 @@ class ModelFacts:
         """Adds the model's unknown codes, merges and blanks, where the description is silent."""
         if self.columns is None:
             return rules
-        trained = self.columns.with_shared(self.columns.rules_of(name))
-        settled = set(map(spelling_key, description.with_shared(rules).spellings))
+        trained = self.columns.with_table_rules(self.columns.rules_of(name))
+        settled = set(map(spelling_key, description.with_table_rules(rules).spellings))
         codes = [code for code in trained.unknown if spelling_key(code) not in settled]
         changes: dict[str, Any] = {"unknown": (*rules.unknown, *codes)}
         if not rules.bins and rules.separator == trained.separator:

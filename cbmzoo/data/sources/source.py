@@ -19,16 +19,16 @@ from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.choice import Data, DataLike, as_data
 from cbmzoo.data.dataset import Dataset, TableDataset
 from cbmzoo.data.description import Columns, ConceptColumn, Description
-from cbmzoo.data.sources.checks import checked, refusal
+from cbmzoo.data.sources.checks import check_images, unusable_error
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.cells.unknowns import is_no_value
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.data.table.formats.files import SUFFIXES
-from cbmzoo.data.table.own import OwnTable
+from cbmzoo.data.table.own import UserTable
 from cbmzoo.data.table.patients.grouping import NONE
 from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER
 from cbmzoo.data.table.rows import BLANK_GROUP
-from cbmzoo.errors import CbmzooError, find_name, fold, quoted
+from cbmzoo.errors import CbmzooError, find_name, fold_text, quoted
 from cbmzoo.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class DataSource:
 
     @property
     def is_listed(self) -> bool:
-        return not isinstance(self.dataset, OwnTable)
+        return not isinstance(self.dataset, UserTable)
 
     @property
     def description(self) -> Description | None:
@@ -81,7 +81,7 @@ class DataSource:
     def added_group(self) -> str | None:
         """The column of `--group`, which a split holds together on top of the cases' groups."""
         group = self.data.group
-        return None if group is None or fold(group) in (NONE, FOLDER, FILENAME) else group
+        return None if group is None or fold_text(group) in (NONE, FOLDER, FILENAME) else group
 
     def usable_cases(self) -> Cases:
         cases = self.dataset.load(self.fetch())
@@ -90,26 +90,26 @@ class DataSource:
         if not isinstance(self.dataset, TableDataset):
             cases = replace(cases, groups=cases.ids) if _is_none(self.data.group) else cases
             cases = replace(cases, parts=()) if _is_none(self.data.split) else cases
-        return checked(cases)
+        return check_images(cases)
 
     def cases(self) -> Cases:
         """The cases to train on, with what was decided about them in the log."""
-        cases = self.settled(self.usable_cases())
+        cases = self.refuse_unresolved(self.usable_cases())
         for note in cases.remarks.notes:
             log.info(printable(note))
         return cases
 
-    def settled(self, cases: Cases) -> Cases:
+    def refuse_unresolved(self, cases: Cases) -> Cases:
         """Refuses cases that may be related, and unusable ones unless they are to be skipped."""
         if cases.remarks.unclear_cells:
             raise CbmzooError(cases.remarks.unclear_cells)
         if (unusable := cases.remarks.unusable) and not self.data.skip_unusable:
-            raise refusal(unusable, len(cases))
+            raise unusable_error(unusable, len(cases))
         if cases.remarks.question:
             raise CbmzooError(f"{self.file or self.name}: {cases.remarks.question}")
         skipped = f"Left out as unusable: {counted(len(unusable), 'case')}."
         excluded = {"No usable image, label or group": len(unusable)}
-        return cases.noting(skipped, excluded=excluded) if unusable else cases
+        return cases.with_handling(skipped, excluded=excluded) if unusable else cases
 
     def columns(self, cases: Cases, schema: Schema) -> Columns | None:
         """The part of the description that a model saves, to read other tables the same way."""
@@ -153,7 +153,7 @@ class DataSource:
         rules = readers.get(header_key(column), ConceptColumn())
         rules = description.rules_of(column) if rules == ConceptColumn() else rules
         rules = model.with_rules(column, rules, description) if model else rules
-        return description.with_shared(rules)
+        return description.with_table_rules(rules)
 
     def record(self) -> dict[str, Any]:
         """The choice as JSON, with absolute paths. It is private: it stays in the run folder."""
@@ -203,7 +203,7 @@ def locate(
 
 
 def _is_none(choice: str | None) -> bool:
-    return choice is not None and fold(choice) == NONE
+    return choice is not None and fold_text(choice) == NONE
 
 
 def _absolute(path: str | Path) -> Path:
@@ -232,7 +232,7 @@ def _find_source(data: Data, model: ModelFacts | None, *, labelled: bool) -> Dat
     if path is None or path.suffix.lower() in {*SUFFIXES, ".toml"}:
         lists = {key: data.columns(key) for key in ("image", "concepts")} | {"mask": data.masks}
         flags = {k: lists.get(k, value) for k, value in data.chosen.items() if k in _TABLE_FLAGS}
-        table = OwnTable(path or cast("Frame", data.dataset), flags, model, labelled=labelled)
+        table = UserTable(path or cast("Frame", data.dataset), flags, model, labelled=labelled)
         images = folder or table.home / table.description.images
         return DataSource(path.stem if path else "data", table, images, data, path)
     try:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeGuard
 
 from cbmzoo._helpers.cache import Cache
-from cbmzoo.data.image.decoding import ImageSource, extremes_of, read_bytes, upright_frame
+from cbmzoo.data.image.decoding import ImageSource, extremes_of, read_bytes, upright_geometry
 from cbmzoo.data.image.intensity import Intensity, joint_extremes
 from cbmzoo.data.image.mask_convention import MaskConvention
 from cbmzoo.data.image.mask_values import MaskFacts, read_mask
@@ -45,21 +45,21 @@ def with_mask_convention(
     if in_table:
         cache = Cache("masks", f"{MASK_READER_VERSION}-{version('pillow')}")
         facts = list(filter(None, in_threads(partial(_mask_facts, cache), masks)))
-        convention = MaskConvention.settled(facts)
+        convention = MaskConvention.from_masks(facts)
         notes.append(convention.note(facts))
 
     def with_convention(view: View) -> View:
         if view.image is None or not _is_bare_mask(mask := view.region):
             return view
         kind = MaskFile if isinstance(mask, str | PathLike) else Mask
-        orientation = frame.orientation if (frame := upright_frame(view.image)) else None
+        orientation = frame.orientation if (frame := upright_geometry(view.image)) else None
         return View(view.image, kind(mask, convention, in_table, orientation))
 
     views = [tuple(map(with_convention, case)) for case in inputs.views]
     return replace(inputs, views=views), notes
 
 
-def surveyed(
+def with_file_facts(
     inputs: Inputs, rule: Intensity, trained: MaskConvention | None, *, masks_in_table: bool
 ) -> Inputs:
     """Prepares the inputs of one call to `predict`, so that they are read as `evaluate` would.
@@ -126,7 +126,7 @@ def _mask_facts(cache: Cache, mask: ImageSource) -> MaskFacts | None:
             return read_mask(mask).facts()
         key = hashlib.sha256(read_bytes(Path(mask))).hexdigest()
         if (entry := cache.get(key)) is None:
-            cache.offer(key, entry := json.dumps(read_mask(mask).facts()).encode())
+            cache.put_if_writable(key, entry := json.dumps(read_mask(mask).facts()).encode())
         levels, *rest = json.loads(entry)
         return MaskFacts(tuple(levels), *rest)
     return None

@@ -30,9 +30,9 @@ from cbmzoo.data.table.formats.files import SUFFIXES
 from cbmzoo.data.table.given import given_for_model
 from cbmzoo.data.table.inputs.embeddings import read_embeddings
 from cbmzoo.data.table.inputs.input_columns import InputColumn
-from cbmzoo.data.table.own import NO_LABEL, OwnTable
+from cbmzoo.data.table.own import NO_LABEL, UserTable
 from cbmzoo.data.table.patients.identifiers import names_ids
-from cbmzoo.data.table.rows import Rows
+from cbmzoo.data.table.rows import RowFilter
 from cbmzoo.errors import CbmzooError, quoted
 
 log = logging.getLogger(__name__)
@@ -235,12 +235,12 @@ def _from_data(data: Data, model: ModelFacts) -> Unlabelled:
     if data.dataset is None:
         return _from_embeddings(data.embeddings, model)
     source = locate(data, model, labelled=False)
-    if not isinstance(source.dataset, OwnTable):
+    if not isinstance(source.dataset, UserTable):
         cases = source.dataset.load(source.fetch())
         return Unlabelled(cases.inputs, cases.ids, {})
     description, table, finder = source.dataset.read(source.folder)
     used = [*finder.regions, *filter(None, [finder.name, description.id]), *description.given]
-    table.need_results([table.column(name).name for name in [*used, *description.drop]])
+    table.require_calculated([table.column(name).name for name in [*used, *description.drop]])
     table = _wanted_rows(description, table, finder)
 
     given = given_for_model(description, table, model.schema.given)
@@ -274,7 +274,7 @@ def _wanted_rows(description: Description, table: Table, finder: InputColumn[Any
     if not (description.exclude and table.has(description.label)):
         description = description.model_copy(update={"label": NO_LABEL})
         table = table.with_column(NO_LABEL, [""] * len(table))
-    rows = Rows(description, table, finder)
+    rows = RowFilter(description, table, finder)
     rows.drop_unwanted()
     for note in rows.handling:
         log.info(note)

@@ -91,7 +91,7 @@ class Table:
         keys = set(map(header_key, names))
         return [column for column in self.columns if header_key(column.name) not in keys]
 
-    def need_results(self, names: Iterable[str]) -> None:
+    def require_calculated(self, names: Iterable[str]) -> None:
         """Refuses uncalculated formulas in these columns, which would pass as blank."""
         for column in map(self.column, filter(self.has, names)):
             if column.uncalculated:

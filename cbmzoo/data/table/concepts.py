@@ -11,14 +11,14 @@ from cbmzoo._helpers.spellings import (
     categories,
     holds_codes,
     number_name,
-    readings,
+    parse_number,
     respell,
     spelling_key,
 )
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.cases import Indices, Numbers
 from cbmzoo.data.description import MAX_STATES, Blank, Columns, ConceptColumn
-from cbmzoo.data.table.cells.blanks import NO_AND_YES, settled_cells
+from cbmzoo.data.table.cells.blanks import NO_AND_YES, resolved_cells
 from cbmzoo.data.table.cells.lists import combinations, items_by_cell, list_hint
 from cbmzoo.data.table.cells.numbers import digitise, quantile_edges, read_numbers
 from cbmzoo.data.table.cells.redcap import without_unanswered
@@ -26,7 +26,7 @@ from cbmzoo.data.table.cells.scales import scale_order
 from cbmzoo.data.table.cells.unknowns import meanings
 from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.patients.identifiers import holds_dates, is_personal, refuse_identifiers
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.errors import CbmzooError, fold_text, quoted
 from cbmzoo.schema import UNKNOWN, Concept
 
 MOST_NUMBERS_AS_STATES = 10
@@ -70,7 +70,7 @@ def read_concepts(
     columns, blank = [], description.blank
     for name, rules in section.items():
         column = without_unanswered(table, table.column(name), rules.blank or blank)
-        shared = description.with_shared(rules)
+        shared = description.with_table_rules(rules)
         columns.append(read_column(name, column, shared, patients, blank, description.decimal))
     return columns
 
@@ -84,7 +84,7 @@ def read_column(
     decimal: str | None = None,
 ) -> ParsedColumn:
     """The concepts of one column. `blank` and `decimal` are the settings of the whole table."""
-    settled = replace(column, cells=settled_cells(column, rules, blank))
+    settled = replace(column, cells=resolved_cells(column, rules, blank))
     if rules.separator:
         concepts = _multi_valued(name, settled, rules, patients)
     else:
@@ -105,7 +105,7 @@ def _single_valued(
     name: str, column: Column, rules: ConceptColumn, patients: Sequence[str], decimal: str | None
 ) -> ParsedConcept:
     cells, distinct = column.cells, set(column.cells) - {""}
-    numerals = {cell for cell in distinct if readings(cell)}
+    numerals = {cell for cell in distinct if parse_number(cell)}
     many_numbers = len(numerals) > max(MOST_NUMBERS_AS_STATES, 2 * len(distinct - numerals))
     numeric = many_numbers or 2 * sum(cell in numerals for cell in cells) > sum(map(bool, cells))
     if rules.bins is None and (numeric or not rules.order):
@@ -135,7 +135,7 @@ def _refuse_unclear_amounts(column: Column, numerals: set[str]) -> None:
     if len(set(amounts.values())) <= max(MOST_NUMBERS_AS_STATES, len(distinct) / 3):
         return
     for row, cell in enumerate(column.cells):
-        if cell in amounts and not readings(cell):
+        if cell in amounts and not parse_number(cell):
             raise _not_a_number(column, row)
         if cell in numerals and len(cell) > 2 and holds_codes([cell]):
             raise CbmzooError(
@@ -166,8 +166,8 @@ def _categorical(
         return _ordered(name, column, order)
     # A finding that nobody has yet is still a yes-or-no question, and may be corrected to yes.
     for pair in NO_AND_YES:
-        if len(states) == 1 and fold(states[0]) in pair:
-            position = pair.index(fold(states[0]))
+        if len(states) == 1 and fold_text(states[0]) in pair:
+            position = pair.index(fold_text(states[0]))
             states = (states[0], pair[1]) if position == 0 else (pair[0], states[0])
             indices = np.where(indices < 0, UNKNOWN, position)
     return ParsedConcept(Concept(name=name, states=states or ("unknown",)), indices)

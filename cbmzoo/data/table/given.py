@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cbmzoo._helpers.spellings import number_name, readings
+from cbmzoo._helpers.spellings import number_name, parse_number
 from cbmzoo.data.description import Columns
 from cbmzoo.data.table.cells.model_cells import cells_for_model
 from cbmzoo.data.table.columns import Table, header_key
@@ -26,7 +26,7 @@ def read_given(
     for column in read_concepts(description, description.given, table, patients):
         (parsed,) = column.concepts
         concept, name = parsed.concept, parsed.concept.name
-        numeric_scale = concept.ordinal and all(map(readings, concept.states))
+        numeric_scale = concept.ordinal and all(map(parse_number, concept.states))
         if parsed.numbers and (concept.edges is not None or numeric_scale):
             inputs.append(Given(name=name))
             cells[name] = [number_name(v) if v == v else "" for v in parsed.numbers.values.tolist()]
@@ -52,7 +52,7 @@ def given_note(given: Given, cells: Sequence[str]) -> str:
     """Says how a given input was read, for the user to check."""
     if given.states:
         return f"'{given.name}' is given, as one of {quoted(given.states, 8)}."
-    numbers = [float(cell) for cell in cells if readings(cell)]
+    numbers = [float(cell) for cell in cells if parse_number(cell)]
     if not numbers:
         return f"'{given.name}' is given, but no case has a number for it."
     return f"'{given.name}' is given, as a number from {min(numbers):g} to {max(numbers):g}."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from cbmzoo._helpers.spellings import readings, respell
+from cbmzoo._helpers.spellings import parse_number, respell
 from cbmzoo.data.description import Columns
 from cbmzoo.data.table.cells.lists import bracketed_items, combinations, holds_bracketed_lists
 from cbmzoo.data.table.cells.unknowns import meanings
@@ -65,7 +65,7 @@ def _refuse_amounts(label: Column, patients: Sequence[str]) -> None:
     named_amount = not words.isdisjoint(_AMOUNTS) and words.isdisjoint(_CLASSES)
     # A censored time is often written as 12+ or >12.
     written = [number_before_unit(cell.rstrip("+*")) for cell in counts]
-    numbers = {min(values.values()) for text in written if (values := readings(text or ""))}
+    numbers = {min(values.values()) for text in written if (values := parse_number(text or ""))}
     if len(numbers) <= max(MOST_NUMBERS_AS_STATES, 0.6 * len(counts)) or holds_dates(label.cells):
         return
     class_numbers = numbers <= set(range(len(numbers) + 1)) or not words.isdisjoint(_CLASSES)

@@ -23,7 +23,7 @@ NO_LABEL = "(no label)"
 _KEYS_TO_PREDICT = {"image", "further_images", "id", "group", "unknown", "keep", "blank", "decimal"}
 
 
-class OwnTable(TableDataset):
+class UserTable(TableDataset):
     """A table, a description or a DataFrame that a user gave. Its folder is that of the images."""
 
     def __init__(

@@ -36,12 +36,12 @@ from cbmzoo.data.table.patients.grouping import (
 )
 from cbmzoo.data.table.patients.identifiers import FEWEST_PATIENTS, names_patients
 from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER, ids_in_paths
-from cbmzoo.data.table.rows import Rows
-from cbmzoo.errors import CbmzooError, fold, quoted
+from cbmzoo.data.table.rows import RowFilter
+from cbmzoo.errors import CbmzooError, fold_text, quoted
 from cbmzoo.schema import LABELLED_BY, Given, Schema
 
 
-def read_described(description: Description, folder: Path) -> Table:
+def read_described_table(description: Description, folder: Path) -> Table:
     """Reads the description's files in `folder`, and stacks and joins them into one table."""
     join = description.join
     keys = [join.to or join.key] if join else []
@@ -56,8 +56,8 @@ def read_described(description: Description, folder: Path) -> Table:
         table = stack(parts, wanted)
     if join:
         second = read_table(folder / join.table, [join.key, *wanted], join.sheet)
-        table.need_results(keys)
-        second.need_results([join.key])
+        table.require_calculated(keys)
+        second.require_calculated([join.key])
         return table.join(second, keys[0], join.key, lambda c: id_key(without_extension(c)), wanted)
     return table
 
@@ -72,15 +72,17 @@ def read_cases(
     description = description.model_copy(update={"split": find_split(description, table)})
     _check_roles(description, table)
     description = _with_lists(description, table)
-    rows = Rows(description, table, inputs)
+    rows = RowFilter(description, table, inputs)
     rows.drop_unwanted()
     rows.drop_unusable()
     rows.merge_repeats()
     cases = _cases(rows, known).with_remarks(rare_spellings=_rare_spellings(description, table))
-    return cases.noting(*rows.handling, set_aside=rows.set_aside, excluded=rows.excluded).sorted()
+    return cases.with_handling(
+        *rows.handling, set_aside=rows.set_aside, excluded=rows.excluded
+    ).sorted()
 
 
-def _cases(rows: Rows, known: Sequence[Given]) -> Cases:
+def _cases(rows: RowFilter, known: Sequence[Given]) -> Cases:
     """Makes a case of each row that is left."""
     description, table = rows.description, rows.table
     label, names = read_label(description, table), rows.inputs.names(table, rows.sources)
@@ -163,7 +165,7 @@ def _check_roles(description: Description, table: Table) -> None:
     if not table.has(description.label) and all(map(table.has, labels)):
         single_label(labels)
     columns = [table.column(name) for name in [*description.all_columns, *description.drop]]
-    table.need_results(column.name for column in columns)
+    table.require_calculated(column.name for column in columns)
     if names_patients(description.label):
         raise CbmzooError(f"'{description.label}' names patients. Choose another label.")
     files = [id(table.column(name)) for name in (*description.image_columns, *description.mask)]
@@ -190,7 +192,7 @@ def _case_ids(description: Description, table: Table, names: Sequence[str]) -> S
         return column.cells
     ids, counts, seen = list(names), Counter(names), Counter[str]()
     repeated = [row for row, name in enumerate(ids) if counts[name] > 1]
-    for row in sorted(repeated, key=lambda row: [fold(c.cells[row]) for c in table.columns]):
+    for row in sorted(repeated, key=lambda row: [fold_text(c.cells[row]) for c in table.columns]):
         seen[ids[row]] += 1
         ids[row] = f"{ids[row]} ({seen[ids[row]]})"
     return ids

@@ -23,7 +23,7 @@ BLANK_GROUP = "the cell is blank or unknown, so the case may belong with any oth
 
 
 @dataclass
-class Rows:
+class RowFilter:
     """Holds the rows that are still to become cases, and records each that is left out."""
 
     description: Description

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output, write_whole
+from cbmzoo._helpers.folders import PICTURE_SUFFIXES, check_output, write_atomically
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#8C6D31", "#6A51A3"]
@@ -70,4 +70,4 @@ def save(draw: Callable[[], Figure], path: str | Path, *, overwrite: bool) -> No
     path = check_output(path, PICTURE_SUFFIXES, overwrite=overwrite)
     kind = path.suffix.lower().removeprefix(".")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, render(draw, [kind])[kind])
+    write_atomically(path, render(draw, [kind])[kind])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cbmzoo._helpers.text import counted, with_concepts_only
+from cbmzoo._helpers.text import concept_cases_suffix, counted
 from cbmzoo.analysis.results.evaluation import ClinicalCurves, Line, ReaderScores
 from cbmzoo.analysis.results.scores import Scenario
 from cbmzoo.reports.figures import COLOURS, GREY, percent_grid, shortened
@@ -32,7 +32,7 @@ def clinical_figure(
     if Scenario.CORRECTED in methods[featured]:
         title, number = shortened(featured, 30), list(methods).index(featured)
         if annotated := methods[featured].get(Scenario.ANNOTATED):
-            title += with_concepts_only(first.n, annotated.n).replace(" ", "\n", 1)
+            title += concept_cases_suffix(first.n, annotated.n).replace(" ", "\n", 1)
             number = len(methods)
             series.append((title, featured, number, Scenario.ANNOTATED))
             title = "the same cases"

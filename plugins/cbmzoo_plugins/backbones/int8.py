@@ -73,9 +73,9 @@ class Int8(Engine):
         settings = [version("cbmzoo"), repr(trunk), self.ranges.tolist(), torch.__version__]
         cache = Cache("graphs", digest(settings)[:32])
         if (graph := cache.get(key := weights_digest(trunk))) is None:
-            cache.offer(key, graph := int8_graph(self.twin(trunk)))
+            cache.put_if_writable(key, graph := int8_graph(self.twin(trunk)))
         # On a CPU each core has an image of its own. With a GPU, one batch comes at a time.
-        return graphs.session(graph, 1 if device.type == "cpu" else torch.get_num_threads())
+        return graphs.onnx_session(graph, 1 if device.type == "cpu" else torch.get_num_threads())
 
 
 def _twin(trunk: nn.Module) -> nn.Module:

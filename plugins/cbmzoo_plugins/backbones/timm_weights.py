@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from cbmzoo._helpers.options import Options
 from cbmzoo.errors import CbmzooError, quoted
-from cbmzoo.hub.failures import LOG_IN, explained
+from cbmzoo.hub.failures import LOG_IN, hub_errors
 
 HUB, FOLDER = "hf-hub:", "local-dir:"
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
@@ -149,7 +149,7 @@ def find_weights(source: str) -> OutsideWeights:
 
 def _from_hub(name: str) -> OutsideWeights:
     repository, _, revision = name.partition("@")
-    with explained(repository):
+    with hub_errors(repository):
         try:
             config = Path(hf_hub_download(repository, _CONFIG, revision=revision or None))
             _read_config(config, required=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cbmzoo._helpers.folders import staging
+from cbmzoo._helpers.folders import staged_folder
 from cbmzoo._helpers.progress import progress
 from cbmzoo._helpers.text import write_csv
 from cbmzoo.data.dataset import About, TableDataset
@@ -55,7 +55,7 @@ class Demo(TableDataset):
 
     def fetch(self, folder: Path, url: str | None) -> None:
         log.info("Drawing %s synthetic pictures.", f"{PATIENTS * PICTURES_EACH:,}")
-        with staging(folder / "drawing") as staged:
+        with staged_folder(folder / "drawing") as staged:
             place(generate(staged, PATIENTS), staged, folder)
 
 

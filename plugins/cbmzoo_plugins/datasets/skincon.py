@@ -15,7 +15,7 @@ from cbmzoo._helpers.folders import cache_folder
 from cbmzoo.data.image.paths import EXTENSIONS
 from cbmzoo.data.sources.download import download, downloading, place
 from cbmzoo.data.table.columns import Table
-from cbmzoo.data.table.reader import read_described
+from cbmzoo.data.table.reader import read_described_table
 from cbmzoo_plugins.datasets.listed import ListedTable, registry_facts
 
 FINDING = {"merge": {"absent": ["0"], "present": ["1"]}}
@@ -35,7 +35,7 @@ class SkinCon(ListedTable):
         assert join
         join = join.model_copy(update={"table": str(self._find(join.table, folder))})
         paths = {"table": str(self._find(str(description.table), folder)), "join": join}
-        table = read_described(description.model_copy(update=paths), folder)
+        table = read_described_table(description.model_copy(update=paths), folder)
         # SkinCon's first release has no column of flags.
         (flag,) = description.drop
         return table if table.has(flag) else table.with_column(flag, [""] * len(table))

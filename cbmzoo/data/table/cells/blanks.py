@@ -1,6 +1,6 @@
 """Decides what a concept's blank and ambiguous cells mean, or asks the user."""
 
-from cbmzoo._helpers.spellings import readings, respell, spelling_key
+from cbmzoo._helpers.spellings import parse_number, respell, spelling_key
 from cbmzoo.data.description import Blank, ConceptColumn
 from cbmzoo.data.table.cells.unknowns import NEGATIVES, is_dash, is_no_value, meanings
 from cbmzoo.data.table.columns import Column
@@ -12,7 +12,7 @@ NO = ("no", "n", "false", "0", "absent", "negative")
 _TICKS = {"x", "y", "+", "*", *"\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{SQUARE ROOT}\N{BULLET}"}
 
 
-def settled_cells(column: Column, rules: ConceptColumn, blank: Blank | None) -> list[str]:
+def resolved_cells(column: Column, rules: ConceptColumn, blank: Blank | None) -> list[str]:
     """The cells, merged by the rules, and blank where the state is not known.
 
     `blank` is what blanks mean in the whole table, if the user has said.
@@ -24,7 +24,7 @@ def settled_cells(column: Column, rules: ConceptColumn, blank: Blank | None) -> 
     keys, kept = set(map(spelling_key, values)), set(map(spelling_key, rules.keep))
     absent = rules.none[0] if rules.separator and rules.none else _word_for_absent(values, keys)
     # A saved model lists its states under `keep`, so any other doubtful cell is unknown to it.
-    words = {spelling_key(value) for value in values if not readings(value)}
+    words = {spelling_key(value) for value in values if not parse_number(value)}
     knows_states = bool(kept) and (not words or not words.isdisjoint(kept))
     for cell, meaning in doubtful.items():
         if meaning == "unclear" and is_dash(cell) and blank:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 
-from cbmzoo._helpers.spellings import readings, spelling_key
+from cbmzoo._helpers.spellings import parse_number, spelling_key
 from cbmzoo.data.description import ConceptColumn
 from cbmzoo.data.table.cells.unknowns import is_no_value
-from cbmzoo.errors import fold
+from cbmzoo.errors import fold_text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
@@ -38,7 +38,7 @@ def bracketed_items(cell: str, separator: str = ",") -> list[str] | None:
         between = r"\s"
     bare = [item.strip() for part in parts[::2] for item in re.split(between, part)]
     # Round brackets around words are a remark, as in "(focal)".
-    if text.startswith("(") and not items and not all(map(readings, filter(None, bare))):
+    if text.startswith("(") and not items and not all(map(parse_number, filter(None, bare))):
         return None
     return [item for item in (*items, *bare) if item]
 
@@ -60,7 +60,7 @@ def holds_bracketed_lists(cells: Collection[str]) -> bool:
     # R writes a list of one item without brackets, so one unmistakable list is enough.
     if any(cell.startswith("c(") or re.search(rf"(?<!\w)({_QUOTED})", cell) for cell in lists):
         return True
-    numbers_alone = all(readings(item) for items in lists.values() for item in items)
+    numbers_alone = all(parse_number(item) for items in lists.values() for item in items)
     lengths = set(map(len, lists.values()))
     is_range = numbers_alone and lengths == {2}
     return 2 * len(lists) > len(distinct) and lengths != {1} and not is_range
@@ -125,7 +125,8 @@ def list_hint(name: str, states: Sequence[str]) -> str | None:
     separators = [*combinations(states).values()] or [
         separator
         for separator in _SEPARATORS
-        if len({fold(p) for state in states for p in state.split(separator)}) < 0.75 * len(states)
+        if len({fold_text(p) for state in states for p in state.split(separator)})
+        < 0.75 * len(states)
     ]
     if not separators:
         return None

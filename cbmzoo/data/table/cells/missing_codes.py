@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from statistics import median
 
-from cbmzoo._helpers.spellings import number_name, readings, respell, spelling_key
+from cbmzoo._helpers.spellings import number_name, parse_number, respell, spelling_key
 from cbmzoo.data.description import Columns, ConceptColumn
 from cbmzoo.data.table.cells.blanks import NO, YES
 from cbmzoo.data.table.cells.lists import items_by_cell
 from cbmzoo.data.table.cells.unknowns import is_no_value
 from cbmzoo.data.table.columns import Column, Table
 from cbmzoo.data.table.concepts import MOST_NUMBERS_AS_STATES
-from cbmzoo.errors import fold, quoted
+from cbmzoo.errors import fold_text, quoted
 
 _NINES = re.compile(r"-?9+(\.9+)?")
 _CODE = re.compile(r"-?(9+[6-9]|9+\.9+|66+|77+|88+|[789])")
@@ -34,7 +34,7 @@ def likely_codes(
     cells: Sequence[str], patients: Sequence[str], settled: Collection[str] = ()
 ) -> list[str]:
     """The cells of a column that likely mean "not known", other than the `settled` ones."""
-    values = {cell: min(by_mark.values()) for cell in set(cells) if (by_mark := readings(cell))}
+    values = {cell: min(by_mark.values()) for cell in set(cells) if (by_mark := parse_number(cell))}
     words = {cell for cell in set(cells) if cell not in values and not is_no_value(cell)}
     pairs = {(values[c], p) for c, p in zip(cells, patients, strict=True) if c in values}
     counts = Counter(value for value, _ in pairs)
@@ -49,11 +49,11 @@ def likely_codes(
 
 
 def _coded_words(words: set[str], *, beside_numbers: bool) -> set[str]:
-    certain = {word for word in words if _CERTAIN_WORDS.fullmatch(fold(word))}
-    likely = {word for word in words if fold(word) in _LIKELY_WORDS}
-    possible = {word for word in words if fold(word) in _POSSIBLE_WORDS}
+    certain = {word for word in words if _CERTAIN_WORDS.fullmatch(fold_text(word))}
+    likely = {word for word in words if fold_text(word) in _LIKELY_WORDS}
+    possible = {word for word in words if fold_text(word) in _POSSIBLE_WORDS}
     rest = words - certain - likely - possible
-    others = {word for word in rest if fold(word) not in (*YES, *NO)}
+    others = {word for word in rest if fold_text(word) not in (*YES, *NO)}
     if certain or (not others and (rest or beside_numbers)):
         return certain | likely | possible
     # Among other abbreviations, NI may be "non-invasive" and MSK "musculoskeletal".
@@ -156,7 +156,7 @@ def codes_question(
 def _codes_in(
     column: Column, rules: ConceptColumn, description: Columns, patients: Sequence[str]
 ) -> list[str]:
-    shared = description.with_shared(rules)
+    shared = description.with_table_rules(rules)
     cells = respell(column.cells, shared.merge, shared.unknown)
     items = items_by_cell(cells, shared)
     pairs = [(item, p) for cell, p in zip(cells, patients, strict=True) for item in items[cell]]

@@ -6,9 +6,9 @@ A table's column, a flag such as `--given age=54`, and a dictionary in Python al
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from cbmzoo._helpers.spellings import holds_codes, number_name, readings, respell, spelling_key
+from cbmzoo._helpers.spellings import holds_codes, number_name, parse_number, respell, spelling_key
 from cbmzoo.data.description import Columns, ConceptColumn
-from cbmzoo.data.table.cells.blanks import NO, YES, settled_cells
+from cbmzoo.data.table.cells.blanks import NO, YES, resolved_cells
 from cbmzoo.data.table.cells.numbers import read_numbers
 from cbmzoo.data.table.cells.unknowns import NEGATIVES, is_no_value, meanings
 from cbmzoo.data.table.columns import Column
@@ -27,12 +27,12 @@ def cells_for_model(
     """
     states = target.states or ()
     is_amount = not states or (isinstance(target, Concept) and target.edges is not None)
-    rules = description.with_shared(rules)
+    rules = description.with_table_rules(rules)
     rules = rules.model_copy(update={"keep": (*rules.keep, *states)})
     yes_and_no = _yes_and_no(states)
     may_be_ticks = bool(yes_and_no) and len(column.cells) >= _FEWEST_ROWS_OF_TICKS
     blank = description.blank or (None if may_be_ticks else "unknown")
-    cells = settled_cells(column, rules, "unknown" if is_amount else blank)
+    cells = resolved_cells(column, rules, "unknown" if is_amount else blank)
     cells = respell(cells, yes_and_no or dict.fromkeys(states, ()))
     # The table's `blank` fills only binary columns. A few rows of any other may look like ticks.
     absent = next((state for state in states or ["0"] if spelling_key(state) in NEGATIVES), "")
@@ -47,7 +47,7 @@ def cells_for_model(
         for cell in filter(is_no_value, others)
         if is_amount or meanings([cell, *states]).get(cell) != "state"
     }
-    if is_amount or (any(map(readings, states)) and not holds_codes(states)):
+    if is_amount or (any(map(parse_number, states)) and not holds_codes(states)):
         unmatched = replace(column, cells=[cell if cell in others else "" for cell in cells])
         numbers = read_numbers(unmatched, description.decimal)
         changes |= {cell: number_name(value) for cell, value in numbers.items()}

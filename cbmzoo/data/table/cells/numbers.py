@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cbmzoo._helpers.spellings import readings
+from cbmzoo._helpers.spellings import parse_number
 from cbmzoo.data.table.columns import Column
 from cbmzoo.errors import CbmzooError
 
@@ -15,7 +15,9 @@ Floats = NDArray[np.float64]
 
 def read_numbers(column: Column, decimal: str | None = None) -> dict[str, float]:
     """The value of each distinct cell that is a number. Other cells show how to read 1,234."""
-    options = {cell: by_mark for cell in dict.fromkeys(column.cells) if (by_mark := readings(cell))}
+    options = {
+        cell: by_mark for cell in dict.fromkeys(column.cells) if (by_mark := parse_number(cell))
+    }
     values = {cell: float(cell) for cell in options if cell in column.fractions}
     options = {cell: by_mark for cell, by_mark in options.items() if cell not in values}
     marks = {mark for by_mark in options.values() if len(by_mark) == 1 for mark in by_mark}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.description import Blank, Columns
 from cbmzoo.data.table.columns import Column, Table
-from cbmzoo.errors import fold
+from cbmzoo.errors import fold_text
 
 _CHECKBOX = re.compile(r"(.+)(?:___(\w+)| \(choice=.*\))")
 _FORM_STATUS = re.compile(r"\w+_complete|Complete\?")
@@ -33,11 +33,11 @@ def unanswered_rows(table: Table, column: Column) -> list[int]:
     complete = _rows_without(table.columns[stop], _INCOMPLETE) if stop in statuses else set()
     # Where no form was ever marked complete, the status tells nothing.
     unopened = set(range(len(table))) - complete - ticked if complete else set()
-    return sorted(row for row in unopened | coded if fold(column.cells[row]) in _UNTICKED)
+    return sorted(row for row in unopened | coded if fold_text(column.cells[row]) in _UNTICKED)
 
 
 def _rows_without(column: Column, zeros: set[str]) -> set[int]:
-    others = {cell for cell in set(column.cells) if fold(cell) not in {"", *zeros}}
+    others = {cell for cell in set(column.cells) if fold_text(cell) not in {"", *zeros}}
     return {row for row, cell in enumerate(column.cells) if cell in others}
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from cbmzoo._helpers.spellings import holds_codes, readings
-from cbmzoo.errors import fold
+from cbmzoo._helpers.spellings import holds_codes, parse_number
+from cbmzoo.errors import fold_text
 
 _SCALES = [
     "no none absent minimal slight mild moderate marked severe",
@@ -37,9 +37,9 @@ def in_reading_order(states: Sequence[str]) -> list[str]:
     """The states as a list should show them: numbers and ranges by value, and words by letter."""
 
     def key(state: str) -> tuple[object, ...]:
-        text = fold(state)
+        text = fold_text(state)
         pieces: list[object] = list(parts := _NUMBER.split(_BOUND_SIGN.sub("", text)))
-        pieces[1::2] = [next(iter(readings(number).values()), 0.0) for number in parts[1::2]]
+        pieces[1::2] = [next(iter(parse_number(number).values()), 0.0) for number in parts[1::2]]
         # "<5" comes before "5-9", and "9-9.5" before ">9".
         side = -1 if _OPEN_BELOW.match(text) else int(text.startswith((">", "over", "above")))
         return pieces[:2], side, pieces[2:]
@@ -56,10 +56,14 @@ def scale_order(
     """
     if len(states) < fewest or holds_codes(states):
         return None
-    words = [(_ANY_TITLE if any_title else _USUAL_TITLE).sub("", fold(state)) for state in states]
-    titles = {fold(state).removesuffix(word) for state, word in zip(states, words, strict=True)}
+    words = [
+        (_ANY_TITLE if any_title else _USUAL_TITLE).sub("", fold_text(state)) for state in states
+    ]
+    titles = {
+        fold_text(state).removesuffix(word) for state, word in zip(states, words, strict=True)
+    }
     scales = [{word: float(rank) for rank, word in enumerate(s.split())} for s in _SCALES]
-    scales.append({word: by_mark["."] for word in words if "." in (by_mark := readings(word))})
+    scales.append({word: by_mark["."] for word in words if "." in (by_mark := parse_number(word))})
     for ranks in scales:
         if len(titles) == 1 and set(words) <= set(ranks):
             return [s for _, s in sorted(zip(map(ranks.__getitem__, words), states, strict=True))]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from cbmzoo._helpers.spellings import readings, spelling_key
-from cbmzoo.errors import fold
+from cbmzoo._helpers.spellings import parse_number, spelling_key
+from cbmzoo.errors import fold_text
 
 Meaning = Literal["unknown", "state", "unclear"]
 
@@ -28,7 +28,7 @@ _DEGREES = re.compile(
 
 def says_not_known(cell: str) -> bool:
     """True of spellings that can mean nothing else, such as `[Not Available]`, `UNK` and `'--`."""
-    words = fold(cell.replace("_", " ")).translate(_DASHES).strip("'\"[]() ")
+    words = fold_text(cell.replace("_", " ")).translate(_DASHES).strip("'\"[]() ")
     parts = re.split(r" ?[/|] ?| or ", words)
     return bool(_NOT_KNOWN.fullmatch(words)) or all(map(_NOT_KNOWN.fullmatch, parts))
 
@@ -56,7 +56,7 @@ def meanings(cells: Iterable[str], settled: Collection[str] = ()) -> dict[str, M
 
 def _ambiguous(cell: str) -> str | None:
     """The plain spelling of a cell that may be either a state or "not known". None for others."""
-    key = fold(cell).translate(_DASHES)
+    key = fold_text(cell).translate(_DASHES)
     return key if key in ("none", "na", "-") else None
 
 
@@ -74,12 +74,12 @@ def _meaning_among(others: set[str], cell: str, has_unknowns: bool) -> Meaning:
         abbreviated = all(other.isalpha() and len(other) <= 2 for other in others)
         alike = (o for o in others if len(o) == 2 and o.isupper() == cell.isupper())
         return "unclear" if abbreviated and any(o.strip("IV") for o in alike) else "unknown"
-    if sum(bool(readings(other)) for other in others) > max(5, len(others) / 2):
+    if sum(bool(parse_number(other)) for other in others) > max(5, len(others) / 2):
         return "unknown"  # The column holds measurements.
     if kind == "-":
         return "unclear" if others else "unknown"
     # Python writes `None` for a missing value, and it then stands out among lower-case words.
     words = [other for other in others if not _ambiguous(other)]
     stands_out = cell == "None" and len(words) > 1 and all(map(str.islower, words))
-    graded = any(_DEGREES.search(fold(word)) for word in words)
+    graded = any(_DEGREES.search(fold_text(word)) for word in words)
     return "unclear" if stands_out and not (has_unknowns or graded) else "state"

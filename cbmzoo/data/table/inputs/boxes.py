@@ -7,7 +7,7 @@ import numpy as np
 
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import BoxColumns
-from cbmzoo.data.image.decoding import ROTATIONS, Frame, upright_frame
+from cbmzoo.data.image.decoding import ROTATIONS, Geometry, upright_geometry
 from cbmzoo.data.image.regions import Box
 from cbmzoo.data.table.cells.numbers import read_numbers
 from cbmzoo.data.table.cells.unknowns import is_no_value
@@ -27,7 +27,7 @@ def read_boxes(
     placed = [
         (box, frame, image)
         for box, image in zip(boxes, images, strict=True)
-        if isinstance(box, Box) and isinstance(image, Path) and (frame := upright_frame(image))
+        if isinstance(box, Box) and isinstance(image, Path) and (frame := upright_geometry(image))
     ]
     subject = f"{table.name}: the boxes in {quoted(sides.names)}"
     if placed and _seem_per_cent([(box, frame) for box, frame, _ in placed]):
@@ -62,7 +62,7 @@ def _boxes(table: Table, sides: BoxColumns) -> Iterator[Box | LeftOut | None]:
             yield Box(left, top, x if sides.right else left + x, y if sides.bottom else top + y)
 
 
-def _seem_per_cent(placed: Sequence[tuple[Box, Frame]]) -> bool:
+def _seem_per_cent(placed: Sequence[tuple[Box, Geometry]]) -> bool:
     """Whether the boxes span the range of per cent, and as pixels would crowd into a corner."""
     edges = np.array([box for box, _ in placed])
     sizes = np.array([(frame.width, frame.height) for _, frame in placed])
@@ -75,6 +75,6 @@ def _seem_per_cent(placed: Sequence[tuple[Box, Frame]]) -> bool:
     return bool(centre < (0.42 if len(placed) >= 10 else 1 / 3))
 
 
-def _fits_only_upright(box: Box, frame: Frame) -> bool:
+def _fits_only_upright(box: Box, frame: Geometry) -> bool:
     fits = box.right <= frame.width and box.bottom <= frame.height
     return frame.swaps_sides and fits and (box.right > frame.height or box.bottom > frame.width)

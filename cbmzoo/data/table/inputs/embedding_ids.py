@@ -10,7 +10,7 @@ from cbmzoo._helpers.spellings import spelling_key
 from cbmzoo.data.image.paths import EXTENSIONS
 from cbmzoo.data.table.columns import Column, Table, header_key
 from cbmzoo.data.table.patients.identifiers import id_rank
-from cbmzoo.errors import CbmzooError, fold
+from cbmzoo.errors import CbmzooError, fold_text
 
 ROW_NUMBERS = re.compile(r"column 1|Unnamed: 0|index|level_0")
 """What pandas calls the row numbers that it writes in front of a table."""
@@ -21,7 +21,7 @@ _FILE = re.compile(rf"(?P<folder>.*[/\\])?(?P<stem>.+?)(\.({_SUFFIXES}))+", re.I
 def id_key(cell: str) -> str:
     """A key that the spellings of one id share. 7.0 is 7, but slide 1.10 is not slide 1.1."""
     key = spelling_key(cell)
-    return fold(cell).replace(",", ".") if is_number(key) and "." in key else key
+    return fold_text(cell).replace(",", ".") if is_number(key) and "." in key else key
 
 
 def id_keys(column: Column) -> list[str]:

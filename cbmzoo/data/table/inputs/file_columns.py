@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice, product
 from pathlib import Path
 
-from cbmzoo._helpers.spellings import readings
+from cbmzoo._helpers.spellings import parse_number
 from cbmzoo.data.cases import LeftOut
 from cbmzoo.data.description import BOX_EXAMPLE, Columns
 from cbmzoo.data.image.paths import without_extension
@@ -81,7 +81,7 @@ def _holds_masks(column: Column, table: Table, images: str, folder: Path) -> boo
     names_files = any(map(_FILE_NAME.fullmatch, cells))
     # A name may lack its extension. But then it must not be a class, as in a column called `label`.
     is_named = any(map(named_like_a_mask, [column.name, *cells]))
-    all_differ = len(set(cells)) == len(cells) > 0 and not any(map(readings, cells))
+    all_differ = len(set(cells)) == len(cells) > 0 and not any(map(parse_number, cells))
     if not (names_files or (is_named and all_differ)):
         return False
     try:

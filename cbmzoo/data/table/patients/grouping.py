@@ -22,7 +22,7 @@ from cbmzoo.data.table.patients.identifiers import (
     names_patients,
 )
 from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER, is_shared_id, pieces, suggests_ids
-from cbmzoo.errors import fold, quoted
+from cbmzoo.errors import fold_text, quoted
 
 NONE = "none"
 """What `--group` takes for cases that are independent, and `--split` to have a split drawn."""
@@ -75,7 +75,7 @@ def find_grouping(description: Columns, table: Table) -> Grouping:
         for column in table.columns_except([*description.model_columns, *(c.name for c in chosen)])
         if (rank := id_rank(column.name, column.cells)) is not None
     ]
-    table.need_results(column.name for _, column in ranked)
+    table.require_calculated(column.name for _, column in ranked)
     patients = [c for rank, c in ranked if rank == 0 and _names_several(c)]
     others = [
         (rank, column)
@@ -105,7 +105,7 @@ def independence_cautions(description: Columns, table: Table) -> list[str]:
 
 def is_word(value: str | None, word: str, table: Table) -> bool:
     """Whether the `value` of `--group` or `--split` is this keyword, and not a column's name."""
-    return value is not None and fold(value) == word and not table.has(word)
+    return value is not None and fold_text(value) == word and not table.has(word)
 
 
 def linked(columns: Sequence[Column], ids: Sequence[str]) -> list[str]:
@@ -120,7 +120,7 @@ def linked(columns: Sequence[Column], ids: Sequence[str]) -> list[str]:
 
 def person_key(cell: str) -> str:
     """One key however an id is typed: `P-007`, `p007` and `P7_left`, or `007` and `7`."""
-    key = re.sub(r"(?<=\d)[ _.-]+(od|os|l|r|left|right)$", "", fold(cell))
+    key = re.sub(r"(?<=\d)[ _.-]+(od|os|l|r|left|right)$", "", fold_text(cell))
     key = re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\d)", "", key)
     return re.sub(r"^(\D*?)0*(\d+)(\.0)?$", r"\1\2", key)
 

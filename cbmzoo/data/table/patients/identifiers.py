@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbmzoo._helpers.spellings import categories, readings
+from cbmzoo._helpers.spellings import categories, parse_number
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.table.columns import header_key
 from cbmzoo.errors import CbmzooError
@@ -111,7 +111,7 @@ def looks_like_ids(title: str, cells: Sequence[str], labels: Indices) -> bool:
         return same_label and even
     if _mostly(cells, r"\d+"):
         return same_label or _numbers_are_ids([int(c) for c in counts if c.isdecimal()])
-    if 2 * sum(bool(readings(cell)) for cell in counts) > len(counts):
+    if 2 * sum(bool(parse_number(cell)) for cell in counts) > len(counts):
         return False
     if _mostly(cells, r"(?=.*\d)\S+"):
         return True
