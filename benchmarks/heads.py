@@ -72,9 +72,9 @@ def ours(method: Method, split: Split, epochs: int, arithmetic: str) -> None:
             name: Features.plain(torch.from_numpy(part.vectors)) for name, part in parts.items()
         }
         trainer = Trainer(
-            start_process_group("cpu", None), network, settings, parts, features.get, 0
+            start_process_group("cpu", None), network, settings, parts, features.get, 0, checkpoint
         )
-        trainer.fit(strategy, State(), checkpoint)
+        trainer.fit(strategy, State())
 
 
 def theirs(kind: type[nn.Module], binary: bool, split: Split, epochs: int) -> None:

@@ -163,5 +163,6 @@ def test_a_whole_slide_is_refused_by_its_header(tmp_path):
 def test_trimming_cuts_every_edge_and_views_are_distinct_turns():
     image = Preprocessing(fit="crop", size=10, trim=5, **PLAIN).apply(RGB[:, :20])
     assert torch.equal(image, torch.tensor(RGB[5:15, 5:15]).permute(2, 0, 1) / 255)
-    views = Preprocessing(fit="crop", size=10, views=8).all_views(RGB)
+    steps = Preprocessing(fit="crop", size=10, views=8)
+    views = steps.turned(steps.apply(RGB))
     assert len({view.numpy().tobytes() for view in views}) == 8

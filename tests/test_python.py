@@ -129,8 +129,9 @@ def test_numpy_numbers_are_the_right_type(quick):
 
 
 def public_functions():
-    for module in (cbmzoo, cbmzoo.nn):
-        for name in module.__all__:
+    classes = [name for name in vars(cbmzoo.nn) if name[0].isupper()]
+    for module, names in [(cbmzoo, cbmzoo.__all__), (cbmzoo.nn, classes)]:
+        for name in names:
             thing = getattr(module, name)
             if thing.__module__.startswith("cbmzoo"):
                 yield name, thing

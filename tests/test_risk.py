@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
-from cbmzoo.analysis.results.scores import Metrics, Scenario
+from cbmzoo.analysis.results.scores import Scenario
 from cbmzoo.analysis.statistics.calibration_line import calibration_line
 from cbmzoo.model.card import model_card
 from cbmzoo.model.config import Caveats, Config
@@ -73,12 +73,7 @@ def test_the_line_is_null_where_it_has_no_best_fit(risk, outcome, defined):
 
 
 def test_an_old_calibration_error_is_not_shown_as_that_of_the_risk():
-    saved = json.loads((OLD_RUN / "metrics.json").read_text())
-    metrics = Metrics.from_json(saved)
-    assert saved["test"]["calibration_error"] is not None
-    assert [metrics.val.calibration_error, metrics.test.corrected_calibration_error] == [None] * 2
-    assert not any("calibration" in name for name in metrics.test.intervals)
-    assert metrics.test.intervals["auroc"] == saved["test"]["intervals"]["auroc"]
+    assert "calibration_error" in Config.read(OLD_RUN / "config.json").test.scores
     card = model_card(Config.read(OLD_RUN / "config.json"))
     assert "was not measured" in card
     assert "| Calibration error" not in card

@@ -5,8 +5,9 @@ from html import escape
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    import pandas
 
+type DataFrame = pandas.DataFrame
 _MAX_ROWS = 30
 
 
@@ -20,14 +21,14 @@ class Frame(Protocol):
     def reset_index(self, *arguments: Any, **keywords: Any) -> Any: ...
 
 
-def frame(header: Sequence[str], rows: Iterable[Sequence[object]]) -> "DataFrame":
-    from pandas import DataFrame
+def frame(header: Sequence[str], rows: Iterable[Sequence[object]]) -> DataFrame:
+    import pandas
 
-    return DataFrame(list(rows), columns=list(header))
+    return pandas.DataFrame(list(rows), columns=list(header))
 
 
 def notebook_html(
-    title: str, *tables: "DataFrame", notes: Iterable[str] = (), cautions: Iterable[str] = ()
+    title: str, *tables: DataFrame, notes: Iterable[str] = (), cautions: Iterable[str] = ()
 ) -> str:
     """Renders a result for a notebook. The CSS classes keep MathJax from reading `$` in names."""
     parts = [

@@ -22,9 +22,9 @@ class Record(dict[str, Any]):
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """Reads a saved record. A key that the file's version did not have yet is None."""
+        """Reads a saved record."""
         hints = get_type_hints(cls)
-        return cls(**{key: _typed(values.get(key), hints[key]) for key in cls._keys})
+        return cls(**{key: _typed(values.get(key), hints.get(key)) for key in cls._keys})
 
     if not TYPE_CHECKING:
 

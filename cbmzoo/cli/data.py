@@ -29,10 +29,7 @@ def fetch(
 def check(data: Data, as_json: flags.AsJson = False) -> None:
     """Count the cases, and look for problems that would make scores misleading."""
     report = cbmzoo.check_data(data)
-    if as_json:
-        show.as_json(report)
-    else:
-        show.audit(report)
+    show.json_or(show.audit, report, in_json=as_json)
 
 
 @app.command()
@@ -52,9 +49,6 @@ def label(
     result = cbmzoo.label_concepts(
         data, prompts, out, model=model, device=device, overwrite=overwrite
     )
-    if as_json:
-        show.as_json(result)
-    else:
-        show.labelled(result)
+    show.json_or(show.labelled, result, in_json=as_json)
     command = shlex.join(["cbmzoo", "train", "coop", "--dataset", str(result.description)])
     show.messages([f"The table is {result.table}. Train on it with:\n  {command}"])

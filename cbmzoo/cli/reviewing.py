@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict, Unpack
 
 import typer
 from typer import Option
@@ -18,38 +18,27 @@ ReviewFolder = Annotated[
 ]
 
 
+class ServeFlags(TypedDict, total=False):
+    port: Annotated[int, Option(min=1, max=65535, help="Default: 7860, or the next.")]
+    review: ReviewFolder
+    reviewer: Annotated[str, Option(help="Who answers. Default: this account.")]
+    annotate: Annotated[bool, Option("--annotate", help="Offer training cases that lack concepts.")]
+    folder: Annotated[Path, Option(help="Offer the images in this folder.")]
+    blind: Annotated[bool, Option("--blind", help="Hide the model's predictions.")]
+    bits: flags.Bits
+    device: flags.Device
+
+
 @app.command()
 @flags.with_flags(data=flags.data_flags)
 def serve(
     model: flags.ModelName,
     data: Data,
     other_people: flags.OtherPeople = None,
-    port: Annotated[
-        int | None, Option(min=1, max=65535, help="Default: 7860, or the next.")
-    ] = None,
-    review: ReviewFolder = None,
-    reviewer: Annotated[str | None, Option(help="Who answers. Default: this account.")] = None,
-    annotate: Annotated[
-        bool, Option("--annotate", help="Offer the training cases that lack concepts.")
-    ] = False,
-    folder: Annotated[Path | None, Option(help="Offer the images in this folder.")] = None,
-    blind: Annotated[bool, Option("--blind", help="Show nothing that the model thinks.")] = False,
-    bits: flags.Bits = None,
-    device: flags.Device = "auto",
+    **arguments: Unpack[ServeFlags],
 ) -> None:
     """Open a page on this machine, where a clinician checks and corrects the concepts."""
-    cbmzoo.serve(
-        model,
-        replace(data, other_people=other_people),
-        port=port,
-        review=review,
-        reviewer=reviewer,
-        annotate=annotate,
-        folder=folder,
-        blind=blind,
-        device=device,
-        bits=bits,
-    )
+    cbmzoo.serve(model, replace(data, other_people=other_people), **arguments)
 
 
 @app.command()

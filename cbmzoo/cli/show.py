@@ -6,7 +6,7 @@ import json
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,6 +50,10 @@ def _json(value: Any) -> str:
 def as_json(value: Any) -> None:
     """Prints `value`, which may contain paths and dataclasses."""
     print(_json(value))
+
+
+def json_or[T](for_people: Callable[[T], None], value: T, *, in_json: bool) -> None:
+    (as_json if in_json else for_people)(value)
 
 
 def as_json_list(values: Iterable[Any]) -> None:

@@ -84,10 +84,7 @@ def intervene(
     data = replace(data, other_people=other_people)
     withheld = flags.split_names(withhold, loaded.schema.names)
     result = cbmzoo.intervene(loaded, data, withhold=withheld, seed=seed, **arguments)
-    if as_json:
-        show.as_json(result)
-    else:
-        show.curves(result)
+    show.json_or(show.curves, result, in_json=as_json)
     if out:
         cbmzoo.draw_curves(result, out, overwrite=overwrite)
     show.messages(result.notes)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.process_group import on_rank_zero
 from cbmzoo.analysis.correcting.interventions import DEFAULT_POLICY, Clinician, find_policies
 from cbmzoo.analysis.scoring.reader import Reader
@@ -16,7 +16,7 @@ from cbmzoo.analysis.scoring.subgroups import subgroups_of
 from cbmzoo.comparison.conclusion import results_of
 from cbmzoo.comparison.folder import claimed_folder, reported_methods, write_report
 from cbmzoo.comparison.outcomes import train_all
-from cbmzoo.comparison.study import Study
+from cbmzoo.comparison.setup import ComparisonSetup
 from cbmzoo.comparison.summary import Summary
 from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
@@ -26,9 +26,6 @@ from cbmzoo.reports.in_brief import in_brief
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.run import OnEpoch
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +42,7 @@ class Comparison:
     results: ComparisonResults
     failures: dict[str, str]
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each score and interval, as in `results.csv`."""
         return frame(COLUMNS, csv_rows(self.results))
 
@@ -106,30 +103,29 @@ def compare(
         overwrite: Train finished runs again.
         allow_rare: Let the results name classes and states that hardly any patients have.
     """
-    study = Study(compare, locals())
+    setup = ComparisonSetup(compare, locals())
     curve_policies = find_policies([DEFAULT_POLICY]) | find_policies(policies)
     clinician = Clinician.parse(
         {"withhold": withhold, "error_rate": error_rate, "orders": orders}, "for the interventions"
     )
-    study.check_seed_and_repeats()
 
-    experiment = study.experiment
+    experiment = setup.experiment
     fabric, source, cases = experiment.fabric, experiment.source, experiment.cases
-    jobs = {v.name: [study.job_of(v, repeat) for repeat in study.repeats] for v in study.variants}
+    jobs = {v.name: [setup.job_of(v, repeat) for repeat in setup.repeats] for v in setup.variants}
     subgroups = {column: subgroups_of(cases, column) for column in source.subgroups(by, cases)}
     baseline = Reader.of(source, reader, cases, cases.schema.classes, experiment.decision.positive)
     clinicians = _clinicians(clinician, experiment)
-    study.announce(all_folds=study.tests_all_folds)
+    setup.announce(all_folds=setup.tests_all_folds)
 
     def conclude() -> ComparisonResults:
-        summary = Summary(study, outcomes, subgroups, clinicians)
+        summary = Summary(setup, outcomes, subgroups, clinicians)
         results = results_of(summary, baseline, curve_policies, list(failures))
-        return write_report(study, folder, results)
+        return write_report(setup, folder, results)
 
-    with claimed_folder(study) as folder:
+    with claimed_folder(setup) as folder:
         reported = on_rank_zero(fabric, lambda: reported_methods(folder))
-        outcomes, failures = train_all(study, jobs, folder, curve_policies, clinicians)
-        failures = study.load_failures | failures
+        outcomes, failures = train_all(setup, jobs, folder, curve_policies, clinicians)
+        failures = setup.load_failures | failures
         if not outcomes or not reported.isdisjoint(failures):
             lines = [f"{name} failed: {reason}" for name, reason in failures.items()]
             if reported:

@@ -12,22 +12,17 @@ from cbmzoo.comparison.summary import Summary, effects_over_repeats
 from cbmzoo.model.cautions import after_tuning, failed_scores, unfitted_cases
 from cbmzoo.reports.results import ComparisonResults
 
-_OLDER_RUNS = (
-    "Some runs are from an older cbmzoo, and have no candidates, unfamiliar images, effects or "
-    "calibration after corrections. Add --overwrite to train them again."
-)
-
 
 def results_of(
     summary: Summary, reader: Reader | None, policies: Mapping[str, Policy], failed: list[str]
 ) -> ComparisonResults:
-    study, outcomes, experiment = summary.study, summary.outcomes, summary.study.experiment
+    setup, outcomes, experiment = summary.setup, summary.outcomes, summary.setup.experiment
     source, cases, decision = experiment.source, experiment.cases, experiment.decision
-    findings = experiment.findings(all_folds=study.tests_all_folds)
+    findings = experiment.findings(all_folds=setup.tests_all_folds)
     cohort = _cohort(summary)
-    reference = study.reference(list(outcomes))
+    reference = setup.reference(list(outcomes))
     with_concepts = [name for name, runs in outcomes.items() if runs[0].tested.corrected]
-    candidates = [study.defaults["featured"], *with_concepts, reference]
+    candidates = [setup.defaults["featured"], *with_concepts, reference]
     featured = next(name for name in candidates if name in outcomes)
     positive = None if decision.positive is None else cases.schema.classes[decision.positive]
     methods = {name: summary.method(name, reference) for name in outcomes}
@@ -37,18 +32,16 @@ def results_of(
         *(text for name in methods for text in failed_scores(methods[name], decision.aim, name)),
         *summary.collapses(),
         *unfitted_cases(sum(part.unfitted for part in tested), decision.aim),
-        *after_tuning(experiment.tuning_trials(study.splits)),
+        *after_tuning(experiment.tuning_trials(setup.splits)),
         *findings.cautions,
     ]
-    if any(run.config.calibration is None for runs in outcomes.values() for run in runs):
-        cautions.append(_OLDER_RUNS)
     versus_reader = None
     if reader:
-        versus_reader = reader_scores(reader, study.test_ids, study.test_groups, summary.answers)
+        versus_reader = reader_scores(reader, setup.test_ids, setup.test_groups, summary.answers)
     return ComparisonResults(
-        **study.result_fields(),
+        **setup.result_fields(),
         methods=methods,
-        summaries={v.name: v.method.summary for v in study.variants if v.name in outcomes},
+        summaries={v.name: v.method.summary for v in setup.variants if v.name in outcomes},
         reference=reference,
         featured=featured,
         learnt=effects_over_repeats(outcomes[featured], positive),
@@ -58,20 +51,20 @@ def results_of(
         reader=versus_reader,
         failed=failed,
         baselines=summary.baselines(),
-        published=study.defaults["published"].get(source.public_name),
+        published=setup.defaults["published"].get(source.public_name),
         about=source.dataset.about.model_dump(mode="json"),
         classes=list(cases.schema.classes),
         cohort=cohort,
         cases=cohort.cases[0],
         left_out=len(cases.remarks.unusable),
-        n_with_concepts=len(set(compress(study.test_ids, summary.annotated))),
+        n_with_concepts=len(set(compress(setup.test_ids, summary.annotated))),
         n_with_masks=len(set(masked)),
         given=[given.name for given in cases.schema.given],
-        groups=study.bootstrap.groups,
+        groups=setup.bootstrap.groups,
         official_split=bool(cases.parts),
         grouped_by=source.added_group,
         cautions=cautions,
-        handling=list(study.splits[0].joined.remarks.handling),
+        handling=list(setup.splits[0].joined.remarks.handling),
         recipe=experiment.recipe_name,
         audit=[{"serious": item.serious, "text": item.text} for item in findings.findings],
         clinicians={title: c.model_dump(mode="json") for title, c in summary.clinicians.items()},
@@ -80,7 +73,7 @@ def results_of(
 
 
 def _cohort(summary: Summary) -> Cohort:
-    experiment, splits = summary.study.experiment, summary.study.splits
+    experiment, splits = summary.setup.experiment, summary.setup.splits
     used = experiment.cases_in(splits)
     excluded = dict(splits[0].joined.remarks.excluded)
     total = len(experiment.cases) + sum(experiment.cases.remarks.excluded.values())

@@ -13,7 +13,7 @@ from torch import nn
 
 from cbmzoo._helpers.folders import write_atomically
 from cbmzoo._helpers.process_group import on_rank_zero
-from cbmzoo.comparison.study import Study
+from cbmzoo.comparison.setup import ComparisonSetup
 from cbmzoo.data.cases import digest
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import neutral_names, rare_words
@@ -28,27 +28,27 @@ _RESERVED_NAMES = {"report", "results", "runs", "stress", "measured", *FIGURES}
 
 
 @contextmanager
-def claimed_folder(study: Study) -> Iterator[Path]:
-    """Yields the study's folder, which no other comparison can write to meanwhile."""
-    out = study.arguments["out"]
-    folder = Path(out).expanduser() if out else _default_folder(study)
+def claimed_folder(setup: ComparisonSetup) -> Iterator[Path]:
+    """Yields the report's folder, which no other comparison can write to meanwhile."""
+    out = setup.arguments["out"]
+    folder = Path(out).expanduser() if out else _default_folder(setup)
     with ExitStack() as stack:
-        on_rank_zero(study.experiment.fabric, lambda: _claim(folder, stack))
+        on_rank_zero(setup.experiment.fabric, lambda: _claim(folder, stack))
         yield folder
 
 
-def _default_folder(study: Study) -> Path:
+def _default_folder(setup: ComparisonSetup) -> Path:
     """A folder named after all that the runs share, so that the same command finds it again."""
-    experiment, cases = study.experiment, study.experiment.cases
+    experiment, cases = setup.experiment, setup.experiment.cases
     shared = [cases.fingerprint, cases.concepts.tolist(), experiment.recipe.model_dump()]
-    optional = [cases.extras_digest, experiment.decision.model_dump(exclude_none=True)]
-    shared += [*filter(None, optional), experiment.split_options(0).model_dump()]
+    shared += [cases.extras_digest, experiment.decision.model_dump()]
+    shared += [experiment.split_options(0).model_dump(), setup.arguments["seed"]]
     changes = {
         key: weights_digest(value) if isinstance(value, nn.Module) else value
-        for key, value in study.changes.items()
+        for key, value in setup.changes.items()
     }
-    key = digest([[*shared, study.arguments["seed"]], repr(changes), experiment.fabric.world_size])
-    return Path("runs", f"{study.function.__name__}-{experiment.source.name}-{key[:6]}")
+    key = digest([shared, repr(changes), experiment.fabric.world_size])
+    return Path("runs", f"{setup.function.__name__}-{experiment.source.name}-{key[:6]}")
 
 
 def _claim(folder: Path, stack: ExitStack) -> None:
@@ -75,20 +75,20 @@ def reported_methods(folder: Path) -> set[str]:
 
 
 def write_report[Results: ComparisonResults | StressResults](
-    study: Study, folder: Path, results: Results
+    setup: ComparisonSetup, folder: Path, results: Results
 ) -> Results:
     """Writes the report, and returns the results as it has them.
 
     In a user's own data, words that hardly any patients have get neutral names. An earlier report
     with other results is copied to `earlier/` first.
     """
-    cases = study.experiment.cases
-    if not (study.arguments["allow_rare"] or study.experiment.source.is_listed):
+    cases = setup.experiment.cases
+    if not (setup.arguments["allow_rare"] or setup.experiment.source.is_listed):
         results = without_rare_words(results, neutral_names(cases.schema, rare_words(cases)))
     files = report_files(results)
     previous = folder / "results.json"
     differs = previous.is_file() and previous.read_bytes() != files[previous.name]
-    if differs and not study.arguments.get("overwrite"):
+    if differs and not setup.arguments.get("overwrite"):
         backup = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
         backup.mkdir(parents=True)
         for name in files:

@@ -14,7 +14,7 @@ from cbmzoo.analysis.policy import Policy
 from cbmzoo.analysis.scoring.assessment import Assessment
 from cbmzoo.analysis.scoring.leakage import leakage
 from cbmzoo.analysis.statistics.bootstrap import Array
-from cbmzoo.comparison.study import Study
+from cbmzoo.comparison.setup import ComparisonSetup
 from cbmzoo.errors import CbmzooError, WriteError
 from cbmzoo.model.config import Config
 from cbmzoo.model.effects import Effects
@@ -47,28 +47,28 @@ Outcomes = Mapping[str, Sequence[Outcome]]
 
 
 def train_all(
-    study: Study,
+    setup: ComparisonSetup,
     jobs: Mapping[str, Sequence[Job]],
     folder: Path,
     policies: Mapping[str, Policy],
     clinicians: Mapping[str, Clinician],
 ) -> tuple[Outcomes, dict[str, str]]:
     """Runs each method's `jobs`. Returns the outcomes, and why the other methods failed."""
-    fabric, overwrite = study.experiment.fabric, study.arguments["overwrite"]
+    fabric, overwrite = setup.experiment.fabric, setup.arguments["overwrite"]
     failures: dict[str, str] = {}
 
     def checked(job: Job, out: Path) -> Destination:
         destination = Destination.choose(out, out.name, overwrite=overwrite, resume=not overwrite)
         job.check_aim()
-        job.check(destination)
+        destination.check(job.identity)
         return destination
 
     def attempt(name: str, number: int) -> Outcome | str:
         if name in failures:
             return failures[name]
-        log.info("%s, repeat %d of %d.", name, number + 1, len(study.repeats))
+        log.info("%s, repeat %d of %d.", name, number + 1, len(setup.repeats))
         try:
-            run = jobs[name][number].run(destinations[name, number], study.arguments["on_epoch"])
+            run = jobs[name][number].run(destinations[name, number], setup.arguments["on_epoch"])
             return on_rank_zero(fabric, lambda: _outcome(run, policies, clinicians, seed=number))
         except WriteError:  # No fault of the method's, so the report must not go on without it.
             raise
@@ -78,12 +78,12 @@ def train_all(
 
     # All are checked first, so that a folder with other runs is refused before anything changes.
     destinations = {}
-    for variant in study.variants:
+    for variant in setup.variants:
         for number, job in enumerate(jobs[variant.name]):
             out = folder / "runs" / f"{variant.folder_name}-{number}"
             destinations[variant.name, number] = on_rank_zero(fabric, partial(checked, job, out))
-    order = [(name, repeat.number) for repeat in study.repeats for name in jobs]
-    attempts = study.run_all([partial(attempt, name, number) for name, number in order])
+    order = [(name, repeat.number) for repeat in setup.repeats for name in jobs]
+    attempts = setup.run_all([partial(attempt, name, number) for name, number in order])
     outcomes: dict[str, list[Outcome]] = {name: [] for name in jobs}
     for (name, _), outcome in zip(order, attempts, strict=True):
         if name in outcomes and isinstance(outcome, Outcome):

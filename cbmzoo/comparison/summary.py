@@ -13,7 +13,7 @@ from cbmzoo.analysis.explaining.effects import over_folds, state_effects
 from cbmzoo.analysis.results.effects import Learnt
 from cbmzoo.analysis.results.interventions import Curve
 from cbmzoo.analysis.results.scores import (
-    DIAGNOSIS_SCORES,
+    MODEL_SCORES,
     Difference,
     Interval,
     Scenario,
@@ -32,7 +32,7 @@ from cbmzoo.analysis.scoring.clinical import clinical_curves
 from cbmzoo.analysis.scoring.subgroups import subgroup_scores
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, Draws
 from cbmzoo.comparison.outcomes import Outcome, Outcomes
-from cbmzoo.comparison.study import Study
+from cbmzoo.comparison.setup import ComparisonSetup
 from cbmzoo.data.auditing.giveaways import guess_from_concepts
 from cbmzoo.reports.comparison_tables import COMPARED
 from cbmzoo.reports.results import ConceptResults, MeanAndRange, MethodResults
@@ -44,17 +44,17 @@ class Summary:
 
     def __init__(
         self,
-        study: Study,
+        setup: ComparisonSetup,
         outcomes: Outcomes,
         subgroups: Mapping[str, Mapping[str, str]],
         clinicians: Mapping[str, Clinician],
     ) -> None:
-        self.study, self.outcomes = study, outcomes
+        self.setup, self.outcomes = setup, outcomes
         self.subgroups, self.clinicians = subgroups, clinicians
-        self.bootstrap = study.bootstrap
-        self.schema = study.splits[0].test.schema
-        self.labels = np.concatenate([split.test.labels for split in study.splits])
-        self.concepts = np.concatenate([split.test.concepts for split in study.splits])
+        self.bootstrap = setup.bootstrap
+        self.schema = setup.splits[0].test.schema
+        self.labels = np.concatenate([split.test.labels for split in setup.splits])
+        self.concepts = np.concatenate([split.test.concepts for split in setup.splits])
         self.annotated = (self.concepts != UNKNOWN).any(1)
         self.answers = {
             name: diagnoses_of([run.tested for run in runs]) for name, runs in outcomes.items()
@@ -63,7 +63,7 @@ class Summary:
 
     def baselines(self) -> dict[str, Interval]:
         """The accuracy of the commonest class, and of the true concepts without any image."""
-        splits = self.study.splits
+        splits = self.setup.splits
         majority = [np.full(len(s.test), np.bincount(s.train.labels).argmax()) for s in splits]
         # The repeats on an official split all have the same test part.
         distinct = {id(split): split for split in splits}
@@ -94,9 +94,8 @@ class Summary:
         by_concept = concept_draws(bootstrap, tested)
         scores = answers.intervals(bootstrap, self.draws[name])
         scores |= bootstrap.intervals(mean_concept_draws(bootstrap, tested, by_concept))
-        of_concepts = [*(f"concept_{score}" for score in CONCEPT_MEANS), "maskless_concept_auroc"]
         return MethodResults(
-            **pick_fields(scores, [*DIAGNOSIS_SCORES, *of_concepts]),
+            **pick_fields(scores, MODEL_SCORES),
             versus=versus.get(reference, {}),
             ahead_of=[m for m, gaps in versus.items() if gaps["accuracy"]["verdict"] == "better"],
             repeats=[run.accuracy for run in runs],
@@ -110,7 +109,7 @@ class Summary:
             side_channel=runs[0].side_channel,
             confusion=self._confusion(runs),
             subgroups={
-                column: subgroup_scores(members, tested, self.study.test_groups)
+                column: subgroup_scores(members, tested, self.setup.test_groups)
                 for column, members in self.subgroups.items()
             },
             settings=_settings(runs[0]),
@@ -127,7 +126,7 @@ class Summary:
 
     def _confusion(self, runs: Sequence[Outcome]) -> list[list[float]]:
         """The confusion matrix, in which a case that several repeats tested counts once."""
-        _, case, repeats = np.unique(self.study.test_ids, return_inverse=True, return_counts=True)
+        _, case, repeats = np.unique(self.setup.test_ids, return_inverse=True, return_counts=True)
         decided = np.concatenate([run.tested.predictions.decided for run in runs])
         matrix = np.zeros((len(self.schema.classes),) * 2)
         np.add.at(matrix, (self.labels, decided), 1 / repeats[case])
@@ -138,7 +137,7 @@ class Summary:
         truth = self.concepts[:, self.schema.names.index(name)]
         reliable = sum(run.config.concept_quality[name].reliable for run in runs)
         return ConceptResults(
-            n=len(set(compress(self.study.test_ids, truth != UNKNOWN))),
+            n=len(set(compress(self.setup.test_ids, truth != UNKNOWN))),
             majority_accuracy=majority_share(truth),
             reliable=2 * reliable > len(runs),
             **pick_fields(self.bootstrap.intervals(draws), [*CONCEPT_MEANS, *ORDINAL_SCORES]),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from cbmzoo.finishing.calibration import fit_calibration
 from cbmzoo.finishing.conditions import fit_conditions
@@ -30,21 +29,16 @@ def finish(model: Model, held_out: Sequence[HeldOut]) -> tuple[Model, list[HeldO
         return replace(trained.with_config(**changes), network=network.eval())
 
     def decided(trained: Model, conditions: Conditions) -> Model:
-        cuts: dict[str, Any] = conditions.fitted[0].model_dump(include=CUTS)
+        cuts = conditions.fitted[0].model_dump(include=CUTS)
         decision = model.config.decision.model_copy(update=cuts)
         return calibrated(trained).with_config(conditions=conditions, decision=decision)
 
     of_model, of_folds = fit_conditions(
         calibrated(model), [replace(part, model=calibrated(part.model)) for part in held_out]
     )
-    finished_parts = [
-        replace(part, model=decided(part.model, of_model))
-        if part.final_heads is None
-        else replace(
-            part,
-            model=decided(part.model, of_folds),
-            final_heads=decided(part.final_heads, of_model),
-        )
-        for part in held_out
-    ]
-    return decided(model, of_model), finished_parts
+    finished = []
+    for part in held_out:
+        heads = decided(part.final_heads, of_model) if part.final_heads else None
+        predicting = decided(part.model, of_folds if heads else of_model)
+        finished.append(replace(part, model=predicting, final_heads=heads))
+    return decided(model, of_model), finished

@@ -30,10 +30,18 @@ class HeldOut:
     """In cross-fitting: the heads that are kept, which were trained on these cases too."""
 
     @classmethod
-    def encoded(cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]) -> Self:
-        """Cases that a whole model reads from their images."""
-        features = encode(cases)
-        return cls(model, cases, features, ablate_features(cases, features, encode))
+    def of(
+        cls, model: Model, cases: Cases, features: Features, encode: Callable[[Cases], Features]
+    ) -> Self:
+        """Cases that a whole model reads. `encode` gives their features without the masks."""
+        maskless = encode(cases.without_regions()) if any(cases.inputs.marked) else features
+        zeros = torch.zeros(1).expand_as(features.values)
+        by_status = {MASKED: features.values, PLAIN: maskless.values, MISSING: zeros}
+
+        def ablation(statuses: Statuses) -> Tensor:
+            return torch.stack([by_status[s][:, image] for image, s in enumerate(statuses)], dim=1)
+
+        return cls(model, cases, features, ablation)
 
     def with_statuses(self, statuses: Statuses) -> Self:
         """The same cases without some masks or images. It is meaningless for one that has fewer."""
@@ -43,21 +51,6 @@ class HeldOut:
         return replace(
             self, features=Features(self.ablation(statuses), repeated, self.features.given)
         )
-
-
-def ablate_features(
-    cases: Cases, features: Features, encode: Callable[[Cases], Features]
-) -> Ablation:
-    """Takes each image from the cases' `features`, from those without masks, or not at all."""
-    maskless = encode(cases.without_regions()) if any(cases.inputs.marked) else features
-    by_status = {
-        MASKED: features.values,
-        PLAIN: maskless.values,
-        MISSING: torch.zeros(1).expand_as(features.values),
-    }
-    return lambda statuses: torch.stack(
-        [by_status[status][:, image] for image, status in enumerate(statuses)], dim=1
-    )
 
 
 def ablate_scores(basic: Mapping[Statuses, Tensor]) -> Ablation:

@@ -11,6 +11,8 @@ from cbmzoo.analysis.statistics.patient_shares import patient_weights
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.errors import CbmzooError
 from cbmzoo.model.decision import COVERAGE, Aim, Decision
+from cbmzoo.model.encoder import image_statuses
+from cbmzoo.nn.features import MISSING
 
 STEP = 0.02
 """A cut is rounded to this step in log-odds, on its safe side, to reveal no case's score.
@@ -35,12 +37,10 @@ def check_enough(decision: Decision, held_out: Cases, *, cross_fitted: bool) -> 
     """Refuses, before any training, an aim that the `held_out` patients are too few to reach."""
     if decision.aim is None or decision.positive is None:
         return
-    score, value, inputs = decision.aim.score, decision.aim.value, held_out.inputs
+    score, value = decision.aim.score, decision.aim.value
     concerned, people = _concerned(decision, held_out.labels), np.asarray(held_out.people)
     # With several images to a case, at least one of them must have enough patients.
-    present = np.ones((len(held_out), 1), bool)
-    if inputs.per_case > 1:
-        present = np.array([[view.image is not None for view in views] for views in inputs.views])
+    present = image_statuses(held_out.inputs, regions=False).numpy() != MISSING
     count = max(len(set(people[concerned & has_image])) for has_image in present.T)
     if count < (needed := _patients_needed(value)):
         kind = "are" if score == "sensitivity" else "are not"

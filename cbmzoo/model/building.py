@@ -19,11 +19,9 @@ def build_network(
     backbone = backbone or settings.backbone.build(image, initialise=initialise)
     regions = _regions(backbone, settings) if image.regions else None
     kinds = backbone.kinds or [0] * backbone.width
-    deviations = settings.neck.deviations(kinds, regions.width if regions else 0)
+    region_width, finetune = regions.width if regions else 0, settings.backbone.finetune
     probes = len(schema.classes) + (sum(schema.sizes) if method.needs_concepts else 0)
-    neck = settings.neck.build(
-        deviations.repeat(image.per_case), probes, finetune=settings.backbone.finetune
-    )
+    neck = settings.neck.build(kinds, region_width, image.per_case, probes, finetune=finetune)
     concept_head, label_head, strategy = method.build(schema, neck.width)
     given = GivenInputs(schema.given, len(schema.classes)) if schema.given else None
     return Network(backbone, neck, concept_head, label_head, regions, given), strategy

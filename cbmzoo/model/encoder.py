@@ -96,12 +96,13 @@ class Encoder:
                 values[row] = result
                 if self.given:
                     given[row] = torch.tensor(self._given_values(block, row))
-            yield Features(values, image_statuses(block, self.image), given), errors
+            yield Features(values, image_statuses(block, self.image.regions), given), errors
 
     def features_of(self, inputs: Inputs, values: Tensor) -> Features:
         """Joins the extractor's `values` [N, I, D] with the statuses and the given inputs."""
         given = [self._given_values(inputs, row) for row in range(len(inputs))]
-        return Features(values, image_statuses(inputs, self.image), torch.tensor(given).float())
+        statuses = image_statuses(inputs, self.image.regions)
+        return Features(values, statuses, torch.tensor(given).float())
 
     def fit_finder(self, inputs: Inputs) -> None:
         """Trains the model to find a region, on the images of `inputs` that have one."""
@@ -221,16 +222,16 @@ class Encoder:
         return ImageReader(self.extractor, self.image.fitted(inputs.extremes), cache, must_store)
 
 
-def image_statuses(inputs: Inputs, image: Preprocessing) -> Tensor:
+def image_statuses(inputs: Inputs, regions: bool) -> Tensor:
     """[N, I] whether each image is missing, plain or masked. A vector counts as a plain image."""
 
     def status(view: View) -> int:
         if view.image is None:
             return MISSING
-        return MASKED if image.regions and view.region is not None else PLAIN
+        return MASKED if regions and view.region is not None else PLAIN
 
     if not inputs.views:
-        return torch.full((len(inputs), image.per_case), PLAIN)
+        return torch.full((len(inputs), 1), PLAIN)
     return torch.tensor([list(map(status, views)) for views in inputs.views])
 
 

@@ -97,7 +97,7 @@ class ImageReader:
 
     def _prepared(self, pixels: Pixels, name: object) -> _Prepared:
         self.image.check_shape(pixels.shape[0], pixels.shape[1], name)
-        return _Prepared(name, pixels.shape[:2], self.image.all_views(pixels))
+        return _Prepared(name, pixels.shape[:2], self.image.turned(self.image.apply(pixels)))
 
     def _encode_batch(self, images: Sequence[_Prepared]) -> list[bytes]:
         """The cache's entries for images of one shape: the backbone's output for each view."""

@@ -159,12 +159,8 @@ class Model:
     ) -> Predictions:
         """Predicts as `predict` does, into arrays that take little memory for many cases.
 
-        Args:
-            images: As in `predict`.
-            correct: As in `predict`.
-            mask: As in `predict`.
-            given: As in `predict`.
-            keep_going: Give an unusable image its reason, rather than raise an error.
+        `images`, `correct`, `mask` and `given` are those of `predict`. With `keep_going`, an
+        unusable image gets its reason, rather than raising an error.
         """
         cases = self.read(images, mask, given)
         count, start, errors = len(cases.inputs), 0, dict[int, str]()

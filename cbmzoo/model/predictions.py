@@ -5,21 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.table_output import write_table
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, counted
 from cbmzoo.data.cases import Cases, Indices
-from cbmzoo.data.inputs import Inputs
+from cbmzoo.data.inputs import Inputs, pick
 from cbmzoo.schema import UNKNOWN, Concept, Schema
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Floats = NDArray[np.float32]
 _ROWS_AT_ONCE = 2048
@@ -211,7 +208,7 @@ class Predictions:
                 return {key: taken(value) for key, value in values.items()}
             if isinstance(values, np.ndarray):
                 return values[chosen]
-            return [values[row] for row in chosen] if values else values
+            return pick(values, chosen) if values else values
 
         return replace(
             self,
@@ -229,7 +226,7 @@ class Predictions:
         marked = inputs.marked if regions else ()
         return replace(self, given=given, marked=marked, missing=inputs.missing)
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each case, as `write` saves it."""
         table = frame(self.header(), self.rows())
         if self.index is not None:
@@ -345,7 +342,7 @@ class PredictionList(list[Prediction]):
         super().__init__(row for row in predictions if isinstance(row, Prediction))
         self._table = predictions
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each case, in the order in which they were given."""
         return self._table.to_frame()
 

@@ -34,26 +34,22 @@ class NeckOptions(Options):
     dropout: float = Field(0.5, ge=0, lt=1)
     """Dropout on the neck's output."""
 
-    def deviations(self, kinds: Sequence[int], region_width: int) -> Tensor:
-        """Returns the deviation that each of an image's features is scaled to.
+    def build(
+        self, kinds: Sequence[int], region_width: int, images: int, probes: int, *, finetune: bool
+    ) -> "Neck":
+        """Builds a neck.
 
         Args:
             kinds: The kind of each of the backbone's features.
             region_width: How many features of the region follow those.
+            images: How many images a case has.
+            probes: How many probes there are, if these options ask for them.
+            finetune: Whether the backbone is trained too.
         """
         kind = torch.tensor(kinds) if self.balance else torch.zeros(len(kinds), dtype=torch.long)
         counts = kind.bincount()[kind]
         of_region = torch.full((region_width,), self.region_weight)
-        return torch.cat([(counts.min() / counts).sqrt(), of_region])
-
-    def build(self, deviations: Tensor, probes: int, *, finetune: bool) -> "Neck":
-        """Builds a neck.
-
-        Args:
-            deviations: The deviation that each of a case's features is scaled to.
-            probes: How many probes there are, if these options ask for them.
-            finetune: Whether the backbone is trained too.
-        """
+        deviations = torch.cat([(counts.min() / counts).sqrt(), of_region]).repeat(images)
         scale = Standardize(deviations, finetune) if self.standardize else None
         linear = nn.Linear(len(deviations), probes) if self.probes else None
         return Neck(*self.layers(probes if self.probes else len(deviations)), scale, linear)

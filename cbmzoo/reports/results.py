@@ -1,7 +1,5 @@
 """The results of a comparison, as typed records. They name no case and no path."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cbmzoo._helpers.record import Record
@@ -10,10 +8,9 @@ from cbmzoo.analysis.results.effects import Learnt
 from cbmzoo.analysis.results.evaluation import ClinicalCurves, ReaderScores
 from cbmzoo.analysis.results.interventions import Curve
 from cbmzoo.analysis.results.scores import (
-    ClassScores,
-    DiagnosisScores,
     Difference,
     Interval,
+    ModelScores,
     SubgroupScores,
 )
 
@@ -40,7 +37,7 @@ class ConceptResults(Record):
     within_one: Interval | None
 
 
-class MethodResults(DiagnosisScores[Interval]):
+class MethodResults(ModelScores[Interval]):
     """One method's scores over the test cases of all repeats together."""
 
     versus: dict[str, Difference]
@@ -49,19 +46,13 @@ class MethodResults(DiagnosisScores[Interval]):
     """The methods that it is detectably more accurate than."""
     repeats: list[float]
     """The accuracy of each repeat."""
-    concept_accuracy: Interval | None
-    concept_auroc: Interval | None
-    concept_f1: Interval | None
-    concept_calibration_error: Interval | None
     concepts: dict[str, ConceptResults]
     gains: dict[str, Difference]
     """What correcting every concept adds to the accuracy and the AUROC, in the annotated cases."""
     threshold: MeanAndRange | None
     """The probability at or above which a case is called positive, if one was chosen."""
-    classes: dict[str, ClassScores]
     clinical: dict[str, ClinicalCurves]
     """Its ROC curve and the others, as in an `Evaluation`."""
-    maskless_concept_auroc: Interval | None
     curves: dict[str, dict[str, Curve]]
     """Its intervention curves, keyed by the simulated clinician and then by the policy."""
     leakage: MeanAndRange | None
@@ -73,14 +64,27 @@ class MethodResults(DiagnosisScores[Interval]):
     settings: dict[str, Any]
 
 
-class ComparisonResults(Record):
+class ReportResults(Record):
+    """What the results of `compare` and of `stress` both have."""
+
+    reference: str
+    """The method that the others are compared with."""
+    dataset: str
+    n: int
+    """How many cases were tested."""
+    repeats: int
+    bootstrap_over: str
+    cautions: list[str]
+    command: str
+    cbmzoo_version: str
+
+
+class ComparisonResults(ReportResults):
     """All that `results.json` holds."""
 
     methods: dict[str, MethodResults]
     summaries: dict[str, str]
     """A line about each method."""
-    reference: str
-    """The method that the others are compared with."""
     featured: str
     """The method that the report's summary is about."""
     learnt: Learnt | None
@@ -94,7 +98,6 @@ class ComparisonResults(Record):
     failed: list[str]
     baselines: dict[str, Interval]
     published: dict[str, Any] | None
-    dataset: str
     about: dict[str, Any]
     classes: list[str]
     cohort: Cohort
@@ -102,28 +105,21 @@ class ComparisonResults(Record):
     """How many cases were used."""
     left_out: int
     """How many cases were unusable."""
-    n: int
-    """How many cases were tested."""
     n_with_concepts: int
-    """How many of those have concepts. The curves and the corrected scores are theirs."""
+    """How many tested cases have concepts. The curves and the corrected scores are theirs."""
     n_with_masks: int
     """In how many of the tested cases the featured method was given a mask or a box."""
     given: list[str]
     """The clinical inputs, such as age, that the models get beside the images."""
     groups: int
-    repeats: int
     official_split: bool
     grouped_by: str | None
     """The column of `--group`."""
-    bootstrap_over: str
-    cautions: list[str]
     handling: list[str]
     recipe: str
     audit: list[dict[str, Any]]
     clinicians: dict[str, dict[str, Any]]
     oracles: list[str]
-    command: str
-    cbmzoo_version: str
 
 
 class StressPoint(Record):
@@ -139,7 +135,7 @@ class StressPoint(Record):
     """Its paired differences from each other method, in accuracy and in corrected accuracy."""
 
 
-class StressResults(Record):
+class StressResults(ReportResults):
     """Holds all that is in a stress report's `results.json`. It names no case and no path."""
 
     tests: dict[str, dict[str, list[StressPoint]]]
@@ -147,11 +143,3 @@ class StressResults(Record):
     about: dict[str, dict[str, str]]
     """Each test's `summary`, and the `axis` that says what its levels are."""
     methods: list[str]
-    reference: str
-    dataset: str
-    n: int
-    repeats: int
-    bootstrap_over: str
-    cautions: list[str]
-    command: str
-    cbmzoo_version: str

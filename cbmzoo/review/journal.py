@@ -27,7 +27,7 @@ from cbmzoo.review.journal_format import (
     CaseInfo,
     Edit,
     EventKind,
-    Line,
+    JournalLine,
     StudySignature,
 )
 
@@ -90,7 +90,7 @@ class Journal:
                 self._start_over()
             for text in content[len(self._parsed) :].splitlines(keepends=True):
                 try:
-                    line = Line.model_validate(json.loads(_trim(text) or "{}"))
+                    line = JournalLine.model_validate(json.loads(_trim(text) or "{}"))
                 except ValueError:
                     # An incomplete last line is still being written, or was cut off by a crash.
                     if not text.endswith((b"\n", b"\r")):
@@ -104,14 +104,14 @@ class Journal:
             self._file_state = state
 
     @contextmanager
-    def transaction(self) -> Iterator[list[Line]]:
+    def transaction(self) -> Iterator[list[JournalLine]]:
         """Locks out other writers, and yields a list to fill with the lines to append."""
         if self._parsed and not self.path.exists():
             raise CbmzooError(f"{self.path} has gone. Put it back, or start again.")
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._lock, FileLock(self.folder / ".lock"):
             self.refresh()
-            yield (lines := list[Line]())
+            yield (lines := list[JournalLine]())
             if lines:
                 self._append(lines)
 
@@ -154,9 +154,9 @@ class Journal:
     def _has_unblinded_edit(self, key: str, reviewer: str | None) -> bool:
         return any(edit.reviewer == reviewer and not edit.blind for edit in self.edits[key])
 
-    def _append(self, lines: list[Line]) -> None:
+    def _append(self, lines: list[JournalLine]) -> None:
         if self._format < FORMAT_VERSION:
-            lines = [Line(format_version=FORMAT_VERSION), *lines]
+            lines = [JournalLine(format_version=FORMAT_VERSION), *lines]
         text = "".join(json.dumps(line.model_dump(exclude_defaults=True)) + "\n" for line in lines)
         if self._parsed and not self._parsed.endswith(b"\n"):
             text = "\n" + text
@@ -174,7 +174,7 @@ class Journal:
         for line in lines:
             self._apply(line)
 
-    def _apply(self, line: Line) -> None:
+    def _apply(self, line: JournalLine) -> None:
         if (line.format_version or 0) > FORMAT_VERSION:
             raise CbmzooError(f"{self.path} is from a newer cbmzoo. Upgrade cbmzoo.")
         self._format = line.format_version or self._format
@@ -244,7 +244,7 @@ class Journal:
                     recorded=None if is_upload else case["label"],
                     group=case["group"],
                 )
-                self._apply(Line(subject=info))
+                self._apply(JournalLine(subject=info))
                 self.unsigned[key] = {CONCEPT + n: s for n, s in case["corrections"].items()}
                 self.unsigned[key][DIAGNOSIS] = case["label"] if is_upload else None
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -85,7 +85,7 @@ class Event(BaseModel):
     """The digest of the case's image, which may be another case too, with another mask."""
 
 
-class Line(BaseModel):
+class JournalLine(BaseModel):
     """A line of the journal. One of its fields is set."""
 
     format_version: int | None = None

@@ -15,7 +15,6 @@ from cbmzoo.data.split import Split, all_training_split, draw_split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.loading import ModelLike
 from cbmzoo.model.model import Model
-from cbmzoo.nn.module import ModuleBackbone
 from cbmzoo.review.cases import ReviewedCase, warn_of_lost_images
 from cbmzoo.review.location import existing_review
 from cbmzoo.review.revision import revise
@@ -69,17 +68,13 @@ def retrain(
 ) -> Run:
     """Trains a model again with its own options, on its own table plus the answers of a review.
 
-    Its test cases stay as they are, so the two runs' scores can be compared.
+    Its test cases stay as they are, so the two runs' scores can be compared. `device`, `out`,
+    `overwrite`, `resume` and `on_epoch` are those of `train`.
 
     Args:
         model: A `Model`, or whatever `load` takes.
         review: The review's folder. The default is the one that `serve` uses.
         dataset: The model's own data, if it is not where its run folder says.
-        device: As in `train`.
-        out: As in `train`.
-        overwrite: As in `train`.
-        resume: As in `train`.
-        on_epoch: As in `train`.
     """
     store = existing_review(model, review)
     model, config = store.model, store.model.config
@@ -101,9 +96,7 @@ def retrain(
         log.info(note)
     if disputed := store.disputed():
         log.info("Left out, because the reviewers are tied: %s.", counted(disputed, "answer"))
-    backbone = model.network.backbone
-    settings = config.settings(backbone.module if isinstance(backbone, ModuleBackbone) else None)
-    settings = settings.for_more_cases(
+    settings = model.settings.for_more_cases(
         before.development_cases.training_count, after.development_cases.training_count
     )
     final, method = config.test.cross_validated, plugins.find("method", config.method.name)
@@ -112,7 +105,7 @@ def retrain(
             "This model fine-tuned your own weights, and has not kept the original ones. Export "
             "the review, merge it into your table, and train on that."
         )
-    frozen = None if settings.backbone.finetune else backbone
+    frozen = None if settings.backbone.finetune else model.network.backbone
     job = (FinalJob if final else Job)(experiment, method, settings, config.seed, fold, frozen)
     return job.run(destination, on_epoch)
 

@@ -23,7 +23,7 @@ from cbmzoo.review.journal_format import (
     Edit,
     Event,
     EventKind,
-    Line,
+    JournalLine,
 )
 from cbmzoo.review.study import Study
 from cbmzoo.schema import Schema
@@ -159,7 +159,7 @@ class Review:
             for question, votes in self._votes(key).items()
         }
 
-    def _edit_line(self, info: CaseInfo, caller: Caller, **fields: Any) -> Line:
+    def _edit_line(self, info: CaseInfo, caller: Caller, **fields: Any) -> JournalLine:
         edit = Edit(
             case=info.key,
             reviewer=caller.reviewer,
@@ -168,14 +168,14 @@ class Review:
             after_record=self.journal.was_shown("record shown", info, caller.reviewer),
             tab=caller.tab,
         )
-        return Line(entry=edit.model_copy(update=fields))
+        return JournalLine(entry=edit.model_copy(update=fields))
 
-    def _info_lines(self, info: CaseInfo) -> list[Line]:
+    def _info_lines(self, info: CaseInfo) -> list[JournalLine]:
         """The line that brings the journal's description of a case up to date, if one is needed."""
         stored = self.journal.cases.get(info.key)
         study = self._study_id or (stored.study if stored else None)
         info = self._copy_upload(self._merge_with_stored(info)).model_copy(update={"study": study})
-        return [] if info == stored else [Line(subject=info)]
+        return [] if info == stored else [JournalLine(subject=info)]
 
     def _merge_with_stored(self, info: CaseInfo) -> CaseInfo:
         """A loose image with what the journal knows about it: its table's row, or its copy."""
@@ -251,10 +251,10 @@ class StudyReview(Review):
         """
         with self.journal.transaction() as lines:
             if self._signature not in self.journal.studies:
-                lines.append(Line(study=self._signature))
+                lines.append(JournalLine(study=self._signature))
             numbers = self.journal.blind_numbers if on_blind_page else self.journal.numbers
             if new := [info.key for info in infos if info.key not in numbers]:
-                lines.append(Line(ranked=new) if ranked else Line(numbered=new))
+                lines.append(JournalLine(ranked=new) if ranked else JournalLine(numbered=new))
             for info in infos:
                 if info.key in self.journal.cases:
                     lines += self._info_lines(info)
@@ -321,9 +321,9 @@ def _refuse_if_stale(changes: Answers, before: Answers, shown: Answers | None) -
         raise StaleTabError("Another tab has changed this answer since it was shown.")
 
 
-def _event_line(kind: EventKind, info: CaseInfo, reviewer: str) -> Line:
+def _event_line(kind: EventKind, info: CaseInfo, reviewer: str) -> JournalLine:
     event = Event(what=kind, case=info.key, pixels=info.pixels, reviewer=reviewer, time=_now())
-    return Line(event=event)
+    return JournalLine(event=event)
 
 
 def _now() -> str:

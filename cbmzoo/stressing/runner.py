@@ -20,7 +20,7 @@ from cbmzoo._helpers.folders import write_atomically
 from cbmzoo._helpers.record import Record
 from cbmzoo.analysis.scoring.assessment import Assessment, diagnoses_of
 from cbmzoo.analysis.scoring.leakage import leakage
-from cbmzoo.comparison.study import Repeat, Study
+from cbmzoo.comparison.setup import ComparisonSetup, Repeat
 from cbmzoo.comparison.variants import Variant
 from cbmzoo.data.cases import Cases, Indices, digest
 from cbmzoo.data.image.decoding import decode
@@ -64,7 +64,7 @@ _Scores = dict[tuple[Repeat, Point, str], CaseScores]
 
 @dataclass(frozen=True)
 class StressRunner:
-    study: Study
+    setup: ComparisonSetup
     tests: Mapping[str, StressTest]
     folder: Path
     """Keeps the scores so far, so that a second call resumes."""
@@ -73,10 +73,10 @@ class StressRunner:
 
     def run(self) -> dict[Point, dict[str, list[CaseScores]]]:
         """Returns each method's scores in each repeat, at every level of every test."""
-        study, clean = self.study, self.study.experiment
-        for variant in study.variants:
-            for repeat in study.repeats:
-                job = study.job_of(variant, repeat)
+        setup, clean = self.setup, self.setup.experiment
+        for variant in setup.variants:
+            for repeat in setup.repeats:
+                job = setup.job_of(variant, repeat)
                 job.check_concepts()
                 job.check_aim()
         tests = {
@@ -86,18 +86,18 @@ class StressRunner:
         }
         changing = {point: test for point, test in tests.items() if point.level != test.unchanged}
         on_clean = [CLEAN, *(point for point in changing if isinstance(tests[point], ImageTest))]
-        tasks = [self._task(clean, repeat, study.variants, on_clean) for repeat in study.repeats]
-        for repeat in study.repeats:
+        tasks = [self._task(clean, repeat, setup.variants, on_clean) for repeat in setup.repeats]
+        for repeat in setup.repeats:
             for point, test in changing.items():
                 if isinstance(test, TrainingTest):
                     tasks += self._retraining(test, point, repeat)
         scores: _Scores = {}
-        for task_scores in study.run_all(tasks, has_features=True):
+        for task_scores in setup.run_all(tasks, has_features=True):
             scores |= task_scores
 
         def repeats(point: Point, name: str) -> list[CaseScores]:
             # Where a point changes nothing for a method, it has the scores of the clean data.
-            return [scores.get((r, point, name), scores[r, CLEAN, name]) for r in study.repeats]
+            return [scores.get((r, point, name), scores[r, CLEAN, name]) for r in setup.repeats]
 
         return {
             point: {variant.name: repeats(point, variant.name) for variant in self._variants(test)}
@@ -106,19 +106,19 @@ class StressRunner:
 
     def _variants(self, test: StressTest) -> list[Variant]:
         if isinstance(test, TrainingTest) and test.is_control:
-            return [v for v in self.study.variants if v.settings.method.needs_concepts][:1]
-        return self.study.variants
+            return [v for v in self.setup.variants if v.settings.method.needs_concepts][:1]
+        return self.setup.variants
 
     def _retraining(
         self, test: TrainingTest, point: Point, repeat: Repeat
     ) -> list[Callable[[], _Scores]]:
         """The task that trains on a point's data, if that differs from the clean data."""
-        split = self.study.experiment.split(repeat.fold)
+        split = self.setup.experiment.split(repeat.fold)
         rng = np.random.default_rng([repeat.seed, repeat.fold])
         bench = Bench(rng, self._features, partial(self._repainted, point.test))
         if (cases := test.changed(split, point.level, bench)) is split.joined:
             return []
-        experiment = self.study.experiment.with_split(split.with_cases(cases))
+        experiment = self.setup.experiment.with_split(split.with_cases(cases))
         affected = [
             variant
             for variant in self._variants(test)
@@ -130,7 +130,7 @@ class StressRunner:
         self, experiment: Experiment, repeat: Repeat, variants: list[Variant], points: list[Point]
     ) -> Callable[[], _Scores]:
         """Computes the features at once, so that worker processes share them and the backbone."""
-        if not self.study.variants[0].settings.backbone.finetune:
+        if not self.setup.variants[0].settings.backbone.finetune:
             self._features(experiment.split(repeat.fold).joined)
         return partial(self._train_and_score, experiment, repeat, variants, points)
 
@@ -153,7 +153,7 @@ class StressRunner:
 
         results: _Scores = {}
         for variant in variants:
-            job, model = self.study.job_of(variant, repeat, experiment), None
+            job, model = self.setup.job_of(variant, repeat, experiment), None
             for point in points:
                 key = digest([job.identity, job.split.joined.inputs.pixel_digests, point])
                 path = self.folder / f"{key[:32]}.json"
@@ -169,23 +169,23 @@ class StressRunner:
     @cached_property
     def _encoder(self) -> Encoder:
         """The first method's untrained encoder. Jobs use its backbone too, if that is frozen."""
-        experiment, schema = self.study.experiment, self.study.experiment.cases.schema
-        settings = experiment.fitted(self.study.variants[0].settings)
+        experiment, schema = self.setup.experiment, self.setup.experiment.cases.schema
+        settings = experiment.fitted(self.setup.variants[0].settings)
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             network, _ = build_network(settings, schema, initialise=True)
-        self.study.share_backbone(settings, network.to(experiment.fabric.device).backbone)
+        self.setup.share_backbone(settings, network.to(experiment.fabric.device).backbone)
         frozen = settings.backbone.model_copy(update={"finetune": False})
         return Encoder.of(network, replace(settings, backbone=frozen), schema)
 
     def _features(self, cases: Cases) -> Tensor:
         encoder = replace(self._encoder, given=cases.schema.given)
-        return self.study.experiment.store.features(encoder, cases).values.flatten(1)
+        return self.setup.experiment.store.features(encoder, cases).values.flatten(1)
 
     def _repainted(
         self, test: str, cases: Cases, numbers: Indices, paint: Callable[[Picture, int], Picture]
     ) -> Cases:
-        rule = self.study.variants[0].settings.image.fitted(cases.inputs.extremes)
+        rule = self.setup.variants[0].settings.image.fitted(cases.inputs.extremes)
 
         def repaint(image: Any, number: int) -> Path:
             path = self.scratch / f"{digest([test, str(image), number])[:32]}.png"

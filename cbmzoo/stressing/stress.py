@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from cbmzoo import plugins
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.frames import frame
+from cbmzoo._helpers.frames import DataFrame, frame
 from cbmzoo._helpers.scratch import scratch_folder
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, Draws, value_of
 from cbmzoo.comparison.folder import claimed_folder, write_report
-from cbmzoo.comparison.study import Study
+from cbmzoo.comparison.setup import ComparisonSetup
 from cbmzoo.comparison.summary import mean_and_range, paired_differences
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import DataLike
@@ -24,9 +24,6 @@ from cbmzoo.reports import stress_report
 from cbmzoo.reports.results import StressPoint, StressResults
 from cbmzoo.stressing.interface import StressTest
 from cbmzoo.stressing.runner import SCORES, CaseScores, StressRunner
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _COMPARED = ("accuracy", "corrected_accuracy")
 
@@ -38,7 +35,7 @@ class Stressed:
     folder: Path
     results: StressResults
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each score and interval, as in `results.csv`."""
         return frame(stress_report.COLUMNS, stress_report.csv_rows(self.results))
 
@@ -81,36 +78,35 @@ def stress(
         allow_rare: As in `compare`.
     """
     tests = [tests] if isinstance(tests, str) else tests
-    study = Study(stress, locals())
-    experiment = study.experiment
-    if study.load_failures:
-        raise CbmzooError("\n".join(study.load_failures.values()))
-    study.check_seed_and_repeats()
+    setup = ComparisonSetup(stress, locals())
+    experiment = setup.experiment
+    if setup.load_failures:
+        raise CbmzooError("\n".join(setup.load_failures.values()))
     applicable = _load_tests(tests, experiment.cases)
     if experiment.fabric.world_size > 1:
         raise CbmzooError("`stress` runs in one process. Start it without a launcher.")
-    study.announce(all_folds=False)
-    cautions = after_tuning(experiment.tuning_trials(study.splits))
-    with claimed_folder(study) as folder, scratch_folder("stress") as scratch:
-        runner = StressRunner(study, applicable, folder / "measured", scratch)
+    setup.announce(all_folds=False)
+    cautions = after_tuning(experiment.tuning_trials(setup.splits))
+    with claimed_folder(setup) as folder, scratch_folder("stress") as scratch:
+        runner = StressRunner(setup, applicable, folder / "measured", scratch)
         points: dict[str, dict[str, list[StressPoint]]] = {}
         for (test, level), case_scores in runner.run().items():
-            for name, point in _summarise(level, case_scores, study.bootstrap).items():
+            for name, point in _summarise(level, case_scores, setup.bootstrap).items():
                 points.setdefault(test, {}).setdefault(name, []).append(point)
-        names = [variant.name for variant in study.variants]
+        names = [variant.name for variant in setup.variants]
         notes = experiment.source.dataset.about.notes
         results = StressResults(
-            **study.result_fields(),
+            **setup.result_fields(),
             tests=points,
             about={
                 name: {"summary": plugins.find("stress test", name).summary, "axis": test.axis}
                 for name, test in applicable.items()
             },
             methods=names,
-            reference=study.reference(names),
+            reference=setup.reference(names),
             cautions=[*cautions, *experiment.findings().cautions, *notes],
         )
-        return Stressed(folder, write_report(study, folder, results))
+        return Stressed(folder, write_report(setup, folder, results))
 
 
 def _load_tests(names: Sequence[str], cases: Cases) -> dict[str, StressTest]:

@@ -69,9 +69,6 @@ class TensorFeed:
         self.tensors = [part.to(device) for part in (features.values, features.statuses, *truth)]
         self.device = device
 
-    def __len__(self) -> int:
-        return len(self.tensors[0])
-
     def batches(self, batches: Sequence[Indices], seed: int | None) -> Iterator[Examples]:
         for positions in batches:
             rows = torch.from_numpy(np.ascontiguousarray(positions)).to(self.device)
@@ -87,10 +84,7 @@ class ImageFeed(Dataset[Tensor]):
         self.cases, self.image, self.device = cases, image, device
         self.workers = default_workers(device) if workers is None else workers
         self.seed: int | None = None
-        self.statuses = image_statuses(cases.inputs, image)
-
-    def __len__(self) -> int:
-        return len(self.cases)
+        self.statuses = image_statuses(cases.inputs, image.regions)
 
     def __getitem__(self, row: int) -> Tensor:
         """A case's images [I, C, H, W], with zeros for a missing one."""

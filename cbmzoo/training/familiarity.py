@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.analysis.statistics.patient_shares import case_weights, merge_small_classes
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import inner_folds
@@ -58,7 +59,7 @@ def fit_distributions(
 
     Each class's mean, and each axis, needs `fewest` patients.
     """
-    people, distributions = np.unique(cases.people, return_inverse=True)[1], []
+    people, distributions = numbered(cases.people), []
     weights = case_weights(people)
     for values, present in zip(features.values.unbind(1), features.present.T, strict=True):
         rows = np.flatnonzero(present.numpy()).tolist()
@@ -114,7 +115,7 @@ def _distribution(
     variance = residuals.square().mean(0)
     deviation = variance.clamp(min=1e-3 * float(variance.mean()) + 1e-12).sqrt()
     merged = merge_small_classes(labels, people, fewest)
-    classes = torch.tensor(np.unique(merged, return_inverse=True)[1])
+    classes = torch.tensor(numbered(merged))
     centres = _means(residuals.div_(deviation), classes, weights)
     axes = _axes(residuals.sub_(centres[classes]), people, fewest)
 

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import Split, inner_folds
-from cbmzoo.finishing.held_out import HeldOut, ablate_features, ablate_scores, basic_statuses
+from cbmzoo.finishing.held_out import HeldOut, ablate_scores, basic_statuses
 from cbmzoo.model.model import Model
 from cbmzoo.model.storage import detached
 from cbmzoo.nn import Network, Strategy
@@ -65,7 +66,8 @@ class Fitter(ABC):
     def _trainer(
         self, network: Network, parts: dict[str, Cases], features: Callable[[str], Features]
     ) -> Trainer:
-        return Trainer(self.store.fabric, network, self.model.settings, parts, features, self.seed)
+        shared = self.store.fabric, network, self.model.settings, parts, features, self.seed
+        return Trainer(*shared, self.checkpoint, self.after_epoch)
 
 
 class HoldOutFitter(Fitter):
@@ -85,13 +87,10 @@ class HoldOutFitter(Fitter):
             self._fit_finder(train)
         trainer = self._trainer(network, parts, features)
         trainer.backbone_changed = backbone_changed
-        history = trainer.fit(strategy, state, self.checkpoint, self.after_epoch)
+        history = trainer.fit(strategy, state)
         if network.regions and not network.regions.finder.any():
             backbone_changed()  # Fine-tuning was asked for, but no stage of the method did any.
-        held_out = []
-        if val:
-            ablation = ablate_features(val, features("val"), self._encode)
-            held_out.append(HeldOut(self.model, val, features("val"), ablation))
+        held_out = [HeldOut.of(self.model, val, features("val"), self._encode)] if val else []
         return Fit(self.model, held_out, history, train, features("train"), features("train"))
 
 
@@ -120,16 +119,18 @@ class CrossFitter(Fitter):
         for number, (kept, held) in enumerate(inner_folds(cases, groups)):
             torch.manual_seed(self.seed + 1 + number)
             fold, fold_strategy = self._new_heads(values.shape[1])
-            histories.append(trainer(fold, train=kept, val=held).fit(fold_strategy, State()))
+            inner = replace(trainer(fold, train=kept, val=held), checkpoint=None, after_epoch=None)
+            histories.append(inner.fit(fold_strategy, State()))
             model = replace(self.model, network=fold)
             ablation = ablate_scores({statuses: basic[statuses][held] for statuses in basic})
             held_out.append(HeldOut(model, cases.take(held), scores[held], ablation, final_heads))
 
         on_all = trainer(heads, train=np.arange(len(cases)))
         on_all.validation = partial(_mean_validation, histories)
-        history = on_all.fit(strategy, state, self.checkpoint, self.after_epoch)
+        history = on_all.fit(strategy, state)
         if self.split.has_official_val:
-            held_out.append(HeldOut.encoded(self.model, self.split.val, self._encode))
+            val = self.split.val
+            held_out.append(HeldOut.of(self.model, val, self._encode(val), self._encode))
         return Fit(self.model, held_out, history, cases, features, scores)
 
     @torch.no_grad()
@@ -142,15 +143,13 @@ class CrossFitter(Fitter):
         truth = np.column_stack([cases.concepts, cases.labels])
         if not settings.method.needs_concepts:
             schema, truth = schema.model_copy(update={"concepts": ()}), truth[:, -1:]
-        group = np.unique(groups, return_inverse=True)[1]
+        group = numbered(groups)
 
         def fit() -> tuple[Tensor, dict[str, Tensor]]:
-            part = HeldOut(
-                self.model, cases, features, ablate_features(cases, features, self._encode)
-            )
+            part = HeldOut.of(self.model, cases, features, self._encode)
             ablated = map(part.with_statuses, basic_statuses(settings.image))
             variants = [scaled(variant.features) for variant in ablated]
-            patient = np.unique(cases.people, return_inverse=True)[1]
+            patient = numbered(cases.people)
             scores = fit_probes(
                 probes, scaled(features), torch.tensor(truth), group, patient, schema, variants
             )

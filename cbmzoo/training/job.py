@@ -21,7 +21,7 @@ from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.split import Split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.finishing.finish import finish
-from cbmzoo.finishing.held_out import HeldOut, ablate_features
+from cbmzoo.finishing.held_out import HeldOut
 from cbmzoo.finishing.thresholds import check_enough
 from cbmzoo.model.building import build_network
 from cbmzoo.model.config import FORMAT_VERSION, TestSummary
@@ -81,10 +81,6 @@ class Job:
             "the positive class or its aim": digest(experiment.decision.model_dump()),
         }
 
-    def check(self, destination: Destination) -> None:
-        """Refuses a destination that holds another run, before anything is trained."""
-        destination.check(self.identity)
-
     def check_concepts(self) -> None:
         if self.settings.method.needs_concepts and not self.split.development_cases.annotated.any():
             raise CbmzooError(
@@ -114,9 +110,7 @@ class Job:
             network, strategy = build_network(
                 settings, split.train.schema, initialise=True, backbone=self.backbone
             )
-            facts = self.experiment, self.method, settings, split, network.backbone
-            config = config_of(*facts, seed=self.seed, fold=self.fold)
-            model = Model(config, settings, network.to(device))
+            model = Model(config_of(self, network.backbone), settings, network.to(device))
             model.encoder.check(split.joined.inputs)
             kind = CrossFitter if settings.neck.probes else HoldOutFitter
             fitter = kind(model, split, store, self.seed, checkpoint, after_epoch)
@@ -125,7 +119,11 @@ class Job:
         if network.given:
             network.given.fit_scale(fit.features.given)
         if not fit.held_out:  # A final model is finished on its folds' test cases instead.
-            fit = fit._replace(held_out=list(map(self._held_out_of, folds)))
+            fit.held_out.extend(
+                HeldOut.of(run.model, test.cases, test.features, self._encode(run.model))
+                for run in folds
+                if (test := run.tested)
+            )
         groups = [split.groups[case] for case in fit.cases.ids]
         familiarity = store.once(
             model.encoder, ("familiarity", *fit.cases.key), partial(fit_familiarity, fit, groups)
@@ -255,12 +253,6 @@ class Job:
 
     def _assessed(self, model: Model, cases: Cases) -> Assessment:
         return Assessment.with_and_without_masks(model, cases, self._encode(model))
-
-    def _held_out_of(self, fold: Run) -> HeldOut:
-        assert fold.tested is not None
-        cases, features = fold.tested.cases, fold.tested.features
-        ablation = ablate_features(cases, features, self._encode(fold.model))
-        return HeldOut(fold.model, cases, features, ablation)
 
     def _metrics(self, val: Scores, tested: Assessment) -> Metrics:
         groups = [self.split.groups[case] for case in tested.cases.ids]

@@ -51,26 +51,17 @@ class Trainer:
     features: Callable[[str], Features]
     """Gives a part's features, from the backbone as it is now."""
     seed: int
+    checkpoint: Checkpoint | None = None
+    """Where the state is saved. Only the first process has one."""
+    after_epoch: Callable[[list[EpochRow]], None] | None = None
+    """Gets the history whenever it has grown."""
     backbone_changed: Callable[[], None] | None = None
     """Is called after a stage that trained the backbone, before features are next needed."""
     validation: Callable[[str, int], EpochRow] | None = None
     """Gives the validation losses of a stage's epoch, if they were measured elsewhere."""
 
-    def fit(
-        self,
-        strategy: Strategy,
-        state: State,
-        checkpoint: Checkpoint | None = None,
-        after_epoch: Callable[[list[EpochRow]], None] | None = None,
-    ) -> list[EpochRow]:
-        """Runs the stages from `state` on, and returns the history. The network ends up frozen.
-
-        Args:
-            strategy: Lists the stages.
-            state: Where to start.
-            checkpoint: Where the state is saved. Only the first process has one.
-            after_epoch: Gets the history whenever it has grown.
-        """
+    def fit(self, strategy: Strategy, state: State) -> list[EpochRow]:
+        """Runs the stages from `state` on, and returns the history. The network ends up frozen."""
         device, train = self.fabric.device, self.parts["train"]
         for module in (self.network, strategy):
             module.to(device)
@@ -84,7 +75,7 @@ class Trainer:
             step.load_state_dict(state.under("weights"), strict=False)
             step.unfreeze()
             if any(True for _ in step.trainable()):
-                StageRun(self, step, state, checkpoint, after_epoch).run()
+                StageRun(self, step, state).run()
             step.freeze()
             if step.trains_backbone and self.backbone_changed:
                 self.backbone_changed()
@@ -117,20 +108,12 @@ class Trainer:
 class StageRun:
     """One stage, from the position in `state` to its end."""
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        step: Step,
-        state: State,
-        checkpoint: Checkpoint | None,
-        after_epoch: Callable[[list[EpochRow]], None] | None,
-    ) -> None:
+    def __init__(self, trainer: Trainer, step: Step, state: State) -> None:
         self.trainer, self.fabric, self.step = trainer, trainer.fabric, step
-        self.checkpoint, self.after_epoch = checkpoint, after_epoch
         self.options, self.position = trainer.settings.train, state.position
         self.train = trainer.feed("train", step)
         self.val = trainer.feed("val", step) if "val" in trainer.parts else None
-        self.per_epoch = batch_count(len(self.train), self.options)
+        self.per_epoch = batch_count(len(trainer.parts["train"]), self.options)
         self.total = self.per_epoch * self.options.epochs
         self.best = state.under("best")
         self.optimizer = make_optimizer(step.trainable(), trainer.network, self.options)
@@ -152,8 +135,8 @@ class StageRun:
             while self.position.step < self.total and not self._stops_early():
                 for _ in self._epoch():
                     bar.update()
-                    if self.checkpoint:
-                        self.checkpoint.save_if_due(self._state)
+                    if self.trainer.checkpoint:
+                        self.trainer.checkpoint.save_if_due(self._state)
                 bar.set_postfix(val_loss=self._val_losses()[-1], refresh=False)
         self.step.load_state_dict(self.best, strict=False)
 
@@ -196,19 +179,19 @@ class StageRun:
                 torch.distributed.broadcast(buffer, 0)
         validation = self.trainer.validation
         record: EpochRow = {"stage": stage, "epoch": epoch}
-        record |= _means("train", position.sums, len(self.train))
+        record |= _means("train", position.sums, len(self.trainer.parts["train"]))
         record |= validation(stage, epoch) if validation else self._validate(where)
         position.history.append(record)
         position.sums = {}
         if self.options.patience and epochs_since_best(self._val_losses())[-1] == 0:
             self.best = detached(self._weights())
-        if self.after_epoch:
-            self.after_epoch(position.history)
+        if self.trainer.after_epoch:
+            self.trainer.after_epoch(position.history)
 
     @torch.no_grad()
     def _validate(self, where: str) -> EpochRow:
         assert self.val is not None
-        fabric, sums, count = self.fabric, dict[str, float](), len(self.val)
+        fabric, sums, count = self.fabric, dict[str, float](), len(self.trainer.parts["val"])
         self.step.eval()
         batches = batch_rows(np.arange(count), math.ceil(count / self.options.batch_size))
         fed = self.val.batches([*map(self._share_of, batches)], None)

@@ -1,6 +1,7 @@
 """What a new model's config says about how it was made, and from which data."""
 
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from cbmzoo.model.cautions import after_tuning
 from cbmzoo.model.config import Caveats, Component, Config, TrainedOn
 from cbmzoo.nn import Backbone
 from cbmzoo.nn.module import MODULE_ENTRY, ModuleOptions
-from cbmzoo.recipes.settings import Settings
 from cbmzoo.training.experiment import Experiment
+
+if TYPE_CHECKING:
+    from cbmzoo.training.job import Job
 
 
 def caveats_of(experiment: Experiment, split: Split) -> Caveats:
@@ -25,22 +28,14 @@ def caveats_of(experiment: Experiment, split: Split) -> Caveats:
     return Caveats(unit=split.unit, cautions=cautions, handling=tuple(handling))
 
 
-def config_of(
-    experiment: Experiment,
-    method: plugins.Entry,
-    settings: Settings,
-    split: Split,
-    backbone: Backbone,
-    *,
-    seed: int,
-    fold: int,
-) -> Config:
+def config_of(job: "Job", backbone: Backbone) -> Config:
+    experiment, settings, split = job.experiment, job.settings, job.split
     source, cases, schema = experiment.source, experiment.cases, split.train.schema
     is_module = isinstance(settings.backbone, ModuleOptions)
     entry = MODULE_ENTRY if is_module else plugins.find_backbone(settings.backbone.name)
     return Config(
         cbmzoo_version=version("cbmzoo"),
-        method=Component.of(method, settings.method),
+        method=Component.of(job.method, settings.method),
         backbone=Component.of(entry, settings.backbone),
         backbone_licence=backbone.licence,
         backbone_origin=backbone.origin,
@@ -49,7 +44,7 @@ def config_of(
         neck=settings.neck,
         train=settings.train,
         recipe=experiment.recipe_name,
-        seed=seed,
+        seed=job.seed,
         concepts=schema.concepts,
         classes=schema.classes,
         given=schema.given,
@@ -60,7 +55,7 @@ def config_of(
             about=source.dataset.about,
             columns=source.columns(cases, schema),
             fingerprint=cases.fingerprint,
-            split=experiment.split_options(fold),
+            split=experiment.split_options(job.fold),
             test_digest=split.test_digest,
             majority_class=schema.classes[np.bincount(split.train.labels).argmax()],
             official_split=bool(cases.parts),

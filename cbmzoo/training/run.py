@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cbmzoo._helpers.frames import DataFrame
 from cbmzoo._helpers.text import counted, percent
 from cbmzoo.analysis.results.scores import Metrics
 from cbmzoo.analysis.scoring.assessment import Assessment
@@ -13,9 +13,6 @@ from cbmzoo.errors import CbmzooError
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
 from cbmzoo.runs.checkpoint import EpochRow
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class Run:
             cases = f"cross-validated on the {count:,} cases that it was then trained on"
         return f"{config.method.name} on {config.data.name}: {cases}"
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each test score, and the ends of its interval."""
         return self.metrics.test.to_frame()
 

@@ -24,6 +24,8 @@ class Setup:
     """
 
     def __init__(self, arguments: Mapping[str, Any], **extra: Any) -> None:
+        if not 0 <= (seed := arguments["seed"]) < 2**32:
+            raise CbmzooError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
         aim = asked_aim(arguments.get("sensitivity"), arguments.get("specificity"))
         shared = {name: arguments[name] for name in arguments.keys() & _EXPERIMENT_ARGUMENTS}
         self.experiment = Experiment(arguments["dataset"], aim=aim, **shared, **extra)
@@ -65,8 +67,3 @@ class Setup:
 def backbone_key(settings: Settings) -> str:
     """Is equal for settings that have the same backbone, and prepare its images alike."""
     return repr([settings.backbone, settings.image])
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise CbmzooError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")

@@ -14,7 +14,7 @@ from cbmzoo.data.choice import DataLike
 from cbmzoo.errors import CbmzooError
 from cbmzoo.runs.destination import Destination
 from cbmzoo.training.run import OnEpoch, Run
-from cbmzoo.training.setup import Setup, check_seed
+from cbmzoo.training.setup import Setup
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,6 @@ def train(
     settings = setup.resolve(entry, {})
     if final and fold:
         raise CbmzooError("--final uses all five folds. Leave --fold out.")
-    check_seed(seed)
     experiment, data = setup.experiment, setup.experiment.source.name
     name = f"{entry.name}-{data}-final" if final else f"{entry.name}-{data}"
     destination = on_rank_zero(

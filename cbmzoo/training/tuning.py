@@ -20,7 +20,7 @@ from cbmzoo.recipes.recipe import Tuning
 from cbmzoo.recipes.settings import Settings, as_recipe
 from cbmzoo.training.job import Job
 from cbmzoo.training.search import Search
-from cbmzoo.training.setup import Setup, check_seed
+from cbmzoo.training.setup import Setup
 
 SCORES = (
     "accuracy",
@@ -93,7 +93,6 @@ def tune(
     if path.exists() and not overwrite:
         with Search.opened(path) as earlier:
             earlier.check_recipe()
-    check_seed(seed)
     if trials < 1:
         raise CbmzooError(f"--trials must be at least 1, not {trials}.")
     setup = Setup(locals(), keep_features=True)

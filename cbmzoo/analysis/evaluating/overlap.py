@@ -21,7 +21,7 @@ from cbmzoo.data.table.patients.path_ids import FILENAME, FOLDER, candidates
 from cbmzoo.errors import CbmzooError, quoted
 from cbmzoo.runs.records import DIGEST_LENGTH, CaseTraces, id_kind, picture_name
 
-Mask = NDArray[np.bool_]
+Flags = NDArray[np.bool_]
 _PICTURES_AT_ONCE = 200
 
 
@@ -29,9 +29,9 @@ _PICTURES_AT_ONCE = 200
 class Matches:
     """Marks the cases that a model has seen before. Each mask has an entry for every case."""
 
-    image: Mask
+    image: Flags
     """The picture itself was seen."""
-    patient: Mask
+    patient: Flags
     """The picture, or the patient, was seen."""
     unsure: dict[int, str]
     """Cases whose id was seen, but is a plain counter that any other table may have too."""
@@ -60,7 +60,7 @@ def find_matches(
     return Matches(image, patient, unsure)
 
 
-def with_relatives(cases: Cases, marked: Mask) -> Mask:
+def with_relatives(cases: Cases, marked: Flags) -> Flags:
     """The marked cases, and all others of the same patients or with the same pixels."""
     codes = numbered(link([cases.people, sharing_an_image(cases)]))
     return np.isin(codes, codes[marked])
@@ -96,7 +96,7 @@ def _ids(
             yield from ((row, cell, kind) for row, cell in enumerate(cells))
 
 
-def _saved_another_way(cases: Cases, traces: CaseTraces, seen: Mask) -> list[int]:
+def _saved_another_way(cases: Cases, traces: CaseTraces, seen: Flags) -> list[int]:
     """Rows whose pictures were seen before they were compressed, resized or given another depth.
 
     Unrelated pictures can be alike by chance, so a match counts only if many pictures match, and
@@ -115,7 +115,7 @@ def _saved_another_way(cases: Cases, traces: CaseTraces, seen: Mask) -> list[int
     places = {name: place for place, name in enumerate(traces.thumbnails)}
     namesakes = np.array([places.get(picture_name(case), -1) for case in cases.ids])
 
-    def nearest(batch: Indices) -> tuple[Indices, Mask, Mask]:
+    def nearest(batch: Indices) -> tuple[Indices, Flags, Flags]:
         """The most similar picture, whether it is close, and whether it is by far the closest."""
         likeness = new[batch] @ old.T
         second, first = np.partition(likeness, -2, axis=1)[:, -2:].T

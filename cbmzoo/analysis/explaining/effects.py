@@ -11,7 +11,7 @@ from torch import Tensor
 from cbmzoo._helpers.text import OLDER_MODEL
 from cbmzoo.analysis.policy import every_state
 from cbmzoo.analysis.results.effects import Learnt, StateEffect
-from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients
+from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients, numbered
 from cbmzoo.data.cases import Cases
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import neutral_names, words_needing_consent
@@ -63,7 +63,7 @@ def associations(cases: Cases) -> Array:
 
     Patients are counted, not cases. Rounding to whole points hides a rare state's cases.
     """
-    people, width = np.unique(cases.people, return_inverse=True)[1], len(cases.schema.classes)
+    people, width = numbered(cases.people), len(cases.schema.classes)
     results = []
     for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
         for state in range(size):

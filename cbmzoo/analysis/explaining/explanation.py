@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.text import RESEARCH_ONLY, UNFAMILIAR, counted
 from cbmzoo.analysis.explaining.effects import learnt_by
 from cbmzoo.analysis.policy import Situation, divergence, every_state
@@ -22,9 +22,6 @@ from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Prediction
 from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,7 @@ class Explanation:
     threshold: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each concept."""
         keys = [key.name for key in fields(ConceptExplanation) if key.name != "probabilities"]
         rows = ([getattr(concept, key) for key in keys] for concept in self.concepts)

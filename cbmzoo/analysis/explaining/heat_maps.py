@@ -136,10 +136,8 @@ class HeatMaps:
 
     def _stacked(self, by_image: dict[int, Tensor]) -> Tensor:
         """The case's features [1, I, D], from those of each image that it has."""
-        missing, count = (
-            torch.zeros_like(by_image[self.images[0]]),
-            self._model.config.image.per_case,
-        )
+        missing = torch.zeros_like(by_image[self.images[0]])
+        count = self._model.config.image.per_case
         return torch.stack([by_image.get(number, missing) for number in range(count)])[None]
 
     def _heats(self, number: int) -> dict[int, Tensor]:
@@ -208,11 +206,7 @@ class HeatMaps:
 def heat_maps(model: ModelLike, image: Any, *, mask: Any = None, given: Any = None) -> HeatMaps:
     """Finds where in a case's image each concept, and the diagnosis, is decided.
 
-    Args:
-        model: A `Model`, or whatever `load` takes.
-        image: As in `explain`.
-        mask: As in `explain`.
-        given: As in `explain`.
+    `model`, `image`, `mask` and `given` are those of `explain`.
     """
     model = as_model(model)
     return HeatMaps(model, model.read(image, mask, given).inputs)

@@ -75,11 +75,10 @@ def similar_cases(
 ) -> list[SimilarCase]:
     """Finds the training cases that are most like a case, each from a different patient.
 
+    `model`, `image` and `mask` are those of `explain`.
+
     Args:
-        model: A `Model`, or whatever `load` takes.
-        image: As in `explain`.
         count: How many to return, the most similar first.
-        mask: As in `explain`.
         dataset: The training data, if it is not where the model's run folder says.
     """
     if count < 1:

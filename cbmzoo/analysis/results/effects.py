@@ -1,14 +1,7 @@
 """What `explain` finds without an image: each state's effect on each diagnosis."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.record import Record
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class StateEffect(Record):

@@ -1,16 +1,13 @@
 """What `evaluate` finds: scores, clinical curves, a reader's scores and checks of heat maps."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING, Self
 
-from typing import TYPE_CHECKING
-
+from cbmzoo._helpers.frames import DataFrame
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.results.scores import Difference, Interval, ReportedScores, SubgroupScores
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from cbmzoo.model.predictions import Predictions
 
 
@@ -121,11 +118,11 @@ class Evaluation(Record):
     notes: list[str]
 
     @property
-    def predictions(self) -> Predictions:
+    def predictions(self) -> "Predictions":
         """Returns each scored case's prediction with its truth. It is not part of the JSON."""
         return self._predictions
 
-    def with_predictions(self, predictions: Predictions) -> Evaluation:
+    def with_predictions(self, predictions: "Predictions") -> Self:
         """Attaches the `predictions` that the scores came from, and returns itself."""
         self._predictions = predictions
         return self

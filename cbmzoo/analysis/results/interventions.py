@@ -1,16 +1,9 @@
 """What `intervene` finds."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import counted
 from cbmzoo.analysis.results.scores import Interval
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class Curve(Record):

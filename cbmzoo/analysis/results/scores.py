@@ -1,17 +1,12 @@
 """The scores of the diagnosis and of the concepts, with and without intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import SCORE_TITLES, group_scores_by_cases
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class Scenario(StrEnum):
@@ -52,9 +47,9 @@ class Difference(Interval):
 class DiagnosisScores[Value](Record):
     """Holds the scores of the diagnosis, as plain numbers or with their intervals.
 
-    A prefix names a `Scenario`. `corrected_` scores have every known concept set to its true state,
-    and cover the cases that have concepts. If some cases have none, `annotated_` scores cover the
-    same cases without corrections. In `maskless_` scores, the model finds each region itself.
+    Most also come with a `Scenario` as their prefix, as in `corrected_auroc`.
+    `corrected_` scores cover the cases that have concepts. If some cases have none, `annotated_`
+    scores cover the same cases without corrections.
     """
 
     accuracy: Value
@@ -83,49 +78,21 @@ class DiagnosisScores[Value](Record):
     """How many candidates a case has, on average."""
     unfamiliar: Value | None
     """The share of cases that are flagged as unlike the training data."""
-    annotated_accuracy: Value | None
-    annotated_auroc: Value | None
-    annotated_sensitivity: Value | None
-    annotated_specificity: Value | None
-    annotated_ppv: Value | None
-    annotated_npv: Value | None
-    annotated_calibration_error: Value | None
-    annotated_calibration_error_by_chance: Value | None
-    annotated_calibration_slope: Value | None
-    annotated_calibration_intercept: Value | None
-    annotated_coverage: Value | None
-    annotated_set_size: Value | None
-    half_corrected_calibration_error: Value | None
-    half_corrected_calibration_error_by_chance: Value | None
-    half_corrected_calibration_slope: Value | None
-    half_corrected_calibration_intercept: Value | None
-    corrected_accuracy: Value | None
-    corrected_auroc: Value | None
-    corrected_sensitivity: Value | None
-    corrected_specificity: Value | None
-    corrected_ppv: Value | None
-    corrected_npv: Value | None
-    corrected_calibration_error: Value | None
-    corrected_calibration_error_by_chance: Value | None
-    corrected_calibration_slope: Value | None
-    corrected_calibration_intercept: Value | None
-    corrected_coverage: Value | None
-    corrected_set_size: Value | None
-    maskless_accuracy: Value | None
-    maskless_auroc: Value | None
-    maskless_sensitivity: Value | None
-    maskless_specificity: Value | None
-    maskless_ppv: Value | None
-    maskless_npv: Value | None
-    maskless_calibration_error: Value | None
-    maskless_calibration_error_by_chance: Value | None
-    maskless_calibration_slope: Value | None
-    maskless_calibration_intercept: Value | None
-    maskless_coverage: Value | None
-    maskless_set_size: Value | None
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Value | None: ...
 
 
-DIAGNOSIS_SCORES = tuple(DiagnosisScores.__annotations__)
+_CALIBRATION = [f"calibration_{s}" for s in ("error", "error_by_chance", "slope", "intercept")]
+_DECISIONS = ["accuracy", "auroc", "sensitivity", "specificity", "ppv", "npv"]
+_BY_SCENARIO = [*_DECISIONS, *_CALIBRATION, "coverage", "set_size"]
+DIAGNOSIS_SCORES = DiagnosisScores._keys = DiagnosisScores._keys + tuple(
+    scenario.key(score)
+    for scenario in Scenario
+    if scenario is not Scenario.UNCORRECTED
+    for score in (_CALIBRATION if scenario is Scenario.HALF_CORRECTED else _BY_SCENARIO)
+)
 
 
 def pick_fields(scores: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -159,8 +126,22 @@ class ConceptScores(Record):
     counts: dict[str, int]
 
 
-class Scores(DiagnosisScores[float | None]):
-    """Holds a model's scores on `n` cases. The `concept_` scores are means over the concepts."""
+class ModelScores[Value](DiagnosisScores[Value]):
+    """Adds the scores of each class, and the means over the concepts."""
+
+    classes: dict[str, ClassScores]
+    concept_accuracy: Value | None
+    concept_auroc: Value | None
+    concept_f1: Value | None
+    concept_calibration_error: Value | None
+    maskless_concept_auroc: Value | None
+
+
+MODEL_SCORES = tuple(key for key in ModelScores._keys if key != "classes")
+
+
+class Scores(ModelScores[float | None]):
+    """Holds a model's scores on `n` cases."""
 
     n: int
     positive: str | None
@@ -171,24 +152,8 @@ class Scores(DiagnosisScores[float | None]):
     """The class that the model predicted for every case, if it did."""
     majority_class: str
     majority_accuracy: float
-    classes: dict[str, ClassScores]
     n_with_concepts: int
-    maskless_concept_auroc: float | None
-    concept_accuracy: float | None
-    concept_auroc: float | None
-    concept_f1: float | None
-    concept_calibration_error: float | None
     concepts: dict[str, ConceptScores]
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        """Reads saved scores. Drops an old calibration error that was not measured on the risk."""
-        has_risk = values.get("positive") is not None or len(values.get("classes", ())) == 2
-        if has_risk and "risk_of" not in values:
-            outdated = {name for name in DIAGNOSIS_SCORES if "calibration_error" in name}
-            intervals = {k: v for k, v in values.get("intervals", {}).items() if k not in outdated}
-            values = {**values, **dict.fromkeys(outdated), "intervals": intervals}
-        return super().from_json(values)
 
 
 class ReportedScores(Scores):

@@ -8,7 +8,7 @@ import numpy as np
 
 from cbmzoo._helpers.text import collapse_caution
 from cbmzoo.analysis.results.scores import (
-    DIAGNOSIS_SCORES,
+    MODEL_SCORES,
     ConceptScores,
     ReportedScores,
     Scenario,
@@ -39,7 +39,6 @@ ORDINAL_SCORES = ("mean_error", "within_one")
 CONCEPT_MEANS = ("accuracy", "auroc", "f1", "calibration_error")
 """The scores that are also reported as a mean over the concepts."""
 _CONCEPT_SCORES = (*CONCEPT_MEANS, "balanced_accuracy", *ORDINAL_SCORES)
-_MEAN_SCORES = ("maskless_concept_auroc", *(f"concept_{name}" for name in CONCEPT_MEANS))
 _CORRECTED_SHARES = {Scenario.HALF_CORRECTED: 0.5, Scenario.CORRECTED: 1}
 
 
@@ -151,7 +150,7 @@ class Assessment:
         }
         return Scores(
             n=len(cases),
-            **pick_fields(values, [*DIAGNOSIS_SCORES, *_MEAN_SCORES]),
+            **pick_fields(values, MODEL_SCORES),
             positive=None if self.positive is None else classes[self.positive],
             risk_of=None if diagnoses.risk_of is None else classes[diagnoses.risk_of],
             only_answer=self.only_answer,

@@ -14,7 +14,7 @@ PENALTIES = torch.logspace(-2.5, 2, 10, dtype=torch.float64)
 """The penalties to choose from, as multiples of the features' mean eigenvalue."""
 
 
-class Fit(NamedTuple):
+class RidgeFit(NamedTuple):
     weight: Tensor
     """[D, T]. A new case's scores are `features @ weight + bias`, and average 0."""
     bias: Tensor
@@ -76,7 +76,7 @@ class Ridge:
         self.coordinates = [coordinates, *map(self._coordinates, variants)]
         self.batches = self._batches(groups)
 
-    def fit(self, targets: Tensor) -> Fit:
+    def fit(self, targets: Tensor) -> RidgeFit:
         """Fits `targets` [rows, T] with the penalty that predicts left-out groups best."""
         scaled = self.basis[:, -1:] * (targets.double() - self.weights @ targets.double())
         along = self.basis.T @ scaled
@@ -97,7 +97,7 @@ class Ridge:
             # Leaving a group out also moves the mean, which would betray its targets. Undo that.
             others = 1 - self.weights[fitted].sum(1)[:, None, None]
             scores[:, cases] += basis[..., -1:].mT @ scaled[fitted] / others
-        return Fit(weight, -self.centre @ weight, scores.float(), penalty)
+        return RidgeFit(weight, -self.centre @ weight, scores.float(), penalty)
 
     def _coordinates(self, features: Tensor) -> Tensor:
         """[n, K] the rows that cases of weight 1 with these features would have in the basis."""

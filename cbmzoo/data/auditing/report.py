@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo._helpers.frames import frame, notebook_html
+from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.record import Record
 from cbmzoo._helpers.text import counted
 from cbmzoo.data.auditing.audit import Finding, audit, rare_states
@@ -17,9 +17,6 @@ from cbmzoo.data.image.intensity import Intensity
 from cbmzoo.data.sources.source import locate
 from cbmzoo.data.split import describe_groups, split_groups
 from cbmzoo.errors import CbmzooError
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 class DataReport(Record):
@@ -75,7 +72,7 @@ class DataReport(Record):
         groups = counted(self.groups, "group")
         return f"{self.dataset}: {counted(self.n, 'case')} in {groups}{parts}"
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each class and each state, and its number of cases."""
         columns = [("(label)", self.classes), *self.concepts.items()]
         rows = ([name, value, n] for name, counts in columns for value, n in counts.items())

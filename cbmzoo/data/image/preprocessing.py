@@ -51,10 +51,6 @@ class Preprocessing(Intensity):
     mask_convention: MaskConvention | None = None
     """How the training masks were read. It explains a mask that comes without a table."""
 
-    def all_views(self, pixels: Pixels) -> list[Tensor]:
-        """Prepares `pixels` as `apply` does, once for each flip and turn in `views`."""
-        return self.turned(self.apply(pixels))
-
     def turned(self, image: Tensor) -> list[Tensor]:
         """Returns each of the `views` of an `image` [channels, height, width]."""
         mirrors = image, image.flip(2) if self.views > 1 else image
@@ -66,9 +62,7 @@ class Preprocessing(Intensity):
 
     def fit_only(self, pixels: Pixels) -> Tensor:
         """Sizes `pixels` as `apply` does, but leaves their colours from 0 to 1."""
-        mean, std = (
-            torch.tensor(own or (0.5,) * 3)[:, None, None] for own in (self.mean, self.std)
-        )
+        mean, std = self._mean_and_std()
         return self.apply(pixels) * std + mean
 
     def place(self, marks: Marks, rng: np.random.Generator | None = None) -> Tensor:
@@ -86,18 +80,21 @@ class Preprocessing(Intensity):
         wide = [max(side, self._least_side) for side in sized]
         # How far the first pixel of the sized image lies from that of `values`.
         top, left = (
-            (padded - own) // 2 - (padded - read) // 2
-            for own, padded, read in zip(sized, wide, values.shape, strict=True)
+            (padded - side) // 2 - (padded - read) // 2
+            for side, padded, read in zip(sized, wide, values.shape, strict=True)
         )
         bottom, right = top + sized[0] - len(values), left + sized[1] - values.shape[1]
-        own = functional.pad(values, (-left, right, -top, bottom))[None, None]
-        whole = functional.interpolate(own, inner, mode="bilinear", antialias=True)
-        return functional.pad(whole[0, 0], (cut,) * 4)
+        moved = functional.pad(values, (-left, right, -top, bottom))[None, None]
+        resized = functional.interpolate(moved, inner, mode="bilinear", antialias=True)
+        return functional.pad(resized[0, 0], (cut,) * 4)
 
     def unturned(self, views: Sequence[Tensor]) -> Tensor:
         """Undoes `turned` for each of the `views` [channels, height, width], and averages them."""
         pairs = zip(views, _VIEWS, strict=False)
-        back = [view.rot90(-turns, (1, 2)).flip([2] * mirror) for view, (mirror, turns) in pairs]
+        back = [
+            view.rot90(-turns, (1, 2)).flip([2] if mirror else [])
+            for view, (mirror, turns) in pairs
+        ]
         return torch.stack(back).mean(0)
 
     @property
@@ -152,9 +149,11 @@ class Preprocessing(Intensity):
         # With the channels first in memory, all that follows runs along whole rows.
         unit = image.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         unit = unit.div_(255) if image.dtype == torch.uint8 else unit
-        mean = torch.tensor(self.mean or (0.5,) * 3)[:, None, None]
-        std = torch.tensor(self.std or (0.5,) * 3)[:, None, None]
+        mean, std = self._mean_and_std()
         return unit.sub_(mean).div_(std)
+
+    def _mean_and_std(self) -> Tensor:
+        return torch.tensor([self.mean or (0.5,) * 3, self.std or (0.5,) * 3])[..., None, None]
 
 
 def _rotated(image: Tensor, turns: int) -> Tensor:

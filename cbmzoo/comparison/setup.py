@@ -15,7 +15,7 @@ from cbmzoo.data.split import FOLDS, Split
 from cbmzoo.errors import CbmzooError
 from cbmzoo.training.experiment import Experiment
 from cbmzoo.training.job import Job
-from cbmzoo.training.setup import Setup, backbone_key, check_seed
+from cbmzoo.training.setup import Setup, backbone_key
 
 
 class Repeat(NamedTuple):
@@ -24,10 +24,12 @@ class Repeat(NamedTuple):
     seed: int
 
 
-class Study(Setup):
+class ComparisonSetup(Setup):
     """One call of `function`, which is `compare` or `stress`, with these `arguments`."""
 
     def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        if not 1 <= (count := arguments["repeats"]) <= 100:
+            raise CbmzooError(f"--repeats must be from 1 to 100, not {count}.")
         super().__init__(arguments, keep_features=True)
         methods = arguments["methods"]
         methods = [methods] if isinstance(methods, str) else methods
@@ -37,11 +39,6 @@ class Study(Setup):
         specs = methods or self.defaults["stress" if function.__name__ == "stress" else "methods"]
         recipe = self.experiment.recipe
         self.variants, self.load_failures = load_variants(specs, recipe, self.changes)
-
-    def check_seed_and_repeats(self) -> None:
-        check_seed(self.arguments["seed"])
-        if not 1 <= (count := self.arguments["repeats"]) <= 100:
-            raise CbmzooError(f"--repeats must be from 1 to 100, not {count}.")
 
     @cached_property
     def repeats(self) -> list[Repeat]:
