@@ -254,6 +254,7 @@ def test_a_model_of_format_1_keeps_the_rule_that_it_was_trained_with():
     expected = json.loads((SAVED / "1" / "timm" / "deep.json").read_text())
     for opened in (model, cbmzoo.load(Path(), device="cpu")):
         features = [
-            opened.encode(one)[:4].tolist() for one in sources_that_format_1_read_otherwise()
+            opened.encode(one).values[0, 0, :4].tolist()
+            for one in sources_that_format_1_read_otherwise()
         ]
         np.testing.assert_allclose(features, expected, atol=1e-5)

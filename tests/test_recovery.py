@@ -120,15 +120,13 @@ def test_resuming_with_other_options_or_data_is_refused_with_the_difference(
     assert Path("run.resume").read_bytes() == state
 
 
-def test_a_run_from_before_an_option_existed_has_its_default(command, flags):
+def test_a_run_from_before_an_option_existed_is_refused_by_that_option(command, flags):
     train = ["train", "coop", *flags, "--frozen", "--out", "run", "--resume"]
     command(*train)
     facts = json.loads(Path("run/run.json").read_text())
     del facts["identity"]["neck.balance"]
     Path("run/run.json").write_text(json.dumps(facts))
-    assert "finished already" in command(*train).err
-    refusal = command(*train, "--set", "balance=true").err
-    assert "neck.balance was not set and is now True" in refusal
+    assert "neck.balance was not set and is now False" in command(*train).err
 
 
 def test_a_kill_while_replacing_a_run_loses_nothing_of_the_users(killed, command, flags):

@@ -54,17 +54,18 @@ class WholeModel(nn.Module):
         if self.image.vector:
             features = Features.plain(extractor([inputs]))
         else:
-            images = [extractor(self._views(inputs[n])) for n in range(self.image.per_case)]
+            images = [extractor(self._orientations(inputs[n])) for n in range(self.image.per_case)]
             # The graph takes NaN pixels for a missing image.
             statuses = torch.where(inputs[None, :, 0, 0, 0].isnan(), MISSING, PLAIN)
-            features = Features(torch.stack(images, dim=1), statuses, torch.zeros(1, 0))
+            values = torch.stack(images, dim=1) * (statuses[..., None] != MISSING).float()
+            features = Features(values, statuses, torch.zeros(1, 0))
         if given is None:
             return features
         # A graph cannot refuse a number outside its limits, so that counts as unknown.
         is_within = (self.limits[0] <= given) & (given <= self.limits[1])
         return replace(features, given=torch.where(is_within, given, torch.nan))
 
-    def _views(self, pixels: Tensor) -> list[Tensor]:
+    def _orientations(self, pixels: Tensor) -> list[Tensor]:
         """The flips and turns [1, 3, H, W] of one image [3, H, W], as the backbone reads them."""
         image = self.image.normalised(pixels.nan_to_num(0))
         if self.image.fit == "native":
@@ -74,4 +75,4 @@ class WholeModel(nn.Module):
             image = functional.pad(
                 image, (across // 2, across - across // 2, down // 2, down - down // 2)
             )
-        return [view[None] for view in self.image.turned(image)]
+        return [turned[None] for turned in self.image.turned(image)]

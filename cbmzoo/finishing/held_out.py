@@ -19,7 +19,7 @@ Ablation = Callable[[Statuses], Tensor]
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Some cases, with a model that was not trained on them."""
+    """Some cases, with a model whose heads were not trained on them."""
 
     model: Model
     cases: Cases
@@ -44,7 +44,7 @@ class HeldOut:
         return cls(model, cases, features, ablation)
 
     def with_statuses(self, statuses: Statuses) -> Self:
-        """The same cases without some masks or images. It is meaningless for one that has fewer."""
+        """The cases with only these images and masks. It is valid for the cases that have them."""
         if not statuses_vary(self.model.config.image):
             return self
         repeated = torch.tensor(statuses).expand(len(self.cases), -1)
@@ -53,7 +53,7 @@ class HeldOut:
         )
 
 
-def ablate_scores(basic: Mapping[Statuses, Tensor]) -> Ablation:
+def sum_image_scores(basic: Mapping[Statuses, Tensor]) -> Ablation:
     """Adds up linear probes' scores for any statuses from those for the `basic_statuses`."""
 
     def scores(statuses: Statuses) -> Tensor:

@@ -43,7 +43,7 @@ _MOST_IMAGES_FOR_FINDER = 1000
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Turns the `Inputs` of cases into their `Features`, on the CPU."""
+    """Turns the `Inputs` of cases into their `Features`, which it returns on the CPU."""
 
     backbone: Backbone
     options: BackboneOptions
@@ -141,7 +141,7 @@ class Encoder:
             self.image.check_shape(*identity.shape, names[row])
 
     def key(self, inputs: Inputs) -> str:
-        """A digest that changes with anything but an image itself that changes its features."""
+        """A digest of all that affects the backbone's output, except the image itself."""
         code: Sequence[object] = [
             DECODER_VERSION,
             repr(self.backbone),

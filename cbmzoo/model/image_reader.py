@@ -33,7 +33,7 @@ _PIXELS_AT_ONCE = 64 * 224**2
 class _Prepared(NamedTuple):
     name: object
     shape: tuple[int, ...]
-    views: list[Tensor]
+    orientations: list[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,9 @@ class ImageReader:
         if self.extractor.regions is None:
             content = self._cache_entry(view, file_digest)
             return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
-        return self.extractor.pool_views(*self._outputs_and_masks(view, file_digest))[0].cpu()
+        return self.extractor.pool_orientations(*self._outputs_and_masks(view, file_digest))[
+            0
+        ].cpu()
 
     @torch.no_grad()
     def moments(self, view: View, file_digest: str | None = None) -> Tensor:
@@ -88,7 +90,7 @@ class ImageReader:
         self.ready.clear()
         by_shape = defaultdict(list)
         for key, image in filter(None, list(map_in_threads(prepared, range(len(views))))):
-            by_shape[image.views[0].shape].append((key, image))
+            by_shape[image.orientations[0].shape].append((key, image))
         for shape, images in by_shape.items():
             for batch in batched(images, max(1, _PIXELS_AT_ONCE // (shape[1] * shape[2]))):
                 keys, prepared_images = zip(*batch, strict=True)
@@ -100,10 +102,10 @@ class ImageReader:
         return _Prepared(name, pixels.shape[:2], self.image.turned(self.image.apply(pixels)))
 
     def _encode_batch(self, images: Sequence[_Prepared]) -> list[bytes]:
-        """The cache's entries for images of one shape: the backbone's output for each view."""
+        """The cache's entries for images of one shape: the backbone's output for each turn."""
         entries = [{"shape": torch.tensor(image.shape)} for image in images]
         for turn in range(self.image.views):
-            batch = torch.stack([image.views[turn] for image in images])
+            batch = torch.stack([image.orientations[turn] for image in images])
             pooled, maps = self.extractor.run_backbone(batch.to(self.extractor.device))
             # Rounded whether or not they are cached, so that the cache changes no result.
             pooled, maps = pooled.cpu(), list(map(_as_float16, maps))
@@ -113,7 +115,9 @@ class ImageReader:
         if self.extractor.regions:
             return list(map(safetensors.torch.save, entries))
         # Nothing is left to depend on a mask, so the finished features are kept.
-        features = (self.extractor.pool_views(self._outputs(entry, "cpu")) for entry in entries)
+        features = (
+            self.extractor.pool_orientations(self._outputs(entry, "cpu")) for entry in entries
+        )
         return [values.numpy().astype("<f4").tobytes() for values in features]
 
     def _outputs(

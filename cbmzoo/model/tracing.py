@@ -37,19 +37,19 @@ class Trace:
         if extractor.regions and view.region is not None:
             mask = preprocessing.place(region_marks(view.region, self.shape)).to(device)
             self.masks = preprocessing.turned(mask)
-        views = [turned[None] for turned in preprocessing.turned(self.image)]
-        self.view_shapes = [turned.shape[2:] for turned in views]
+        orientations = [turned[None] for turned in preprocessing.turned(self.image)]
+        self.shapes = [turned.shape[2:] for turned in orientations]
         with torch.enable_grad():
-            self.outputs = list(map(extractor.run_backbone_for_gradients, views))
-            self.features = extractor.pool_views(self.outputs, self.masks)[0]
+            self.outputs = list(map(extractor.run_backbone_for_gradients, orientations))
+            self.features = extractor.pool_orientations(self.outputs, self.masks)[0]
             """[D], with the gradient's path from the maps in `outputs`."""
 
     def credit(self, gradient: Tensor) -> Tensor:
         """[H, W] each place's credit for a score with this `gradient` [D] by the features."""
         padded, totals = self.extractor.backbone.padded, []
-        # The features are the views' mean, and each view is to get the whole gradient.
+        # The features are the orientations' mean, and each is to get the whole gradient.
         gradient = gradient * len(self.outputs)
-        for shape, (_, maps) in zip(self.view_shapes, self.outputs, strict=True):
+        for shape, (_, maps) in zip(self.shapes, self.outputs, strict=True):
             slopes = torch.autograd.grad(self.features, maps, gradient, retain_graph=True)
             total = gradient.new_zeros(1, *shape)
             for number, (cells, slope) in enumerate(zip(maps, slopes, strict=True)):
@@ -65,7 +65,7 @@ class Trace:
         assert self.extractor.regions is not None
         scores = [
             _enlarged(self.extractor.regions.likeness(output.maps), shape, padded=False)
-            for shape, output in zip(self.view_shapes, self.outputs, strict=True)
+            for shape, output in zip(self.shapes, self.outputs, strict=True)
         ]
         return self.preprocessing.unturned(scores)[0].cpu()
 
@@ -73,7 +73,7 @@ class Trace:
         """[H, W] a random map with the grain of the backbone's coarsest."""
         coarsest = min(stage.shape[2:] for stage in self.outputs[0].maps)
         cells = torch.randn(1, *coarsest, generator=generator)
-        return _enlarged(cells, self.view_shapes[0], padded=False)[0]
+        return _enlarged(cells, self.shapes[0], padded=False)[0]
 
     @torch.no_grad()
     def features_without(self, heat: Tensor, share: float) -> Tensor:
@@ -83,8 +83,8 @@ class Trace:
         colour = self.image[:, self.not_padding].mean(1)[:, None, None]
         # A hard edge would be a finding of its own, wherever it lay.
         cover = _blurred((self.not_padding & (heat > limit)).float()).to(colour)
-        views = self.preprocessing.turned(self.image.lerp(colour, cover))
-        features: Tensor = self.extractor([view[None] for view in views], self.masks)
+        orientations = self.preprocessing.turned(self.image.lerp(colour, cover))
+        features: Tensor = self.extractor([turned[None] for turned in orientations], self.masks)
         return features[0]
 
 

@@ -1,6 +1,6 @@
 """The first half of the chain: from prepared images to each image's features.
 
-    image -> backbone -> | cache | -> pooling in a region -> mean over flips and turns
+    image -> backbone -> pooling in a region -> mean over orientations (flips and turns)
 
 Training, prediction, heat maps and export all get their features here.
 """
@@ -40,12 +40,14 @@ class Extractor(nn.Module):
     def device(self) -> torch.device:
         return next(self.backbone.parameters(), torch.empty(0)).device
 
-    def forward(self, views: Iterable[Tensor], masks: Sequence[Tensor] | None = None) -> Tensor:
+    def forward(
+        self, orientations: Iterable[Tensor], masks: Sequence[Tensor] | None = None
+    ) -> Tensor:
         """Turns the flips and turns [B, 3, H, W] of some images into their features [B, D].
 
-        `masks` [B, H, W] are turned like the `views`. Without them, the model finds each region.
+        `masks` [B, H, W] are turned alike. Without them, the model finds each region.
         """
-        return self.pool_views(map(self.run_backbone, views), masks)
+        return self.pool_orientations(map(self.run_backbone, orientations), masks)
 
     def run_backbone(self, images: Tensor) -> BackboneOutput:
         if self.regions:
@@ -61,7 +63,7 @@ class Extractor(nn.Module):
         maps = [stage.detach().requires_grad_() for stage in maps]
         return BackboneOutput(self.backbone.from_maps(maps, images), maps)
 
-    def pool_views(
+    def pool_orientations(
         self, outputs: Iterable[BackboneOutput], masks: Sequence[Tensor] | None = None
     ) -> Tensor:
         """Averages the features [B, D] of each flip and turn."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 MISSING, PLAIN, MASKED = range(3)
-"""An image's status. A case can go without what it has, and so take any lower status."""
+"""An image's status. Dropping its mask, or the image itself, lowers it."""
 Statuses = tuple[int, ...]
 """A status for each image of one case."""
 

@@ -20,7 +20,7 @@ class NeckOptions(Options):
     standardize: bool = True
     """Scale each backbone feature by its mean and deviation in the training part."""
     balance: bool = False
-    """In that scaling, give every kind of feature the total variance of the least numerous."""
+    """Scale each kind of feature so that all kinds have the same total variance."""
     region_weight: float = Field(2.0, gt=0)
     """In that scaling, how much more a lesion's and its surroundings' features count."""
     probes: bool = False
@@ -83,9 +83,9 @@ class Neck(nn.Module):
         return hidden
 
     def pool_images(self, features: Features) -> Tensor:
-        """[N, I x D] a case's images side by side. A missing one gets the training mean."""
+        """[N, I x D] a case's images, concatenated. A missing one gets the training mean."""
         values = features.values
-        if values.ndim == 3 and values.shape[1] > 1:
+        if values.ndim == 3 and values.shape[1] > 1:  # The probes' scores are pooled already.
             usual = self.scale.mean.view(values.shape[1], -1) if self.scale else 0.0
             values = torch.where(features.present[..., None], values, usual)
         return values.flatten(1)
@@ -122,7 +122,7 @@ class Standardize(nn.Module):
         self.register_buffer("batches", torch.tensor(0))
 
     def fit(self, features: Features, weights: Tensor) -> None:
-        """Measures the images that are present. In the mean, the cases have `weights` [N]."""
+        """Measures the mean, with the cases' `weights` [N]. A missing image counts as that mean."""
         # In blocks, to need no second copy of the features.
         blocks = features.split(1024)
         totals, counts, squares = [], [], []
@@ -150,7 +150,7 @@ class Standardize(nn.Module):
 
 
 class WideLinear(nn.Linear):
-    """Holds most of a head's work. Under `multiply_in=bfloat16`, rounding up front is fastest."""
+    """A linear layer that trains in bfloat16 on a CPU, under `multiply_in=bfloat16`."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and inputs.is_cpu and torch.get_float32_matmul_precision() == "medium":

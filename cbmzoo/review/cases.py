@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from cbmzoo._helpers.text import counted, printable
-from cbmzoo.analysis.evaluating.overlap import Mask, find_matches
+from cbmzoo.analysis.evaluating.overlap import Flags, find_matches
 from cbmzoo.data.cases import Cases, digest
 from cbmzoo.data.image.picture import Ranges
 from cbmzoo.data.image.regions import Box, MaskFile
@@ -178,7 +178,7 @@ def require_usable(cases: Cases) -> Cases:
     return cases
 
 
-def share_a_patient(cases: Cases, traces: CaseTraces) -> Mask:
+def share_a_patient(cases: Cases, traces: CaseTraces) -> Flags:
     """Marks the cases from `as_cases` whose image or patient is in the `traces`.
 
     A matching id is the same patient, even if it is a plain counter. Ids of cases that were served

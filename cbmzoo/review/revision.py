@@ -8,7 +8,7 @@ from itertools import chain, compress
 import numpy as np
 
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.evaluating.overlap import Mask, rows_showing
+from cbmzoo.analysis.evaluating.overlap import Flags, rows_showing
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.inputs import Images, View
 from cbmzoo.data.sources.checks import identity_of
@@ -106,7 +106,7 @@ def _match_image(case: ReviewedCase, cases: Cases, model: Model) -> tuple[list[i
     return [], None if case.label in model.schema.classes else "without a diagnosis"
 
 
-def _has_patient_in(part: Cases, added: Cases) -> Mask:
+def _has_patient_in(part: Cases, added: Cases) -> Flags:
     """Marks the `added` cases whose patient is in a `part` of the split."""
     if not (len(part) and len(added)):
         return np.zeros(len(added), bool)

@@ -14,7 +14,7 @@ from cbmzoo.analysis.statistics.bootstrap import numbered
 from cbmzoo.analysis.statistics.patient_shares import case_weights
 from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import Split, inner_folds
-from cbmzoo.finishing.held_out import HeldOut, ablate_scores, basic_statuses
+from cbmzoo.finishing.held_out import HeldOut, basic_statuses, sum_image_scores
 from cbmzoo.model.model import Model
 from cbmzoo.model.storage import detached
 from cbmzoo.nn import Network, Strategy
@@ -122,7 +122,7 @@ class CrossFitter(Fitter):
             inner = replace(trainer(fold, train=kept, val=held), checkpoint=None, after_epoch=None)
             histories.append(inner.fit(fold_strategy, State()))
             model = replace(self.model, network=fold)
-            ablation = ablate_scores({statuses: basic[statuses][held] for statuses in basic})
+            ablation = sum_image_scores({statuses: basic[statuses][held] for statuses in basic})
             held_out.append(HeldOut(model, cases.take(held), scores[held], ablation, final_heads))
 
         on_all = trainer(heads, train=np.arange(len(cases)))
@@ -155,8 +155,10 @@ class CrossFitter(Fitter):
             )
             return scores, detached(probes.state_dict())
 
-        # The probes are the same for every method with concepts.
-        scaling = settings.neck.model_dump_json(include={"standardize", "balance", "region_weight"})
+        # The probes are the same for every method with concepts, whatever layers follow them.
+        scaling = settings.neck.model_dump_json(
+            exclude={"input_dropout", "noise", "width", "dropout"}
+        )
         key = scaling, schema.model_dump_json(), truth.tobytes(), group.tobytes(), *cases.key
         scores, weights = self.store.once(self.model.encoder, ("probes", *key), fit)
         probes.load_state_dict(weights)

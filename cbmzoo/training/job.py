@@ -66,13 +66,14 @@ class Job:
     def identity(self) -> dict[str, Any]:
         """All that must be the same for a run to be resumed, or taken as finished."""
         cases, experiment = self.split.joined, self.experiment
-        identity = {"format": FORMAT_VERSION, "method": self.method.name, "seed": self.seed}
+        identity = {"format": FORMAT_VERSION, "method": self.method.name}
         sections = vars(self.settings) | {"split": experiment.split_options(self.fold)}
         for section, options in sections.items():
             identity |= {f"{section}.{k}": v for k, v in options.model_dump(mode="json").items()}
         # The number of loader processes changes no result, so a run may resume with another.
         del identity["train.workers"]
         return identity | {
+            "seed": self.seed,
             "devices": experiment.fabric.world_size,
             "the images, ids, groups or labels": experiment.cases.fingerprint,
             "the parts of the split": digest([list(p.ids) for p in self.split.parts.values()]),
@@ -125,9 +126,8 @@ class Job:
                 if (test := run.tested)
             )
         groups = [split.groups[case] for case in fit.cases.ids]
-        familiarity = store.once(
-            model.encoder, ("familiarity", *fit.cases.key), partial(fit_familiarity, fit, groups)
-        )
+        key = "familiarity", fit.cases.key, split.val.key
+        familiarity = store.once(model.encoder, key, partial(fit_familiarity, fit, groups))
         familiar = replace(model, familiarity=familiarity)
         held_out = [replace(p, model=familiar) if p.model is model else p for p in fit.held_out]
         model, held_out = finish(familiar, held_out)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbmzoo import plugins
 from cbmzoo._helpers.text import counted
-from cbmzoo.analysis.evaluating.overlap import Mask, find_matches, refuse_unsure, with_relatives
+from cbmzoo.analysis.evaluating.overlap import Flags, find_matches, refuse_unsure, with_relatives
 from cbmzoo.data.auditing.audit import cautions_about_scoring
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.choice import Data, DataLike, as_data
@@ -49,8 +49,8 @@ class ScoredCases:
 
 @dataclass(frozen=True)
 class _Selection:
-    scored: Mask
-    seen: Mask
+    scored: Flags
+    seen: Flags
     held_out: bool
     notes: list[str]
     groups: dict[str, str]
@@ -236,7 +236,7 @@ def _by_config(
     return _Selection(~seen, seen, False, notes, {})
 
 
-def _left_out(reason: str, rows: Mask) -> str:
+def _left_out(reason: str, rows: Flags) -> str:
     return f"Left out, because {reason}: {counted(int(rows.sum()), 'case')}."
 
 

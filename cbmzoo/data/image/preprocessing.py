@@ -63,7 +63,7 @@ class Preprocessing(Intensity):
     def fit_only(self, pixels: Pixels) -> Tensor:
         """Sizes `pixels` as `apply` does, but leaves their colours from 0 to 1."""
         mean, std = self._mean_and_std()
-        return self.apply(pixels) * std + mean
+        return self.apply(pixels).mul(std).add(mean)
 
     def place(self, marks: Marks, rng: np.random.Generator | None = None) -> Tensor:
         """Moves `marks` as `apply` moves their image with an equal `rng`, to [1, height, width]."""
