@@ -16,7 +16,8 @@ RATINGS = "subtlety,calcification,sphericity,margin,lobulation,spiculation,textu
 def lidc() -> cbmzoo.Data:
     folder = cbmzoo.fetch("breast").parent / "lidc"
     table = pd.read_csv(folder / "nodules.csv").query("label != 'indeterminate'")
-    return cbmzoo.Data(table, folder, "patient", "file", "label", RATINGS)
+    suggests = {"malignant": ["spiculation", "lobulation"]}
+    return cbmzoo.Data(table, folder, "patient", "file", "label", RATINGS, suggests=suggests)
 
 
 def few_concepts(scratch: Path, draw: int) -> cbmzoo.Data:

@@ -26,6 +26,31 @@ def _number(cell: str) -> float | None:
     return values.get(".", values.get(","))
 
 
+class Suggestion(Options):
+    """Declares which states of a concept speak for a diagnosis."""
+
+    diagnosis: str
+    states: tuple[str, ...] = ()
+    """Those that speak for it more than the others do. If empty, a higher step does."""
+
+    def ranks(self, concept: "Concept") -> list[int]:
+        """Ranks each state of the `concept`. A higher rank speaks more for the diagnosis."""
+        if self.states:
+            return [int(state in self.states) for state in concept.states]
+        return list(range(len(concept.states)))
+
+    def pairs(self, concept: "Concept") -> list[tuple[int, int]]:
+        """Lists the positions of each two states whose first is one rank above the second."""
+        ranked = list(enumerate(self.ranks(concept)))
+        return [(a, b) for a, above in ranked for b, below in ranked if above == below + 1]
+
+    def signs(self, concept: "Concept") -> list[int]:
+        """Gives 1 to a state that is above all others, -1 to one below all, and 0 to the rest."""
+        ranks = self.ranks(concept)
+        alone = [rank for rank in ranks if ranks.count(rank) == 1]
+        return [(r in alone) * ((r == max(ranks)) - (r == min(ranks))) for r in ranks]
+
+
 class Concept(Options):
     """Names a concept and the states that it can be in."""
 
@@ -37,6 +62,8 @@ class Concept(Options):
     """Whether the states are steps on a scale, lowest first. Bins always are."""
     model_labelled: bool = False
     """Whether its states in the training data came from an image-text model."""
+    suggests: tuple[Suggestion, ...] = Field((), exclude_if=lambda declared: not declared)
+    """Its declared directions."""
 
     @property
     def ordinal(self) -> bool:
@@ -52,6 +79,8 @@ class Concept(Options):
     def _check(self) -> Self:
         if self.edges is not None and len(self.edges) + 1 != len(self.states):
             raise ValueError(f"'{self.name}' needs one state more than it has edges")
+        if not all(set(suggestion.states) <= set(self.states) for suggestion in self.suggests):
+            raise ValueError(f"a direction is declared for a state that '{self.name}' lacks")
         return self
 
     def position(self, state: str | float) -> int:
@@ -136,6 +165,8 @@ class Schema(Options):
             if len(set(names)) < len(names):
                 twice = next(name for name in names if names.count(name) > 1)
                 raise CbmzooError(f"The name '{twice}' is used twice. Rename one of the two.")
+        if not all(s.diagnosis in self.classes for c in self.concepts for s in c.suggests):
+            raise ValueError("a direction is declared for a class that the model lacks")
         return self
 
     @property
@@ -147,6 +178,16 @@ class Schema(Options):
     def model_labelled(self) -> list[str]:
         """Lists the concepts whose training labels came from an image-text model."""
         return [concept.name for concept in self.concepts if concept.model_labelled]
+
+    @property
+    def declarations(self) -> list[str]:
+        """Lists the declared directions, as `--suggests` takes them."""
+        return [
+            f"{suggestion.diagnosis}:{concept.name}{state}"
+            for concept in self.concepts
+            for suggestion in concept.suggests
+            for state in [f"={state}" for state in suggestion.states] or [""]
+        ]
 
     @property
     def sizes(self) -> list[int]:

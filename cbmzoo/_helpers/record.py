@@ -40,4 +40,5 @@ def _typed(value: Any, kind: Any) -> Any:
         return value
     if typing.get_origin(kind) is dict:
         return {key: _typed(item, typing.get_args(kind)[1]) for key, item in value.items()}
-    return kind.from_json(value) if hasattr(kind, "from_json") else value
+    records = [part for part in (kind, *typing.get_args(kind)) if hasattr(part, "from_json")]
+    return records[0].from_json(value) if records else value

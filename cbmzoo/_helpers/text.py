@@ -158,6 +158,26 @@ def group_scores_by_cases(
     }
 
 
+def out_of(count: int, total: int) -> str:
+    """Writes "3 of 40 (7.5%)"."""
+    return f"{count:,} of {total:,} ({count / total:.1%})" if total else "n/a"
+
+
+def single_corrections_in_words(counts: Mapping[str, Any] | None) -> list[str]:
+    """Sentences about the `counts` of a `SingleCorrections`, if there are any."""
+    if counts is None:
+        return []
+    sentences = [
+        f"Setting one concept alone to its true state can spoil {counts['spoiled']:,} of the "
+        f"{counts['right']:,} right diagnoses, and mend {counts['mended']:,} of the "
+        f"{counts['wrong']:,} wrong ones."
+    ]
+    if counts["declared"]:
+        share = out_of(counts["wrong_way"], counts["declared"])
+        sentences.append(f"Of such corrections of declared findings, {share} go the wrong way.")
+    return sentences
+
+
 def without_paths(value: Any) -> Any:
     """Replaces a value that holds a local path, as a plugin's option may, before it is shared."""
     path = re.search(r"""["'](~?/[^/"']+/|[A-Za-z]:\\|\\\\)""", repr(value))

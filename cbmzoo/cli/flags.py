@@ -119,6 +119,10 @@ class DataFlags(TableFlags, total=False):
     ]
     split: Annotated[str, _data("The column of an official split, or none to draw one.", "COLUMN")]
     keep: Annotated[list[str], _data("A real value that looks like a code or a list.", "CELL")]
+    suggests: Annotated[
+        list[str],
+        _data("A finding that speaks for a diagnosis; or none.", "CLASS:CONCEPT[=STATE]"),
+    ]
     skip_unusable: Annotated[
         bool, _data("Leave out cases that lack an image, label or group.", None, "--skip-unusable")
     ]

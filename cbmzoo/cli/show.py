@@ -180,7 +180,9 @@ def explanation(
     columns = {"Probability": result.probabilities}
     if result.corrections:
         columns = {"Before": result.before.probabilities, "After": result.probabilities}
-    names = dict.fromkeys([*_likeliest(result.probabilities), result.before.label])
+    names = dict.fromkeys(
+        [*_likeliest(result.probabilities), result.before.label, result.effects_on]
+    )
     rows = [[name, *(percent(column[name]) for column in columns.values())] for name in names]
     title, notes = _heading(result)
     tables(TextTable(title, ["Diagnosis", *columns], rows, " ".join(notes)))
@@ -212,7 +214,7 @@ def _case_effects(result: Explanation) -> TextTable:
         rows.append([given.name, given.value or "not known", "given", f"{100 * given.effect:+.1f}"])
     note = (
         "The effect is how many percentage points the state adds to the probability of "
-        f"{result.label}, compared with the concept's other states."
+        f"{result.effects_on}, compared with the concept's other states."
     )
     if not all(concept.reliable for concept in result.concepts):
         note += f"\n{UNRELIABLE_CONCEPT}"
@@ -269,6 +271,8 @@ def audit(report: DataReport) -> None:
         rows.append([name, states, str(len(counts)), str(report.rare[name]), f"{unknown:,}"])
     header = ["Concept", "Cases of each state", "States", "Rare", "Unknown"]
     tables(TextTable("Concepts", header, rows, words=2))
+    if report.suggests:
+        lines([f"Declared directions: {', '.join(report.suggests)}."])
     have = {"concepts": report.annotated, "a mask or a box": report.with_regions}
     have |= {f"the given input '{name}'": count for name, count in report.given.items()}
     lines(f"Cases with {what}: {count:,} of {report.n:,}." for what, count in have.items() if count)

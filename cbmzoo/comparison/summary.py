@@ -29,6 +29,7 @@ from cbmzoo.analysis.scoring.assessment import (
     mean_concept_draws,
 )
 from cbmzoo.analysis.scoring.clinical import clinical_curves
+from cbmzoo.analysis.scoring.single_corrections import over_all
 from cbmzoo.analysis.scoring.subgroups import subgroup_scores
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, Draws
 from cbmzoo.comparison.outcomes import Outcome, Outcomes
@@ -101,6 +102,7 @@ class Summary:
             repeats=[run.accuracy for run in runs],
             concepts={c: self._concept(c, draws, name) for c, draws in by_concept.items()},
             gains=self._gains(self.draws[name]),
+            single_corrections=over_all([part.single_corrections for part in tested]),
             threshold=mean_and_range(run.config.decision.threshold for run in runs),
             classes=answers.by_class(),
             clinical=clinical_curves(answers),
@@ -180,7 +182,11 @@ def effects_over_repeats(runs: Sequence[Outcome], positive: str | None) -> Learn
     schema = common_schema([vocabulary for vocabulary, _ in folds])
     effects = [e for e in state_effects(over_folds(folds, schema), schema) if e.low is not None]
     return Learnt(
-        effects=effects, classes=list(schema.classes), positive=positive, neutral_names={}
+        effects=effects,
+        classes=list(schema.classes),
+        positive=positive,
+        guaranteed=runs[0].config.has_guarantee,
+        neutral_names={},
     )
 
 

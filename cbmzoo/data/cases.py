@@ -275,8 +275,10 @@ class Cases:
         concepts = list(self.schema.concepts)
         for name, (values, bins) in self.numbers.items():
             if bins:
+                position = self.schema.names.index(name)
                 fitted = Concept.binned(name, quantile_edges(values, bins))
-                concepts[self.schema.names.index(name)] = fitted
+                declared = {"suggests": concepts[position].suggests}
+                concepts[position] = fitted.model_copy(update=declared)
         given = tuple(item.limited_by(self.inputs.given[item.name]) for item in self.schema.given)
         return self.schema.model_copy(update={"concepts": tuple(concepts), "given": given})
 

@@ -1,6 +1,6 @@
 """`Data`: a user's choice of data. It imports nothing heavy, for the command line's sake."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ class Data:
         given: Columns of clinical inputs, such as the age, which the model reads as they are.
         unknown: Cells that mean "not known" in every column, such as 999.
         keep: Cells that are real values or classes, though they look like a code or a list.
+        suggests: Findings that speak for a diagnosis, besides those that the data declares, as in
+            ["malignant:Halo=yes"] or {"malignant": ["Halo=yes"]}. "none" drops the data's own.
     """
 
     dataset: str | Path | Frame | None = None
@@ -54,6 +56,7 @@ class Data:
     given: str | Sequence[str] | None = None
     unknown: str | int | float | Sequence[str | int | float] | None = None
     keep: str | int | float | Sequence[str | int | float] | None = None
+    suggests: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None
 
     # Where arguments are checked, a dictionary must not pass as a `Data`.
     __pydantic_config__ = ConfigDict(strict=True, arbitrary_types_allowed=True)
@@ -68,6 +71,8 @@ class Data:
             if (value := getattr(self, field.name)) is not field.default:
                 checked = as_type(value, field.type, f"`{field.name}` of `Data`")
                 object.__setattr__(self, field.name, checked)
+        if isinstance(self.suggests, Mapping):
+            object.__setattr__(self, "suggests", declarations_in(self.suggests))
 
     def __repr__(self) -> str:
         shown = (
@@ -90,7 +95,7 @@ class Data:
         return None if value is None else list(value)
 
     def cells(self, argument: str) -> list[str]:
-        """Lists the cells that the `argument` "unknown" or "keep" names."""
+        """Lists the cells that the `argument` "unknown", "keep" or "suggests" names."""
         value = getattr(self, argument)
         cells = [value] if isinstance(value, str | int | float) else value or ()
         return [str(cell).strip() for cell in cells]
@@ -100,6 +105,15 @@ class Data:
         """Lists the columns of masks, if `mask` was given. For "none" the list is empty."""
         names = self.columns("mask")
         return [] if names and fold_text(names[0]) == "none" else names
+
+
+def declarations_in(findings: Mapping[str, str | Sequence[str]]) -> list[str]:
+    """Writes each class's `findings` as CLASS:FINDING."""
+    return [
+        f"{name}:{finding}"
+        for name, listed in findings.items()
+        for finding in ([listed] if isinstance(listed, str) else listed)
+    ]
 
 
 def single_label(label: Any) -> Any:

@@ -249,9 +249,18 @@ class Description(Columns):
     """A column, and the cells in it that mark a row to leave out."""
     positive: str | None = None
     """The class that sensitivity and specificity are about, unless `--positive` names another."""
+    suggests: dict[str, Spellings] = Field(default_factory=dict)
+    """A class, and the findings that speak for it, each as CONCEPT or CONCEPT=STATE."""
     reader: dict[str, ConceptColumn] = Field(default_factory=dict)
     """The column of a reader's own answers, which the models are compared with, and its rules.
     Of several, the first is used unless `--reader` names another."""
+
+    @field_validator("suggests", mode="before")
+    @classmethod
+    def _findings_as_lists(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError('it takes a list for each class, as in suggests.ill = ["Halo=yes"]')
+        return {name: [item] if isinstance(item, str) else item for name, item in value.items()}
 
     @model_validator(mode="after")
     def _check_readers(self) -> Self:

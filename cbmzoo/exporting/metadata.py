@@ -67,6 +67,7 @@ def metadata(config: Config, notes: list[str]) -> dict[str, Any]:
         },
         "classes": config.classes,
         "concepts": [concept.model_dump(exclude_defaults=True) for concept in config.concepts],
+        "directions_guaranteed": config.has_guarantee,
         "given": [_given(given, config) for given in config.given],
         "preprocessing": _preprocessing(config.image),
         "decision": {

@@ -18,9 +18,10 @@ from cbmzoo.analysis.scoring.assessment import common_schema, random_corrections
 from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.data.cases import Indices
 from cbmzoo.finishing.held_out import HeldOut
-from cbmzoo.model.calibration import BENDS, Calibration, calibrated, top_log_odds
+from cbmzoo.model.calibration import Calibration, log_probabilities, top_log_odds
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
+from cbmzoo.nn.features import Features
 from cbmzoo.nn.given import GivenInputs
 from cbmzoo.schema import UNKNOWN
 
@@ -28,15 +29,14 @@ TEMPERATURES = (0.2, 20.0)
 _POOLS = ThreadpoolController()
 SHARES = (0.25, 0.5, 0.75, 1.0)
 """The shares of each case's concepts that are corrected to calibrate, besides none."""
-_SAME_CASES = 2 / (1 + len(SHARES))
-"""The weight of a case at each share. Over all shares, a case counts as about two."""
 
 
 class _Diagnoses(NamedTuple):
-    """Uncalibrated diagnoses of held-out cases, each with some corrections `known`."""
+    """Uncalibrated diagnoses of held-out cases, some of which have corrections."""
 
-    log_probs: Tensor
-    known: Tensor
+    parts: Tensor
+    """[N, 2, C] the `logit_parts`."""
+    is_corrected: Tensor
     given: Tensor
     labels: Tensor
 
@@ -44,28 +44,28 @@ class _Diagnoses(NamedTuple):
 def fit_calibration(
     model: Model, held_out: Sequence[HeldOut]
 ) -> tuple[float, Calibration, GivenInputs | None]:
-    """Returns the diagnosis's temperature and curve, and the given inputs' layer with its weights.
+    """Returns the diagnosis's temperature and calibration, and the given inputs' fitted layer.
 
-    The concepts' temperatures are left to the conditions.
+    The concepts' temperatures serve only this fit. Each condition then gets its own.
     """
-    blocks = [block for part in held_out for block in _diagnoses(part)]
-    log_probs, known, given, labels = map(torch.cat, zip(*blocks, strict=True))
-    plain, layer = (known == UNKNOWN).all(1), deepcopy(model.network.given)
+    held_out = [replace(part, model=part.model.with_config(conditions=None)) for part in held_out]
+    patients = [patient for part in held_out for patient in part.cases.people]
+    temperatures = concept_temperatures(held_out, np.ones(len(patients), bool))
+    monotone = model.network.label_head.monotone
+    usual = _usual_states(model, held_out, temperatures) if monotone else None
+    untuned = Calibration(usual_states=usual)
+    blocks = [block for part in held_out for block in _diagnoses(part, untuned, temperatures)]
+    parts, is_corrected, given, labels = map(torch.cat, zip(*blocks, strict=True))
+    plain, layer = ~is_corrected, deepcopy(model.network.given)
     if layer:
         code = layer.code(given.to(layer.weight.device)).cpu()
-        temperature, weight = best_given_weights(log_probs[plain], code[plain], labels[plain])
-        layer.weight.copy_(weight)
-    else:
-        temperature = best_temperature(log_probs[plain], labels[plain])
-    patients, count = [patient for part in held_out for patient in part.cases.people], len(BENDS)
-    terms = best_terms(log_probs / temperature, known, labels, len(set(patients)) / len(patients))
-    calibration = Calibration(
-        uncorrected=tuple(terms[:count]),
-        corrected=tuple(terms[count : 2 * count]),
-        halfway=terms[2 * count],
-        by_concept=tuple(terms[2 * count + 1 :]),
+        layer.weight.copy_(best_given_weights(parts[plain, 0], code[plain], labels[plain])[1])
+    # A case counts once without corrections, and once more over all shares of them.
+    weights = torch.where(plain, 1, 1 / len(SHARES)) * len(set(patients)) / len(patients)
+    temperature, gain, spread = best_calibration(
+        parts, labels, weights, len(set(patients)), monotone=monotone
     )
-    return temperature, calibration, layer
+    return temperature, Calibration(gain=gain, spread=spread, usual_states=usual), layer
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -74,50 +74,88 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return limited
 
 
-def _diagnoses(part: HeldOut) -> Iterator[_Diagnoses]:
+def logit_parts(
+    heads: Model, hidden: Features, known: Tensor, temperatures: Sequence[float]
+) -> Tensor:
+    """[N, 2, C] the predictor's `logit_parts`, if the concepts had these `temperatures`."""
+    predictor, blocks = heads.predictor, []
+    rows = known.to(hidden.values.device).split(predictor.rows_at_once(hidden))
+    for bottleneck, block in zip(predictor.bottlenecks(hidden, known), rows, strict=True):
+        states = predictor.shown_states(bottleneck, torch.tensor([temperatures]))
+        blocks.append(predictor.logit_parts(bottleneck, states, block))
+    return torch.cat(blocks, dim=1).transpose(0, 1).cpu()
+
+
+def _usual_states(
+    model: Model, held_out: Sequence[HeldOut], temperatures: Sequence[float]
+) -> tuple[tuple[float, ...], ...]:
+    """Each state's mean probability. It is rounded, so that it tells nothing about one case."""
+    by_part, count = [], sum(len(part.cases) for part in held_out)
+    for part in held_out:
+        predictor, unknown = part.model.predictor, part.model.known(None, len(part.cases))
+        blocks = predictor.bottlenecks(predictor.hidden(part.features), torch.tensor(unknown))
+        states = [predictor.shown_states(block, torch.tensor([temperatures])) for block in blocks]
+        by_part.append((torch.cat(states).sum(0) / count).split(part.model.schema.sizes))
+    # The folds of a final model may have cut a number into other bins, which are equally full.
+    return tuple(
+        tuple(torch.stack(sums).sum(0).double().round(decimals=2).tolist())
+        if all(len(total) == size for total in sums)
+        else ()
+        for size, *sums in zip(model.schema.sizes, *by_part, strict=True)
+    )
+
+
+def _diagnoses(
+    part: HeldOut, calibration: Calibration, temperatures: Sequence[float]
+) -> Iterator[_Diagnoses]:
     """The cases' diagnoses without corrections, and then with each share of them."""
-    predictor, labels = part.model.predictor, torch.tensor(part.cases.labels)
-    hidden = predictor.hidden(part.features)
-    for share in (0, *SHARES) if part.model.has_concepts else (0,):
+    heads, labels = part.model.with_config(calibration=calibration), torch.tensor(part.cases.labels)
+    hidden = heads.predictor.hidden(part.features)
+    for share in (0, *SHARES) if heads.has_concepts else (0,):
         known = torch.tensor(random_corrections(part.cases.concepts, share))
-        rows = (known != UNKNOWN).any(1) | (share == 0)
-        if rows.any():
-            log_probs = predictor.uncalibrated(hidden[rows], known[rows])
-            yield _Diagnoses(log_probs, known[rows], part.features.given[rows], labels[rows])
+        is_corrected = (known != UNKNOWN).any(1)
+        if (rows := is_corrected | (share == 0)).any():
+            parts = logit_parts(heads, hidden[rows], known[rows], temperatures)
+            yield _Diagnoses(parts, is_corrected[rows], part.features.given[rows], labels[rows])
 
 
 @torch.enable_grad()
-def best_terms(
-    logits: Tensor, known: Tensor, labels: Tensor, patients_per_case: float = 1
-) -> list[float]:
-    """The terms of `calibrated` under which the likeliest class is right as often as it claims.
+def best_calibration(
+    parts: Tensor, labels: Tensor, weights: Tensor, patients: int, *, monotone: bool
+) -> tuple[float, float, float]:
+    """The temperature, gain and spread under which the likeliest class is as right as it claims.
 
-    Normal priors keep the curve straight, and the same after corrections, unless the data
-    outweighs them.
+    Normal priors keep the last two near 1. Two classes get no spread, so that their calibration is
+    a logistic regression.
+
+    Args:
+        parts: [N, 2, C] the heads' logits, and the part of those that settled concepts give.
+        labels: [N] the true classes.
+        weights: [N] how much each row counts.
+        patients: How many patients the rows are of.
+        monotone: Whether the gain must be at least 1.
     """
-    count, concepts = len(BENDS), known.shape[1]
-    # Two levels that all slopes share, and then the terms' own departures from them.
-    precisions = torch.tensor([1.0, 1.0, *[2.0] * (2 * count), 10.0, *[10.0] * concepts])
-    levels = torch.zeros(len(precisions) - 2, 2, dtype=torch.float64)
-    levels[: 2 * count, 0] = levels[count : 2 * count, 1] = 1
-    right = _soft_correctness(
-        logits, labels, patients_per_case * int((known == UNKNOWN).all(1).sum())
-    )
-
-    def terms_of(values: Tensor) -> Tensor:
-        return levels @ values[:2] + values[2:]
+    heads, settled = parts.double().unbind(1)
+    right, likeliest = _soft_correctness(heads, labels, patients), heads.argmax(1, keepdim=True)
 
     def loss(point: Array) -> tuple[float, Array]:
-        values = torch.tensor(point, requires_grad=True)
-        odds = top_log_odds(calibrated(logits.double(), known, terms_of(values)))
-        misfit = binary_cross_entropy_with_logits(odds, right, reduction="sum")
-        total = patients_per_case * _SAME_CASES * misfit + (precisions * values**2).sum() / 2
-        return total.item(), torch.autograd.grad(total, values)[0].numpy()
+        logs = torch.tensor(point, requires_grad=True)
+        temperature, gain, spread = logs.exp()
+        fitted = log_probabilities((heads + (gain - 1) * settled) / temperature, spread)
+        others = fitted.scatter(1, likeliest, -math.inf).logsumexp(1)
+        odds = fitted.gather(1, likeliest)[:, 0] - others
+        misfit = binary_cross_entropy_with_logits(odds, right, weights.double(), reduction="sum")
+        total = misfit + logs[1:].square().sum() / 2
+        return total.item(), torch.autograd.grad(total, logs)[0].numpy()
 
-    bounds = [(-3, 3)] * len(precisions)
+    widest = 1 if heads.shape[1] == 2 else 10
+    bounds = np.log([TEMPERATURES, (1 if monotone else 0.05, 20), (1, widest)])
+    # The loss is level at a spread of 1, so the search must not start there.
+    start = np.log([1, 1, min(widest, 1.5)])
     with one_blas_thread():
-        best = optimize.minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
-    return [round(term, 4) for term in terms_of(torch.tensor(best)).tolist()]
+        best = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-8).x
+    temperature, gain, spread = np.exp(best).round(4).tolist()
+    return temperature, gain, spread
 
 
 def concept_temperatures(held_out: Sequence[HeldOut], rows: Array) -> tuple[float, ...]:
@@ -154,17 +192,6 @@ def _soft_correctness(logits: Tensor, labels: Tensor, patients: float) -> Tensor
     """Whether each likeliest class is right, softened as `softened` does for so many patients."""
     smoothing = 1 / (patients + 2)
     return torch.where(logits.argmax(1) == labels, 1 - smoothing, smoothing).double()
-
-
-def best_temperature(log_probs: Tensor, labels: Tensor) -> float:
-    """The T that makes softmax(log_probs / T) fit `labels` best (Guo et al., ICML 2017)."""
-    logits = log_probs.double().numpy()
-    targets = softened(labels.numpy(), logits.shape[1], len(labels))
-
-    def loss(log_temperature: float) -> float:
-        return float(-(targets * special.log_softmax(logits / np.exp(log_temperature), 1)).sum())
-
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x))
 
 
 def best_given_weights(log_probs: Tensor, code: Tensor, labels: Tensor) -> tuple[float, Tensor]:

@@ -13,9 +13,15 @@ from cbmzoo.analysis.statistics.bootstrap import Array
 from cbmzoo.analysis.statistics.patient_shares import patient_weights
 from cbmzoo.data.cases import Indices
 from cbmzoo.data.image.preprocessing import Preprocessing
-from cbmzoo.finishing.calibration import concept_temperatures, one_blas_thread, softened
+from cbmzoo.finishing.calibration import (
+    concept_temperatures,
+    logit_parts,
+    one_blas_thread,
+    softened,
+)
 from cbmzoo.finishing.held_out import HeldOut
 from cbmzoo.finishing.thresholds import enough_patients, fitted_decision
+from cbmzoo.model.calibration import log_probabilities
 from cbmzoo.model.conditions import (
     STATUSES,
     Condition,
@@ -27,7 +33,6 @@ from cbmzoo.model.conditions import (
 from cbmzoo.model.decision import CUTS
 from cbmzoo.model.model import Model
 from cbmzoo.nn.features import MASKED, MISSING, PLAIN, Statuses
-from cbmzoo.schema import UNKNOWN
 
 MOST_CONDITIONS = 256
 """Past this, weak given inputs are pooled, and masks are for all of a case's images or none."""
@@ -44,17 +49,15 @@ class Sample(NamedTuple):
     given: Tensor
     """[N, J] their values, and NaN for the others."""
     logits: Array
-    """[N, 2, C] the images' part of the log-odds, without corrections and with all known ones."""
+    """[N, C] the images' part of the log-odds, without corrections."""
     final_logits: Array
     """The same from the model's own heads, which were trained on these cases."""
-    corrected_share: Array
-    """[N] the share of the concepts that are known."""
     labels: Indices
     people: Array
     concept_temperatures: tuple[float, ...]
 
     def take(self, rows: Array) -> "Sample":
-        by_case = ("given", "logits", "final_logits", "corrected_share", "labels", "people")
+        by_case = ("given", "logits", "final_logits", "labels", "people")
         return self._replace(**{name: getattr(self, name)[rows] for name in by_case})
 
 
@@ -104,36 +107,31 @@ class _ConditionFitter:
         """The sample's condition for the model's own heads, and for those of its folds."""
         config, labels, people = self.model.config, sample.labels, sample.people
         of_given = self._of_given(sample.given).numpy()
-        of_folds = of_model = (Scaling(intercepts=(0.0,) * len(config.classes)),) * 2
+        spread = self.model.predictor.calibration.spread
+        of_folds = of_model = Scaling(intercepts=(0.0,) * len(config.classes))
         # Many classes' intercepts are too noisy to fit where no missing input calls for them.
         if config.optional_inputs or len(config.classes) == 2:
             by_case = np.full(len(labels), len(set(people)) / max(len(labels), 1))
             by_case = _with_overall_class_mix(
                 by_case, labels, self.labels, np.ones(len(self.labels))
             )
-            of_folds = best_scalings(
-                sample.logits, of_given, sample.corrected_share, labels, by_case
-            )
+            of_folds = best_scaling(sample.logits, of_given, labels, by_case, spread)
             of_model = _for_final_heads(of_folds, sample) if self.is_cross_fitted else of_folds
         images = tuple(STATUSES[status] for status in sample.statuses)
         usual = patient_weights(self.people)
         weights = _with_overall_class_mix(patient_weights(people), labels, self.labels, usual)
 
         def probabilities(scaling: Scaling, logits: Array) -> Array:
-            scaled = scaling.images * logits[:, 0] + scaling.given * of_given + scaling.intercepts
-            return np.asarray(special.softmax(scaled, 1))
+            scaled = scaling.images * logits + scaling.given * of_given + scaling.intercepts
+            return log_probabilities(torch.tensor(scaled), torch.tensor(spread)).exp().numpy()
 
-        def condition(scalings: tuple[Scaling, ...], logits: Array) -> Condition:
-            held_out, final = (
-                probabilities(of_folds[0], sample.logits),
-                probabilities(scalings[0], logits),
-            )
+        def condition(scaling: Scaling, logits: Array) -> Condition:
+            held_out, final = probabilities(of_folds, sample.logits), probabilities(scaling, logits)
             decision = fitted_decision(config.decision, held_out, labels, people, weights, final)
             return Condition(
                 images=images if statuses_vary(config.image) else (),
                 given=self.named(sample.uses),
-                uncorrected=scalings[0],
-                corrected=scalings[1],
+                scaling=scaling,
                 concept_temperatures=sample.concept_temperatures,
                 **decision.model_dump(include=CUTS),
             )
@@ -159,108 +157,70 @@ class _ConditionFitter:
     def _with_images(self, statuses: Statuses, has_images: Array) -> Sample:
         """The cases that have these images and masks, as they are predicted without any others."""
         parts = [part.with_statuses(statuses) for part in self.held_out]
-        logits = final = np.concatenate([self._logits(part.model, part) for part in parts])
+        temperatures = concept_temperatures(parts, has_images)
+
+        def logits(heads: Model, part: HeldOut) -> Array:
+            hidden = heads.predictor.hidden(part.features)
+            unknown = torch.tensor(heads.known(None, len(hidden)))
+            both = logit_parts(heads, hidden, unknown, temperatures).transpose(0, 1)
+            return heads.predictor.of_images(both).double().numpy()
+
+        of_folds = final = np.concatenate([logits(part.model, part) for part in parts])
         if self.is_cross_fitted:
-            final = np.concatenate([self._logits(p.final_heads or p.model, p) for p in parts])
-        known = np.concatenate([part.cases.concepts for part in parts]) != UNKNOWN
-        if not self.model.has_concepts:
-            known[:] = False
-        return Sample(
-            statuses,
-            torch.ones(len(self.names), dtype=torch.bool),
-            self.given,
-            logits,
-            final,
-            known.sum(1) / max(known.shape[1], 1),
-            self.labels,
-            self.people,
-            concept_temperatures(parts, has_images),
-        ).take(has_images)
-
-    def _logits(self, heads: Model, part: HeldOut) -> Array:
-        """[N, 2, C] the images' part of the log-odds, without corrections and with all."""
-        hidden, truth = heads.predictor.hidden(part.features), torch.tensor(part.cases.concepts)
-        unknown, predictor = torch.full_like(truth, UNKNOWN), self.model.predictor
-        both = [
-            predictor.through_curve(
-                heads.predictor.uncalibrated(hidden, known) / predictor.temperature, known
-            )
-            for known in (unknown, truth if heads.has_concepts else unknown)
-        ]
-        return torch.stack(both, dim=1).double().numpy()
+            final = np.concatenate([logits(p.final_heads or p.model, p) for p in parts])
+        uses = torch.ones(len(self.names), dtype=torch.bool)
+        by_case = self.given, of_folds, final, self.labels, self.people
+        return Sample(statuses, uses, *by_case, temperatures).take(has_images)
 
 
-def best_scalings(
-    of_images: Array, of_given: Array, corrected_share: Array, labels: Indices, weights: Array
-) -> tuple[Scaling, Scaling]:
-    """The scalings without corrections and with all, by a multinomial logistic regression.
-
-    Standard normal priors keep the first near no change, and the second near the first.
+def best_scaling(
+    of_images: Array, of_given: Array, labels: Indices, weights: Array, spread: float = 1
+) -> Scaling:
+    """A multinomial logistic regression, with a standard normal prior around no change.
 
     Args:
-        of_images: [N, 2, C] the images' part of the log-odds, without corrections and with them.
+        of_images: [N, C] the images' part of the log-odds.
         of_given: [N, C] the given inputs' part.
-        corrected_share: [N] the share of the concepts that are corrected in the second.
         labels: [N] the true classes.
         weights: [N] how much each case counts. They add up to the number of patients.
+        spread: The calibration's, which follows the scaling.
     """
-    classes = of_given.shape[1]
-    shares = np.stack([np.zeros(len(labels)), corrected_share], axis=1)[..., None]
-    counts = weights[:, None, None] * np.where(shares > 0, 1, [[1], [0]])
-    targets = softened(labels, classes, weights.sum())[:, None]
+    classes, factors = of_given.shape[1], np.reshape([spread, 1 / spread], (2, 1, 1))
+    targets = weights[:, None] * softened(labels, classes, weights.sum())
     unchanged = np.r_[1.0, 1.0, np.zeros(classes)]
 
     def loss(values: Array) -> tuple[float, Array]:
-        start, end = values.reshape(2, -1)
-        scaling = start + shares * (end - start)
-        logits = scaling[..., :1] * of_images + scaling[..., 1:2] * of_given[:, None]
-        fitted = special.log_softmax(logits + scaling[..., 2:], 2)
-        gaps = counts * (np.exp(fitted) - targets)
-        by_factor = [(gaps * part).sum(2, keepdims=True) for part in (of_images, of_given[:, None])]
-        slopes = np.concatenate([*by_factor, gaps], axis=2)
-        first, change = start - unchanged, end - start
-        gradient = (
-            ((1 - shares) * slopes).sum((0, 1)) + first - change,
-            (shares * slopes).sum((0, 1)) + change,
-        )
-        total = (first @ first + change @ change) / 2 - (counts * targets * fitted).sum()
-        return float(total), np.concatenate(gradient)
+        logits = values[0] * of_images + values[1] * of_given + values[2:]
+        halves = special.log_softmax(factors * logits, 2)
+        fitted = np.logaddexp(*halves)
+        shares = targets * np.exp(halves - fitted)
+        gaps = (factors * (np.exp(halves) * shares.sum(2, keepdims=True) - shares)).sum(0)
+        slopes = np.r_[(gaps * of_images).sum(), (gaps * of_given).sum(), gaps.sum(0)]
+        change = values - unchanged
+        return float(change @ change / 2 - (targets * (fitted - np.log(2))).sum()), slopes + change
 
     # The images keep some weight, so that a correction never turns round or stops counting.
-    bounds = [(0.05, 20), (0, 20), *[(-20, 20)] * classes] * 2
+    bounds = [(0.05, 20), (0, 20), *[(-20, 20)] * classes]
     with one_blas_thread():
-        best = optimize.minimize(loss, np.tile(unchanged, 2), jac=True, bounds=bounds).x
-    uncorrected, corrected = (
-        Scaling(images=images, given=given, intercepts=tuple(intercepts))
-        for images, given, *intercepts in best.round(4).reshape(2, -1).tolist()
-    )
-    return uncorrected, corrected
+        best = optimize.minimize(loss, unchanged, jac=True, bounds=bounds).x
+    images, given, *intercepts = best.round(4).tolist()
+    return Scaling(images=images, given=given, intercepts=tuple(intercepts))
 
 
-def _for_final_heads(scalings: tuple[Scaling, Scaling], sample: Sample) -> tuple[Scaling, Scaling]:
-    """Scalings under which the final heads' log-odds have the folds' mean and spread.
+def _for_final_heads(scaling: Scaling, sample: Sample) -> Scaling:
+    """A scaling under which the final heads' log-odds have the folds' mean and spread.
 
     Those heads have had more cases and steps, so their scale differs. No label is used, because
     they were trained on these cases.
     """
-
-    def matched(end: int, rows: Array) -> Scaling:
-        scaling = scalings[end]
-        folds, final = (logits[rows, end] for logits in (sample.logits, sample.final_logits))
-        folds, final = (logits - logits.mean(1, keepdims=True) for logits in (folds, final))
-        ratio = np.sqrt((folds.var(0).sum() + 1e-9) / (final.var(0).sum() + 1e-9))
-        images = scaling.images * ratio.clip(0.25, 4)
-        intercepts = scaling.intercepts + scaling.images * folds.mean(0) - images * final.mean(0)
-        changes = {
-            "images": round(float(images), 4),
-            "intercepts": tuple(intercepts.round(4).tolist()),
-        }
-        return scaling.model_copy(update=changes)
-
     if not len(sample.labels):
-        return scalings
-    uncorrected, annotated = matched(0, sample.labels >= 0), sample.corrected_share > 0
-    return uncorrected, matched(1, annotated) if annotated.any() else uncorrected
+        return scaling
+    folds, final = (z - z.mean(1, keepdims=True) for z in (sample.logits, sample.final_logits))
+    ratio = np.sqrt((folds.var(0).sum() + 1e-9) / (final.var(0).sum() + 1e-9))
+    images = scaling.images * ratio.clip(0.25, 4)
+    intercepts = scaling.intercepts + scaling.images * folds.mean(0) - images * final.mean(0)
+    changes = {"images": round(float(images), 4), "intercepts": tuple(intercepts.round(4).tolist())}
+    return scaling.model_copy(update=changes)
 
 
 def _with_overall_class_mix(

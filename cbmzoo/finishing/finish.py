@@ -33,9 +33,11 @@ def finish(model: Model, held_out: Sequence[HeldOut]) -> tuple[Model, list[HeldO
         decision = model.config.decision.model_copy(update=cuts)
         return calibrated(trained).with_config(conditions=conditions, decision=decision)
 
-    of_model, of_folds = fit_conditions(
-        calibrated(model), [replace(part, model=calibrated(part.model)) for part in held_out]
-    )
+    def with_calibrated_heads(part: HeldOut) -> HeldOut:
+        heads = calibrated(part.final_heads) if part.final_heads else None
+        return replace(part, model=calibrated(part.model), final_heads=heads)
+
+    of_model, of_folds = fit_conditions(calibrated(model), [*map(with_calibrated_heads, held_out)])
     finished = []
     for part in held_out:
         heads = decided(part.final_heads, of_model) if part.final_heads else None

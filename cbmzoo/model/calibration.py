@@ -1,59 +1,58 @@
-"""Calibration: the curve that turns the heads' confidence into the model's.
+"""Calibration: how the heads' log-odds become the model's probabilities.
 
-Its curve changes no likeliest class. With two classes and the same concepts corrected, it keeps
-the order of the cases too.
+    logits = (heads + (gain - 1) x settled part) / temperature
+    probabilities = the mean of a sharper and a softer softmax of those
+
+A corrected concept deserves more trust than a predicted one, and `gain` gives it that. In a
+monotone model the settled part comes from the concepts that are certain, whether corrected or
+predicted so. Nothing after the label head then depends on what was corrected, and every step rises
+with the lead of one class over another. So a direction that the head keeps, the model keeps too.
 """
 
 import math
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from cbmzoo._helpers.options import Options
 
-BENDS = (0.0, 1.0, 2.0, 3.0, 4.5)
-"""Where the segments of the curve start, in log-odds of the likeliest class over a guess's."""
-Term = Annotated[float, Field(ge=-10, le=10)]
-Slopes = Annotated[tuple[Term, ...], Field(min_length=len(BENDS), max_length=len(BENDS))]
+CERTAINTY_POWER = 16
+"""A concept's certainty is the sum of its states' probabilities to this power: 0.19 at 90%."""
 
 
 class Calibration(Options):
-    """Holds the arguments of `calibrated`."""
+    gain: float = Field(1.0, ge=0.05, le=20)
+    """How much more the concepts count when all are settled."""
+    spread: float = Field(1.0, ge=1, le=10)
+    """What the logits are multiplied by in the sharper softmax, and divided by in the softer."""
+    usual_states: tuple[tuple[Annotated[float, Field(ge=0, le=1)], ...], ...] | None = None
+    """Each concept's mean predicted probabilities in a monotone model, and None in any other.
+    A concept with none has its states alike."""
 
-    uncorrected: Slopes
-    """The log of the curve's slope in each segment, when no concept is corrected."""
-    corrected: Slopes
-    """The same when all are. In between, it is interpolated by the corrected share."""
-    halfway: Term
-    """What is added to those logs when half of the concepts are corrected."""
-    by_concept: tuple[Term, ...]
-    """What is added for each concept that is corrected, since some settle more than others."""
-    concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...] | None = None
-    """Those of a model of format 2. Since then, each condition has its own."""
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.usual_states is not None and self.gain < 1:
+            raise ValueError("in a monotone model, a certain concept cannot count for less")
+        return self
 
-    @property
-    def terms(self) -> Tensor:
-        return torch.tensor([*self.uncorrected, *self.corrected, self.halfway, *self.by_concept])
+    def usual_code(self, sizes: Sequence[int]) -> Tensor | None:
+        """[K] the `usual_states` of concepts with these `sizes`. Each concept's add up to 1."""
+        if self.usual_states is None:
+            return None
+        pairs = zip(self.usual_states, sizes, strict=True)
+        concepts = [torch.tensor(usual or (1.0,) * size) + 1e-6 for usual, size in pairs]
+        if list(map(len, concepts)) != list(sizes):
+            raise ValueError("the calibration is not for these concepts")
+        return torch.cat([usual / usual.sum() for usual in concepts])
 
 
-def calibrated(log_probs: Tensor, known: Tensor, terms: Tensor) -> Tensor:
-    """Scales the classes' `log_probs` [N, C] by their confidence and by the corrections [N, G].
-
-    The confidence is passed through a rising, piecewise linear curve, and they grow as it does.
-    """
-    count, corrected = len(BENDS), (known >= 0).to(terms)
-    first, last, halfway, by_concept = terms.split([count, count, 1, known.shape[1]])
-    share = corrected.sum(1, keepdim=True) / max(known.shape[1], 1)
-    log_slopes = (1 - share) * first + share * last + 4 * share * (1 - share) * halfway
-    log_slopes = log_slopes + (corrected - share) @ by_concept[:, None]
-    over_a_guess = top_log_odds(log_probs) + math.log(log_probs.shape[1] - 1)
-    confidence, starts = over_a_guess.clamp(min=1e-6)[:, None], terms.new_tensor(BENDS)
-    ends = terms.new_tensor([*BENDS[1:], math.inf])
-    segments = (torch.minimum(confidence, ends) - starts).clamp(min=0)
-    curved: Tensor = (segments * log_slopes.exp()).sum(1, keepdim=True)
-    return log_probs * curved / confidence
+def log_probabilities(logits: Tensor, spread: Tensor) -> Tensor:
+    """The log of the mean of softmax(`logits` [N, C] x `spread`) and softmax(logits / spread)."""
+    sharper, softer = (logits * spread).log_softmax(-1), (logits / spread).log_softmax(-1)
+    return torch.stack([sharper, softer]).logsumexp(0) - math.log(2)
 
 
 def top_log_odds(logits: Tensor) -> Tensor:

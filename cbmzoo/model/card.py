@@ -12,10 +12,12 @@ from cbmzoo._helpers.text import (
     group_scores_by_cases,
     markdown,
     percent,
+    single_corrections_in_words,
     with_interval,
 )
 from cbmzoo.model.config import Config
 from cbmzoo.model.decision import COVERAGE
+from cbmzoo.model.guarantee import guarantee
 from cbmzoo.model.risk import risk_class, saved_scores
 
 
@@ -30,6 +32,7 @@ def model_card(config: Config, location: str = "path/to/this/folder") -> str:
         _about_calibration(config),
         "## When not to trust it",
         "\n".join(f"- {limit}" for limit in _limits(config)),
+        *_corrections(config),
         *_concepts(config),
         "## Data and credit",
         "\n".join(f"- {markdown(fact)}" for fact in _credits(config)),
@@ -140,7 +143,7 @@ def _limits(config: Config) -> Iterator[str]:
     if config.decision.positive is not None:
         name = markdown(config.classes[config.decision.positive])
         yield f"Sensitivity, specificity, PPV and NPV take '{name}' as the positive class."
-    if config.calibration is None:
+    if config.saved_in_format == 1:
         yield OLDER_MODEL
         return
     if "unfamiliar" in config.test.scores:
@@ -156,6 +159,25 @@ def _limits(config: Config) -> Iterator[str]:
     )
     if config.concept_quality:
         yield "`cbmzoo explain MODEL` compares each concept's effect with the training data."
+
+
+def _corrections(config: Config) -> Iterator[str]:
+    if not config.concept_quality:
+        return
+    yield "## Corrections"
+    counts = config.test.single_corrections
+    yield " ".join(
+        [guarantee(config), *single_corrections_in_words(dict(counts) if counts else None)]
+    )
+    rows = [
+        [concept.name, ", ".join(suggestion.states) or "(the higher)", suggestion.diagnosis]
+        for concept in config.concepts
+        for suggestion in concept.suggests
+    ]
+    if rows:
+        yield _table(
+            ["Concept", "State", "Declared to suggest"], ([*map(markdown, r)] for r in rows)
+        )
 
 
 def _concepts(config: Config) -> Iterator[str]:

@@ -37,9 +37,7 @@ class Condition(Options):
     images: tuple[ImageStatus, ...]
     """Empty if a case is always one image without a mask, or a vector."""
     given: tuple[str, ...]
-    uncorrected: Scaling
-    corrected: Scaling
-    """With all concepts corrected. In between, it is interpolated by the corrected share."""
+    scaling: Scaling
     concept_temperatures: tuple[Annotated[float, Field(ge=0.1, le=100)], ...]
     threshold: Probability | None
     least_candidate: Probability
@@ -59,12 +57,11 @@ class ConditionTable:
     def __init__(self, conditions: Conditions, schema: Schema, image: Preprocessing) -> None:
         fitted, given_names = conditions.fitted, [given.name for given in schema.given]
         for condition in fitted:
-            scalings = condition.uncorrected, condition.corrected
             if (
                 len(condition.images) != (image.per_case if statuses_vary(image) else 0)
                 or not set(condition.given) <= set(given_names)
                 or len(condition.concept_temperatures) != len(schema.concepts)
-                or {len(scaling.intercepts) for scaling in scalings} != {len(schema.classes)}
+                or len(condition.scaling.intercepts) != len(schema.classes)
             ):
                 raise ValueError("a condition is not for these inputs, concepts and classes")
         self.images = torch.tensor(
@@ -72,8 +69,7 @@ class ConditionTable:
         )
         self.uses = torch.tensor([[name in c.given for name in given_names] for c in fitted]).bool()
         self.pooled = torch.tensor([name in conditions.pooled_given for name in given_names]).bool()
-        self.uncorrected = torch.tensor([_numbers(c.uncorrected) for c in fitted])
-        self.corrected = torch.tensor([_numbers(c.corrected) for c in fitted])
+        self.scalings = torch.tensor([_numbers(c.scaling) for c in fitted])
         self.concept_temperatures = torch.tensor([c.concept_temperatures for c in fitted])
         self.thresholds = torch.tensor([c.threshold or 0.0 for c in fitted], dtype=torch.float64)
         self.least_candidates = self.thresholds.new_tensor([c.least_candidate for c in fitted])
@@ -97,16 +93,9 @@ class ConditionTable:
         """The `given` inputs [N, J], with NaN for those that the `conditions` [N] go without."""
         return torch.where(self.uses.to(given.device)[conditions], given, torch.nan)
 
-    def scaled(
-        self,
-        of_images: Tensor,
-        of_given: Tensor | None,
-        conditions: Tensor,
-        corrected_share: Tensor,
-    ) -> Tensor:
-        """Adds up the two parts [N, C] of the log-odds. `corrected_share` is [N, 1]."""
-        start, end = (t.to(of_images)[conditions] for t in (self.uncorrected, self.corrected))
-        scaling = start + corrected_share * (end - start)
+    def scaled(self, of_images: Tensor, of_given: Tensor | None, conditions: Tensor) -> Tensor:
+        """Adds up the two parts [N, C] of the log-odds, as the cases' `conditions` [N] say."""
+        scaling = self.scalings.to(of_images)[conditions]
         logits = scaling[:, :1] * of_images + scaling[:, 2:]
         return logits if of_given is None else logits + scaling[:, 1:2] * of_given
 

@@ -20,6 +20,7 @@ from cbmzoo.model.calibration import Calibration
 from cbmzoo.model.cautions import failed_scores
 from cbmzoo.model.conditions import Conditions
 from cbmzoo.model.decision import Decision
+from cbmzoo.model.format_2_curve import Format2Curve
 from cbmzoo.nn import NeckOptions
 from cbmzoo.nn.module import MODULE, MODULE_ENTRY
 from cbmzoo.recipes.settings import Settings, TrainOptions
@@ -59,6 +60,18 @@ class Score(Options):
     high: float | None
 
 
+class CorrectionCounts(Options):
+    """What single true corrections did. `SingleCorrections` says what each count is."""
+
+    n: int
+    declared: int
+    wrong_way: int
+    right: int
+    spoiled: int
+    wrong: int
+    mended: int
+
+
 class TestSummary(Options):
     n: int = 0
     n_with_concepts: int | None = None
@@ -68,6 +81,7 @@ class TestSummary(Options):
     """The class that the model predicted for every case, if it did so."""
     cross_validated: bool = False
     """Whether the scores are the cross-validation models', as this one was trained on all cases."""
+    single_corrections: CorrectionCounts | None = None
 
 
 class Caveats(Options):
@@ -126,7 +140,9 @@ class Config(Options):
     temperature: float = Field(1.0, ge=0.01, le=100)
     """Divides the log-probabilities of the diagnosis, before the rest of the calibration."""
     calibration: Calibration | None = None
-    """None in a model of format 1."""
+    """None in a model of format 1 or 2."""
+    curve: Format2Curve | None = None
+    """The calibration of a model of format 2."""
     decision: Decision = Decision()
     conditions: Conditions | None = None
     """None in a model of format 1 or 2."""
@@ -142,9 +158,9 @@ class Config(Options):
             raise ValueError("concept_quality names a concept that the model lacks")
         if (self.decision.positive or 0) >= len(self.classes):
             raise ValueError("the positive class is not one of the classes")
-        if calibration := self.calibration:
-            temperatures = calibration.concept_temperatures or calibration.by_concept
-            counts = {len(calibration.by_concept), len(temperatures), len(self.concepts)}
+        if curve := self.curve:
+            temperatures = curve.concept_temperatures or curve.by_concept
+            counts = {len(curve.by_concept), len(temperatures), len(self.concepts)}
             if len(counts) > 1 or len(self.classes) < 2:
                 raise ValueError("the calibration is not for these concepts and classes")
         for condition in self.conditions.fitted if self.conditions else ():
@@ -170,6 +186,7 @@ class Config(Options):
             )
         if version in (1, 2):  # What an older format lacks stays unknown.
             values |= {"format_version": FORMAT_VERSION, "saved_in_format": version}
+            values["curve"] = values.pop("calibration", None)
         if version == 1 and isinstance(values.get("image"), dict):
             values["image"]["decoder"] = 1  # Images are read as they were in training.
         return cls.parse(values, f"in {path}")
@@ -183,6 +200,16 @@ class Config(Options):
             *collapse_caution(self.test.only_answer),
             *(self.data.caveats.cautions if self.data.caveats else ()),
         ]
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether its label head and its calibration keep to any declared direction."""
+        return self.calibration is not None and self.calibration.usual_states is not None
+
+    @property
+    def has_guarantee(self) -> bool:
+        """Whether directions were declared, and no correction can go against one."""
+        return self.is_monotone and any(concept.suggests for concept in self.concepts)
 
     @property
     def optional_inputs(self) -> list[str]:

@@ -32,6 +32,7 @@ from cbmzoo.model.decision import Cuts
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.encoder import Encoder, naming_input
 from cbmzoo.model.familiarity import Familiarity
+from cbmzoo.model.guarantee import NO_GUARANTEE
 from cbmzoo.model.predictions import Floats, PredictionList, Predictions
 from cbmzoo.model.predictor import Predictor, Probabilities
 from cbmzoo.nn import Network
@@ -118,7 +119,9 @@ class Model:
     def notes(self) -> list[str]:
         """Lists the sentences that go with its predictions: its threshold, and what it lacks."""
         notes = [*self.config.decision_notes, *self.about_concepts]
-        if self.config.calibration is None:
+        if self.has_concepts and self.schema.declarations and not self.config.is_monotone:
+            notes.append(NO_GUARANTEE)
+        if self.config.saved_in_format == 1:
             return [*notes, OLDER_MODEL]
         return notes if self.familiarity else [*notes, _NO_FAMILIARITY]
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cbmzoo.model.calibration import calibrated
+from cbmzoo.model.calibration import CERTAINTY_POWER, Calibration, log_probabilities
 from cbmzoo.model.conditions import ConditionTable
 from cbmzoo.model.config import Config
+from cbmzoo.model.format_2_curve import through_curve
 from cbmzoo.nn import Bottleneck, Network
 from cbmzoo.nn.features import Features
 from cbmzoo.schema import UNKNOWN
@@ -32,17 +33,22 @@ class Predictor(nn.Module):
     def __init__(self, network: Network, config: Config) -> None:
         super().__init__()
         self.network, self.temperature = network, config.temperature
-        self.concepts, self.curve = len(config.concepts), None
+        self.concepts, self.calibration = len(config.concepts), config.calibration or Calibration()
+        self.curve = config.curve.terms if config.curve else None
         conditions = config.conditions
         self.table = (
             ConditionTable(conditions, config.vocabulary, config.image) if conditions else None
         )
-        if calibration := config.calibration:
-            sizes = torch.tensor(config.vocabulary.sizes, dtype=torch.long)
-            self.curve, self.concept_of_state = calibration.terms, torch.repeat_interleave(sizes)
-            usual = torch.tensor([calibration.concept_temperatures or [1.0] * self.concepts])
-            temperatures = self.table.concept_temperatures if self.table else usual
-            self.powers = 1 / temperatures[:, self.concept_of_state]
+        sizes = torch.tensor(config.vocabulary.sizes, dtype=torch.long)
+        self.concept_of_state = torch.repeat_interleave(sizes)
+        self.temperatures = self.table.concept_temperatures if self.table else None
+        """[M, G] the concepts' temperatures in each condition, if they have any."""
+        if config.curve:
+            temperatures = config.curve.concept_temperatures or [1.0] * self.concepts
+            self.temperatures = torch.tensor([temperatures])
+        self.usual_states = self.calibration.usual_code(config.vocabulary.sizes)
+        if config.is_monotone and not network.label_head.monotone:
+            raise ValueError("the calibration is for another label head")
         self._rows_at_once: int | None = None
 
     def forward(self, features: Features, known: Tensor) -> Probabilities:
@@ -89,38 +95,59 @@ class Predictor(nn.Module):
             self._rows_at_once = max(1, min(256, _CODE_AT_ONCE // size))
         return self._rows_at_once
 
-    def through_curve(self, logits: Tensor, known: Tensor) -> Tensor:
-        """Passes `logits` [N, C] through the calibration's curve."""
-        if self.curve is None:
-            return logits
-        return calibrated(logits, known.to(logits.device), self.curve.to(logits))
+    def logit_parts(self, bottleneck: Bottleneck, states: Tensor, known: Tensor) -> Tensor:
+        """[2, N, C] the heads' logits, and the part of those that settled concepts give.
+
+        A monotone head reads `states` [N, K], the probabilities that are shown. So confirming a
+        state that is shown as certain changes nothing.
+        """
+        if self.usual_states is None:
+            logits = self.network.diagnose(bottleneck)
+            corrected = (known != UNKNOWN).to(logits).sum(1, keepdim=True)
+            return torch.stack([logits, logits * corrected / max(self.concepts, 1)])
+        usual = self.usual_states.to(states)
+        certainty = self._concept_totals(states**CERTAINTY_POWER)
+        codes = torch.stack([states, states + certainty * (states - usual)], dim=1)
+        logits, with_settled = self.network.label_head(codes).unbind(1)
+        return torch.stack([logits, with_settled - logits])
+
+    def of_images(self, parts: Tensor) -> Tensor:
+        """The images' part [N, C] of the calibrated logits, from the `logit_parts`."""
+        return (parts[0] + (self.calibration.gain - 1) * parts[1]) / self.temperature
+
+    def shown_states(self, bottleneck: Bottleneck, temperatures: Tensor | None) -> Tensor:
+        """[N, K] each state's probability, under the concepts' `temperatures` [N or 1, G]."""
+        if bottleneck.probs is None:
+            return bottleneck.log_weight[:, :0]
+        states = bottleneck.probs.clamp(0, 1)
+        if temperatures is None or not states.shape[1]:
+            return states
+        # A power, unlike a softmax, keeps a certainty.
+        raised = states ** (1 / temperatures[:, self.concept_of_state]).to(states)
+        return raised / self._concept_totals(raised)
 
     def _probabilities(
         self, bottleneck: Bottleneck, known: Tensor, features: Features
     ) -> Probabilities:
-        logits, layer = self.network.diagnose(bottleneck) / self.temperature, self.network.given
-        if self.table is None:
-            conditions = torch.zeros_like(features.statuses[:, 0])
-            # Before format 3, the given inputs went through the curve too.
-            logits = self.through_curve(logits + layer(features.given) if layer else logits, known)
-        else:
-            conditions = self.table.match(features)
-            of_given = layer(self.table.used(features.given, conditions)) if layer else None
-            share = (known != UNKNOWN).to(logits).sum(1, keepdim=True) / max(self.concepts, 1)
-            logits = self.table.scaled(
-                self.through_curve(logits, known), of_given, conditions, share
-            )
-        classes = logits.softmax(-1)
-        if bottleneck.probs is None:
-            return Probabilities(classes, classes[:, :0])
-        states = bottleneck.probs.clamp(0, 1)
-        if self.curve is not None and states.shape[1]:
-            states = self._tempered(states, conditions)
-        return Probabilities(classes, states)
+        table, layer = self.table, self.network.given
+        conditions = table.match(features) if table else torch.zeros_like(features.statuses[:, 0])
+        temperatures = None if self.temperatures is None else self.temperatures[conditions.cpu()]
+        states = self.shown_states(bottleneck, temperatures)
+        logits = self.of_images(self.logit_parts(bottleneck, states, known))
+        if table:
+            of_given = layer(table.used(features.given, conditions)) if layer else None
+            logits = table.scaled(logits, of_given, conditions)
+        elif layer:
+            logits = logits + layer(features.given)
+        if self.curve is not None:
+            logits = through_curve(logits, known.to(logits.device), self.curve.to(logits))
+        if self.calibration.spread > 1:
+            logits = log_probabilities(logits, logits.new_tensor(self.calibration.spread))
+        return Probabilities(logits.softmax(-1), states)
 
-    def _tempered(self, states: Tensor, conditions: Tensor) -> Tensor:
-        """Gives each concept its temperature. A power, unlike a softmax, keeps a certainty."""
-        raised = states ** self.powers.to(states)[conditions]
-        concept = self.concept_of_state.to(states.device)
-        totals = raised.new_zeros(len(states), self.concepts).index_add(1, concept, raised)
-        return raised / totals[:, concept]
+    def _concept_totals(self, values: Tensor) -> Tensor:
+        """Gives each state the sum of `values` [N, K] over its concept's states."""
+        concept = self.concept_of_state.to(values.device)
+        return values.new_zeros(len(values), self.concepts).index_add(1, concept, values)[
+            :, concept
+        ]

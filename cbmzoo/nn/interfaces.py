@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from cbmzoo._helpers.options import Options
+from cbmzoo.data.cases import Cases
 from cbmzoo.data.image.preprocessing import Preprocessing
 from cbmzoo.nn.extractor import Extractor
 from cbmzoo.nn.features import Features
@@ -113,9 +114,19 @@ class ConceptHead(nn.Module, ABC):
 class LabelHead(nn.Module, ABC):
     """Predicts the diagnosis. It never receives the features."""
 
+    monotone: ClassVar[bool] = False
+    """Whether it is linear in a code that is the concepts' probabilities, and keeps to the schema's
+    declared directions. The calibration then keeps to them too, and the model guarantees them."""
+
     @abstractmethod
     def forward(self, code: Tensor) -> Tensor:
         """Turns the bottleneck's `code` [B, S, W] into class logits [B, S, C]."""
+
+    def prepare(self, cases: Cases) -> None:
+        """Gets the training `cases` before training starts or resumes."""
+
+    def constrain(self) -> None:
+        """Puts its weights back within their limits, after each step of the optimiser."""
 
 
 class Network(nn.Module):

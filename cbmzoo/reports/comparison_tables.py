@@ -58,6 +58,7 @@ def main_tables(results: ComparisonResults) -> list[TextTable]:
         *score_tables.reader(results.reader),
         *trust(results),
         corrections(results),
+        single_corrections(results),
         concepts(results),
         interventions(results),
         *subgroups(results),
@@ -165,6 +166,14 @@ def corrections(results: ComparisonResults) -> TextTable:
     note = "'All corrected' sets every annotated concept to its true state. Each change is paired."
     title = f"Before and after corrections{annotated_subset(results)}"
     return TextTable(title, header, rows, note, words=2)
+
+
+def single_corrections(results: ComparisonResults) -> TextTable:
+    by_method = {name: scores.single_corrections for name, scores in results.methods.items()}
+    table = score_tables.single_corrections(by_method)
+    if results.official_split and results.repeats > 1:
+        return replace(table, note=f"{table.note} A case counts once for each seed.")
+    return table
 
 
 def concepts(results: ComparisonResults) -> TextTable:

@@ -32,26 +32,40 @@ def is_unsupported(effect: StateEffect) -> bool:
     return effect.support not in ("supported", "negligible")
 
 
+def declaration(effect: StateEffect) -> str:
+    return f"{effect.declared} (NOT KEPT)" if effect.against_declaration else effect.declared or ""
+
+
+def about_declarations(learnt: Learnt) -> str:
+    if learnt.guaranteed:
+        return "No correction can go against what is declared, though an effect may be 0."
+    return "The model gives no guarantee that a correction keeps to what is declared."
+
+
 def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
     """The `most` largest effects, in their original order, and how many others are left out.
 
     With two classes, or two states, the effects of one mirror the other's, so only one is shown.
+    With a positive class, the effects on another are shown only where something is declared.
     """
     states = defaultdict[str, dict[str, None]](dict)
     for effect in learnt.effects:
         states[effect.concept][effect.state] = None
     mirrored = {(name, next(iter(pair))) for name, pair in states.items() if len(pair) == 2}
-    classes = learnt.classes if len(learnt.classes) > 2 else [learnt.positive or learnt.classes[-1]]
+    positive = learnt.positive or (learnt.classes[-1] if len(learnt.classes) == 2 else None)
     effects = [
-        e for e in learnt.effects if e.diagnosis in classes and (e.concept, e.state) not in mirrored
+        e
+        for e in learnt.effects
+        if (e.concept, e.state) not in mirrored
+        and (positive in (None, e.diagnosis) or (e.declared and len(learnt.classes) > 2))
     ]
     # A state with too few patients for an interval comes last, however large its effect is.
     ranked = sorted(enumerate(effects), key=lambda e: (e[1].low is None, -abs(e[1].effect)))
-    # Each concept's two largest come first, so that no concept with many states hides the others.
+    # Declared states come first. Each concept's two largest follow, so that none hides the others.
     seen, is_late = Counter[str](), {}
     for position, effect in ranked:
         seen[effect.concept] += 1
-        is_late[position] = seen[effect.concept] > 2
+        is_late[position] = not effect.declared, seen[effect.concept] > 2
     positions = sorted(is_late, key=is_late.__getitem__)
     return [effects[position] for position in sorted(positions[:most])], len(positions[most:])
 
@@ -59,11 +73,12 @@ def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
 def effects_table(learnt: Learnt, title: str, elsewhere: str) -> TextTable:
     """`elsewhere` says where to find the effects that do not fit."""
     effects, left_out = shown_effects(learnt, MOST_ROWS)
-    rows = []
+    rows, has_declarations = [], any(effect.declared for effect in effects)
     for e in effects:
         support = marked(e.support, unsupported=is_unsupported(e))
         points = _points(e.effect, e.lowest, e.highest), _points(e.association, e.low, e.high)
-        rows.append([e.concept, e.state, e.diagnosis, support, *points])
+        declared = [declaration(e)] if has_declarations else []
+        rows.append([e.concept, e.state, e.diagnosis, *declared, support, *points])
     has_folds = any(effect.lowest is not None for effect in effects)
     ranges = "Its brackets hold its range over the folds' models. " if has_folds else ""
     note = (
@@ -74,11 +89,14 @@ def effects_table(learnt: Learnt, title: str, elsewhere: str) -> TextTable:
         "does not clearly show, which can also happen when findings occur together. Neither "
         "number shows a cause of disease."
     )
+    if has_declarations:
+        note += f" {about_declarations(learnt)}"
     if left_out:
         note += f" {left_out:,} more are in {elsewhere}."
     column = "Effect (range)" if has_folds else "Effect"
-    header = ["Concept", "State", "Diagnosis", "In the data", column, "Association"]
-    return TextTable(title, header, rows, note, words=4)
+    words = ["Concept", "State", "Diagnosis", *(["Declared"] if has_declarations else [])]
+    header = [*words, "In the data", column, "Association"]
+    return TextTable(title, header, rows, note, words=len(words) + 1)
 
 
 def _points(value: float | None, low: float | None, high: float | None) -> str:

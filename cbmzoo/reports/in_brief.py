@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from cbmzoo._helpers.text import counted, format_difference, with_interval
+from cbmzoo._helpers.text import counted, format_difference, out_of, with_interval
 from cbmzoo.analysis.results.scores import Difference
 from cbmzoo.errors import quoted
 from cbmzoo.reports.comparison_tables import annotated_subset, before_and_after
@@ -23,6 +23,7 @@ def in_brief(results: ComparisonResults) -> list[str]:
         *_scores(results, main_score),
         *_inputs(results, main_score),
         *_corrections(results, main_score),
+        *_directions(results),
         *_reader(results),
         *_methods(results, main_score),
         "Brackets hold 95% confidence intervals: with other patients of the same kind, the true "
@@ -89,6 +90,23 @@ def _corrections(results: ComparisonResults, main_score: str) -> Iterator[str]:
     if changes:
         start = f"When every concept is corrected to its recorded state{subset}"
         yield f"{start}, {', and '.join(changes)}."
+
+
+def _directions(results: ComparisonResults) -> Iterator[str]:
+    """Which methods keep to the declared directions, if there are any."""
+    counts = {name: scores.single_corrections for name, scores in results.methods.items()}
+    declared = {name: count for name, count in counts.items() if count and count.declared}
+    if guaranteed := [name for name in declared if declared[name].guaranteed]:
+        yield (
+            f"With {' and '.join(guaranteed)}, it is guaranteed that no correction moves the "
+            "diagnosis against a declared direction."
+        )
+    for name, count in declared.items():
+        if not count.guaranteed:
+            yield (
+                f"{name} gives no guarantee of the declared directions. Of its single true "
+                f"corrections, {out_of(count.wrong_way, count.declared)} go against one."
+            )
 
 
 def _reader(results: ComparisonResults) -> Iterator[str]:

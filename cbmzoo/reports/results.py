@@ -11,6 +11,7 @@ from cbmzoo.analysis.results.scores import (
     Difference,
     Interval,
     ModelScores,
+    SingleCorrections,
     SubgroupScores,
 )
 
@@ -49,6 +50,8 @@ class MethodResults(ModelScores[Interval]):
     concepts: dict[str, ConceptResults]
     gains: dict[str, Difference]
     """What correcting every concept adds to the accuracy and the AUROC, in the annotated cases."""
+    single_corrections: SingleCorrections | None
+    """What one true correction does, added up over the repeats."""
     threshold: MeanAndRange | None
     """The probability at or above which a case is called positive, if one was chosen."""
     clinical: dict[str, ClinicalCurves]

@@ -13,11 +13,18 @@ from cbmzoo._helpers.text import (
     decimal,
     format_difference,
     group_scores_by_cases,
+    out_of,
     percent,
     with_interval,
 )
 from cbmzoo.analysis.results.evaluation import MapsChecked, PeakScores, ReaderScores
-from cbmzoo.analysis.results.scores import ClassScores, ConceptScores, ReportedScores, Scenario
+from cbmzoo.analysis.results.scores import (
+    ClassScores,
+    ConceptScores,
+    ReportedScores,
+    Scenario,
+    SingleCorrections,
+)
 from cbmzoo.reports.results import ComparisonResults
 from cbmzoo.reports.text_table import TextTable
 
@@ -64,6 +71,7 @@ def model_tables(title: str, test: ReportedScores) -> list[TextTable]:
         TextTable(title, header, rows, note),
         *(TextTable(f"Scores{subset}", header, [*map(row, groups[subset])]) for subset in groups),
         *detection(methods, test),
+        single_corrections({"": test.single_corrections}),
         *trust(methods, test, test.classes),
         _concepts(test.concepts),
     )
@@ -92,6 +100,30 @@ def detection(methods: ByMethod, tested: Tested, rule: str = "") -> list[TextTab
         "the prevalence is the same as in these cases."
     )
     return _by_scenario(f"Detecting '{tested.positive}'", methods, tested, _RATES, note.strip())
+
+
+def single_corrections(methods: Mapping[str, SingleCorrections | None]) -> TextTable:
+    """What one true correction does, with a row for each method that has concepts."""
+    rows, start = [], 1 if list(methods) == [""] else 0
+    for name, counts in methods.items():
+        if counts:
+            row = [name, "yes" if counts.guaranteed else "no guarantee"]
+            row.append(out_of(counts.wrong_way, counts.declared))
+            row += [out_of(counts.spoiled, counts.right), out_of(counts.mended, counts.wrong)]
+            rows.append(row[start:])
+    header = ["Method", "Guaranteed", "Wrong way", "Right diagnoses spoiled", "Wrong ones mended"]
+    note = (
+        "Each concept of each case is set to its true state alone. A diagnosis is spoiled or "
+        "mended if any of those corrections turns it. "
+    )
+    if any(counts and counts.declared for counts in methods.values()):
+        note += (
+            "A correction goes the wrong way if it moves the diagnosis against a declared "
+            "direction. With a guarantee, none can, for any image."
+        )
+    else:
+        note += "No direction is declared, so none is checked or guaranteed. See --suggests."
+    return TextTable("Single corrections", header[start:], rows, note, words=2 - start)
 
 
 def trust(

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _KEYED_BY_DATA = {"classes", "concepts"}
 _NOT_FROM_DATA = {
     *("methods", "reference", "featured", "ahead_of", "failed", "oracles"),
-    *("verdict", "support", "score", "settings", "recipe", "dataset"),
+    *("verdict", "support", "declared", "score", "settings", "recipe", "dataset"),
 }
 """Fields that hold cbmzoo's own words. They stay, even if a class or a state has the same name."""
 
@@ -26,11 +26,17 @@ def without_rare_words[Results: Record](
     if not neutral_names:
         return results
     longest_first = sorted(neutral_names, key=len, reverse=True)
-    quoted_word = re.compile(f"(?<=')({'|'.join(map(re.escape, longest_first))})(?=')")
+    any_word = "|".join(map(re.escape, longest_first))
+    quoted_word = re.compile(f"(?<=')({any_word})(?=')")
+    # A flag's whole value, or a part of one such as CLASS:CONCEPT=STATE, in any letter case.
+    in_flag = re.compile(rf"(?<![^:=])\s*({any_word})\s*(?![^:=])", re.IGNORECASE)
     withheld: dict[str, str] = {}
 
     def renamed(word: str) -> str:
         return withheld.setdefault(word, neutral_names[word]) if word in neutral_names else word
+
+    def as_spelled(match: re.Match[str]) -> str:
+        return renamed(next(w for w in longest_first if re.fullmatch(re.escape(w), match[1], re.I)))
 
     def copied(value: Any, field: str) -> Any:
         if isinstance(value, dict) and field != "settings":
@@ -42,7 +48,7 @@ def without_rare_words[Results: Record](
         if not isinstance(value, str) or field in _NOT_FROM_DATA:
             return value
         if field == "command":
-            return shlex.join(map(renamed, shlex.split(value)))
+            return shlex.join(in_flag.sub(as_spelled, word) for word in shlex.split(value))
         return quoted_word.sub(lambda match: renamed(match[0]), renamed(value))
 
     shareable: Results = copied(results, "")

@@ -24,7 +24,7 @@ from cbmzoo.finishing.finish import finish
 from cbmzoo.finishing.held_out import HeldOut
 from cbmzoo.finishing.thresholds import check_enough
 from cbmzoo.model.building import build_network
-from cbmzoo.model.config import FORMAT_VERSION, TestSummary
+from cbmzoo.model.config import FORMAT_VERSION, CorrectionCounts, TestSummary
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.model import Model
 from cbmzoo.model.predictions import Predictions
@@ -224,6 +224,7 @@ class Job:
                 tested.split_table("test", split.test.ids),
             ]
         metrics = self._metrics(val_scores, tested)
+        singles = metrics.test.single_corrections
         summary = TestSummary(
             n=metrics.test.n,
             n_with_concepts=metrics.test.n_with_concepts,
@@ -231,6 +232,9 @@ class Job:
             scores=metrics.test.intervals,
             only_answer=metrics.test.only_answer,
             cross_validated=metrics.cross_validated,
+            single_corrections=CorrectionCounts.model_validate(singles, extra="ignore")
+            if singles
+            else None,
         )
         quality = concept_quality(held_out, held_out_scores)
         model = model.with_config(concept_quality=quality, test=summary)
@@ -252,7 +256,7 @@ class Job:
         return partial(self.experiment.store.features, model.encoder)
 
     def _assessed(self, model: Model, cases: Cases) -> Assessment:
-        return Assessment.with_and_without_masks(model, cases, self._encode(model))
+        return Assessment.in_full(model, cases, self._encode(model))
 
     def _metrics(self, val: Scores, tested: Assessment) -> Metrics:
         groups = [self.split.groups[case] for case in tested.cases.ids]

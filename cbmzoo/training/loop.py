@@ -65,6 +65,7 @@ class Trainer:
         device, train = self.fabric.device, self.parts["train"]
         for module in (self.network, strategy):
             module.to(device)
+        self.network.label_head.prepare(train)
         finetune, native = self.settings.backbone.finetune, self.settings.image.fit == "native"
         if not finetune:
             self.network.neck.fit_scale(self.features("train"), case_weights(train.people))
@@ -167,6 +168,7 @@ class StageRun:
             total = reduce(torch.add, losses.values())
             fabric.backward(total if weight == 1 else total * weight)
             self.optimizer.step()
+            self.trainer.network.label_head.constrain()
             position.step += 1
             if position.step % self.per_epoch == 0:
                 self._end_epoch(epoch + 1, f"validation after {where}")

@@ -53,9 +53,7 @@ def evaluate(
     baseline = Reader.of(scored.source, reader, scored.everything, classes, chosen)
     cases, groups = scored.cases, scored.groups
     checked = check_maps(model, cases, groups) if maps else None
-    tested = Assessment.with_and_without_masks(
-        model, cases, lambda batch: model.encoder.encode(batch.inputs)
-    )
+    tested = Assessment.in_full(model, cases, lambda batch: model.encoder.encode(batch.inputs))
     tested = replace(tested, positive=chosen, aim=tested.aim if chosen == default else None)
     diagnoses = diagnoses_of([tested])
     methods = {model.config.method.name: diagnoses}

@@ -83,6 +83,7 @@ def cases_to_score(model: Model, dataset: DataLike | None, *, fetch: bool = True
         groups = link([list(map(selection.groups.get, ids, groups)), groups])
     rows = sorted(selection.scored.nonzero()[0].tolist(), key=ids.__getitem__)
     cases = everything.with_true_concepts().take(rows).in_terms_of(model.schema)
+    cases = source.with_directions(cases, of_model=True)
     as_trained = same_data and all(selection.groups.get(ids[row]) == groups[row] for row in rows)
     caveats = (trained.caveats if as_trained else None) or Caveats(
         unit=describe_groups(everything, added),

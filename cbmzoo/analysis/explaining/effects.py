@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from torch import Tensor
 from cbmzoo._helpers.text import OLDER_MODEL
 from cbmzoo.analysis.policy import every_state
 from cbmzoo.analysis.results.effects import Learnt, StateEffect
-from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients, numbered
+from cbmzoo.analysis.statistics.bootstrap import Array
+from cbmzoo.data.associations import Associations
 from cbmzoo.data.cases import Cases
 from cbmzoo.errors import CbmzooError
 from cbmzoo.hub.words import neutral_names, words_needing_consent
 from cbmzoo.model.effects import Effects
 from cbmzoo.model.model import Model
 from cbmzoo.nn.features import Features
-from cbmzoo.schema import MIN_PATIENTS_TO_SHARE, UNKNOWN, Schema
+from cbmzoo.schema import MIN_PATIENTS_TO_SHARE, UNKNOWN, Concept, Schema
 
 FEWEST_CASES, MOST_CASES, MOST_BLOCKS = 16, 128, 32
 """How many cases an effect is averaged over. A head that is slow gets fewer."""
@@ -59,27 +61,11 @@ def _effects(model: Model, cases: Cases, features: Features) -> Tensor:
 
 
 def associations(cases: Cases) -> Array:
-    """[3, K, C] each difference in a class's share, with the ends of Agresti and Caffo's interval.
+    """[3, K, C] each difference in a class's share, with the ends of its interval.
 
-    Patients are counted, not cases. Rounding to whole points hides a rare state's cases.
+    Rounding to whole points hides a rare state's cases.
     """
-    people, width = numbered(cases.people), len(cases.schema.classes)
-    results = []
-    for truth, size in zip(cases.concepts.T, cases.schema.sizes, strict=True):
-        for state in range(size):
-            sides = truth == state, (truth != state) & (truth != UNKNOWN)
-            if min(len(np.unique(people[rows])) for rows in sides) < MIN_PATIENTS_TO_SHARE:
-                results.append(np.full((3, width), np.nan))
-                continue
-            shares = np.array(
-                [np.bincount(cases.labels[r], minlength=width) / r.sum() for r in sides]
-            )
-            counts = np.array([[effective_patients(people[rows])] for rows in sides])
-            padded = (shares * counts + 1) / (counts + 2)
-            reach = 1.96 * np.sqrt((padded * (1 - padded) / (counts + 2)).sum(0))
-            middle = padded[0] - padded[1]
-            results.append(np.array([shares[0] - shares[1], middle - reach, middle + reach]))
-    return np.stack(results, axis=1).clip(-1, 1).round(2)
+    return Associations(cases, MIN_PATIENTS_TO_SHARE).of_every_state().clip(-1, 1).round(2)
 
 
 def over_folds(folds: Sequence[tuple[Schema, Effects]], schema: Schema) -> Effects:
@@ -104,21 +90,42 @@ def state_effects(effects: Effects, schema: Schema) -> list[StateEffect]:
     states = [(concept, state) for concept in schema.concepts for state in concept.states]
     numbers = torch.stack(list(effects), dim=2).double().round(decimals=4).tolist()
 
-    def named(values: list[float]) -> dict[str, Any]:
+    def state_effect(row: int, label: int) -> StateEffect:
+        (concept, state), values = states[row], numbers[row][label]
         pairs = zip(Effects._fields, values, strict=True)
-        return {key: None if math.isnan(value) else value for key, value in pairs}
-
-    return [
-        StateEffect(
+        named: dict[str, Any] = {key: None if math.isnan(value) else value for key, value in pairs}
+        declared, sign = _declaration(concept, state, schema.classes[label], len(schema.classes))
+        return StateEffect(
             concept=concept.name,
             state=state,
-            diagnosis=name,
-            **named(numbers[row][label]),
-            support=effects.support(row, label, numbers[row][label][0]),
+            diagnosis=schema.classes[label],
+            **named,
+            support=effects.support(row, label, values[0]),
+            declared=declared,
+            against_declaration=sign * values[0] < 0,
         )
-        for row, (concept, state) in enumerate(states)
-        for label, name in enumerate(schema.classes)
-    ]
+
+    return list(starmap(state_effect, np.ndindex(len(states), len(schema.classes))))
+
+
+def _declaration(
+    concept: Concept, state: str, diagnosis: str, classes: int
+) -> tuple[str | None, int]:
+    """What is declared of a state and a diagnosis, and the sign that its effect must have, or 0.
+
+    Of two `classes`, what speaks for one speaks against the other.
+    """
+    words = {1: "for", -1: "against"}
+    for suggestion in concept.suggests:
+        side = 1 if suggestion.diagnosis == diagnosis else -1
+        if side < 0 and classes > 2:
+            continue
+        sign = side * suggestion.signs(concept)[concept.states.index(state)]
+        if not suggestion.states:
+            return f"higher is {words[side]}", sign
+        if sign or state in suggestion.states:
+            return words[sign or side], sign
+    return None, 0
 
 
 def learnt_by(model: Model) -> Learnt:
@@ -134,5 +141,6 @@ def learnt_by(model: Model) -> Learnt:
         effects=state_effects(model.effects, model.schema),
         classes=list(classes),
         positive=None if positive is None else classes[positive],
+        guaranteed=model.config.has_guarantee,
         neutral_names=neutral_names(model.schema, words_needing_consent(model.config)),
     )

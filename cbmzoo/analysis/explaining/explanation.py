@@ -41,8 +41,8 @@ class ConceptExplanation:
     probability_before: float
     """The probability of `state_before`, the likeliest state without any correction."""
     effect: float
-    """The diagnosis's probability with this concept set to `state`, less that with it set to the
-    other states, each weighted by its probability. Above 0, the state speaks for the diagnosis."""
+    """The probability of the explanation's `effects_on` with this concept set to `state`, less that
+    with it set to the other states, each weighted by its probability."""
     expected_change: float
     """How far checking it is expected to move the diagnosis, in nats. 0 once it is corrected."""
     reliable: bool
@@ -58,7 +58,7 @@ class GivenExplanation:
     value: str | None
     """None if it was not known."""
     effect: float
-    """The diagnosis's probability with this input, less that with it unknown."""
+    """The probability of `effects_on` with this input, less that with it unknown."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +79,8 @@ class Explanation:
         candidates: A short list of diagnoses, likeliest first. None in format 1.
         threshold: The positive class and the lowest probability at which it is diagnosed, if any.
         notes: Sentences about that threshold, and about what the model cannot do.
+        positive: The model's positive class, if it has one.
+        effects_on: The class that every effect is about: the positive one, or else `label`.
     """
 
     image: str | None
@@ -94,6 +96,11 @@ class Explanation:
     candidates: list[str] | None = None
     threshold: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    positive: str | None = None
+    effects_on: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "effects_on", self.positive or self.label)
 
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each concept."""
@@ -102,7 +109,8 @@ class Explanation:
         return frame(["concept", *keys[1:]], rows)
 
     def __repr__(self) -> str:
-        diagnosis = f"{self.label} ({self.probabilities[self.label]:.1%})"
+        subject = "" if self.effects_on == self.label else f"{self.effects_on}: "
+        diagnosis = f"{self.label} ({subject}{self.probabilities[self.effects_on]:.1%})"
         diagnosis = f"an unfamiliar image; {diagnosis}" if self.familiar is False else diagnosis
         return f"<Explanation: {diagnosis}, from {counted(len(self.concepts), 'concept')}>"
 
@@ -110,7 +118,9 @@ class Explanation:
         ranked = sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:5]
         shown = ["concept", "state", "probability", "corrected", "effect", "reliable", "supported"]
         tables = frame(["diagnosis", "probability"], ranked), self.to_frame()[shown]
-        advice = [f"Most worth checking next: {self.check_next}."] if self.check_next else []
+        advice = [f"Effects are on the probability of {self.effects_on}."]
+        if self.check_next:
+            advice.append(f"Most worth checking next: {self.check_next}.")
         for given in self.given:
             value = given.value or "not known"
             advice.append(f"Given {given.name}: {value}, effect {given.effect:+.3f}.")
@@ -163,7 +173,8 @@ def explain_encoded(
     assert isinstance(prediction, Prediction)
     (label_before,) = model.config.decision.of(plain, model.cuts(features)).tolist()
     situation = Situation(model, hidden, known, classes, states, torch.zeros(known.shape))
-    label = names.index(prediction.label)
+    positive = model.config.decision.positive
+    label = names.index(prediction.label) if positive is None else positive
     concepts = list(_concepts(situation, label, plain_states[0])) if model.has_concepts else []
     changes = {c.name: c.expected_change for c in concepts if not c.corrected}
     return Explanation(
@@ -179,6 +190,7 @@ def explain_encoded(
         candidates=prediction.candidates,
         threshold=prediction.threshold,
         notes=[*model.notes, *ignored_inputs(prediction.ignored)],
+        positive=None if positive is None else names[positive],
     )
 
 

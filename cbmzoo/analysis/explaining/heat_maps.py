@@ -51,7 +51,8 @@ class HeatMaps:
         names: The concepts, the diagnosis and, if the model finds one, the region.
         diagnosis: The name of the diagnosis's map: "diagnosis", unless a concept is called so.
         region: The name of the region's map, likewise. None if the model finds no region.
-        answers: The state or class that each map but the region's is about.
+        answers: The state or class that each map but the region's is about. The diagnosis's is
+            about the positive class, if the model has one.
         checked: The checks that have been made so far, by the map's name.
         images: The positions of the images that the case has.
     """
@@ -77,7 +78,8 @@ class HeatMaps:
         self._features = encoder.features_of(case, values).to(values.device)
         predicted = model.from_features(self._features)
         self._chosen = [int(probs.argmax()) for _, probs in predicted.concepts]
-        self._chosen.append(int(predicted.decided[0]))
+        positive = model.config.decision.positive
+        self._chosen.append(int(predicted.decided[0]) if positive is None else positive)
         choices = [*(concept.states for concept, _ in predicted.concepts), model.schema.classes]
         self.answers = {
             name: states[chosen]

@@ -23,6 +23,11 @@ class StateEffect(Record):
     support: str
     """One of "supported", "contradicted", "no clear association", "too few patients" and
     "negligible"."""
+    declared: str | None
+    """What was declared of this state and diagnosis: "for", "against", "higher is for" or "higher
+    is against". None if nothing was."""
+    against_declaration: bool
+    """Whether the effect has the sign that a declaration rules out."""
 
 
 class Learnt(Record):
@@ -32,12 +37,14 @@ class Learnt(Record):
         effects: Each state's effect on each diagnosis, beside the association in the data.
         classes: The diagnoses.
         positive: The one that counts as positive, if any does.
+        guaranteed: Whether directions were declared, and no correction can go against one.
         neutral_names: The figure's placeholder for each name that too few patients share.
     """
 
     effects: list[StateEffect]
     classes: list[str]
     positive: str | None
+    guaranteed: bool
     neutral_names: dict[str, str]
 
     def to_frame(self) -> DataFrame:

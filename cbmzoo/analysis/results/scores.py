@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from cbmzoo._helpers.frames import DataFrame, frame, notebook_html
 from cbmzoo._helpers.record import Record
-from cbmzoo._helpers.text import SCORE_TITLES, group_scores_by_cases
+from cbmzoo._helpers.text import SCORE_TITLES, group_scores_by_cases, single_corrections_in_words
 
 
 class Scenario(StrEnum):
@@ -126,6 +126,33 @@ class ConceptScores(Record):
     counts: dict[str, int]
 
 
+class SingleCorrections(Record):
+    """Counts what happens when one concept of a case is set to its true state, and no other."""
+
+    n: int
+    """How many such corrections were tried."""
+    declared: int
+    """How many of them are of a concept with a declared direction."""
+    wrong_way: int
+    """How many of those move the diagnosis against that direction."""
+    wrong_way_share: float | None
+    right: int
+    """How many of the cases were diagnosed rightly without corrections."""
+    spoiled: int
+    """How many of those at least one single correction makes wrong."""
+    wrong: int
+    mended: int
+    """How many of the wrongly diagnosed cases at least one single correction makes right."""
+    guaranteed: bool
+    """Whether directions are declared, and the model keeps to them all by construction."""
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int], *, guaranteed: bool) -> Self:
+        """Adds the share to the `counts`, and whether their model is `guaranteed`."""
+        share = counts["wrong_way"] / counts["declared"] if counts["declared"] else None
+        return cls(**counts, wrong_way_share=share, guaranteed=guaranteed)
+
+
 class ModelScores[Value](DiagnosisScores[Value]):
     """Adds the scores of each class, and the means over the concepts."""
 
@@ -165,6 +192,8 @@ class ReportedScores(Scores):
     bootstrap_over: str
     cautions: list[str]
     handling: list[str]
+    single_corrections: SingleCorrections | None
+    """None if the model or the cases have no concepts."""
 
     def to_frame(self) -> DataFrame:
         """Returns a DataFrame with a row for each score, and the ends of its 95% interval."""
@@ -188,6 +217,7 @@ class ReportedScores(Scores):
             f"The intervals are from a bootstrap over {self.bootstrap_over}. A score has none if "
             "it rests on too few patients.",
             *self.handling,
+            *(single_corrections_in_words(self.single_corrections)),
         ]
         groups = group_scores_by_cases(self._computed(), self.n, self.n_with_concepts)
         scores = (self._frame(names, f"score{ending}") for ending, names in groups.items())

@@ -13,9 +13,11 @@ from cbmzoo.analysis.results.scores import (
     ReportedScores,
     Scenario,
     Scores,
+    SingleCorrections,
     pick_fields,
 )
 from cbmzoo.analysis.scoring.diagnoses import Diagnoses
+from cbmzoo.analysis.scoring.single_corrections import over_all, single_corrections
 from cbmzoo.analysis.statistics.bootstrap import (
     Array,
     Bootstrap,
@@ -61,6 +63,8 @@ class Assessment:
     """What the model's threshold for the `positive` class was chosen to reach."""
     unfitted: int = 0
     """How many of the cases are in a condition that the threshold was not chosen for."""
+    single_corrections: SingleCorrections | None = None
+    """What one correction does. It is measured only `in_full`."""
 
     @classmethod
     def of(cls, model: Model, cases: Cases, features: Features) -> Self:
@@ -84,11 +88,11 @@ class Assessment:
         )
 
     @classmethod
-    def with_and_without_masks(
-        cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]
-    ) -> Self:
-        """As `of`. If the model uses masks and the cases have some, also predicts without them."""
-        masked = cls.of(model, cases, encode(cases))
+    def in_full(cls, model: Model, cases: Cases, encode: Callable[[Cases], Features]) -> Self:
+        """As `of`, and also with single corrections, and without any masks that the model uses."""
+        features = encode(cases)
+        singles = single_corrections(model, cases, features)
+        masked = replace(cls.of(model, cases, features), single_corrections=singles)
         if not any(masked.predictions.marked):
             return masked
         maskless = model.from_features(encode(cases.without_regions()))
@@ -115,6 +119,7 @@ class Assessment:
             scenarios=scenarios,
             folds=_folds(parts),
             unfitted=sum(part.unfitted for part in parts),
+            single_corrections=over_all([part.single_corrections for part in parts]),
         )
 
     @property
@@ -178,6 +183,7 @@ class Assessment:
                 *caveats.cautions,
             ],
             handling=list(caveats.handling),
+            single_corrections=self.single_corrections,
         )
 
 
@@ -282,7 +288,9 @@ def common_schema(schemas: Sequence[Schema]) -> Schema:
         concept = versions[0]
         if len(set(versions)) > 1:
             bins = tuple(f"bin {n + 1}" for n in range(max(len(v.states) for v in versions)))
-            concept = Concept(name=concept.name, states=bins, ordered=True)
+            concept = Concept(
+                name=concept.name, states=bins, ordered=True, suggests=concept.suggests
+            )
         concepts.append(concept)
     return schemas[0].model_copy(update={"concepts": tuple(concepts)})
 

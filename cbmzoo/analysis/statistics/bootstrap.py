@@ -19,6 +19,7 @@ from scipy import special
 from scipy.sparse import csr_array
 
 from cbmzoo.analysis.results.scores import Difference, Interval
+from cbmzoo.data.associations import effective_patients
 
 DRAWS = 1000
 CALIBRATION_BINS, CHANCE_DRAWS = 10, 200
@@ -220,16 +221,6 @@ class Bootstrap:
 def numbered(values: Sequence[object] | Array) -> Array:
     """Replaces each value by its position among the sorted distinct values."""
     return np.unique(np.asarray(values), return_inverse=True)[1]
-
-
-def effective_patients(patients: Array, weights: Array | None = None) -> float:
-    """Kish's count: how many equally weighted patients the rows of `patients` [N] are worth.
-
-    It is their number if all have as many rows, and less if a few have most. Patients are
-    integers, and rows may have `weights` [N].
-    """
-    sizes = np.bincount(patients, weights).astype(float)
-    return round(float(sizes.sum() ** 2 / (sizes**2).sum()), 6) if len(patients) else 0.0
 
 
 def _clopper_pearson(values: Array, patients: Array) -> tuple[float, ...]:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from cbmzoo.analysis.results.scores import Interval
-from cbmzoo.analysis.statistics.bootstrap import Array, effective_patients
+from cbmzoo.analysis.statistics.bootstrap import Array
+from cbmzoo.data.associations import effective_patients
 
 SMALLEST_RISK = 1e-6
 """A risk is kept this far from 0 and 1, where its log-odds would be infinite."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbmzoo._helpers.text import counted, model_labelled_caution, printable
+from cbmzoo.data.associations import Associations
 from cbmzoo.data.auditing.giveaways import Giveaway, find_giveaways, group_folds
 from cbmzoo.data.cases import Cases
 from cbmzoo.data.split import (
@@ -78,6 +79,7 @@ def audit(cases: Cases, group: str | None = None) -> Audit:
         *(Finding("model-labelled concepts", True, t) for t in model_labelled_caution(with_truth)),
         *map(_giveaway_finding, giveaways),
         *_given_giveaways(cases),
+        *_contradicted_directions(cases),
         *_copies(cases),
         *_split_problems(cases, group, groups),
         *_small_classes(cases, groups, 1 / FOLDS),
@@ -92,6 +94,7 @@ def cautions_about_scoring(cases: Cases) -> list[str]:
     tested = count_distinct(cases.people, cases.labels)
     findings = [
         *map(_giveaway_finding, _giveaways(cases)),
+        *_contradicted_directions(cases),
         *_copies(cases),
         *_too_small(cases, (tested > 0) & (tested < FEWEST_TEST_PATIENTS)),
     ]
@@ -130,6 +133,26 @@ def _given_giveaways(cases: Cases) -> Iterator[Finding]:
             f"{giveaway.accuracy:.1%} accuracy. The scores then say little about the images."
         )
         yield Finding("given giveaway", True, text)
+
+
+def _contradicted_directions(cases: Cases) -> Iterator[Finding]:
+    """Finds declared findings with which their diagnosis is clearly rarer."""
+    associations = Associations(cases)
+    for concept, truth in zip(cases.schema.concepts, cases.concepts.T, strict=True):
+        for suggestion in concept.suggests:
+            ranks = np.where(truth >= 0, np.take(suggestion.ranks(concept), truth), np.nan)
+            # A scale is cut where that makes two halves most alike in size.
+            cuts = np.unique(ranks[truth >= 0])[1:]
+            cut = max(cuts, key=lambda c: np.sum(ranks >= c) * np.sum(ranks < c), default=np.nan)
+            _, _, high = associations.between(ranks >= cut, ranks < cut)
+            if high[cases.schema.classes.index(suggestion.diagnosis)] < 0:
+                finding = f"is {quoted(suggestion.states)}" if suggestion.states else "is higher"
+                text = (
+                    f"The data contradicts a declared direction: '{suggestion.diagnosis}' is "
+                    f"clearly rarer where '{concept.name}' {finding}. Check whether that column is "
+                    "coded the other way round."
+                )
+                yield Finding("contradicted direction", True, text)
 
 
 def _copies(cases: Cases) -> Iterator[Finding]:

@@ -31,6 +31,7 @@ class DataReport(Record):
         classes: The cases of each class.
         concepts: The cases of each state of each concept.
         ordinal: The concepts whose states are steps on a scale.
+        suggests: The declared directions, as `--suggests` takes them.
         annotated: How many cases have any concept.
         with_regions: How many cases have a mask or a box.
         given: In how many cases each given input is known.
@@ -53,6 +54,7 @@ class DataReport(Record):
     classes: dict[str, int]
     concepts: dict[str, dict[str, int]]
     ordinal: list[str]
+    suggests: list[str]
     annotated: int
     with_regions: int
     given: dict[str, int]
@@ -90,7 +92,7 @@ def check_data(dataset: DataLike) -> DataReport:
         dataset: A listed dataset's name, a TOML description, or a `Data`.
     """
     source = locate(dataset)
-    cases = source.usable_cases()
+    cases = source.with_directions(source.usable_cases())
     remarks, extremes, concepts = cases.remarks, cases.inputs.extremes, cases.schema.concepts
     if remarks.unclear_cells:
         raise CbmzooError(remarks.unclear_cells)
@@ -117,6 +119,7 @@ def check_data(dataset: DataLike) -> DataReport:
             for concept, column in zip(concepts, cases.concepts.T, strict=True)
         },
         ordinal=[concept.name for concept in concepts if concept.ordinal],
+        suggests=cases.schema.declarations,
         annotated=int(cases.annotated.sum()),
         with_regions=sum(cases.inputs.marked),
         given={name: sum(map(bool, cells)) for name, cells in cases.inputs.given.items()},

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,9 +17,10 @@ from cbmzoo._helpers.frames import Frame
 from cbmzoo._helpers.spellings import respell
 from cbmzoo._helpers.text import counted, printable
 from cbmzoo.data.cases import Cases, LeftOut
-from cbmzoo.data.choice import Data, DataLike, as_data
+from cbmzoo.data.choice import Data, DataLike, as_data, declarations_in
 from cbmzoo.data.dataset import Dataset, TableDataset
 from cbmzoo.data.description import Columns, ConceptColumn, Description
+from cbmzoo.data.directions import with_declaration, without_declarations
 from cbmzoo.data.sources.checks import check_images, unusable_error
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.cells.unknowns import is_no_value
@@ -94,10 +96,35 @@ class DataSource:
 
     def cases(self) -> Cases:
         """The cases to train on, with what was decided about them in the log."""
-        cases = self.refuse_unresolved(self.usable_cases())
+        cases = self.with_directions(self.refuse_unresolved(self.usable_cases()))
         for note in cases.remarks.notes:
             log.info(printable(note))
         return cases
+
+    def with_directions(self, cases: Cases, *, of_model: bool = False) -> Cases:
+        """Adds the description's declared directions to the cases' schema, and then the user's.
+
+        With `of_model`, that schema is a model's, whose own stand in for the description's.
+        """
+        asked, schema, skipped = self.data.cells("suggests"), cases.schema, []
+        described = declarations_in(self.description.suggests) if self.description else []
+        if any(map(_is_none, asked)):
+            schema, described = without_declarations(schema), []
+        elif of_model and schema.declarations:
+            described = []
+        rebinned = [name for name, numbers in cases.numbers.items() if numbers.bins]
+        # A description's may be about concepts that these cases go without.
+        lenient = of_model or self.is_listed or self.data.concepts or self.data.given
+        for text in described:
+            try:
+                schema = with_declaration(schema, text, rebinned=rebinned)
+            except CbmzooError as error:
+                if not lenient:
+                    raise CbmzooError(f"{self.file}, under `suggests`: {error}") from None
+                skipped.append(f"{error} That declaration is left out.")
+        for text in filterfalse(_is_none, asked):
+            schema = with_declaration(schema, text, rebinned=rebinned)
+        return replace(cases, schema=schema).with_notes(*skipped)
 
     def refuse_unresolved(self, cases: Cases) -> Cases:
         """Refuses cases that may be related, and unusable ones unless they are to be skipped."""

@@ -1,13 +1,22 @@
 """What a model has learnt: each state's effect, beside the association in the data."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cbmzoo._helpers.arguments import checks_types
-from cbmzoo.analysis.results.effects import Learnt
-from cbmzoo.reports.effect_tables import UNSUPPORTED_NOTE, is_unsupported, marked, shown_effects
+from cbmzoo.analysis.results.effects import Learnt, StateEffect
+from cbmzoo.reports.effect_tables import (
+    UNSUPPORTED_NOTE,
+    about_declarations,
+    declaration,
+    is_unsupported,
+    marked,
+    shown_effects,
+)
 from cbmzoo.reports.figures import COLOURS, GREY, new_picture, percent_grid, save, shortened
 from cbmzoo.reports.withholding import without_rare_words
 
@@ -38,9 +47,14 @@ def draw_effects(
 
 def effects_figure(learnt: Learnt) -> Figure:
     effects, left_out = shown_effects(learnt, MOST_ROWS)
-    is_binary = len(learnt.classes) <= 2
+    has_one_diagnosis = len({effect.diagnosis for effect in effects}) == 1
     figure = Figure((8.6, 1.9 + 0.27 * len(effects)))
-    model, data = figure.subplots(1, 2, sharey=True)
+    has_declarations = any(effect.declared for effect in effects)
+    widths = [0.4, 1, 1] if has_declarations else [1, 1]
+    panels = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
+    model, data = panels[-2:]
+    if has_declarations:
+        _declarations(panels[0], effects)
     labels = []
     for row, effect in enumerate(effects):
         unsupported = is_unsupported(effect)
@@ -56,10 +70,10 @@ def effects_figure(learnt: Learnt) -> Figure:
             else:
                 axes.plot(value, row, "o", color=colour, markersize=4.5)
         label = f"{shortened(effect.concept, 24)}: {shortened(effect.state, 22)}"
-        if not is_binary:
+        if not has_one_diagnosis:
             label += f" \N{RIGHTWARDS ARROW} {shortened(effect.diagnosis, 16)}"
         labels.append(marked(label, unsupported=unsupported))
-    model.set_yticks(range(len(labels)), labels, fontsize=8.5)
+    panels[0].set_yticks(range(len(labels)), labels, fontsize=8.5)
     model.set_ylim(len(labels) - 0.4, -0.6)
     folds = "\nand its range over the folds" if any(e.lowest is not None for e in effects) else ""
     model.set_title(f"The model's effect{folds}", fontsize=10)
@@ -67,9 +81,21 @@ def effects_figure(learnt: Learnt) -> Figure:
     for axes in (model, data):
         axes.axvline(0, color=GREY, linewidth=0.8)
         percent_grid(axes, "x", decimals=0, symbol="")
-    about = f"'{shortened(effects[0].diagnosis, 30)}'" if is_binary and effects else "the diagnosis"
+    about = f"'{shortened(effects[0].diagnosis, 30)}'" if has_one_diagnosis else "the diagnosis"
     note = f"In percentage points of {about}. {UNSUPPORTED_NOTE}"
+    if has_declarations:
+        note += f" {about_declarations(learnt)}"
     if left_out:
         note += f" {left_out:,} smaller effects are left out."
     figure.supxlabel(textwrap.fill(note, 110), fontsize=9)
     return figure
+
+
+def _declarations(axes: Axes, effects: Sequence[StateEffect]) -> None:
+    for row, effect in enumerate(effects):
+        colour = COLOURS[3] if effect.against_declaration else "black"
+        axes.text(0, row, declaration(effect), color=colour, fontsize=8.5, va="center")
+    axes.set_title("Declared", fontsize=10, loc="left")
+    axes.set_xticks([])
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)

@@ -98,11 +98,11 @@ def _headline(explanation: Explanation) -> list[str]:
     if explanation.familiar is False:
         return [UNFAMILIAR]
     label, now, before = explanation.label, explanation.probabilities, explanation.before
-    lines = [f"{shortened(label, 40)} ({now[label]:.0%})"]
+    name = explanation.effects_on
+    risk = f"{now[name]:.0%}"
     if explanation.corrections:
-        name = next(iter(explanation.threshold), before.label)
-        change = f"{before.probabilities[name]:.0%} before the corrections, {now[name]:.0%} after"
-        lines = [f"Called {shortened(label, 40)}. Probability of {shortened(name, 40)}: {change}"]
+        risk = f"{before.probabilities[name]:.0%} before the corrections, {risk} after"
+    lines = [f"Called {shortened(label, 40)}. Probability of {shortened(name, 40)}: {risk}"]
     if candidates := explanation.candidates:
         lines.append(f"Candidates: {shortened(', '.join(candidates), 200)}")
     if explanation.check_next:
@@ -145,8 +145,11 @@ def _maps(
 
 def _diagnosis(axes: Axes, explanation: Explanation) -> None:
     now, before = explanation.probabilities, explanation.before.probabilities
-    shown = sorted(now, key=lambda name: -max(now[name], before[name]))[:MOST_CLASSES]
-    shown.sort(key=lambda name: -now[name])
+    positive = explanation.positive
+    # Of two classes, the other one's bar would only mirror the positive one's.
+    count = 1 if positive and len(now) == 2 else MOST_CLASSES
+    shown = sorted(now, key=lambda name: (name != positive, -max(now[name], before[name])))[:count]
+    shown.sort(key=lambda name: (name != positive, -now[name]))
     series = [("before", before, PALE)] if explanation.corrections else []
     series.append(("after", now, FOR))
     width = 0.8 / len(series)
@@ -155,10 +158,10 @@ def _diagnosis(axes: Axes, explanation: Explanation) -> None:
         bars = axes.barh(places, [values[name] for name in shown], width, color=colour, label=title)
         axes.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=8)
     axes.set_yticks(range(len(shown)), [shortened(name, 22) for name in shown])
-    title = "Its answer, not to be trusted" if explanation.familiar is False else "Diagnosis"
+    title = "Its answer, not to be trusted" if explanation.familiar is False else "Probability"
     axes.set(xlim=(0, 1.15), xticks=[], title=title)
     axes.spines["bottom"].set_visible(False)
-    axes.invert_yaxis()
+    axes.set_ylim(max(len(shown), 2) - 0.5, -0.5)
     if explanation.corrections:
         axes.legend(loc="lower right", fontsize=8)
 
@@ -179,7 +182,7 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     axes.set(xlim=(-reach, reach), ylim=(len(labels) - 0.4, -0.6))
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
-    lines = [f"Effect on {shortened(explanation.label, 30)}, in percentage points"]
+    lines = [f"Effect on {shortened(explanation.effects_on, 30)}, in percentage points"]
     if not all(concept.reliable or concept.corrected for concept in concepts):
         lines.append(textwrap.fill(UNRELIABLE_CONCEPT, 64))
     if any(concept.supported is False for concept in concepts):

@@ -21,7 +21,9 @@ function blindParts(view) {
 
 function explanationParts(view) {
   const { explanation } = view, isUnfamiliar = explanation.familiar === false;
-  const ranked = settings.classes.toSorted((a, b) => explanation.probabilities[b] - explanation.probabilities[a]);
+  // The positive class comes first, and then the likeliest.
+  const rank = (name) => (name === explanation.positive ? 2 : explanation.probabilities[name]);
+  const ranked = settings.classes.toSorted((a, b) => rank(b) - rank(a));
   const [threshold] = Object.values(explanation.threshold), hasTwoClasses = ranked.length === 2;
   return [
     isUnfamiliar && make("h2", { id: "unfamiliar" }, settings.unfamiliar),
@@ -32,6 +34,7 @@ function explanationParts(view) {
     ...view.notes.map((note) => make("p", { className: "caution" }, note)),
     (hasTwoClasses || threshold !== undefined) && riskBar(explanation, settings.risk_of, threshold ?? 0.5),
     !hasTwoClasses && table(explanation, ranked.slice(0, 3)),
+    (explanation.concepts.length > 0 || explanation.given.length > 0) && line(`Effects are points added to the probability of “${explanation.effects_on}”.`, "effects-on"),
     !isUnfamiliar && explanation.candidates && line(`Candidates, which miss up to 1 case in 10: ${explanation.candidates.join(", ")}.`, "candidates"),
     ...explanation.given.map((input) => line(`Given ${input.name}: ${input.value ? `${input.value} (effect ${points(input.effect)})` : "not known"}`)),
     ranked.length > 3 && make("details", {}, quiet("The other diagnoses", "summary"), table(explanation, ranked.slice(3))),

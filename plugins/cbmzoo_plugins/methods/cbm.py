@@ -8,6 +8,10 @@ Departures, each undone by the option in brackets:
 - A quarter of the concepts are revealed in joint training, as in CEM, so that the label head has
   seen corrected concepts (`reveal=0`).
 - The concept loss is averaged over concepts, not summed (`concept_reduction=sum`).
+- The label head keeps to declared directions and to clear associations, and a rare state's weight
+  is bounded (`constrained=false`).
+- A case without concepts also trains the label head on states that it borrows from annotated cases
+  of its class, since a few cases do not show every combination (`borrowed_weight=0`).
 Not undone: concepts are not weighted by rarity, and percentiles come from the training part,
 whereas the authors' code takes them from the evaluation split.
 """
@@ -37,6 +41,7 @@ from cbmzoo.nn import (
     Strategy,
 )
 from cbmzoo.schema import UNKNOWN, Schema
+from cbmzoo_plugins.methods.constrained import ConstrainedLabelHead
 from cbmzoo_plugins.methods.sparse import Pruning, SparseLabelHead
 
 
@@ -49,6 +54,12 @@ class LinearBottleneck(JointMethod):
     """Hidden units of the label head. 0 makes it linear."""
     nec: int = Field(0, ge=0, le=1000)
     """The largest number of concepts that each class may read. 0 means no limit."""
+    constrained: bool = True
+    """Hold the default label head to declared directions, clear associations and small effects of
+    rare states. The three options above, if set, give a head without those limits."""
+    borrowed_weight: float = Field(2.0, ge=0)
+    """The weight of the label loss of cases without concepts, when they borrow each state from an
+    annotated case of their class. It is ignored if `reveal` is 0."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,11 +80,13 @@ class LinearBottleneck(JointMethod):
     def heads(self, schema: Schema, features: int) -> tuple["LinearHead", LabelHead]:
         kind = {"softmax": LinearHead, "sigmoid": SigmoidHead, "logit": LogitHead}[self.bottleneck]
         states, classes = States(schema.sizes, schema.ordinal), len(schema.classes)
-        label_head = (
-            SparseLabelHead(states, classes, min(self.nec, states.concepts))
-            if self.nec
-            else PerceptronLabelHead(states.total, classes, self.label_hidden)
-        )
+        label_head: LabelHead
+        if self.nec:
+            label_head = SparseLabelHead(states, classes, min(self.nec, states.concepts))
+        elif self.constrained and kind is LinearHead and not self.label_hidden:
+            label_head = ConstrainedLabelHead(states.total, classes)
+        else:
+            label_head = PerceptronLabelHead(states.total, classes, self.label_hidden)
         return kind(features, states), label_head
 
 
@@ -90,7 +103,9 @@ class Cbm(LinearBottleneck):
     def build(self, schema: Schema, features: int) -> Parts:
         concept_head, label_head = self.heads(schema, features)
         if self.training == "joint":
-            return Parts(concept_head, label_head, self.pruning(Joint(self, concept_head.after)))
+            return Parts(
+                concept_head, label_head, self.pruning(Borrowing(self, concept_head.after))
+            )
         strategy = TwoStages(self.training == "independent", concept_head.after)
         return Parts(concept_head, label_head, self.pruning(strategy))
 
@@ -175,6 +190,30 @@ class LogitHead(SigmoidHead):
         levels = self.percentiles.new_tensor([0.05, 0.95])
         for state, logits in enumerate(self.scores(batch.features).T):
             self.percentiles[:, state] = logits.quantile(levels)
+
+
+class Borrowing(Joint):
+    """Joint training, with a further label loss if only some cases have concepts."""
+
+    options: LinearBottleneck
+
+    def loss(self, network: Network, batch: Batch) -> Losses:
+        losses, bare = super().loss(network, batch), (batch.concepts == UNKNOWN).all(1)
+        if self.training and self.options.reveal and self.options.borrowed_weight and bare.any():
+            bottleneck = network.concept_head(batch.features[bare], borrowed(batch, bare))
+            loss = network.label_loss(bottleneck, batch.labels[bare]) * bare.float().mean()
+            losses["borrowed"] = self.options.borrowed_weight * loss
+        return losses
+
+
+def borrowed(batch: Batch, rows: Tensor) -> Tensor:
+    """[M, G] states for the marked `rows`, each from another random case of that row's class.
+
+    A concept that no such case has stays unknown.
+    """
+    lenders = (batch.labels[rows, None] == batch.labels)[..., None] & (batch.concepts != UNKNOWN)
+    chosen = (lenders + torch.rand(lenders.shape, device=rows.device)).argmax(1)
+    return torch.where(lenders.any(1), batch.concepts.gather(0, chosen), UNKNOWN)
 
 
 class TwoStages(Strategy):

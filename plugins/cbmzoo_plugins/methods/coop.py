@@ -19,9 +19,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from cbmzoo.nn import Batch, Joint, Losses, Parts
+from cbmzoo.nn import Batch, Losses, Parts
 from cbmzoo.schema import Schema
-from cbmzoo_plugins.methods.cbm import LinearBottleneck
+from cbmzoo_plugins.methods.cbm import Borrowing, LinearBottleneck
 
 
 class Coop(LinearBottleneck):
@@ -39,7 +39,7 @@ class Coop(LinearBottleneck):
         return Parts(concept_head, label_head, strategy)
 
 
-class Cooperative(Joint):
+class Cooperative(Borrowing):
     options: Coop
 
     def __init__(
