@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import cbmzoo
 from cbmzoo import CbmzooError
-from cbmzoo.finishing.conditions import _given_subsets, best_scalings
+from cbmzoo.finishing.conditions import _given_subsets, best_scaling
 from cbmzoo.finishing.thresholds import fitted_decision
 from cbmzoo.model.decision import Aim, Decision
 from cbmzoo.nn.features import MASKED, MISSING, PLAIN
@@ -164,11 +164,21 @@ def test_a_conditions_scaling_is_a_logistic_regressions():
     parts = rng.normal(size=(5000, 2))
     labels = (rng.logistic(size=5000) < parts @ [0.4, 1.5] - 1).astype(int)
     of_images, of_given = (np.column_stack([0 * part, part]) for part in parts.T)
-    both = np.stack([of_images, of_images], axis=1)
-    scaling, _ = best_scalings(both, of_given, np.zeros(5000), labels, np.ones(5000))
+    scaling = best_scaling(of_images, of_given, labels, np.ones(5000))
     plain = LogisticRegression(alpha=0).fit(parts, labels)
     fitted = [scaling.images, scaling.given, np.diff(scaling.intercepts)[0]]
     assert fitted == pytest.approx([*plain.coef_[0], *plain.intercept_], abs=0.01)
+
+
+def test_a_conditions_scaling_allows_for_the_sharper_softmax():
+    rng = np.random.default_rng(0)
+    of_images, of_given = rng.normal(size=(2, 20_000, 3))
+    logits = 0.5 * of_images + 1.5 * of_given + [1, 0, -1]
+    probs = 0.85 * special.softmax(logits, 1) + 0.15 * special.softmax(6 * logits, 1)
+    labels = (np.log(probs) + rng.gumbel(size=probs.shape)).argmax(1)
+    scaling = best_scaling(of_images, of_given, labels, np.ones(len(labels)), sharpening=6)
+    fitted = [scaling.images, scaling.given, *scaling.intercepts]
+    assert fitted == pytest.approx([0.5, 1.5, 1, 0, -1], abs=0.05)
 
 
 @pytest.mark.parametrize("probes", [True, False])

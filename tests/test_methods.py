@@ -221,7 +221,7 @@ def test_the_diagnosis_of_coop_depends_on_the_concepts_alone(runs, pictures):
     assert first.probabilities == second.probabilities
     # Without corrections too, the concepts are enough to rebuild the diagnosis.
     model = cbmzoo.load(runs["coop"].folder)
-    model = model.with_config(calibration=None)
+    model = model.with_config(calibration=None, conditions=None)
     (plain,) = model.predict(pictures[0])
     reported = torch.tensor([p for states in plain.concepts.values() for p in states.values()])
     weights = load_file(runs["coop"].folder / "model.safetensors")

@@ -11,7 +11,6 @@ from cbmzoo.analysis.scoring.concept_quality import concept_quality
 from cbmzoo.analysis.scoring.leakage import continuous_information, discrete_information, leakage
 from cbmzoo.analysis.statistics import bootstrap as module
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
-from cbmzoo.finishing.calibration import best_temperature
 from cbmzoo.schema import Concept
 from test_scores import assessed
 
@@ -80,9 +79,14 @@ def test_a_faultless_sample_does_not_claim_certainty():
     assert interval == pytest.approx({"mean": 1, "low": exact.low, "high": 1})
 
 
+def best_temperature(logits, labels):
+    parts, weights = torch.stack([logits, 0 * logits], dim=1), torch.ones(len(labels))
+    return best_calibration(parts, labels, weights, len(labels), monotone=True)[0]
+
+
 def test_the_temperature_undoes_a_known_overconfidence():
     torch.manual_seed(0)
-    logits = 2 * torch.randn(6000, 4)
+    logits = 2 * torch.randn(6000, 2)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
     assert best_temperature((3 * logits).log_softmax(1), labels) == pytest.approx(3, rel=0.06)
     sure = torch.tensor([[0.0, -8.0]] * 18)
@@ -91,12 +95,14 @@ def test_the_temperature_undoes_a_known_overconfidence():
 
 
 def test_a_saved_model_is_calibrated_on_its_validation_part(quick):
-    run = quick("cem", options={"probes": False})
+    run = quick("standard", options={"probes": False})
     model, val = cbmzoo.load(run.folder), run.split.val
-    model = model.with_config(calibration=None)
     probs = torch.tensor(model.from_features(model.encoder.encode(val.inputs)).classes)
-    assert model.config.temperature != 1
-    assert best_temperature(probs.log(), torch.tensor(val.labels)) == pytest.approx(1, abs=0.01)
+    hidden = model.predictor.hidden(model.encoder.encode(val.inputs))
+    logits = model.predictor.uncalibrated(hidden, torch.full(val.concepts.shape, -1))
+    expected = best_temperature(logits, torch.tensor(val.labels))
+    assert model.config.temperature == pytest.approx(expected, rel=0.01)
+    assert not torch.allclose(probs, logits.exp(), atol=0.01)
 
 
 def test_a_concept_is_reliable_only_if_it_beats_its_base_rate():

@@ -17,10 +17,11 @@ from cbmzoo import CbmzooError
 from cbmzoo.analysis.scoring.assessment import random_corrections
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap, error_by_chance
 from cbmzoo.finishing import thresholds
-from cbmzoo.finishing.calibration import best_terms, concept_temperature
+from cbmzoo.finishing.calibration import best_calibration, concept_temperature
 from cbmzoo.finishing.thresholds import fitted_decision
-from cbmzoo.model.calibration import calibrated
+from cbmzoo.model.calibration import log_probabilities
 from cbmzoo.model.decision import Aim, Decision
+from cbmzoo.model.format_2_curve import through_curve
 from conftest import read_rows
 from vectors import cohort, data
 
@@ -108,28 +109,30 @@ def test_no_saved_cut_is_a_cases_own_score():
 
 def test_calibration_holds_at_every_number_of_corrections_where_one_temperature_fails():
     def simulated(seed, share):
-        rng = np.random.default_rng(seed)
-        known = random_corrections(np.zeros((3000, 8), int), share)
-        probs, labels = drawn(rng, 3000)
+        probs, labels = drawn(np.random.default_rng(seed), 3000)
         # Too sure by half without corrections, and far too timid with all.
-        return torch.tensor(np.log(probs) * 1.5 / 4**share), torch.tensor(known), labels
+        logits = torch.tensor(np.log(probs) * 1.5 / (1 + 3 * share))
+        return torch.stack([logits, share * logits], dim=1), torch.tensor(labels)
 
-    logits, known, labels = zip(*(simulated(n, n / 4) for n in range(5)), strict=True)
-    terms = best_terms(torch.cat(logits), torch.cat(known), torch.tensor(np.concatenate(labels)))
+    parts, labels = map(torch.cat, zip(*(simulated(n, n / 4) for n in range(5)), strict=True))
+    fitted = best_calibration(parts, labels, torch.ones(len(labels)), 3000, monotone=False)
+    temperature, gain, sharpening = fitted
+    assert gain == pytest.approx(4, rel=0.1)
     for share in (0, 0.125, 0.5, 1):
-        logits, known, labels = simulated(10, share)
-        after = calibrated(logits, known, torch.tensor(terms).double()).softmax(1)
-        assert calibration_error(after, labels) < 0.035
-        assert (after.argmax(1) == logits.argmax(1)).all()
-    assert calibration_error((logits / 1.5).softmax(1), labels) > 0.2
+        parts, labels = simulated(10, share)
+        logits = (parts[:, 0] + (gain - 1) * parts[:, 1]) / temperature
+        after = log_probabilities(logits, sharpening).exp()
+        assert calibration_error(after, labels.numpy()) < 0.035
+        assert (after.argmax(1) == parts[:, 0].argmax(1)).all()
+    assert calibration_error((parts[:, 0] / 1.5).softmax(1), labels.numpy()) > 0.2
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_any_calibration_keeps_the_order_of_two_classes_cases(seed):
+def test_any_curve_of_format_2_keeps_the_order_of_two_classes_cases(seed):
     torch.manual_seed(seed)
     logits = torch.stack([torch.zeros(201), torch.linspace(-9, 9, 201)], dim=1).double()
     known = torch.randint(-1, 1, (1, 3)).expand(201, -1)
-    after = calibrated(logits, known, torch.randn(14).double())
+    after = through_curve(logits, known, torch.randn(14).double())
     assert ((after[:, 1] - after[:, 0]).diff() > 0).all()
 
 
@@ -270,8 +273,8 @@ def test_a_model_of_format_1_says_what_it_lacks(command, pictures):
     "change",
     [
         lambda config: config["decision"].update(positive=7),
-        lambda config: config["calibration"].update(by_concept=[0.0]),
-        lambda config: config["calibration"].update(halfway=1e9),
+        lambda config: config["calibration"].update(usual_states=[[0.5, 0.5]]),
+        lambda config: config["calibration"].update(gain=0.5),
     ],
 )
 def test_a_config_with_cuts_that_do_not_fit_is_refused(aimed, change):

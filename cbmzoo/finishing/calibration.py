@@ -51,7 +51,7 @@ def fit_calibration(
     held_out = [replace(part, model=part.model.with_config(conditions=None)) for part in held_out]
     patients = [patient for part in held_out for patient in part.cases.people]
     temperatures = concept_temperatures(held_out, np.ones(len(patients), bool))
-    monotone = model.network.label_head.monotone
+    monotone = model.network.monotone
     usual = _usual_states(model, held_out, temperatures) if monotone else None
     untuned = Calibration(usual_states=usual)
     blocks = [block for part in held_out for block in _diagnoses(part, untuned, temperatures)]
@@ -62,10 +62,10 @@ def fit_calibration(
         layer.weight.copy_(best_given_weights(parts[plain, 0], code[plain], labels[plain])[1])
     # A case counts once without corrections, and once more over all shares of them.
     weights = torch.where(plain, 1, 1 / len(SHARES)) * len(set(patients)) / len(patients)
-    temperature, gain, spread = best_calibration(
+    temperature, gain, sharpening = best_calibration(
         parts, labels, weights, len(set(patients)), monotone=monotone
     )
-    return temperature, Calibration(gain=gain, spread=spread, usual_states=usual), layer
+    return temperature, Calibration(gain=gain, sharpening=sharpening, usual_states=usual), layer
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -123,10 +123,10 @@ def _diagnoses(
 def best_calibration(
     parts: Tensor, labels: Tensor, weights: Tensor, patients: int, *, monotone: bool
 ) -> tuple[float, float, float]:
-    """The temperature, gain and spread under which the likeliest class is as right as it claims.
+    """The temperature, gain and sharpening that fit how often the likeliest class is right.
 
-    Normal priors keep the last two near 1. Two classes get no spread, so that their calibration is
-    a logistic regression.
+    Normal priors keep the last two near 1. Two classes get no sharpening, so that their
+    calibration is a logistic regression.
 
     Args:
         parts: [N, 2, C] the heads' logits, and the part of those that settled concepts give.
@@ -140,22 +140,22 @@ def best_calibration(
 
     def loss(point: Array) -> tuple[float, Array]:
         logs = torch.tensor(point, requires_grad=True)
-        temperature, gain, spread = logs.exp()
-        fitted = log_probabilities((heads + (gain - 1) * settled) / temperature, spread)
+        temperature, gain, sharpening = logs.exp()
+        fitted = log_probabilities((heads + (gain - 1) * settled) / temperature, sharpening)
         others = fitted.scatter(1, likeliest, -math.inf).logsumexp(1)
         odds = fitted.gather(1, likeliest)[:, 0] - others
         misfit = binary_cross_entropy_with_logits(odds, right, weights.double(), reduction="sum")
-        total = misfit + logs[1:].square().sum() / 2
+        total = misfit + logs[1].square() / 2 + logs[2].square() / 8
         return total.item(), torch.autograd.grad(total, logs)[0].numpy()
 
-    widest = 1 if heads.shape[1] == 2 else 10
-    bounds = np.log([TEMPERATURES, (1 if monotone else 0.05, 20), (1, widest)])
-    # The loss is level at a spread of 1, so the search must not start there.
-    start = np.log([1, 1, min(widest, 1.5)])
+    sharpest = 1 if heads.shape[1] == 2 else 20
+    bounds = np.log([TEMPERATURES, (1 if monotone else 0.05, 20), (1, sharpest)])
+    # At a sharpening of 1, it and the temperature do the same, so the search starts elsewhere.
+    start = np.log([1, 1, min(sharpest, 2)])
     with one_blas_thread():
         best = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-8).x
-    temperature, gain, spread = np.exp(best).round(4).tolist()
-    return temperature, gain, spread
+    temperature, gain, sharpening = np.exp(best).round(4).tolist()
+    return temperature, gain, sharpening
 
 
 def concept_temperatures(held_out: Sequence[HeldOut], rows: Array) -> tuple[float, ...]:

@@ -21,7 +21,7 @@ from cbmzoo.finishing.calibration import (
 )
 from cbmzoo.finishing.held_out import HeldOut
 from cbmzoo.finishing.thresholds import enough_patients, fitted_decision
-from cbmzoo.model.calibration import log_probabilities
+from cbmzoo.model.calibration import SHARP_SHARE, log_probabilities
 from cbmzoo.model.conditions import (
     STATUSES,
     Condition,
@@ -107,7 +107,7 @@ class _ConditionFitter:
         """The sample's condition for the model's own heads, and for those of its folds."""
         config, labels, people = self.model.config, sample.labels, sample.people
         of_given = self._of_given(sample.given).numpy()
-        spread = self.model.predictor.calibration.spread
+        sharpening = self.model.predictor.calibration.sharpening
         of_folds = of_model = Scaling(intercepts=(0.0,) * len(config.classes))
         # Many classes' intercepts are too noisy to fit where no missing input calls for them.
         if config.optional_inputs or len(config.classes) == 2:
@@ -115,7 +115,7 @@ class _ConditionFitter:
             by_case = _with_overall_class_mix(
                 by_case, labels, self.labels, np.ones(len(self.labels))
             )
-            of_folds = best_scaling(sample.logits, of_given, labels, by_case, spread)
+            of_folds = best_scaling(sample.logits, of_given, labels, by_case, sharpening)
             of_model = _for_final_heads(of_folds, sample) if self.is_cross_fitted else of_folds
         images = tuple(STATUSES[status] for status in sample.statuses)
         usual = patient_weights(self.people)
@@ -123,7 +123,7 @@ class _ConditionFitter:
 
         def probabilities(scaling: Scaling, logits: Array) -> Array:
             scaled = scaling.images * logits + scaling.given * of_given + scaling.intercepts
-            return log_probabilities(torch.tensor(scaled), torch.tensor(spread)).exp().numpy()
+            return log_probabilities(torch.tensor(scaled), torch.tensor(sharpening)).exp().numpy()
 
         def condition(scaling: Scaling, logits: Array) -> Condition:
             held_out, final = probabilities(of_folds, sample.logits), probabilities(scaling, logits)
@@ -174,7 +174,7 @@ class _ConditionFitter:
 
 
 def best_scaling(
-    of_images: Array, of_given: Array, labels: Indices, weights: Array, spread: float = 1
+    of_images: Array, of_given: Array, labels: Indices, weights: Array, sharpening: float = 1
 ) -> Scaling:
     """A multinomial logistic regression, with a standard normal prior around no change.
 
@@ -183,21 +183,22 @@ def best_scaling(
         of_given: [N, C] the given inputs' part.
         labels: [N] the true classes.
         weights: [N] how much each case counts. They add up to the number of patients.
-        spread: The calibration's, which follows the scaling.
+        sharpening: The calibration's, which follows the scaling.
     """
-    classes, factors = of_given.shape[1], np.reshape([spread, 1 / spread], (2, 1, 1))
+    classes = of_given.shape[1]
+    factors, mix = np.reshape([[1, sharpening], [1 - SHARP_SHARE, SHARP_SHARE]], (2, 2, 1, 1))
     targets = weights[:, None] * softened(labels, classes, weights.sum())
     unchanged = np.r_[1.0, 1.0, np.zeros(classes)]
 
     def loss(values: Array) -> tuple[float, Array]:
         logits = values[0] * of_images + values[1] * of_given + values[2:]
-        halves = special.log_softmax(factors * logits, 2)
-        fitted = np.logaddexp(*halves)
-        shares = targets * np.exp(halves - fitted)
-        gaps = (factors * (np.exp(halves) * shares.sum(2, keepdims=True) - shares)).sum(0)
+        both = special.log_softmax(factors * logits, 2)
+        fitted = np.logaddexp(*(both + np.log(mix)))
+        shares = targets * mix * np.exp(both - fitted)
+        gaps = (factors * (np.exp(both) * shares.sum(2, keepdims=True) - shares)).sum(0)
         slopes = np.r_[(gaps * of_images).sum(), (gaps * of_given).sum(), gaps.sum(0)]
         change = values - unchanged
-        return float(change @ change / 2 - (targets * (fitted - np.log(2))).sum()), slopes + change
+        return float(change @ change / 2 - (targets * fitted).sum()), slopes + change
 
     # The images keep some weight, so that a correction never turns round or stops counting.
     bounds = [(0.05, 20), (0, 20), *[(-20, 20)] * classes]
@@ -208,7 +209,7 @@ def best_scaling(
 
 
 def _for_final_heads(scaling: Scaling, sample: Sample) -> Scaling:
-    """A scaling under which the final heads' log-odds have the folds' mean and spread.
+    """A scaling under which the final heads' log-odds have the folds' mean and deviation.
 
     Those heads have had more cases and steps, so their scale differs. No label is used, because
     they were trained on these cases.

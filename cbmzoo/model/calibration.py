@@ -1,7 +1,7 @@
 """Calibration: how the heads' log-odds become the model's probabilities.
 
     logits = (heads + (gain - 1) x settled part) / temperature
-    probabilities = the mean of a sharper and a softer softmax of those
+    probabilities = 0.85 softmax(logits) + 0.15 softmax(sharpening x logits)
 
 A corrected concept deserves more trust than a predicted one, and `gain` gives it that. In a
 monotone model the settled part comes from the concepts that are certain, whether corrected or
@@ -21,13 +21,16 @@ from cbmzoo._helpers.options import Options
 
 CERTAINTY_POWER = 16
 """A concept's certainty is the sum of its states' probabilities to this power: 0.19 at 90%."""
+SHARP_SHARE = 0.15
+"""The weight of the sharper softmax. With many classes, one softmax alone is too timid where it is
+unsure, and too bold where it is fairly sure."""
 
 
 class Calibration(Options):
     gain: float = Field(1.0, ge=0.05, le=20)
     """How much more the concepts count when all are settled."""
-    spread: float = Field(1.0, ge=1, le=10)
-    """What the logits are multiplied by in the sharper softmax, and divided by in the softer."""
+    sharpening: float = Field(1.0, ge=1, le=20)
+    """What the logits are multiplied by in the sharper softmax."""
     usual_states: tuple[tuple[Annotated[float, Field(ge=0, le=1)], ...], ...] | None = None
     """Each concept's mean predicted probabilities in a monotone model, and None in any other.
     A concept with none has its states alike."""
@@ -49,10 +52,11 @@ class Calibration(Options):
         return torch.cat([usual / usual.sum() for usual in concepts])
 
 
-def log_probabilities(logits: Tensor, spread: Tensor) -> Tensor:
-    """The log of the mean of softmax(`logits` [N, C] x `spread`) and softmax(logits / spread)."""
-    sharper, softer = (logits * spread).log_softmax(-1), (logits / spread).log_softmax(-1)
-    return torch.stack([sharper, softer]).logsumexp(0) - math.log(2)
+def log_probabilities(logits: Tensor, sharpening: Tensor) -> Tensor:
+    """Mixes the softmax of `logits` [N, C] with a sharper one, and returns the log of that."""
+    plain = logits.log_softmax(-1) + math.log(1 - SHARP_SHARE)
+    sharper = (sharpening * logits).log_softmax(-1) + math.log(SHARP_SHARE)
+    return torch.stack([plain, sharper]).logsumexp(0)
 
 
 def top_log_odds(logits: Tensor) -> Tensor:

@@ -47,8 +47,8 @@ class Predictor(nn.Module):
             temperatures = config.curve.concept_temperatures or [1.0] * self.concepts
             self.temperatures = torch.tensor([temperatures])
         self.usual_states = self.calibration.usual_code(config.vocabulary.sizes)
-        if config.is_monotone and not network.label_head.monotone:
-            raise ValueError("the calibration is for another label head")
+        if config.is_monotone and not network.monotone:
+            raise ValueError("the calibration is for other heads")
         self._rows_at_once: int | None = None
 
     def forward(self, features: Features, known: Tensor) -> Probabilities:
@@ -141,8 +141,8 @@ class Predictor(nn.Module):
             logits = logits + layer(features.given)
         if self.curve is not None:
             logits = through_curve(logits, known.to(logits.device), self.curve.to(logits))
-        if self.calibration.spread > 1:
-            logits = log_probabilities(logits, logits.new_tensor(self.calibration.spread))
+        if self.calibration.sharpening > 1:
+            logits = log_probabilities(logits, logits.new_tensor(self.calibration.sharpening))
         return Probabilities(logits.softmax(-1), states)
 
     def _concept_totals(self, values: Tensor) -> Tensor:

@@ -85,6 +85,11 @@ class ConceptHead(nn.Module, ABC):
     slices: Sequence[slice] = ()
     """The part of the code that belongs to each concept; empty if there are no concepts."""
 
+    @property
+    def hands_on_probabilities(self) -> bool:
+        """Tells whether its code is its probabilities, and a correction moves no other concept."""
+        return False
+
     @abstractmethod
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
         """Predicts the concepts from `features` [B, D], given the corrections `known` [B, G]."""
@@ -115,8 +120,7 @@ class LabelHead(nn.Module, ABC):
     """Predicts the diagnosis. It never receives the features."""
 
     monotone: ClassVar[bool] = False
-    """Whether it is linear in a code that is the concepts' probabilities, and keeps to the schema's
-    declared directions. The calibration then keeps to them too, and the model guarantees them."""
+    """Whether it is linear, with weights that keep to the schema's declared directions."""
 
     @abstractmethod
     def forward(self, code: Tensor) -> Tensor:
@@ -157,6 +161,11 @@ class Network(nn.Module):
     def extractor(self) -> Extractor:
         """Returns the first half of the chain, which turns images into features."""
         return Extractor(self.backbone, self.regions)
+
+    @property
+    def monotone(self) -> bool:
+        """Tells whether no correction can move its heads' answer against a declared direction."""
+        return self.concept_head.hands_on_probabilities and self.label_head.monotone
 
     def forward(self, features: Features, known: Tensor) -> Bottleneck:
         """Predicts the concepts from `features`, given the corrections `known` [B, G]."""

@@ -84,6 +84,7 @@ class Trainer:
                 feed = TensorFeed(train, self.features("train"), device)
                 self.reseed([self.seed, number])
                 stage.after(step.batch(Examples(*feed.tensors)))
+                self.network.label_head.constrain()
             state = State(Position(number + 1, history=state.position.history))
         return state.position.history
 

@@ -120,6 +120,10 @@ class LinearHead(ConceptHead):
         self.states, self.slices = states, states.slices
         self.linear = nn.Linear(features, states.total)
 
+    @property
+    def hands_on_probabilities(self) -> bool:
+        return type(self) is LinearHead  # A subclass may hand on anything.
+
     def forward(self, features: Tensor, known: Tensor) -> Bottleneck:
         return self.bottleneck(self.scores(features), known)
 

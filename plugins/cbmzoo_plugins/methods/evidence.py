@@ -23,7 +23,7 @@ def clear_directions(cases: Cases) -> Array:
     if len(cases.schema.classes) != 2:
         return np.zeros(sum(cases.schema.sizes))
     _, low, high = Associations(cases, MIN_PATIENTS_TO_SHARE).of_every_state()[..., 1]
-    directions = np.where(low > 0, 1.0, np.where(high < 0, -1.0, 0.0))
+    directions: Array = np.where(low > 0, 1.0, np.where(high < 0, -1.0, 0.0))
     if not directions.any():
         return directions
     annotated = cases.take(np.flatnonzero(cases.annotated))
@@ -49,7 +49,7 @@ class _TrueConcepts:
     def exceptions(self, directions: Array) -> list[int]:
         """The states whose weight opposes their direction, and clearly helps in held-out cases."""
         weights = LogisticRegression().fit(self.code, self.cases.labels).coef_[0]
-        states = np.flatnonzero(directions)
+        states = np.flatnonzero(directions).tolist()
         effects = np.array([weights[state] - self._others(state) @ weights for state in states])
         # No z-score of a weight exceeds this, so a state under 2 needs no cross-validation.
         variances = len(self.code) * self.shares[states] * (1 - self.shares[states]) / 4

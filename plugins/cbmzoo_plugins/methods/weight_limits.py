@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
-from cbmzoo.data.cases import Cases
+from cbmzoo.data.cases import Cases, Indices
 from cbmzoo.data.split import count_distinct
 from cbmzoo.schema import Concept, Schema
 from cbmzoo_plugins.methods.evidence import clear_directions
@@ -44,7 +44,7 @@ class WeightLimits:
         for concept, truth in zip(schema.concepts, cases.concepts.T, strict=True):
             states = slice(start, start := start + len(concept.states))
             counts.append(patients := count_distinct(cases.people, truth, len(concept.states)))
-            ordinary.append(_ordinary(concept, patients))
+            ordinary.append(sparse.coo_array(_ordinary(concept, patients)))
             rows = [*_declared(concept, schema), *_associated(directions[states], patients)]
             if rows:
                 self.inequalities.append(Inequalities(states, np.reshape(rows, (len(rows), -1))))
@@ -60,10 +60,10 @@ class WeightLimits:
         weights = weights - (1 - allowed) * excess
         for states, matrix in self.inequalities:
             weights[:, states] = projected(weights[:, states], matrix, self.patients[states] + 1)
-        return weights
+        return np.asarray(weights)
 
 
-def projected(weights: Array, matrix: Array, patients: Array) -> Array:
+def projected(weights: Array, matrix: Array, patients: Indices) -> Array:
     """The weights [C, S] nearest to these for which `matrix @ weights.ravel() >= 0`.
 
     A state's distance counts once for each of its `patients` [S], so that a rare one gives way.
@@ -88,7 +88,7 @@ def _declared(concept: Concept, schema: Schema) -> list[Array]:
     return rows
 
 
-def _associated(directions: Array, patients: Array) -> list[Array]:
+def _associated(directions: Array, patients: Indices) -> list[Array]:
     """Rule 2: an inequality [2, S] for each state with a direction, against the others' mean."""
     rows = []
     for state in np.flatnonzero(directions):
@@ -98,14 +98,14 @@ def _associated(directions: Array, patients: Array) -> list[Array]:
     return rows
 
 
-def _ordinary(concept: Concept, patients: Array) -> Array:
+def _ordinary(concept: Concept, patients: Indices) -> Array:
     """Rule 3: [S, S] the states whose mean weight each state is held near.
 
     On a scale, that is its neighbour towards the commonest step. Otherwise it is all of them.
     """
     steps = np.arange(len(patients))
     if concept.ordinal:
-        return np.eye(len(steps))[steps + np.sign(patients.argmax() - steps)]
+        return np.eye(len(steps)).take(steps + np.sign(patients.argmax() - steps), axis=0)
     return np.tile((patients + 1e-9) / (patients + 1e-9).sum(), (len(steps), 1))
 
 
