@@ -11,6 +11,7 @@ from cbmzoo.analysis.scoring.concept_quality import concept_quality
 from cbmzoo.analysis.scoring.leakage import continuous_information, discrete_information, leakage
 from cbmzoo.analysis.statistics import bootstrap as module
 from cbmzoo.analysis.statistics.bootstrap import Bootstrap
+from cbmzoo.finishing.calibration import best_calibration
 from cbmzoo.schema import Concept
 from test_scores import assessed
 

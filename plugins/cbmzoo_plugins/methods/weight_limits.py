@@ -2,7 +2,7 @@
 
 1. A declared state speaks for its class at least as much as an undeclared one, and a higher step at
    least as much as a lower. That holds against every other class, whatever the other concepts are.
-2. With two classes, no state speaks against a clear association in the training cases, unless
+2. With two classes, no undeclared state speaks against a clear association in the training cases, unless
    cross-validation clearly supports that.
 3. A state's weight is bounded by how many patients have it.
 """
@@ -45,7 +45,10 @@ class WeightLimits:
             states = slice(start, start := start + len(concept.states))
             counts.append(patients := count_distinct(cases.people, truth, len(concept.states)))
             ordinary.append(sparse.coo_array(_ordinary(concept, patients)))
-            rows = [*_declared(concept, schema), *_associated(directions[states], patients)]
+            rows = [
+                *_declared(concept, schema),
+                *_associated(concept, directions[states], patients),
+            ]
             if rows:
                 self.inequalities.append(Inequalities(states, np.reshape(rows, (len(rows), -1))))
         self.patients, self.ordinary = np.concatenate(counts), sparse.block_diag(ordinary, "csr")
@@ -88,10 +91,13 @@ def _declared(concept: Concept, schema: Schema) -> list[Array]:
     return rows
 
 
-def _associated(directions: Array, patients: Indices) -> list[Array]:
-    """Rule 2: an inequality [2, S] for each state with a direction, against the others' mean."""
-    rows = []
-    for state in np.flatnonzero(directions):
+def _associated(concept: Concept, directions: Array, patients: Indices) -> list[Array]:
+    """Rule 2: an inequality [2, S] for each state with a direction, against the others' mean.
+
+    A declared state gets none. If the two rules disagreed, they would level all of the states.
+    """
+    declared, rows = {s for d in concept.suggests for s in d.states or concept.states}, []
+    for state in np.flatnonzero(directions * [name not in declared for name in concept.states]):
         contrast = -patients / (patients.sum() - patients[state])
         contrast[state] = 1
         rows.append(np.outer([-1, 1], directions[state] * contrast))
