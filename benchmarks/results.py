@@ -13,16 +13,21 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from cohorts import few_concepts, lidc
 
 import cbmzoo
-from cbmzoo._helpers.text import format_difference, percent, with_interval
+from cbmzoo._helpers.text import format_difference, out_of, percent, with_interval
+from cbmzoo.analysis.scoring.assessment import random_corrections
+from cbmzoo.analysis.scoring.single_corrections import over_all
+from cbmzoo.analysis.statistics.bootstrap import Bootstrap
 
 HERE = Path(__file__).parent
 PAPERS = ["standard", "cbm", "cem", "ar", "coop"]
 EVERY = [*PAPERS, "intcem", "scbm", "pcbm", "mixcem"]
 THREE = ["standard", "cbm", "coop"]
 STRESSED = [*THREE, "coop:orthogonality_weight=1"]
+SPLIT_SEEDS = (0, 1, 2)
 Rows = Iterator[Sequence[str]]
 
 
@@ -72,6 +77,51 @@ def small_cohorts(out: Path) -> Rows:
         found = cbmzoo.compare(THREE, data, out=out / folder).results.methods
         for number, score in enumerate(score for score in titles if found["coop"][score]):
             yield title * (number == 0), titles[score], *(cell(s, score) for s in found.values())
+
+
+def directions(out: Path) -> Rows:
+    """Means of the scores, and sums of the counts, over three split seeds."""
+    yield "Data", "Method", "AUROC", "All corrected", "Wrong way", "Right spoiled", "Wrong mended"
+    names = ["coop", "coop:constrained=false", "cem"]
+    for title, data in {"breast": "breast", "LIDC": lidc()}.items():
+        done = [
+            cbmzoo.compare(names, data, split_seed=seed, orders=1, out=out / f"{title}-{seed}")
+            for seed in SPLIT_SEEDS
+        ]
+        for name in names:
+            scores = [comparison.results.methods[name] for comparison in done]
+            counts = over_all([score.single_corrections for score in scores])
+            yield (
+                title,
+                f"`{name}`",
+                f"{fmean(score.auroc.mean for score in scores):.3f}",
+                f"{fmean(score.corrected_auroc.mean for score in scores):.3f}",
+                out_of(counts.wrong_way, counts.declared),
+                out_of(counts.spoiled, counts.right),
+                out_of(counts.mended, counts.wrong),
+            )
+
+
+def til_calibration(out: Path) -> Rows:
+    """`coop`'s calibration error over five folds, after each number of random corrections."""
+    counts = range(14)
+    yield "Split seed", "Accuracy", "All corrected", *map(str, counts)
+    for seed in SPLIT_SEEDS:
+        labels, blocks = [], []
+        for fold in range(5):
+            folder = out / f"{seed}-{fold}"
+            run = cbmzoo.train("coop", "til", fold=fold, split_seed=seed, out=folder, resume=True)
+            test, features = run.split.test, run.tested.features
+            corrections = (random_corrections(test.concepts, n / counts[-1]) for n in counts)
+            blocks.append([run.model.from_features(features, k).classes for k in corrections])
+            labels += test.labels.tolist()
+        by_count, truth = np.concatenate(blocks, axis=1), np.array(labels)
+        error = Bootstrap.without_resamples(len(truth)).calibration_error
+        yield (
+            str(seed),
+            *(percent(np.mean(by_count[n].argmax(1) == truth)) for n in (0, -1)),
+            *(f"{error(classes, truth)[0]:.3f}" for classes in by_count),
+        )
 
 
 def stress(out: Path, data: str, names: list[str], repeats: int) -> Rows:
@@ -127,6 +177,8 @@ TABLES: dict[str, Callable[[Path], Rows]] = {
     "wbcatt": partial(wbcatt, names=EVERY[:-1]),
     "wbcatt-best": partial(wbcatt, names=PAPERS, recipe="best"),
     "small-cohorts": small_cohorts,
+    "directions": directions,
+    "til-calibration": til_calibration,
     "partly-annotated": partly_annotated,
     "stress-breast": partial(stress, data="breast", names=STRESSED, repeats=5),
     "stress-wbcatt": partial(stress, data="wbcatt", names=[*STRESSED, "cem", "mixcem"], repeats=1),

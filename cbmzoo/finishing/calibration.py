@@ -29,6 +29,8 @@ TEMPERATURES = (0.2, 20.0)
 _POOLS = ThreadpoolController()
 SHARES = (0.25, 0.5, 0.75, 1.0)
 """The shares of each case's concepts that are corrected to calibrate, besides none."""
+_CORRECTED_WEIGHT = 0.1
+"""How much a case counts at each share. Most predictions have no correction, so those lead."""
 
 
 class _Diagnoses(NamedTuple):
@@ -60,8 +62,7 @@ def fit_calibration(
     if layer:
         code = layer.code(given.to(layer.weight.device)).cpu()
         layer.weight.copy_(best_given_weights(parts[plain, 0], code[plain], labels[plain])[1])
-    # A case counts once without corrections, and once more over all shares of them.
-    weights = torch.where(plain, 1, 1 / len(SHARES)) * len(set(patients)) / len(patients)
+    weights = torch.where(plain, 1, _CORRECTED_WEIGHT) * len(set(patients)) / len(patients)
     temperature, gain, sharpening = best_calibration(
         parts, labels, weights, len(set(patients)), monotone=monotone
     )

@@ -2,8 +2,8 @@
 
 1. A declared state speaks for its class at least as much as an undeclared one, and a higher step at
    least as much as a lower. That holds against every other class, whatever the other concepts are.
-2. With two classes, no undeclared state speaks against a clear association in the training cases, unless
-   cross-validation clearly supports that.
+2. With two classes, no undeclared state speaks against a clear association in the training
+   cases, unless cross-validation clearly supports that.
 3. A state's weight is bounded by how many patients have it.
 """
 
@@ -45,10 +45,7 @@ class WeightLimits:
             states = slice(start, start := start + len(concept.states))
             counts.append(patients := count_distinct(cases.people, truth, len(concept.states)))
             ordinary.append(sparse.coo_array(_ordinary(concept, patients)))
-            rows = [
-                *_declared(concept, schema),
-                *_associated(concept, directions[states], patients),
-            ]
+            rows = _declared(concept, schema) + _associated(concept, directions[states], patients)
             if rows:
                 self.inequalities.append(Inequalities(states, np.reshape(rows, (len(rows), -1))))
         self.patients, self.ordinary = np.concatenate(counts), sparse.block_diag(ordinary, "csr")
