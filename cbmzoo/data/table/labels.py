@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from cbmzoo._helpers.spellings import parse_number, respell
+from cbmzoo._helpers.spellings import parse_number, respell, spelling_key
 from cbmzoo.data.description import Columns
 from cbmzoo.data.table.cells.lists import bracketed_items, combinations, holds_bracketed_lists
 from cbmzoo.data.table.cells.unknowns import meanings
@@ -39,6 +39,7 @@ def check_label(description: Columns, label: Column, patients: Sequence[str]) ->
     undeclared = replace(label, cells=respell(label.cells, {}, description.label_spellings))
     _refuse_amounts(undeclared, patients)
     _refuse_several_diagnoses(undeclared, sorted(set(label.cells)))
+    _refuse_stray_punctuation(undeclared, label.cells)
     check_values(label, description.keep, patients, "classes", MAX_CLASSES, "Choose another label.")
 
 
@@ -57,6 +58,19 @@ def _refuse_several_diagnoses(label: Column, classes: Sequence[str]) -> None:
             "main diagnosis. If a combination really is a class of its own, name it with --keep, "
             "or under `keep` in a TOML description."
         )
+
+
+def _refuse_stray_punctuation(label: Column, classes: Sequence[str]) -> None:
+    """Refuses 'benign.' beside 'benign', which would become a class of its own."""
+    keys = set(map(spelling_key, set(classes)))
+    for row, cell in enumerate(label.cells):
+        bare = cell.rstrip(".,; ")
+        if bare and spelling_key(bare) in keys and spelling_key(bare) != spelling_key(cell):
+            raise CbmzooError(
+                f"{label.at(row)}: '{cell}' differs from the class '{bare}' only by punctuation. "
+                "Take that away, or merge the two under `classes` in a TOML description. If it "
+                "really is a class of its own, name it with --keep."
+            )
 
 
 def _refuse_amounts(label: Column, patients: Sequence[str]) -> None:
