@@ -101,6 +101,14 @@ def test_a_model_that_took_lists_for_states_and_classes_still_does(rows, monkeyp
     assert cases.concepts[:4, 0].tolist() == [0, 1, 0, 0]
 
 
+@pytest.mark.parametrize("stray", ["Benign.", "benign ;"])
+def test_a_class_with_stray_punctuation_is_refused_unless_kept(rows, stray):
+    rows = with_cells(rows, dx=["benign", "cancer, n.o.s.", stray])
+    with pytest.raises(CbmzooError, match=r"row 4, column 'dx'.*only by punctuation"):
+        cases_of(rows)
+    assert len(cases_of(rows, keep=stray).schema.classes) == 3
+
+
 @pytest.mark.parametrize(
     "cells",
     [

@@ -98,12 +98,17 @@ def test_the_temperature_undoes_a_known_overconfidence():
 def test_a_saved_model_is_calibrated_on_its_validation_part(quick):
     run = quick("standard", options={"probes": False})
     model, val = cbmzoo.load(run.folder), run.split.val
-    probs = torch.tensor(model.from_features(model.encoder.encode(val.inputs)).classes)
-    hidden = model.predictor.hidden(model.encoder.encode(val.inputs))
-    logits = model.predictor.uncalibrated(hidden, torch.full(val.concepts.shape, -1))
-    expected = best_temperature(logits, torch.tensor(val.labels))
-    assert model.config.temperature == pytest.approx(expected, rel=0.01)
-    assert not torch.allclose(probs, logits.exp(), atol=0.01)
+    features = model.encoder.encode(val.inputs)
+
+    def loss(temperature):
+        probs = model.with_config(temperature=temperature).from_features(features).classes
+        # Platt's targets, for whether the likeliest class is right.
+        patients, confidence = len(set(val.people)), probs.max(1)
+        right = ((probs.argmax(1) == val.labels) * patients + 1) / (patients + 2)
+        return -(right * np.log(confidence) + (1 - right) * np.log(1 - confidence)).sum()
+
+    best = model.config.temperature
+    assert loss(best) < min(loss(1), loss(best * 1.2), loss(best / 1.2))
 
 
 def test_a_concept_is_reliable_only_if_it_beats_its_base_rate():

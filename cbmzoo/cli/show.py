@@ -209,7 +209,7 @@ def _case_effects(result: Explanation) -> TextTable:
         name = marked(concept.name, unreliable=not concept.reliable)
         confidence = "corrected" if concept.corrected else percent(concept.probability)
         mark = "\N{DOUBLE DAGGER} " if concept.supported is False else ""
-        rows.append([name, concept.state, confidence, f"{mark}{100 * concept.effect:+.1f}"])
+        rows.append([name, concept.state, confidence, f"{mark}{100 * concept.effect:+z.1f}"])
     for given in result.given:
         rows.append([given.name, given.value or "not known", "given", f"{100 * given.effect:+.1f}"])
     note = (

@@ -50,7 +50,7 @@ def effects_figure(learnt: Learnt) -> Figure:
     has_one_diagnosis = len({effect.diagnosis for effect in effects}) == 1
     figure = Figure((8.6, 1.9 + 0.27 * len(effects)))
     has_declarations = any(effect.declared for effect in effects)
-    widths = [0.4, 1, 1] if has_declarations else [1, 1]
+    widths = [0.55, 1, 1] if has_declarations else [1, 1]
     panels = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
     model, data = panels[-2:]
     if has_declarations:
@@ -94,8 +94,8 @@ def effects_figure(learnt: Learnt) -> Figure:
 def _declarations(axes: Axes, effects: Sequence[StateEffect]) -> None:
     for row, effect in enumerate(effects):
         colour = COLOURS[3] if effect.against_declaration else "black"
-        axes.text(0, row, declaration(effect), color=colour, fontsize=8.5, va="center")
-    axes.set_title("Declared", fontsize=10, loc="left")
+        axes.text(0.2, row, declaration(effect), color=colour, fontsize=8.5, va="center")
+    axes.set_title("Declared", fontsize=10, loc="left", x=0.2)
     axes.set_xticks([])
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)

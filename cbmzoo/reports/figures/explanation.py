@@ -134,7 +134,9 @@ def _maps(
         layers = (heat_layer(maps.of(name, number), grey.size) for number, grey in greys.items())
         axes.imshow(in_a_row([*map(Image.alpha_composite, greys.values(), layers)]))
         axes.axis("off")
-        title = f"{shortened(name, 26)}\n{shortened(maps.answers[name], 26)}"
+        # The diagnosis's map may be about the positive class, which need not be the answer.
+        about = "for or against " if name == maps.diagnosis else ""
+        title = f"{shortened(name, 26)}\n{shortened(about + maps.answers[name], 30)}"
         if maps.check(name).passes:
             axes.set_title(title, fontsize=9)
         else:
@@ -173,7 +175,7 @@ def _concepts(axes: Axes, explanation: Explanation) -> None:
     labels += [f"{_stated(given.name, given.value or 'not known')} (given)" for given in inputs]
     colours = [FOR if effect > 0 else AGAINST for effect in effects]
     bars = axes.barh(range(len(effects)), effects, color=colours)
-    axes.bar_label(bars, [f"{100 * effect:+.0f}" for effect in effects], padding=2, fontsize=8)
+    axes.bar_label(bars, [f"{100 * effect:+z.0f}" for effect in effects], padding=2, fontsize=8)
     axes.set_yticks(range(len(labels)), labels, fontsize=9)
     for tick, concept in zip(axes.get_yticklabels(), concepts, strict=False):
         tick.set_color("black" if concept.reliable or concept.corrected else GREY)

@@ -19,9 +19,9 @@ from cbmzoo.schema import Concept, Schema
 from cbmzoo_plugins.methods.evidence import clear_directions
 
 Array = NDArray[np.float64]
-PATIENTS_FOR_ONE_UNIT = 7
-"""With two classes, a state of n patients moves the log-odds by at most (n / 7) squared. With C, it
-is C - 1 times that, because patients then share a class far more seldom by chance."""
+PATIENTS_FOR_ONE_UNIT = 12
+"""With two classes, a state of n patients moves the log-odds by at most (n / 12) squared. More
+classes allow more, because a few patients then seldom share a class by chance."""
 FEWEST_ANNOTATED = 100
 """With fewer annotated patients every state is rare, so counts are scaled up to this many."""
 
