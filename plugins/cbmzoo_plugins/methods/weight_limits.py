@@ -49,9 +49,8 @@ class WeightLimits:
             if rows:
                 self.inequalities.append(Inequalities(states, np.reshape(rows, (len(rows), -1))))
         self.patients, self.ordinary = np.concatenate(counts), sparse.block_diag(ordinary, "csr")
-        self.bounds = (len(schema.classes) - 1) * (
-            scale * self.patients / PATIENTS_FOR_ONE_UNIT
-        ) ** 2
+        for_two_classes = (scale * self.patients / PATIENTS_FOR_ONE_UNIT) ** 2
+        self.bounds = for_two_classes * (len(schema.classes) - 1) ** 1.5
 
     def nearest(self, weights: Array) -> Array:
         """Brings `weights` [C, K] within the rules. The directions come last, to hold exactly."""
