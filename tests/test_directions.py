@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import special
+from scipy import optimize, special
 from sklearn.isotonic import isotonic_regression
 
 import cbmzoo
@@ -23,8 +23,9 @@ from cbmzoo.nn.features import Features
 from cbmzoo.plugins import Entry
 from cbmzoo.schema import Concept, Given, Schema
 from cbmzoo_plugins.methods.cbm import Cbm, LinearHead
-from cbmzoo_plugins.methods.weight_limits import projected
+from cbmzoo_plugins.methods.weight_limits import WeightLimits, projected
 from conftest import real_data
+from reviewing import ME, act, session_of
 
 STATES = {
     "halo": ["no", "yes"],
@@ -172,6 +173,16 @@ def test_the_weights_of_a_scale_move_to_their_isotonic_regression():
     assert projected(weights, rising, patients)[0] == pytest.approx(expected)
 
 
+def test_a_step_whose_projection_fails_is_not_taken(trained, monkeypatch):
+    limits = WeightLimits(trained["cbm"].split.train)
+    first, second = np.random.default_rng(0).normal(size=(2, 3, 11))
+    accepted = limits.nearest(first).copy()
+    monkeypatch.setattr(optimize, "nnls", lambda normals, *_, **__: [np.zeros(normals.shape[1])])
+    weights = limits.nearest(second)
+    assert min((matrix @ weights[:, s].ravel()).min() for s, matrix in limits.inequalities) > -1e-9
+    assert (weights[:, 5:9] == accepted[:, 5:9]).all()
+
+
 def test_confirming_a_state_does_less_the_surer_it_is_shown(trained):
     model = trained["coop"].model
     vectors = torch.randn(3000, 11, generator=torch.Generator().manual_seed(0)) * 3
@@ -304,6 +315,26 @@ def test_every_effect_is_about_the_positive_class(trained):
         explanation = cbmzoo.explain(run.model, vector[None], {"grade": "none"})
         signs.add((explanation.label, explanation.effects_on, explanation.concepts[2].effect < 0))
     assert signs == {("ill", "ill", True), ("well", "ill", True)}
+
+
+def test_the_page_keeps_to_a_declaration_whichever_way_the_data_points(quick, small):
+    moves = []
+    for state in ("present", "absent"):
+        data = replace(small, suggests=f"malignant:dots={state}")
+        session = session_of(quick(data=data, positive="malignant").model, folder=state)
+        for key in list(session.offered)[:6]:
+            before = session.view(key, ME)["explanation"]["probabilities"]["malignant"]
+            after = act(session, key, concepts={"dots": state})["explanation"]
+            assert after["effects_on"] == "malignant"
+            moves.append(after["probabilities"]["malignant"] - before)
+    assert min(moves) > -ROUNDING
+    assert max(moves) > 100 * ROUNDING
+
+
+def test_a_run_that_diverges_says_so():
+    data = as_data(contrary(), suggests=DECLARED)
+    with pytest.raises(CbmzooError, match="not finite"):
+        cbmzoo.train("cbm", data, options={"probes": False, "lr": 1e30, "label_lr_scale": 1e8})
 
 
 def test_the_data_is_checked_against_the_declarations_before_training(caplog):

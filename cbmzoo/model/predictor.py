@@ -148,6 +148,5 @@ class Predictor(nn.Module):
     def _concept_totals(self, values: Tensor) -> Tensor:
         """Gives each state the sum of `values` [N, K] over its concept's states."""
         concept = self.concept_of_state.to(values.device)
-        return values.new_zeros(len(values), self.concepts).index_add(1, concept, values)[
-            :, concept
-        ]
+        totals = values.new_zeros(len(values), self.concepts).index_add(1, concept, values)
+        return totals[:, concept]

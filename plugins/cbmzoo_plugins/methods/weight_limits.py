@@ -24,6 +24,7 @@ PATIENTS_FOR_ONE_UNIT = 12
 classes allow more, because a few patients then seldom share a class by chance."""
 FEWEST_ANNOTATED = 100
 """With fewer annotated patients every state is rare, so counts are scaled up to this many."""
+_TOLERANCE = 1e-9
 
 
 class Inequalities(NamedTuple):
@@ -51,29 +52,41 @@ class WeightLimits:
         self.patients, self.ordinary = np.concatenate(counts), sparse.block_diag(ordinary, "csr")
         for_two_classes = (scale * self.patients / PATIENTS_FOR_ONE_UNIT) ** 2
         self.bounds = for_two_classes * (len(schema.classes) - 1) ** 1.5
+        self.accepted = np.zeros((len(schema.classes), start))
+        """The latest weights that obeyed the inequalities."""
 
     def nearest(self, weights: Array) -> Array:
         """Brings `weights` [C, K] within the rules. The directions come last, to hold exactly."""
         excess = weights - (self.ordinary @ weights.T).T
         allowed = (self.bounds / np.ptp(excess, axis=0).clip(min=1e-12)).clip(max=1)
         weights = weights - (1 - allowed) * excess
+        if not np.isfinite(weights).all():  # The training loop reports that.
+            return np.asarray(weights)
         for states, matrix in self.inequalities:
-            weights[:, states] = projected(weights[:, states], matrix, self.patients[states] + 1)
-        return np.asarray(weights)
+            moved = projected(weights[:, states], matrix, self.patients[states] + 1)
+            weights[:, states] = self.accepted[:, states] if moved is None else moved
+        self.accepted = weights.copy()
+        return self.accepted
 
 
-def projected(weights: Array, matrix: Array, patients: Indices) -> Array:
+def projected(weights: Array, matrix: Array, patients: Indices) -> Array | None:
     """The weights [C, S] nearest to these for which `matrix @ weights.ravel() >= 0`.
 
     A state's distance counts once for each of its `patients` [S], so that a rare one gives way.
-    By Moreau's decomposition, that is a non-negative least squares problem.
+    By Moreau's decomposition, that is a non-negative least squares problem. Where inequalities
+    imply each other, its solver fails about once in 2,000 times, and the result is None.
     """
     if (matrix @ weights.ravel()).min() >= 0:
         return weights
     root = np.sqrt(np.tile(patients, len(weights)))
-    normals = (matrix / root).T
-    push = normals @ optimize.nnls(normals, -root * weights.ravel(), maxiter=30 * len(matrix))[0]
-    return weights + np.reshape(push / root, weights.shape)
+    normals, before = (matrix / root).T, root * weights.ravel()
+    try:
+        after = before + normals @ optimize.nnls(normals, -before, maxiter=30 * len(matrix))[0]
+    except RuntimeError:
+        return None
+    # A projection onto a cone is never longer than what was projected.
+    error = max(-(after @ normals).min(), np.linalg.norm(after) - np.linalg.norm(before))
+    return np.reshape(after / root, weights.shape) if error < _TOLERANCE else None
 
 
 def _declared(concept: Concept, schema: Schema) -> list[Array]:
