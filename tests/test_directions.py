@@ -278,6 +278,7 @@ def test_cards_and_effects_say_what_is_declared_and_guaranteed(trained, command)
     assert effect_of(trained["coop"], "halo", "no").declared == "against"
     assert effect_of(trained["coop"], "shape", "oval").declared is None
     assert effect_of(trained["coop"], "grade", "mild").declared == "higher is for"
+    assert "for (data disagrees)" in command("explain", trained["coop"].folder).out
     assert "for (NOT KEPT)" in command("explain", trained["cem"].folder).out
 
 
@@ -356,6 +357,12 @@ def test_a_scale_that_is_coded_downwards_is_noticed():
         assert sum("coded the other way round" in text for text in warnings) == count
 
 
+def test_declaring_a_middle_step_alone_gets_a_note():
+    for states, count in [(["moderate"], 1), (["moderate", "severe"], 0)]:
+        data = as_data(contrary(), suggests={"ill": [f"grade={state}" for state in states]})
+        assert sum("higher steps" in note for note in cbmzoo.check_data(data).notes) == count
+
+
 SCHEMA = Schema(
     classes=("benign", "grade: 2", "1"),
     given=(Given(name="age"),),
@@ -365,6 +372,7 @@ SCHEMA = Schema(
         Concept(name="size", states=("<=5", ">5", "a, b")),
         Concept(name="side", states=("1", "2")),
         Concept.binned("depth", [10, 20]),
+        Concept(name="rim", states=("yes", "no"), ordered=True),
     ),
 )
 
@@ -378,6 +386,7 @@ SCHEMA = Schema(
         ("benign:size=<=5", "benign:size=<=5"),
         ("benign:size=a, b", "benign:size=a, b"),
         ("benign:depth", "benign:depth"),
+        ("benign:rim", "benign:rim=yes"),
         ("benign:depth=25", "benign:depth=20 or over"),
     ],
 )

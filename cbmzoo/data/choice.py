@@ -56,7 +56,7 @@ class Data:
     given: str | Sequence[str] | None = None
     unknown: str | int | float | Sequence[str | int | float] | None = None
     keep: str | int | float | Sequence[str | int | float] | None = None
-    suggests: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None
+    suggests: str | Sequence[str] | Mapping[Any, str | Sequence[str]] | None = None
 
     # Where arguments are checked, a dictionary must not pass as a `Data`.
     __pydantic_config__ = ConfigDict(strict=True, arbitrary_types_allowed=True)

@@ -37,6 +37,20 @@ def without_declarations(schema: Schema) -> Schema:
     return schema.model_copy(update={"concepts": concepts})
 
 
+def middle_step_notes(schema: Schema) -> list[str]:
+    """A sentence for each declaration of a scale's inner steps, which seldom is what is meant."""
+    return [
+        f"{quoted(suggestion.states)} is declared to speak for '{suggestion.diagnosis}' more than "
+        f"the higher steps of '{concept.name}' do. For 'this step or higher', declare those steps "
+        "too. For 'the higher, the more', leave the state out."
+        for concept in schema.concepts
+        for suggestion in concept.suggests
+        if concept.ordinal
+        and suggestion.states
+        and not {concept.states[0], concept.states[-1]} & set(suggestion.states)
+    ]
+
+
 def _class_and_finding(schema: Schema, text: str) -> tuple[str, str]:
     if not all(part.strip() for part in text.partition(":")):
         raise CbmzooError(_FORM)
@@ -76,15 +90,16 @@ def _position(name: str, names: Sequence[str], key: Callable[[str], str]) -> int
 def _states(concept: Concept, state: str | None) -> tuple[str, ...]:
     """The declared state. None is declared for "the higher"."""
     present = _yes_state(concept)
-    if state is None and (concept.ordered or concept.edges is not None):
-        return ()
     if present and (state is None or fold_text(state) in (*YES, *NO)):
         is_yes = state is None or fold_text(state) in YES
         return tuple(name for name in concept.states if (name == present) == is_yes)
+    if state is None and (concept.ordered or concept.edges is not None):
+        return ()
     if state is None:
         raise CbmzooError(
             f"'{concept.name}' is neither a yes-or-no finding nor a scale. Add = and one of its "
-            f"states: {quoted(concept.states)}."
+            f"states: {quoted(concept.states)}. Or, if they are steps, give it an `order` in a "
+            "TOML description."
         )
     try:
         return (concept.states[concept.position(state)],)

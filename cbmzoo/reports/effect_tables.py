@@ -33,12 +33,17 @@ def is_unsupported(effect: StateEffect) -> bool:
 
 
 def declaration(effect: StateEffect) -> str:
-    return f"{effect.declared} (NOT KEPT)" if effect.against_declaration else effect.declared or ""
+    """What was declared, and whether the model or the training data goes against that."""
+    if effect.against_declaration:
+        return f"{effect.declared} (NOT KEPT)"
+    disagrees = {"for": (effect.high or 0) < 0, "against": (effect.low or 0) > 0}
+    declared = effect.declared or ""
+    return f"{declared} (data disagrees)" if disagrees.get(declared) else declared
 
 
 def about_declarations(learnt: Learnt) -> str:
     if learnt.guaranteed:
-        return "No correction can go against what is declared, though an effect may be 0."
+        return "No correction can go against what is declared, though an effect may be zero."
     return "The model gives no guarantee that a correction keeps to what is declared."
 
 
@@ -73,12 +78,18 @@ def shown_effects(learnt: Learnt, most: int) -> tuple[list[StateEffect], int]:
 def effects_table(learnt: Learnt, title: str, elsewhere: str) -> TextTable:
     """`elsewhere` says where to find the effects that do not fit."""
     effects, left_out = shown_effects(learnt, MOST_ROWS)
-    rows, has_declarations = [], any(effect.declared for effect in effects)
-    for e in effects:
-        support = marked(e.support, unsupported=is_unsupported(e))
-        points = _points(e.effect, e.lowest, e.highest), _points(e.association, e.low, e.high)
-        declared = [declaration(e)] if has_declarations else []
-        rows.append([e.concept, e.state, e.diagnosis, *declared, support, *points])
+    has_declarations = any(effect.declared for effect in effects)
+    diagnoses = {effect.diagnosis for effect in effects}
+    words = {"Concept": [e.concept for e in effects], "State": [e.state for e in effects]}
+    if len(diagnoses) > 1:
+        words["Diagnosis"] = [e.diagnosis for e in effects]
+    if has_declarations:
+        words["Declared"] = list(map(declaration, effects))
+    words["Effect's support"] = [marked(e.support, unsupported=is_unsupported(e)) for e in effects]
+    rows = [
+        [*cells, _points(e.effect, e.lowest, e.highest), _points(e.association, e.low, e.high)]
+        for e, *cells in zip(effects, *words.values(), strict=True)
+    ]
     has_folds = any(effect.lowest is not None for effect in effects)
     ranges = "Its brackets hold its range over the folds' models. " if has_folds else ""
     note = (
@@ -94,9 +105,9 @@ def effects_table(learnt: Learnt, title: str, elsewhere: str) -> TextTable:
     if left_out:
         note += f" {left_out:,} more are in {elsewhere}."
     column = "Effect (range)" if has_folds else "Effect"
-    words = ["Concept", "State", "Diagnosis", *(["Declared"] if has_declarations else [])]
-    header = [*words, "In the data", column, "Association"]
-    return TextTable(title, header, rows, note, words=len(words) + 1)
+    if len(diagnoses) == 1:
+        title += f" about '{min(diagnoses)}'"
+    return TextTable(title, [*words, column, "Association"], rows, note, words=len(words))
 
 
 def _points(value: float | None, low: float | None, high: float | None) -> str:

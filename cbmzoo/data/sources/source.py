@@ -20,7 +20,7 @@ from cbmzoo.data.cases import Cases, LeftOut
 from cbmzoo.data.choice import Data, DataLike, as_data, declarations_in
 from cbmzoo.data.dataset import Dataset, TableDataset
 from cbmzoo.data.description import Columns, ConceptColumn, Description
-from cbmzoo.data.directions import with_declaration, without_declarations
+from cbmzoo.data.directions import middle_step_notes, with_declaration, without_declarations
 from cbmzoo.data.sources.checks import check_images, unusable_error
 from cbmzoo.data.sources.model_facts import ModelFacts
 from cbmzoo.data.table.cells.unknowns import is_no_value
@@ -124,7 +124,7 @@ class DataSource:
                 skipped.append(f"{error} That declaration is left out.")
         for text in filterfalse(_is_none, asked):
             schema = with_declaration(schema, text, rebinned=rebinned)
-        return replace(cases, schema=schema).with_notes(*skipped)
+        return replace(cases, schema=schema).with_notes(*skipped, *middle_step_notes(schema))
 
     def refuse_unresolved(self, cases: Cases) -> Cases:
         """Refuses cases that may be related, and unusable ones unless they are to be skipped."""

@@ -50,7 +50,7 @@ def effects_figure(learnt: Learnt) -> Figure:
     has_one_diagnosis = len({effect.diagnosis for effect in effects}) == 1
     figure = Figure((8.6, 1.9 + 0.27 * len(effects)))
     has_declarations = any(effect.declared for effect in effects)
-    widths = [0.55, 1, 1] if has_declarations else [1, 1]
+    widths = [0.7, 1, 1] if has_declarations else [1, 1]
     panels = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
     model, data = panels[-2:]
     if has_declarations:
