@@ -250,7 +250,8 @@ def test_the_counts_are_those_of_trying_each_correction(trained):
             others = [(r, tried[s][row]) for r, s in zip(ranks, states, strict=True)]
             if ranks.count(rank) == 1 and rank in (0, max(ranks)):
                 others.append((0.5, plain[row]))
-            wrong_way += any((rank - r) * (risk - p.probabilities["ill"]) < 0 for r, p in others)
+            moves = [np.sign(rank - r) * (risk - p.probabilities["ill"]) for r, p in others]
+            wrong_way += min(moves) < -1e-5
     counts = run.metrics.test.single_corrections
     assert counts == {
         "n": 4 * len(test),
