@@ -96,7 +96,7 @@ def _usual_states(
         predictor, unknown = part.model.predictor, part.model.known(None, len(part.cases))
         blocks = predictor.bottlenecks(predictor.hidden(part.features), torch.tensor(unknown))
         states = [predictor.shown_states(block, torch.tensor([temperatures])) for block in blocks]
-        by_part.append((torch.cat(states).sum(0) / count).split(part.model.schema.sizes))
+        by_part.append((torch.cat(states).sum(0).cpu() / count).split(part.model.schema.sizes))
     # The folds of a final model may have cut a number into other bins, which are equally full.
     return tuple(
         tuple(torch.stack(sums).sum(0).double().round(decimals=2).tolist())

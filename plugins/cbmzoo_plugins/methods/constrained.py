@@ -21,4 +21,5 @@ class ConstrainedLabelHead(PerceptronLabelHead):
     @torch.no_grad()
     def constrain(self) -> None:
         weight = self.layers.get_parameter("0.weight")
-        weight.copy_(torch.from_numpy(self.limits.nearest(weight.cpu().double().numpy())))
+        nearest = self.limits.nearest(weight.cpu().double().numpy())
+        weight.copy_(torch.from_numpy(nearest).float())
