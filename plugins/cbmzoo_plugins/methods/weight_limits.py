@@ -19,8 +19,8 @@ from cbmzoo.schema import Concept, Schema
 from cbmzoo_plugins.methods.evidence import clear_directions
 
 Array = NDArray[np.float64]
-PATIENTS_FOR_ONE_UNIT = 12
-"""With two classes, a state of n patients moves the log-odds by at most (n / 12) squared. More
+PATIENTS_FOR_ONE_UNIT = 9
+"""With two classes, a state of n patients moves the log-odds by at most (n / 9) cubed. More
 classes allow more, because a few patients then seldom share a class by chance."""
 FEWEST_ANNOTATED = 100
 """With fewer annotated patients every state is rare, so counts are scaled up to this many."""
@@ -50,8 +50,8 @@ class WeightLimits:
             if rows:
                 self.inequalities.append(Inequalities(states, np.reshape(rows, (len(rows), -1))))
         self.patients, self.ordinary = np.concatenate(counts), sparse.block_diag(ordinary, "csr")
-        for_two_classes = (scale * self.patients / PATIENTS_FOR_ONE_UNIT) ** 2
-        self.bounds = for_two_classes * (len(schema.classes) - 1) ** 1.5
+        for_two_classes = (scale * self.patients / PATIENTS_FOR_ONE_UNIT) ** 3
+        self.bounds = for_two_classes * (len(schema.classes) - 1) ** 2
         self.accepted = np.zeros((len(schema.classes), start))
         """The latest weights that obeyed the inequalities."""
 
