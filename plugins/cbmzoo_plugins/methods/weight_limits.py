@@ -66,7 +66,7 @@ class WeightLimits:
             moved = projected(weights[:, states], matrix, self.patients[states] + 1)
             weights[:, states] = self.accepted[:, states] if moved is None else moved
         self.accepted = weights.copy()
-        return self.accepted
+        return np.asarray(weights)
 
 
 def projected(weights: Array, matrix: Array, patients: Indices) -> Array | None:
