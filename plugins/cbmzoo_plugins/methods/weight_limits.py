@@ -22,8 +22,9 @@ Array = NDArray[np.float64]
 PATIENTS_FOR_ONE_UNIT = 9
 """With two classes, a state of n patients moves the log-odds by at most (n / 9) cubed. More
 classes allow more, because a few patients then seldom share a class by chance."""
-FEWEST_ANNOTATED = 100
-"""With fewer annotated patients every state is rare, so counts are scaled up to this many."""
+SMALL_COHORT = (100, 200)
+"""With few annotated patients every state is rare. So their counts are scaled up to all training
+patients, but to no fewer and no more than these."""
 _TOLERANCE = 1e-9
 
 
@@ -126,4 +127,5 @@ def _ordinary(concept: Concept, patients: Indices) -> Array:
 
 def _count_scale(cases: Cases) -> float:
     annotated = len(set(np.compress(cases.annotated, cases.people)))
-    return max(1, FEWEST_ANNOTATED / max(annotated, 1))
+    cohort = int(np.clip(len(set(cases.people)), *SMALL_COHORT))
+    return max(1, cohort / max(annotated, 1))
