@@ -69,9 +69,10 @@ def _goes_wrong(
         situation.what_if(rows, torch.full_like(rows, position), torch.full_like(rows, state))
         for state in range(len(concept.states))
     ]
+    by_state = torch.stack(outcomes, dim=1)
     for suggestion in concept.suggests:
         label = cases.schema.classes.index(suggestion.diagnosis)
-        risks = torch.stack(outcomes, dim=1)[..., label]
+        risks = by_state[..., label]
         entered, ranks = risks.gather(1, truth[:, None]), torch.tensor(suggestion.ranks(concept))
         wrong |= ((ranks[truth, None] - ranks).sign() * (entered - risks) < -ROUNDING).any(1)
         moved = entered[:, 0] - situation.classes[rows, label]
